@@ -1,0 +1,3 @@
+//! Follows a Redis-compatible primary.
+
+pub mod resp;

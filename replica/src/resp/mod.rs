@@ -1,0 +1,60 @@
+//! Requests in the Redis protocol, as clients and primaries send them.
+
+mod parser;
+mod words;
+
+pub use parser::{Limits, Parser, ProtocolError, Span};
+pub use words::{UnbalancedQuotes, split_words};
+
+/// Appends a type byte, a number and a line end, such as `*3\r\n`.
+#[inline]
+pub fn write_header(out: &mut Vec<u8>, kind: u8, number: usize) {
+    match number {
+        0..10 => out.extend_from_slice(&[kind, b'0' + number as u8, b'\r', b'\n']),
+        10..100 => out.extend_from_slice(&[kind, b'0' + number as u8 / 10, b'0' + number as u8 % 10, b'\r', b'\n']),
+        _ => {
+            out.push(kind);
+            out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+            out.extend_from_slice(b"\r\n");
+        }
+    }
+}
+
+/// Appends a bulk string.
+#[inline]
+pub fn write_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
+    write_header(out, b'$', bytes.len());
+    out.extend_from_slice(bytes);
+    out.extend_from_slice(b"\r\n");
+}
+
+/// Appends a request.
+#[inline]
+pub fn write_request(out: &mut Vec<u8>, args: &[&[u8]]) {
+    write_header(out, b'*', args.len());
+    for arg in args {
+        write_bulk(out, arg);
+    }
+}
+
+/// Reads an integer in its one canonical spelling: no plus sign, spaces, leading zeros or `-0`.
+#[inline]
+pub fn parse_integer(text: &[u8]) -> Option<i64> {
+    let (negative, digits) = match text {
+        [b'0'] => return Some(0),
+        [b'-', digits @ ..] => (true, digits),
+        digits => (false, digits),
+    };
+    // Nineteen digits cannot overflow a u64.
+    if digits.len() > 19 || !matches!(digits.first(), Some(b'1'..=b'9')) {
+        return None;
+    }
+    let mut magnitude = 0u64;
+    for digit in digits {
+        if !digit.is_ascii_digit() {
+            return None;
+        }
+        magnitude = magnitude * 10 + u64::from(digit - b'0');
+    }
+    if negative { 0i64.checked_sub_unsigned(magnitude) } else { i64::try_from(magnitude).ok() }
+}

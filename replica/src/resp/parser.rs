@@ -1,0 +1,169 @@
+//! Finds requests in a buffer without copying them.
+//!
+//! Nothing is allocated for a declared length, and a request that arrives in pieces is read at most twice.
+
+use super::{parse_integer, split_words};
+
+/// Where an argument lies in the buffer.
+pub type Span = std::ops::Range<usize>;
+
+/// The longest inline request or length line.
+const MAX_LINE: usize = 64 * 1024;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub max_args: usize,
+    pub max_bulk_len: usize,
+}
+
+impl Limits {
+    /// For a trusted source: a primary, or a log.
+    pub const NONE: Self = Self { max_args: i32::MAX as usize, max_bulk_len: isize::MAX as usize / 2 };
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProtocolError {
+    #[error("invalid multibulk length")]
+    ArgumentCount,
+    #[error("invalid bulk length")]
+    BulkLength,
+    #[error("too big mbulk count string")]
+    ArgumentCountLine,
+    #[error("too big bulk count string")]
+    BulkLengthLine,
+    #[error("expected '$', got '{}'", .0.escape_ascii())]
+    NotBulk(u8),
+    #[error("expected CRLF after a bulk string")]
+    BulkEnd,
+    #[error("too big inline request")]
+    InlineTooLong,
+    #[error("unbalanced quotes in request")]
+    UnbalancedQuotes,
+}
+
+/// How far an unfinished request has been checked.
+#[derive(Clone, Copy, Debug)]
+struct Progress {
+    checked_len: usize,
+    args_left: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Parser {
+    unfinished: Option<Progress>,
+}
+
+impl Parser {
+    /// Parses the request at `buffer[start..]`, appends its arguments to `args` and returns where it ends.
+    ///
+    /// After `None`, call again with the same request at `start` and more bytes behind it; the buffer may have moved.
+    /// An empty request has no arguments. An inline request is unquoted in place.
+    #[inline]
+    pub fn parse(
+        &mut self,
+        buffer: &mut [u8],
+        start: usize,
+        limits: Limits,
+        args: &mut Vec<Span>,
+    ) -> Result<Option<usize>, ProtocolError> {
+        let first_arg = args.len();
+        let end = match buffer.get(start) {
+            None => Ok(None),
+            Some(b'*') => self.parse_array(buffer, start, limits, args),
+            Some(_) => parse_inline(buffer, start, args),
+        };
+        if !matches!(end, Ok(Some(_))) {
+            args.truncate(first_arg);
+        }
+        end
+    }
+
+    #[inline]
+    fn parse_array(
+        &mut self,
+        buffer: &[u8],
+        start: usize,
+        limits: Limits,
+        args: &mut Vec<Span>,
+    ) -> Result<Option<usize>, ProtocolError> {
+        if let Some(Progress { checked_len, args_left }) = self.unfinished.take()
+            && self.walk_bulks(buffer, start, start + checked_len, args_left, limits, |_| ())?.is_none()
+        {
+            return Ok(None);
+        }
+        let Some((count, first)) = length_line(buffer, start + 1, ProtocolError::ArgumentCountLine)? else {
+            return Ok(None);
+        };
+        let count = count.map(|count| count.max(0) as usize).filter(|count| *count <= limits.max_args);
+        self.walk_bulks(buffer, start, first, count.ok_or(ProtocolError::ArgumentCount)?, limits, |arg| args.push(arg))
+    }
+
+    #[inline]
+    fn walk_bulks(
+        &mut self,
+        buffer: &[u8],
+        start: usize,
+        mut at: usize,
+        count: usize,
+        limits: Limits,
+        mut found: impl FnMut(Span),
+    ) -> Result<Option<usize>, ProtocolError> {
+        for done in 0..count {
+            let Some(arg) = bulk(buffer, at, limits)? else {
+                self.unfinished = Some(Progress { checked_len: at - start, args_left: count - done });
+                return Ok(None);
+            };
+            at = arg.end + 2;
+            found(arg);
+        }
+        Ok(Some(at))
+    }
+}
+
+#[inline]
+fn bulk(buffer: &[u8], at: usize, limits: Limits) -> Result<Option<Span>, ProtocolError> {
+    match buffer.get(at) {
+        None => return Ok(None),
+        Some(b'$') => {}
+        Some(other) => return Err(ProtocolError::NotBulk(*other)),
+    }
+    let Some((len, start)) = length_line(buffer, at + 1, ProtocolError::BulkLengthLine)? else { return Ok(None) };
+    let len = len.and_then(|len| usize::try_from(len).ok()).filter(|len| *len <= limits.max_bulk_len);
+    let end = start + len.ok_or(ProtocolError::BulkLength)?;
+    match buffer.get(end..end + 2) {
+        None => Ok(None),
+        Some(b"\r\n") => Ok(Some(start..end)),
+        Some(_) => Err(ProtocolError::BulkEnd),
+    }
+}
+
+/// The number on the line at `at`, if it holds one, and where the next line starts.
+#[inline]
+fn length_line(
+    buffer: &[u8],
+    at: usize,
+    too_long: ProtocolError,
+) -> Result<Option<(Option<i64>, usize)>, ProtocolError> {
+    let rest = &buffer[at..];
+    Ok(match *rest {
+        [ones @ b'0'..=b'9', b'\r', b'\n', ..] => Some((Some(i64::from(ones - b'0')), at + 3)),
+        [tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            Some((Some(i64::from((tens - b'0') * 10 + (ones - b'0'))), at + 4))
+        }
+        _ => match memchr::memchr(b'\r', rest) {
+            None if rest.len() > MAX_LINE => return Err(too_long),
+            None => None,
+            Some(len) => {
+                rest.get(len + 1).map(|end| (parse_integer(&rest[..len]).filter(|_| *end == b'\n'), at + len + 2))
+            }
+        },
+    })
+}
+
+fn parse_inline(buffer: &mut [u8], start: usize, args: &mut Vec<Span>) -> Result<Option<usize>, ProtocolError> {
+    let Some(len) = memchr::memchr(b'\n', &buffer[start..]) else {
+        return if buffer.len() - start > MAX_LINE { Err(ProtocolError::InlineTooLong) } else { Ok(None) };
+    };
+    split_words(buffer, start..start + len, args).map_err(|_| ProtocolError::UnbalancedQuotes)?;
+    Ok(Some(start + len + 1))
+}

@@ -1,0 +1,133 @@
+//! Replies as RESP2 or RESP3 bytes.
+
+use moonwake_replica::resp::{write_bulk, write_header};
+
+use super::{Error, OpenArray, Protocol, Reply};
+use crate::text::NumberText;
+
+#[derive(Debug, Default)]
+pub struct RespReply {
+    pub bytes: Vec<u8>,
+    protocol: Protocol,
+}
+
+impl RespReply {
+    pub fn new(protocol: Protocol) -> Self {
+        Self { bytes: Vec::new(), protocol }
+    }
+
+    #[inline]
+    fn pick<T>(&self, resp2: T, resp3: T) -> T {
+        if self.protocol == Protocol::Resp2 { resp2 } else { resp3 }
+    }
+
+    /// Line breaks become spaces, so that a user's text cannot pose as a second reply.
+    fn line(&mut self, kind: u8, text: &[u8]) {
+        self.bytes.push(kind);
+        self.bytes.extend(text.iter().map(|byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { *byte }));
+        self.bytes.extend_from_slice(b"\r\n");
+    }
+
+    fn line_or_bulk(&mut self, kind: u8, text: &[u8]) {
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(text),
+            Protocol::Resp3 => self.line(kind, text),
+        }
+    }
+}
+
+impl Reply for RespReply {
+    fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
+    fn set_protocol(&mut self, protocol: Protocol) {
+        self.protocol = protocol;
+    }
+
+    fn ok(&mut self) {
+        self.bytes.extend_from_slice(b"+OK\r\n");
+    }
+
+    fn status(&mut self, text: &[u8]) {
+        self.line(b'+', text);
+    }
+
+    fn error(&mut self, error: &Error) {
+        self.line(b'-', error.text());
+    }
+
+    fn integer(&mut self, value: i64) {
+        match usize::try_from(value) {
+            Ok(value) => write_header(&mut self.bytes, b':', value),
+            Err(_) => self.line(b':', &NumberText::integer(value)),
+        }
+    }
+
+    fn bulk(&mut self, bytes: &[u8]) {
+        write_bulk(&mut self.bytes, bytes);
+    }
+
+    fn null(&mut self) {
+        self.bytes.extend_from_slice(self.pick::<&[u8]>(b"$-1\r\n", b"_\r\n"));
+    }
+
+    fn null_array(&mut self) {
+        self.bytes.extend_from_slice(self.pick::<&[u8]>(b"*-1\r\n", b"_\r\n"));
+    }
+
+    fn double(&mut self, value: f64) {
+        self.line_or_bulk(b',', &NumberText::float(value));
+    }
+
+    fn boolean(&mut self, value: bool) {
+        self.bytes.extend_from_slice(if value {
+            self.pick(b":1\r\n", b"#t\r\n")
+        } else {
+            self.pick(b":0\r\n", b"#f\r\n")
+        });
+    }
+
+    fn big_number(&mut self, digits: &[u8]) {
+        self.line_or_bulk(b'(', digits);
+    }
+
+    fn verbatim(&mut self, format: [u8; 3], text: &[u8]) {
+        if self.protocol == Protocol::Resp2 {
+            return self.bulk(text);
+        }
+        write_header(&mut self.bytes, b'=', text.len() + 4);
+        for part in [&format, &b":"[..], text, b"\r\n"] {
+            self.bytes.extend_from_slice(part);
+        }
+    }
+
+    fn array(&mut self, len: usize) {
+        write_header(&mut self.bytes, b'*', len);
+    }
+
+    fn map(&mut self, pairs: usize) {
+        let (kind, len) = self.pick((b'*', pairs * 2), (b'%', pairs));
+        write_header(&mut self.bytes, kind, len);
+    }
+
+    fn set(&mut self, len: usize) {
+        let kind = self.pick(b'*', b'~');
+        write_header(&mut self.bytes, kind, len);
+    }
+
+    fn push(&mut self, len: usize) {
+        let kind = self.pick(b'*', b'>');
+        write_header(&mut self.bytes, kind, len);
+    }
+
+    fn open_array(&mut self) -> OpenArray {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(b"*0\r\n");
+        OpenArray(start)
+    }
+
+    fn close_array(&mut self, OpenArray(start): OpenArray, len: usize) {
+        self.bytes.splice(start + 1..start + 2, NumberText::integer(len).iter().copied());
+    }
+}

@@ -1,0 +1,7 @@
+//! Numbers and patterns, spelled as Redis spells them.
+
+mod glob;
+mod numbers;
+
+pub use glob::{glob_matches, glob_matches_ignoring_case};
+pub use numbers::{NumberText, parse_float, parse_integer};

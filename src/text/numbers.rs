@@ -1,0 +1,165 @@
+//! Numbers to and from text, without allocating.
+
+use std::ops::Deref;
+
+pub use moonwake_replica::resp::parse_integer;
+
+/// Reads a whole argument as a float. Infinity passes only when spelled out; NaN and underflow never do.
+#[inline]
+pub fn parse_float(text: &[u8]) -> Option<f64> {
+    let Ok(value) = fast_float2::parse::<f64, _>(text) else { return parse_hexadecimal(text) };
+    let in_range = match value {
+        0.0 => !text.iter().take_while(|byte| !b"eE".contains(byte)).any(|byte| matches!(byte, b'1'..=b'9')),
+        _ if value.is_infinite() => !text.iter().any(u8::is_ascii_digit),
+        _ => !value.is_nan(),
+    };
+    in_range.then_some(value)
+}
+
+fn parse_hexadecimal(text: &[u8]) -> Option<f64> {
+    let (sign, unsigned) = match text {
+        [b'-', rest @ ..] => (-1.0, rest),
+        [b'+', rest @ ..] | rest => (1.0, rest),
+    };
+    let [b'0', b'x' | b'X', digits @ ..] = unsigned else { return None };
+    digits.first().filter(|digit| digit.is_ascii_hexdigit())?;
+    Some(sign * u128::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()? as f64)
+}
+
+/// A number's text, held on the stack.
+#[derive(Clone, Copy, Default)]
+pub struct NumberText {
+    bytes: [u8; 39],
+    len: u8,
+}
+
+impl NumberText {
+    #[inline]
+    pub fn integer(value: impl itoa::Integer) -> Self {
+        let mut text = Self::default();
+        text.push(itoa::Buffer::new().format(value).as_bytes());
+        text
+    }
+
+    /// The shortest text that reads back as `value`, laid out as Redis prints a score.
+    #[inline]
+    pub fn float(value: f64) -> Self {
+        let whole = value as i64;
+        if (whole as f64).to_bits() == value.to_bits() && whole.unsigned_abs() <= 1 << 62 {
+            return Self::integer(whole);
+        }
+        let mut text = Self::default();
+        if value.is_sign_negative() && !value.is_nan() {
+            text.push(b"-");
+        }
+        match value.abs() {
+            0.0 => text.push(b"0"),
+            f64::INFINITY => text.push(b"inf"),
+            magnitude if magnitude.is_nan() => text.push(b"nan"),
+            magnitude => text.push_magnitude(magnitude),
+        }
+        text
+    }
+
+    fn push_magnitude(&mut self, magnitude: f64) {
+        let (digits, scale) = shortest_digits(magnitude);
+        let digits = Self::integer(digits);
+        let count = digits.len() as i32;
+        let exponent = scale + count - 1;
+        if (0..8).contains(&scale) {
+            self.push(&digits);
+            self.push(&b"0000000"[..scale as usize]);
+        } else if scale < 0 && (scale > -7 || exponent.abs() < 4) {
+            let (whole, fraction) = digits.split_at((exponent + 1).max(0) as usize);
+            self.push(if whole.is_empty() { b"0" } else { whole });
+            self.push(&b".00000"[..(-exponent).max(1) as usize]);
+            self.push(fraction);
+        } else {
+            self.push(&digits[..1]);
+            if count > 1 {
+                self.push(b".");
+                self.push(&digits[1..]);
+            }
+            self.push(if exponent < 0 { b"e-" } else { b"e+" });
+            self.push(&Self::integer(exponent.abs()));
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, bytes: &[u8]) {
+        let start = usize::from(self.len);
+        self.bytes[start..start + bytes.len()].copy_from_slice(bytes);
+        self.len += bytes.len() as u8;
+    }
+}
+
+/// `magnitude` as digits without trailing zeros, and the power of ten that scales them.
+fn shortest_digits(magnitude: f64) -> (u64, i32) {
+    let mut buffer = ryu::Buffer::new();
+    let printed = buffer.format_finite(magnitude);
+    let (mantissa, exponent) = printed.split_once('e').unwrap_or((printed, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let mut digits = whole.bytes().chain(fraction.bytes()).fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+    let mut scale = exponent.parse().unwrap_or(0) - fraction.len() as i32;
+    while digits.is_multiple_of(10) {
+        digits /= 10;
+        scale += 1;
+    }
+    (digits, scale)
+}
+
+impl Deref for NumberText {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.bytes[..usize::from(self.len)]
+    }
+}
+
+impl AsRef<[u8]> for NumberText {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn floats_print_as_in_redis() {
+        for (value, expected) in [
+            (-0.0, "-0"),
+            (1e17, "100000000000000000"),
+            (1e19, "1e+19"),
+            (-2.5, "-2.5"),
+            (0.007, "0.007"),
+            (0.000001, "0.000001"),
+            (1e-7, "1e-7"),
+            (1.0 / 3.0, "0.3333333333333333"),
+            (1798883596.2800343, "1.7988835962800343e+9"),
+            (f64::NEG_INFINITY, "-inf"),
+        ] {
+            assert_eq!(&*NumberText::float(value), expected.as_bytes(), "{expected}");
+        }
+    }
+
+    #[test]
+    fn every_float_reads_back() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let value = f64::from_bits(random.u64(..));
+            assert_eq!(parse_float(&NumberText::float(value)), (!value.is_nan()).then_some(value));
+        }
+    }
+
+    #[test]
+    fn floats_out_of_range_or_padded_are_refused() {
+        for text in ["", " 1", "1 ", "nan", "1e999", "1e-999", "1e", "0x"] {
+            assert_eq!(parse_float(text.as_bytes()), None, "{text}");
+        }
+        assert_eq!(parse_float(b"+inf"), Some(f64::INFINITY));
+        assert_eq!(parse_float(b"-0x10"), Some(-16.0));
+    }
+}
