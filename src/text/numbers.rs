@@ -29,11 +29,12 @@ fn parse_hexadecimal(text: &[u8]) -> Option<f64> {
 /// A number's text, held on the stack.
 #[derive(Clone, Copy, Default)]
 pub struct NumberText {
-    bytes: [u8; 39],
+    bytes: [u8; 31],
     len: u8,
 }
 
 impl NumberText {
+    /// For integers of up to 64 bits.
     #[inline]
     pub fn integer(value: impl itoa::Integer) -> Self {
         let mut text = Self::default();
