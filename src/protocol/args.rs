@@ -12,12 +12,12 @@ pub mod parse {
 
     #[inline]
     pub fn integer(arg: &[u8]) -> Result<i64, Error> {
-        parse_integer(arg).ok_or_else(|| Error::NOT_AN_INTEGER)
+        parse_integer(arg).ok_or(Error::NOT_AN_INTEGER)
     }
 
     #[inline]
     pub fn float(arg: &[u8]) -> Result<f64, Error> {
-        parse_float(arg).ok_or_else(|| Error::NOT_A_FLOAT)
+        parse_float(arg).ok_or(Error::NOT_A_FLOAT)
     }
 
     /// An integer of at least `least`; anything else gives `error`.
@@ -29,7 +29,7 @@ pub mod parse {
     /// The value that must follow an option's name.
     #[inline]
     pub fn value<'a>(rest: &mut impl Iterator<Item = &'a &'a [u8]>) -> Result<&'a [u8], Error> {
-        rest.next().copied().ok_or_else(|| Error::SYNTAX)
+        rest.next().copied().ok_or(Error::SYNTAX)
     }
 }
 
