@@ -1,0 +1,6 @@
+//! Tests that need Redis or Valkey, a module per topic. `tests/peers/run` installs both and runs these.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod harness;

@@ -1,0 +1,4 @@
+//! Tests of our own programs, a module per topic.
+
+#[path = "../support/mod.rs"]
+mod support;

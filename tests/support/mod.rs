@@ -1,0 +1,34 @@
+//! Real processes and real sockets, for the test binaries and the benchmarks.
+//!
+//! ```ignore
+//! let server = Server::start();
+//! let mut client = server.client();
+//! client.call("HSET user name ada").is("1");
+//! client.call("HGETALL user").is("[name, ada]");
+//! client.call("INCR user").fails_with("WRONGTYPE");
+//! ```
+//!
+//! Everything here panics on trouble, and every wait has a deadline.
+
+// Each binary that includes this module uses a different part of it.
+#![allow(dead_code, unused_imports)]
+
+mod client;
+mod dataset;
+mod pair;
+mod port;
+mod program;
+mod reply;
+mod server;
+mod tap;
+mod wait;
+
+pub use client::{Client, Request};
+pub use dataset::{assert_same_data, dataset};
+pub use pair::{Pair, wait_caught_up};
+pub use port::Port;
+pub use program::Program;
+pub use reply::{Reply, Value};
+pub use server::{Builder, Server};
+pub use tap::Tap;
+pub use wait::{PATIENCE, wait_for, wait_until};
