@@ -1,1 +1,3 @@
 //! The scripting layer.
+
+pub mod lua;

@@ -1,0 +1,17 @@
+//! The one wrapper over LuaJIT's C API.
+//!
+//! Neither kind of unwinding ever crosses the other language's frames. While Rust runs, Lua cannot raise: calls are
+//! protected, and the allocator notes a breach of the memory limit instead of refusing. A native function returns its
+//! [`LuaError`], or panics, and the error is raised once nothing is left to drop.
+#![allow(unsafe_code)]
+
+mod context;
+mod error;
+mod native;
+mod stack;
+mod state;
+
+pub use context::Stop;
+pub use error::{LuaError, LuaResult};
+pub use stack::{GLOBALS, Index, REGISTRY, Stack, Type, upvalue};
+pub use state::Lua;
