@@ -1,1 +1,20 @@
-//! The config layer.
+//! The server's settings, in redis-server's names and syntax.
+//!
+//! Each is declared once, in `settings.rs` or `inert.rs`; the file reader, `CONFIG` and the manual all read those
+//! tables. A [`Config`] is a plain value: the running server shares one and replaces it whole on a change.
+
+mod file;
+mod inert;
+mod kinds;
+mod rewrite;
+mod settings;
+mod table;
+mod values;
+
+pub use file::{Line, LoadError, lines_of_words, quote, replace_file};
+pub use settings::Config;
+pub use table::{Effect, SetError, Setting, Traits};
+pub use values::{
+    Address, AppendFsync, BindAddress, BufferLimit, BufferLimits, ClientCertificates, DefaultChannels, EventClasses,
+    LogLevel, MaxmemoryPolicy, Permission, SavePoint, ShutdownFlags, Supervised, TlsVersions,
+};

@@ -1,1 +1,3 @@
 //! The server layer.
+
+pub mod process;
