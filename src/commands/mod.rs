@@ -1,1 +1,39 @@
-//! The commands layer.
+//! The data commands. Each is declared once, beside its handler, and cannot tell a socket from a script.
+//!
+//! A handler checks, then changes, then replies. When it returns an error it has changed and answered nothing.
+
+mod context;
+mod deadline;
+mod effects;
+mod key_spec;
+mod keys;
+mod scan;
+mod spec;
+mod strings;
+mod tx;
+
+pub use context::{Block, Context, Notes};
+pub use effects::{Effects, EffectsMark, Encoded, Targets};
+pub use key_spec::{KeyAccess, Keys};
+pub use spec::{Arity, Command, Family, Flags, Group, Handler, ReadFn, Spec, WriteFn};
+pub use tx::{EffectSink, ReadTx, WriteTx};
+
+/// Each type's module lists its families.
+const MODULES: &[&[Family]] = &[
+    // One line for each module.
+    keys::FAMILIES,
+    strings::FAMILIES,
+];
+
+pub fn families() -> impl Iterator<Item = &'static Family> {
+    MODULES.iter().copied().flatten()
+}
+
+/// What nearly every family needs.
+mod prelude {
+    pub use super::Arity::{AtLeast, Exactly};
+    pub use super::{Command, Family, Flags, Group, KeyAccess, Keys, ReadTx, WriteTx};
+    pub use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
+    pub use crate::store::{EventClasses, Record};
+    pub use crate::text::NumberText;
+}

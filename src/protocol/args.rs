@@ -26,6 +26,15 @@ pub mod parse {
         parse_integer(arg).and_then(|value| usize::try_from(value).ok()).filter(|value| *value >= least).ok_or(error)
     }
 
+    /// Accepts `ASYNC`, `SYNC` or nothing. They mean the same here, as huge values are always freed in the background.
+    pub fn flush_mode(options: super::Args, otherwise: Error) -> Result<(), Error> {
+        match options {
+            [] => Ok(()),
+            [mode] if matches!(&*super::Keyword::new(mode), b"ASYNC" | b"SYNC") => Ok(()),
+            _ => Err(otherwise),
+        }
+    }
+
     /// The value that must follow an option's name.
     #[inline]
     pub fn value<'a>(rest: &mut impl Iterator<Item = &'a &'a [u8]>) -> Result<&'a [u8], Error> {

@@ -1,1 +1,174 @@
-//! The store layer.
+//! Keys, values, expiry, undo and snapshots. No I/O, no Lua, no protocol.
+//!
+//! Everything is shared by reference count and copied on write in small pieces, so a snapshot is a cheap clone that
+//! another thread can read without a lock.
+
+mod database;
+mod events;
+mod interests;
+mod kinds;
+pub mod reclaim;
+mod record;
+mod slot;
+mod string;
+mod table;
+mod undo;
+mod usage;
+
+pub use database::{Database, Sweep};
+pub use events::{Event, EventClasses, Events};
+pub use interests::{Interests, KeyName};
+pub use kinds::{Collection, Kind, Large, LargeUndo, LargeVariant, Type};
+pub use record::{MAX_LEN, Record};
+pub use slot::{Editor, Slot};
+pub use string::Str;
+pub use table::{Table, hash_key};
+use undo::{Change, SavedKey, Undo};
+pub use usage::{Moment, Tracking};
+
+/// Every database at one point in time.
+pub type Snapshot = Vec<Database>;
+
+pub struct Store {
+    databases: Vec<Database>,
+    changes: Changes,
+}
+
+/// What follows from a change, besides the new data.
+#[derive(Default)]
+struct Changes {
+    count: u64,
+    undo: Undo,
+    interests: Interests,
+    events: Events,
+}
+
+/// The point that [`Store::roll_back`] returns to.
+#[must_use]
+pub struct Savepoint {
+    count: u64,
+    written: usize,
+    events: usize,
+}
+
+impl Store {
+    pub fn new(databases: usize) -> Self {
+        Self { databases: vec![Database::default(); databases], changes: Changes::default() }
+    }
+
+    #[inline]
+    pub fn databases(&self) -> &[Database] {
+        &self.databases
+    }
+
+    /// Looks a key up for writing. An overdue key is still there: the caller decides what becomes of it.
+    #[inline]
+    pub fn slot<'a>(&'a mut self, db: usize, key: &'a [u8], moment: &'a Moment) -> Slot<'a> {
+        let Database { table, volatile, .. } = &mut self.databases[db];
+        Slot::new(table.place(key), volatile, &mut self.changes, db, key, moment)
+    }
+
+    /// Sizes an empty database for a bulk load.
+    pub fn reserve(&mut self, db: usize, keys: usize) {
+        if self.databases[db].table.is_empty() {
+            self.databases[db].table = Table::with_capacity(keys);
+        }
+    }
+
+    pub fn flush(&mut self, db: usize, now: u64) {
+        let old = std::mem::take(&mut self.databases[db]);
+        self.changes.interests.note_writes(|name| name.db == db && holds(&old, name, now));
+        self.changes.count += old.table.len() as u64;
+        if self.changes.undo.recording && !old.table.is_empty() {
+            self.changes.undo.push(SavedKey::database(db), Change::Flushed(Box::new(old)), &[]);
+        }
+    }
+
+    pub fn swap(&mut self, first: usize, second: usize, now: u64) {
+        let (pair, databases) = ([first, second], &self.databases);
+        let affected = |name: &KeyName| pair.iter().any(|db| holds(&databases[*db], name, now));
+        self.changes.interests.note_writes(|name| first != second && pair.contains(&name.db) && affected(name));
+        self.databases.swap(first, second);
+        self.changes.count += 1;
+        if self.changes.undo.recording {
+            self.changes.undo.push(SavedKey::database(first), Change::SwappedWith(second), &[]);
+        }
+    }
+
+    /// Takes over the data of a store that was loaded aside, which has as many databases.
+    pub fn replace_data(&mut self, loaded: Self, now: u64) {
+        assert_eq!(self.databases.len(), loaded.databases.len());
+        let old = std::mem::replace(&mut self.databases, loaded.databases);
+        let new = &self.databases;
+        self.changes.interests.note_writes(|name| holds(&old[name.db], name, now) || holds(&new[name.db], name, now));
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.databases.clone()
+    }
+
+    /// Looks for overdue keys among about `budget` more keys of a database.
+    pub fn sweep(&mut self, db: usize, now: u64, budget: usize) -> Sweep {
+        self.databases[db].sweep(now, budget)
+    }
+
+    /// Counts every change that has not been undone.
+    #[inline]
+    pub fn change_count(&self) -> u64 {
+        self.changes.count
+    }
+
+    #[inline]
+    pub fn interests(&self) -> &Interests {
+        &self.changes.interests
+    }
+
+    #[inline]
+    pub fn interests_mut(&mut self) -> &mut Interests {
+        &mut self.changes.interests
+    }
+
+    #[inline]
+    pub fn events(&mut self) -> &mut Events {
+        &mut self.changes.events
+    }
+
+    /// Starts recording undo. Savepoints do not nest: end this one with [`Store::keep`] or [`Store::roll_back`].
+    #[inline]
+    pub fn savepoint(&mut self) -> Savepoint {
+        let Changes { count, undo, interests, events } = &mut self.changes;
+        undo.recording = true;
+        Savepoint { count: *count, written: interests.mark(), events: events.pending.len() }
+    }
+
+    /// The memory that undo and unsent events hold.
+    #[inline]
+    pub fn held_bytes(&self) -> usize {
+        self.changes.undo.held_bytes() + self.changes.events.pending.len() * size_of::<Event>()
+    }
+
+    #[inline]
+    pub fn keep(&mut self, _: Savepoint) {
+        self.changes.undo.reset();
+    }
+
+    pub fn roll_back(&mut self, savepoint: Savepoint) {
+        let Undo { steps, bytes, .. } = std::mem::take(&mut self.changes.undo);
+        let moment = Moment::loading(0, Tracking::Recency);
+        for step in steps.into_iter().rev() {
+            let db = step.key.db as usize;
+            match step.change {
+                Change::Flushed(old) => self.databases[db] = *old,
+                Change::SwappedWith(other) => self.databases.swap(db, other),
+                change => self.slot(db, &bytes[step.key.range()], &moment).revert(change, &bytes[step.bytes]),
+            }
+        }
+        self.changes.count = savepoint.count;
+        self.changes.interests.roll_back(savepoint.written);
+        self.changes.events.pending.truncate(savepoint.events);
+    }
+}
+
+fn holds(database: &Database, name: &KeyName, now: u64) -> bool {
+    database.table.get(&name.key).is_some_and(|record| !record.is_overdue(now))
+}

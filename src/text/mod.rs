@@ -1,7 +1,9 @@
 //! Numbers and patterns, spelled as Redis spells them.
 
 mod glob;
+mod long_double;
 mod numbers;
 
 pub use glob::{glob_matches, glob_matches_ignoring_case};
+pub use long_double::LongDouble;
 pub use numbers::{NumberText, parse_float, parse_integer};

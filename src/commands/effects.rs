@@ -1,0 +1,160 @@
+//! The writes that replicas and the log need, encoded once in the format of the replication stream.
+
+use std::ops::Range;
+
+use moonwake_replica::resp::{write_bulk, write_header, write_request};
+
+use crate::protocol::Args;
+use crate::text::NumberText;
+
+const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
+const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
+
+bitflags::bitflags! {
+    /// Who gets an effect. The bits are those of `redis.set_repl`.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Targets: u8 {
+        const DISK = 1;
+        const REPLICAS = 2;
+    }
+}
+
+/// Whole transactions, as stream bytes.
+#[derive(Debug, Default)]
+pub struct Encoded {
+    pub bytes: Vec<u8>,
+    /// The rare ranges that are for one target only, in order.
+    pub restricted: Vec<(Range<usize>, Targets)>,
+}
+
+impl Encoded {
+    /// The runs of bytes that `target` gets, in order.
+    pub fn for_target(&self, target: Targets) -> impl Iterator<Item = &[u8]> {
+        let skipped = self.restricted.iter().filter(move |(_, only)| *only != target).map(|(range, _)| range.clone());
+        let end = self.bytes.len();
+        skipped.chain(std::iter::once(end..end)).scan(0, |from, gap| {
+            let run = &self.bytes[*from..gap.start];
+            *from = gap.end;
+            Some(run)
+        })
+    }
+
+    /// Moves everything in `other` to the end of this.
+    pub fn append(&mut self, other: &mut Self) {
+        if self.bytes.is_empty() {
+            return std::mem::swap(self, other);
+        }
+        let shift = self.bytes.len();
+        self.restricted.extend(other.restricted.drain(..).map(|(at, only)| (at.start + shift..at.end + shift, only)));
+        self.bytes.append(&mut other.bytes);
+    }
+}
+
+/// A point within a transaction that effects can be cut back to.
+#[derive(Clone, Copy)]
+pub struct EffectsMark {
+    len: usize,
+    count: usize,
+    restricted: usize,
+    stream_db: Option<usize>,
+}
+
+pub struct Effects {
+    pub encoded: Encoded,
+    /// Who gets the effects that are named from now on.
+    pub targets: Targets,
+    /// The database that the stream last selected. `None` forces a `SELECT` before the next write.
+    pub stream_db: Option<usize>,
+    transaction_start: usize,
+    count: usize,
+    /// The running command has named its own effects.
+    pub(super) named: bool,
+}
+
+impl Default for Effects {
+    fn default() -> Self {
+        let (encoded, targets) = (Encoded::default(), Targets::all());
+        Self { encoded, targets, stream_db: None, transaction_start: 0, count: 0, named: false }
+    }
+}
+
+impl Effects {
+    /// Adds a command to the open transaction. One that belongs to no database has `None`.
+    #[inline]
+    pub fn add(&mut self, db: Option<usize>, args: Args) {
+        self.encode(db, |out| write_request(out, args));
+    }
+
+    /// Adds a command of `head` followed by `count` more arguments.
+    pub fn add_with<T: AsRef<[u8]>>(&mut self, db: usize, head: Args, count: usize, tail: impl IntoIterator<Item = T>) {
+        self.encode(Some(db), |out| {
+            write_header(out, b'*', head.len() + count);
+            head.iter().for_each(|arg| write_bulk(out, arg));
+            let written = tail.into_iter().map(|arg| write_bulk(out, arg.as_ref())).count();
+            assert_eq!(written, count, "a wrong count would corrupt the stream");
+        });
+    }
+
+    #[inline]
+    fn encode(&mut self, db: Option<usize>, write: impl FnOnce(&mut Vec<u8>)) {
+        self.named = true;
+        if self.targets.is_empty() {
+            return;
+        }
+        let bytes = &mut self.encoded.bytes;
+        if self.count == 0 {
+            self.transaction_start = bytes.len();
+        }
+        self.count += 1;
+        if let Some(db) = db.filter(|db| self.stream_db != Some(*db)) {
+            self.stream_db = Some(db);
+            write_request(bytes, &[b"SELECT", &NumberText::integer(db)]);
+        }
+        let start = bytes.len();
+        write(bytes);
+        if !self.targets.is_all() {
+            self.encoded.restricted.push((start..bytes.len(), self.targets));
+        }
+    }
+
+    /// Closes the open transaction, wrapping it in `MULTI` and `EXEC` if it has several effects.
+    #[inline]
+    pub fn commit(&mut self) {
+        if std::mem::take(&mut self.count) < 2 {
+            return;
+        }
+        let (Encoded { bytes, restricted }, start) = (&mut self.encoded, self.transaction_start);
+        let end = bytes.len();
+        bytes.extend_from_slice(MULTI);
+        bytes.copy_within(start..end, start + MULTI.len());
+        bytes[start..start + MULTI.len()].copy_from_slice(MULTI);
+        bytes.extend_from_slice(EXEC);
+        for (range, _) in restricted.iter_mut().rev().take_while(|(range, _)| range.start >= start) {
+            *range = range.start + MULTI.len()..range.end + MULTI.len();
+        }
+    }
+
+    /// Whether the open transaction has any effect yet.
+    #[inline]
+    pub fn any(&self) -> bool {
+        self.count > 0
+    }
+
+    #[inline]
+    pub fn mark(&self) -> EffectsMark {
+        let Encoded { bytes, restricted } = &self.encoded;
+        EffectsMark { len: bytes.len(), count: self.count, restricted: restricted.len(), stream_db: self.stream_db }
+    }
+
+    #[inline]
+    pub fn bytes_since(&self, mark: &EffectsMark) -> usize {
+        self.encoded.bytes.len() - mark.len
+    }
+
+    pub fn roll_back(&mut self, mark: EffectsMark) {
+        self.encoded.bytes.truncate(mark.len);
+        self.encoded.restricted.truncate(mark.restricted);
+        self.count = mark.count;
+        self.stream_db = mark.stream_db;
+    }
+}

@@ -1,0 +1,108 @@
+//! Facts about keys.
+
+use crate::commands::prelude::*;
+use crate::store::{Kind, Tracking};
+use crate::text::parse_integer;
+
+const SECOND: &[Keys] = &[Keys::at(2, KeyAccess::Inspect)];
+
+const fn object(command: Command) -> Command {
+    command.arity(Exactly(3)).keys(SECOND)
+}
+
+pub const FAMILY: Family = Family {
+    group: Group::Keys,
+    commands: &[
+        Command::read("exists", exists)
+            .arity(AtLeast(2))
+            .keys(&[Keys::from(1, KeyAccess::Inspect)])
+            .fast()
+            .help("key [key ...]", "Counts the keys that exist."),
+        Command::read("touch", touch)
+            .arity(AtLeast(2))
+            .keys(&[Keys::from(1, KeyAccess::Inspect)])
+            .fast()
+            .help("key [key ...]", "Marks keys as just used, and counts those that exist."),
+        Command::read("type", type_of)
+            .arity(Exactly(2))
+            .keys(Keys::INSPECTS_FIRST)
+            .fast()
+            .help("key", "Returns the type of a key's value."),
+        object(Command::read("object|encoding", encoding))
+            .help("key", "Returns the Redis encoding nearest to how a value is stored."),
+        object(Command::read("object|refcount", |tx, args, reply| fact(tx, args, reply, |_| Ok(1))))
+            .help("key", "Returns 1: clients never share a value."),
+        object(Command::read("object|idletime", idletime)).help("key", "Returns the seconds since a key was used."),
+        object(Command::read("object|freq", freq)).help("key", "Returns a key's logarithmic use counter."),
+        Command::read("memory|usage", memory_usage)
+            .arity(AtLeast(3))
+            .keys(SECOND)
+            .help("key [SAMPLES count]", "Estimates the bytes that a key and its value take."),
+    ],
+};
+
+fn exists(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.count(args[1..].iter().filter_map(|key| tx.peek(key)).count());
+    Ok(())
+}
+
+fn touch(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    // Even for a client that has asked not to touch keys.
+    let moment = crate::store::Moment { touches: true, ..tx.moment };
+    reply.count(args[1..].iter().filter_map(|key| tx.peek(key)).inspect(|record| moment.touch(record)).count());
+    Ok(())
+}
+
+fn type_of(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.status(tx.peek(args[1]).map_or("none", |record| record.kind().name()).as_bytes());
+    Ok(())
+}
+
+fn encoding(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let name = tx.peek(args[2]).map(|record| match (record.kind(), record.as_large()) {
+        (Kind::String, _) if parse_integer(record.value()).is_some() => "int",
+        (Kind::String, _) if record.value().len() <= 44 => "embstr",
+        (Kind::String, _) => "raw",
+        (Kind::Stream, _) => "stream",
+        (_, None) => "listpack",
+        (Kind::List, _) => "quicklist",
+        (Kind::SortedSet, _) => "skiplist",
+        (Kind::Set | Kind::Hash, _) => "hashtable",
+    });
+    reply.bulk_or_null(name.map(str::as_bytes));
+    Ok(())
+}
+
+fn fact(tx: &ReadTx, args: Args, reply: &mut dyn Reply, of: impl Fn(&Record) -> Result<usize, Error>) -> Outcome {
+    match tx.peek(args[2]) {
+        Some(record) => reply.count(of(record)?),
+        None => reply.null(),
+    }
+    Ok(())
+}
+
+fn idletime(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    fact(tx, args, reply, |record| match tx.moment.tracking {
+        Tracking::Recency => Ok(tx.moment.idle_seconds(record) as usize),
+        _ => Err(Error::fixed("ERR An LFU maxmemory policy is selected, idle time not tracked.")),
+    })
+}
+
+fn freq(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    fact(tx, args, reply, |record| match tx.moment.tracking {
+        Tracking::Recency => {
+            Err(Error::fixed("ERR An LFU maxmemory policy is not selected, access frequency not tracked."))
+        }
+        _ => Ok(tx.moment.frequency(record).into()),
+    })
+}
+
+fn memory_usage(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    match args[3..] {
+        [] => {}
+        // Collections keep their own totals, so nothing needs sampling.
+        [option, count] if option.eq_ignore_ascii_case(b"SAMPLES") && parse::integer(count)? >= 0 => {}
+        _ => return Err(Error::SYNTAX),
+    }
+    fact(tx, args, reply, |record| Ok(record.memory() + size_of::<Record>()))
+}

@@ -1,0 +1,13 @@
+//! Commands on keys of any type, and on whole databases.
+
+mod databases;
+mod expiry;
+mod inspect;
+mod manage;
+
+pub(super) use expiry::expire_at;
+pub(super) use manage::delete;
+
+use super::Family;
+
+pub const FAMILIES: &[Family] = &[manage::FAMILY, expiry::FAMILY, inspect::FAMILY, databases::FAMILY];

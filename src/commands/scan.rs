@@ -1,0 +1,50 @@
+//! The arguments and reply that `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN` share.
+
+use crate::protocol::{Args, Error, Keyword, Reply, parse};
+use crate::text::{NumberText, glob_matches};
+
+pub struct Scan<'a> {
+    pub cursor: u64,
+    pub count: usize,
+    pattern: Option<&'a [u8]>,
+}
+
+pub type Rest<'a> = std::slice::Iter<'a, &'a [u8]>;
+
+impl<'a> Scan<'a> {
+    /// Parses a cursor and the options after it. `other` gets each upper-case option that is not `MATCH` or `COUNT`.
+    pub fn parse(
+        args: Args<'a>,
+        mut other: impl FnMut(&[u8], &mut Rest<'a>) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        let mut rest = args.iter();
+        let mut scan = Self { cursor: Self::parse_cursor(parse::value(&mut rest)?)?, count: 10, pattern: None };
+        while let Some(option) = rest.next() {
+            match &*Keyword::new(option) {
+                b"MATCH" => scan.pattern = Some(parse::value(&mut rest)?),
+                b"COUNT" => match parse::integer(parse::value(&mut rest)?)? {
+                    ..=0 => return Err(Error::SYNTAX),
+                    count => scan.count = count as usize,
+                },
+                option => other(option, &mut rest)?,
+            }
+        }
+        Ok(scan)
+    }
+
+    pub fn parse_cursor(arg: &[u8]) -> Result<u64, Error> {
+        str::from_utf8(arg).ok().and_then(|cursor| cursor.parse().ok()).ok_or(Error::fixed("ERR invalid cursor"))
+    }
+
+    #[inline]
+    pub fn matches(&self, name: &[u8]) -> bool {
+        self.pattern.is_none_or(|pattern| glob_matches(pattern, name))
+    }
+
+    /// Starts the reply. Exactly `items` values must follow.
+    pub fn begin_reply(reply: &mut dyn Reply, next_cursor: u64, items: usize) {
+        reply.array(2);
+        reply.bulk(&NumberText::integer(next_cursor));
+        reply.array(items);
+    }
+}

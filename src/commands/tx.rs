@@ -1,0 +1,255 @@
+//! A handler's access to the data.
+//!
+//! A write that changes something is replicated as the client typed it, unless its handler names other effects.
+
+use std::cell::Cell;
+use std::ops::Deref;
+
+use super::{Context, Effects, WriteFn};
+use crate::protocol::{Args, Error, Outcome, Reply};
+use crate::store::{Database, Editor, EventClasses, KeyName, Record, Slot, Store, Type};
+
+#[inline]
+pub(super) fn bump(counter: &Cell<u64>) {
+    counter.set(counter.get() + 1);
+}
+
+/// Shared access. An overdue key is hidden, and noted for deletion.
+#[derive(Clone, Copy)]
+pub struct ReadTx<'a> {
+    store: &'a Store,
+    context: &'a Context<'a>,
+}
+
+impl<'a> ReadTx<'a> {
+    #[inline]
+    pub fn new(store: &'a Store, context: &'a Context<'a>) -> Self {
+        Self { store, context }
+    }
+
+    /// The selected database, overdue keys included.
+    #[inline]
+    pub fn keyspace(&self) -> &'a Database {
+        &self.store.databases()[self.db]
+    }
+
+    /// Whether a record of the selected database still counts as present.
+    #[inline]
+    pub fn is_live(&self, record: &Record) -> bool {
+        let overdue = record.is_overdue(self.moment.horizon);
+        if overdue {
+            self.note_overdue(record.key());
+        }
+        !overdue
+    }
+
+    /// Asks for a key's overdue parts, or the key itself, to be removed after this command.
+    #[cold]
+    pub fn note_overdue(&self, key: &[u8]) {
+        self.notes.overdue.borrow_mut().push(KeyName { db: self.db, key: key.into() });
+    }
+
+    /// Finds a key without counting that as a use of it.
+    #[inline]
+    pub fn peek(&self, key: &[u8]) -> Option<&'a Record> {
+        let record = self.keyspace().table().get(key).filter(|record| self.is_live(record));
+        bump(if record.is_some() { &self.notes.hits } else { &self.notes.misses });
+        if record.is_none() && self.config.notify_keyspace_events.contains(EventClasses::KEY_MISS) {
+            self.notes.missed.borrow_mut().push(KeyName { db: self.db, key: key.into() });
+        }
+        record
+    }
+
+    #[inline]
+    pub fn record(&self, key: &[u8]) -> Option<&'a Record> {
+        self.peek(key).inspect(|record| self.moment.touch(record))
+    }
+
+    #[inline]
+    pub fn get<T: Type>(&self, key: &[u8]) -> Result<Option<T::View<'a>>, Error> {
+        match self.record(key) {
+            None => Ok(None),
+            Some(record) if record.kind() == T::KIND => Ok(Some(T::view(record, self.moment.horizon))),
+            Some(_) => Err(Error::WRONG_TYPE),
+        }
+    }
+}
+
+/// Exclusive access. An overdue key is deleted on sight.
+pub struct WriteTx<'a> {
+    store: &'a mut Store,
+    effects: &'a mut Effects,
+    context: &'a Context<'a>,
+    /// The store's change count, were the command itself to change nothing.
+    unchanged: u64,
+}
+
+/// Names a command's effects while an editor is open.
+pub struct EffectSink<'a> {
+    effects: &'a mut Effects,
+    db: usize,
+}
+
+impl EffectSink<'_> {
+    /// Replicates this instead of the client's command. Call it again for more.
+    #[inline]
+    pub fn add(&mut self, args: Args) {
+        self.effects.add(Some(self.db), args);
+    }
+
+    /// As [`EffectSink::add`], for `head` followed by exactly `count` more arguments.
+    pub fn add_with<T: AsRef<[u8]>>(&mut self, head: Args, count: usize, tail: impl IntoIterator<Item = T>) {
+        self.effects.add_with(self.db, head, count, tail);
+    }
+
+    /// Replicates nothing, whatever was changed.
+    pub fn none(&mut self) {
+        self.effects.named = true;
+    }
+}
+
+impl<'a> WriteTx<'a> {
+    #[inline]
+    pub fn new(store: &'a mut Store, effects: &'a mut Effects, context: &'a Context<'a>) -> Self {
+        effects.named = false;
+        Self { unchanged: store.change_count(), store, effects, context }
+    }
+
+    /// Runs a handler and sees to its default effect.
+    #[inline]
+    pub fn run(mut self, handler: WriteFn, args: Args, reply: &mut dyn Reply) -> Outcome {
+        let outcome = handler(&mut self, args, reply);
+        // A replica sees overdue keys as alive, so any that the command read as missing must go before it does.
+        self.expire_noted();
+        if !self.effects.named && self.store.change_count() != self.unchanged {
+            self.effect(args);
+        }
+        outcome
+    }
+
+    /// The context, borrowed so that it stays usable while an editor is open.
+    #[inline]
+    pub fn context(&self) -> &'a Context<'a> {
+        self.context
+    }
+
+    /// For reading any number of keys at once.
+    #[inline]
+    pub fn reader(&self) -> ReadTx<'_> {
+        ReadTx::new(self.store, self.context)
+    }
+
+    /// Opens a key of any type.
+    #[inline]
+    pub fn slot<'s>(&'s mut self, key: &'s [u8]) -> Slot<'s> {
+        self.slot_in(self.db, key)
+    }
+
+    #[inline]
+    pub fn slot_in<'s>(&'s mut self, db: usize, key: &'s [u8]) -> Slot<'s> {
+        self.open(db, key).0
+    }
+
+    #[inline]
+    pub fn edit<'s, T: Type>(&'s mut self, key: &'s [u8]) -> Result<Editor<'s, T>, Error> {
+        self.slot(key).into_editor().ok_or(Error::WRONG_TYPE)
+    }
+
+    #[inline]
+    pub fn edit_with_effects<'s, T: Type>(
+        &'s mut self,
+        key: &'s [u8],
+    ) -> Result<(Editor<'s, T>, EffectSink<'s>), Error> {
+        let (slot, effects) = self.open(self.db, key);
+        Ok((slot.into_editor().ok_or(Error::WRONG_TYPE)?, effects))
+    }
+
+    #[inline]
+    fn open<'s>(&'s mut self, db: usize, key: &'s [u8]) -> (Slot<'s>, EffectSink<'s>) {
+        let Context { moment, notes, .. } = self.context;
+        let mut slot = self.store.slot(db, key, moment);
+        match slot.record() {
+            Some(record) if record.is_overdue(moment.horizon) => {
+                slot.remove();
+                slot.notify(EventClasses::EXPIRED, "expired");
+                bump(&notes.expired_keys);
+                let named = self.effects.named;
+                self.effects.add(Some(db), &[b"DEL", key]);
+                self.effects.named = named;
+                self.unchanged += 1;
+            }
+            Some(record) => moment.touch(record),
+            None => {}
+        }
+        (slot, EffectSink { effects: self.effects, db })
+    }
+
+    #[inline]
+    pub fn effects(&mut self) -> EffectSink<'_> {
+        EffectSink { effects: self.effects, db: self.context.db }
+    }
+
+    /// Replicates this instead of the client's command. Call it again for more.
+    #[inline]
+    pub fn effect(&mut self, args: Args) {
+        self.effects().add(args);
+    }
+
+    /// Announces a keyspace event when no slot is open.
+    #[inline]
+    pub fn notify(&mut self, class: EventClasses, name: &'static str, key: &[u8]) {
+        self.store.events().add(class, name, self.context.db, key);
+    }
+
+    /// Runs upkeep in `db` that names its own effects, and that does not count as the command's doing.
+    pub fn aside<R>(&mut self, db: usize, upkeep: impl FnOnce(&mut WriteTx) -> R) -> R {
+        let (named, before) = (self.effects.named, self.store.change_count());
+        let mut context = Context { db, ..*self.context };
+        context.moment.touches = false;
+        let result = upkeep(&mut WriteTx::new(self.store, self.effects, &context));
+        self.effects.named = named;
+        self.unchanged += self.store.change_count() - before;
+        result
+    }
+
+    /// Deletes a key if it is overdue, or else its overdue parts.
+    pub fn expire(&mut self, db: usize, key: &[u8]) {
+        self.aside(db, |tx| {
+            tx.slot(key);
+        });
+    }
+
+    /// Deletes the overdue keys that reads have come across.
+    #[inline]
+    pub fn expire_noted(&mut self) {
+        if !self.notes.overdue.borrow().is_empty() {
+            self.notes.overdue.take().iter().for_each(|name| self.expire(name.db, &name.key));
+        }
+    }
+
+    pub fn flush(&mut self, db: usize) {
+        self.store.flush(db, self.context.now());
+    }
+
+    pub fn swap_databases(&mut self, first: usize, second: usize) {
+        self.store.swap(first, second, self.context.now());
+    }
+}
+
+impl<'a> Deref for ReadTx<'a> {
+    type Target = Context<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Context<'a> {
+        self.context
+    }
+}
+
+impl<'a> Deref for WriteTx<'a> {
+    type Target = Context<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Context<'a> {
+        self.context
+    }
+}

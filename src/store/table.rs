@@ -1,0 +1,378 @@
+//! Records by key: the keyspace, and the members of large collections.
+//!
+//! The table is a row of small hash tables that split one at a time (linear hashing), so it grows without a pause.
+//! A clone shares them, and a write copies only the one it touches.
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::LazyLock;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use triomphe::Arc;
+
+use super::Record;
+
+/// Records per segment, on average, at which another segment splits.
+const SPLIT_LOAD: usize = 96;
+const MERGE_LOAD: usize = SPLIT_LOAD / 3;
+/// The buckets of a segment at its fullest.
+const FULL_BUCKETS: usize = 256;
+const CURSOR_END: u64 = 1 << 32;
+
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+
+#[inline]
+pub fn hash_key(key: &[u8]) -> u64 {
+    let mut hasher = HASHER.build_hasher();
+    hasher.write(key);
+    hasher.finish()
+}
+
+fn rehash(record: &Record) -> u64 {
+    hash_key(record.key())
+}
+
+/// The bits that choose a segment. A segment's own table uses those above and below.
+#[inline]
+fn segment_bits(hash: u64) -> u32 {
+    (hash >> 24) as u32
+}
+
+#[derive(Clone)]
+struct Segment {
+    records: Arc<HashTable<Record>>,
+    /// No deadline noted in this segment is earlier.
+    earliest: u64,
+}
+
+impl Segment {
+    fn new(capacity: usize, earliest: u64) -> Self {
+        Self { records: Arc::new(HashTable::with_capacity(capacity)), earliest }
+    }
+
+    #[inline]
+    fn records_mut(&mut self) -> &mut HashTable<Record> {
+        if !self.records.is_unique() {
+            self.prefetch();
+        }
+        Arc::make_mut(&mut self.records)
+    }
+
+    /// Before a pass over every record, so that their cache misses overlap.
+    fn prefetch(&self) {
+        self.records.iter().for_each(Record::prefetch);
+    }
+}
+
+#[derive(Clone)]
+pub struct Table {
+    segments: Vec<Segment>,
+    /// One less than the number of segments rounded up to a power of two.
+    mask: usize,
+    len: usize,
+}
+
+impl Default for Table {
+    fn default() -> Self {
+        Self::with_capacity(0)
+    }
+}
+
+impl Table {
+    /// For a bulk load of a known size. Removing records from a table that is still mostly empty shrinks it again.
+    pub fn with_capacity(records: usize) -> Self {
+        let count = records.div_ceil(SPLIT_LOAD).max(1).next_power_of_two();
+        let segments = (0..count).map(|_| Segment::new(records / count, u64::MAX)).collect();
+        Self { segments, mask: count - 1, len: 0 }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    fn segment_of(&self, bits: u32) -> usize {
+        let index = bits as usize & self.mask;
+        if index < self.segments.len() { index } else { index & (self.mask >> 1) }
+    }
+
+    #[inline]
+    fn records_for(&self, hash: u64) -> &HashTable<Record> {
+        &self.segments[self.segment_of(segment_bits(hash))].records
+    }
+
+    #[inline]
+    pub fn get(&self, key: &[u8]) -> Option<&Record> {
+        let hash = hash_key(key);
+        self.records_for(hash).find(hash, |record| record.key() == key)
+    }
+
+    /// Starts loading the record that a key with this hash probably names.
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        if let Some(record) = self.records_for(hash).find(hash, |_| true) {
+            record.prefetch();
+        }
+    }
+
+    /// Looks `key` up once, for any number of reads and changes.
+    #[inline]
+    pub fn place(&mut self, key: &[u8]) -> Place<'_> {
+        let mut place = Place { table: self, hash: hash_key(key), segment: 0, bucket: None };
+        place.find(key);
+        place
+    }
+
+    #[inline]
+    pub fn insert(&mut self, record: Record) -> Option<Record> {
+        self.place(record.key()).put(record)
+    }
+
+    #[inline]
+    pub fn remove(&mut self, key: &[u8]) -> Option<Record> {
+        self.place(key).remove()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Record> {
+        self.segments.iter().flat_map(|segment| {
+            segment.prefetch();
+            segment.records.iter()
+        })
+    }
+
+    /// Visits every record and lets go of each segment once past it, so that a snapshot holds less as it is written.
+    pub fn consume<E>(self, mut visit: impl FnMut(&Record) -> Result<(), E>) -> Result<(), E> {
+        self.segments.into_iter().try_for_each(|segment| {
+            segment.prefetch();
+            segment.records.iter().try_for_each(&mut visit)
+        })
+    }
+
+    /// Visits about `count` records and returns the next cursor, or 0 at the end.
+    ///
+    /// The cursor is a position among the reversed segment bits. Splits and merges keep that order, so a record that
+    /// is present throughout a scan is visited exactly once.
+    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(&'a Record)) -> u64 {
+        let (mut from, mut wanted) = (cursor % CURSOR_END, count.max(1));
+        while wanted > 0 && from < CURSOR_END {
+            let index = self.segment_of((from as u32).reverse_bits());
+            let unsplit = (index | (self.mask - (self.mask >> 1))) >= self.segments.len();
+            let width = CURSOR_END >> (self.mask.count_ones() - u32::from(unsplit));
+            let segment = &self.segments[index];
+            let end = (from / width + 1) * width;
+            let len = segment.records.len();
+            let to = if len <= wanted { end } else { end.min(from + (width * wanted as u64).div_ceil(len as u64)) };
+            segment.prefetch();
+            let position = |record| u64::from(segment_bits(rehash(record)).reverse_bits());
+            for record in segment.records.iter() {
+                if to - from == width || (from..to).contains(&position(record)) {
+                    wanted = wanted.saturating_sub(1);
+                    visit(record);
+                }
+            }
+            from = to;
+        }
+        from % CURSOR_END
+    }
+
+    /// Picks a record, with close to equal chances.
+    pub fn random(&self) -> Option<&Record> {
+        if self.is_empty() {
+            return None;
+        }
+        let least_buckets = if self.segments.len() == 1 { 1 } else { FULL_BUCKETS };
+        loop {
+            let records = &self.segments[fastrand::usize(..self.segments.len())].records;
+            if let Some(record) = records.get_bucket(fastrand::usize(..records.num_buckets().max(least_buckets))) {
+                return Some(record);
+            }
+        }
+    }
+
+    /// The bytes that the table takes besides its records.
+    pub fn overhead(&self) -> usize {
+        let per_segment = size_of::<Segment>() + size_of::<HashTable<Record>>() + size_of::<usize>();
+        self.segments.len() * (per_segment + self.segments[0].records.allocation_size())
+    }
+
+    pub(super) fn segment_count(&self) -> usize {
+        self.segments.len()
+    }
+
+    /// Visits a segment's records if one may be due before `now`. `visit` returns when to look at that record again.
+    pub(super) fn review(&mut self, index: usize, now: u64, visit: impl FnMut(&Record) -> u64) {
+        if let Some(segment) = self.segments.get_mut(index).filter(|segment| segment.earliest < now) {
+            segment.prefetch();
+            segment.earliest = segment.records.iter().map(visit).min().unwrap_or(u64::MAX);
+        }
+    }
+
+    /// The records of the segments in which a deadline was noted, starting from a random one.
+    pub(super) fn near_deadlines(&self) -> impl Iterator<Item = &Record> {
+        let (before, after) = self.segments.split_at(fastrand::usize(..self.segments.len()));
+        after.iter().chain(before).filter(|segment| segment.earliest != u64::MAX).flat_map(|s| s.records.iter())
+    }
+
+    #[cold]
+    fn split(&mut self) {
+        let new = self.segments.len();
+        self.mask = (new + 1).next_power_of_two() - 1;
+        let (mask, old) = (self.mask, new & (self.mask >> 1));
+        let source = &mut self.segments[old];
+        source.prefetch();
+        let records = std::mem::take(source.records_mut());
+        let mut halves = [(); 2].map(|()| Segment::new(records.len() / 2, source.earliest));
+        for record in records {
+            let hash = rehash(&record);
+            let half = usize::from(segment_bits(hash) as usize & mask == new);
+            halves[half].records_mut().insert_unique(hash, record, rehash);
+        }
+        let [stays, moves] = halves;
+        *source = stays;
+        self.segments.push(moves);
+    }
+
+    #[cold]
+    fn merge(&mut self) {
+        let Some(mut last) = self.segments.pop() else { return };
+        let target = self.segments.len() & (self.mask >> 1);
+        self.mask = self.segments.len().next_power_of_two() - 1;
+        let target = &mut self.segments[target];
+        target.earliest = target.earliest.min(last.earliest);
+        last.prefetch();
+        for record in last.records_mut().drain() {
+            target.records_mut().insert_unique(rehash(&record), record, rehash);
+        }
+    }
+}
+
+/// Where a key is, or would go.
+pub struct Place<'a> {
+    table: &'a mut Table,
+    hash: u64,
+    segment: usize,
+    /// Still valid after the segment is copied, since a copy has the same layout.
+    bucket: Option<usize>,
+}
+
+impl Place<'_> {
+    #[inline]
+    fn find(&mut self, key: &[u8]) {
+        self.segment = self.table.segment_of(segment_bits(self.hash));
+        self.bucket = self.table.segments[self.segment].records.find_bucket_index(self.hash, |r| r.key() == key);
+    }
+
+    #[inline]
+    pub fn hash(&self) -> u64 {
+        self.hash
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<&Record> {
+        self.table.segments[self.segment].records.get_bucket(self.bucket?)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self) -> Option<&mut Record> {
+        let bucket = self.bucket?;
+        self.table.segments[self.segment].records_mut().get_bucket_mut(bucket)
+    }
+
+    /// Stores a record that has this place's key, and returns the one it replaced.
+    #[inline]
+    pub fn put(&mut self, record: Record) -> Option<Record> {
+        if let Some(old) = self.get_mut() {
+            return Some(std::mem::replace(old, record));
+        }
+        let table = &mut *self.table;
+        table.len += 1;
+        if table.len > table.segments.len() * SPLIT_LOAD {
+            table.split();
+        }
+        self.segment = table.segment_of(segment_bits(self.hash));
+        let segment = &mut table.segments[self.segment];
+        if segment.records.len() == segment.records.capacity() {
+            segment.prefetch();
+        }
+        self.bucket = Some(segment.records_mut().insert_unique(self.hash, record, rehash).bucket_index());
+        None
+    }
+
+    #[inline]
+    pub fn remove(&mut self) -> Option<Record> {
+        let (bucket, table) = (self.bucket.take()?, &mut *self.table);
+        let records = table.segments[self.segment].records_mut();
+        let (record, _) = records.get_bucket_entry(bucket).ok()?.remove();
+        if records.num_buckets() > 16 * (records.len() + 1) {
+            records.shrink_to_fit(rehash);
+        }
+        table.len -= 1;
+        if table.len < (table.segments.len() - 1) * MERGE_LOAD {
+            table.merge();
+            self.segment = table.segment_of(segment_bits(self.hash));
+        }
+        Some(record)
+    }
+
+    #[inline]
+    pub(super) fn note_deadline(&mut self, deadline: u64) {
+        let earliest = &mut self.table.segments[self.segment].earliest;
+        *earliest = deadline.min(*earliest);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use super::*;
+
+    fn contents(table: &Table) -> BTreeMap<Vec<u8>, Vec<u8>> {
+        table.iter().map(|record| (record.key().to_vec(), record.value().to_vec())).collect()
+    }
+
+    #[test]
+    fn agrees_with_a_map_and_leaves_clones_alone() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut table, mut model) = (Table::default(), BTreeMap::new());
+        for insert_chance in [90, 50, 5, 70, 0] {
+            let (clone, model_then) = (table.clone(), model.clone());
+            for _ in 0..12_000 {
+                let (key, value) = (random.u16(..3000).to_le_bytes(), random.u32(..).to_le_bytes());
+                let (got, expected) = match random.u8(..100) < insert_chance {
+                    true => (table.insert(Record::string(&key, &value)), model.insert(key.to_vec(), value.to_vec())),
+                    false => (table.remove(&key), model.remove(&key[..])),
+                };
+                assert_eq!(got.as_ref().map(Record::value), expected.as_deref());
+            }
+            assert_eq!((table.len(), contents(&table)), (model.len(), model.clone()));
+            assert_eq!(contents(&clone), model_then);
+            assert!(model.contains_key(table.random().unwrap().key()));
+        }
+    }
+
+    #[test]
+    fn a_scan_visits_each_lasting_key_once_while_the_table_grows_and_shrinks() {
+        let mut table = Table::default();
+        let lasting: BTreeSet<_> = (0..500u32).map(|n| n.to_le_bytes().to_vec()).collect();
+        lasting.iter().for_each(|key| drop(table.insert(Record::string(key, b"stays"))));
+        let (mut seen, mut cursor) = (Vec::new(), 0);
+        for round in 0.. {
+            cursor = table.scan(cursor, 40, |r| seen.extend((r.value() == b"stays").then(|| r.key().to_vec())));
+            if cursor == 0 {
+                break;
+            }
+            for key in (1000..4000u32).map(u32::to_le_bytes) {
+                drop(if round % 2 == 0 { table.insert(Record::string(&key, b"")) } else { table.remove(&key) });
+            }
+        }
+        seen.sort();
+        assert_eq!(seen, Vec::from_iter(lasting));
+    }
+}

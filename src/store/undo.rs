@@ -1,0 +1,92 @@
+//! The record of changes that lets a script be undone.
+//!
+//! Each step holds only what its change destroyed, so the cost follows the change and not the size of the key.
+//! Lua state is not restored: a library's local variables keep their new values.
+
+use std::ops::Range;
+
+use super::{Database, LargeUndo, Record};
+
+/// Buffers that have grown past this are let go once a script ends.
+const KEPT_BYTES: usize = 256 * 1024;
+
+/// A key, saved once however many steps change it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SavedKey {
+    pub db: u32,
+    len: u32,
+    start: usize,
+}
+
+pub(super) enum Change {
+    /// The key held this.
+    Replaced(Option<Record>),
+    /// The step's bytes stood where these do now.
+    Spliced {
+        start: u32,
+        len: u32,
+        count: u8,
+    },
+    Deadline(u64),
+    Large(LargeUndo),
+    Flushed(Box<Database>),
+    SwappedWith(usize),
+}
+
+pub(super) struct Step {
+    pub key: SavedKey,
+    pub bytes: Range<usize>,
+    pub change: Change,
+}
+
+#[derive(Default)]
+pub(super) struct Undo {
+    pub recording: bool,
+    pub steps: Vec<Step>,
+    pub bytes: Vec<u8>,
+    /// The size of the replaced values that the steps keep alive.
+    pub retained: usize,
+}
+
+impl SavedKey {
+    pub fn database(db: usize) -> Self {
+        Self { db: db as u32, ..Self::default() }
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.start..self.start + self.len as usize
+    }
+}
+
+impl Undo {
+    #[inline]
+    pub fn save_key(&mut self, db: usize, key: &[u8]) -> SavedKey {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(key);
+        SavedKey { db: db as u32, len: key.len() as u32, start }
+    }
+
+    #[inline]
+    pub fn push(&mut self, key: SavedKey, change: Change, bytes: &[u8]) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(bytes);
+        self.steps.push(Step { key, bytes: start..self.bytes.len(), change });
+    }
+
+    #[inline]
+    pub fn held_bytes(&self) -> usize {
+        self.steps.len() * size_of::<Step>() + self.bytes.len() + self.retained
+    }
+
+    /// Stops recording and forgets the steps.
+    #[inline]
+    pub fn reset(&mut self) {
+        if self.held_bytes() > KEPT_BYTES {
+            super::reclaim::release(self.steps.len(), std::mem::take(self));
+        }
+        self.recording = false;
+        self.retained = 0;
+        self.steps.clear();
+        self.bytes.clear();
+    }
+}
