@@ -1,3 +1,5 @@
 //! The scripting layer.
 
+pub mod dialect;
+pub mod library;
 pub mod lua;

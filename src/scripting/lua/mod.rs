@@ -10,8 +10,10 @@ mod error;
 mod native;
 mod stack;
 mod state;
+mod view;
 
 pub use context::Stop;
 pub use error::{LuaError, LuaResult};
 pub use stack::{GLOBALS, Index, REGISTRY, Stack, Type, upvalue};
 pub use state::Lua;
+pub use view::{Slot, TableView, View};

@@ -1,0 +1,57 @@
+//! The C functions whose every quirk Lua 5.1 passes on to scripts.
+#![allow(unsafe_code)]
+
+use smallvec::SmallVec;
+
+/// Room for the widest number that a script can ask for, which is `%99.99f` of 1e308.
+pub(super) type Printed = [u8; 512];
+
+fn terminated(parts: &[&[u8]]) -> SmallVec<[u8; 64]> {
+    let mut text = SmallVec::new();
+    parts.iter().for_each(|part| text.extend_from_slice(part));
+    text.push(0);
+    text
+}
+
+/// The number that starts `text`, and how many bytes it takes.
+pub(super) fn read_double(text: &[u8]) -> (f64, usize) {
+    let text = terminated(&[text]);
+    let mut end = std::ptr::null_mut();
+    // SAFETY: the text ends in a zero.
+    let value = unsafe { libc::strtod(text.as_ptr().cast(), &mut end) };
+    (value, end.addr() - text.as_ptr().addr())
+}
+
+/// The same for a whole number in a base from 2 to 36.
+pub(super) fn read_unsigned(text: &[u8], base: i32) -> (f64, usize) {
+    let text = terminated(&[text]);
+    let mut end = text.as_ptr().cast_mut().cast();
+    // SAFETY: the text ends in a zero.
+    let value = unsafe { libc::strtoull(text.as_ptr().cast(), &mut end, base) };
+    (value as f64, end.addr() - text.as_ptr().addr())
+}
+
+pub(super) enum Printable {
+    Double(f64),
+    Integer(u64),
+}
+
+/// Prints by `%`, `options` (flags, width and precision) and `conversion`.
+pub(super) fn print<'a>(into: &'a mut Printed, options: &[u8], conversion: u8, value: Printable) -> &'a [u8] {
+    assert!(options.iter().all(|byte| b"-+ #.0123456789".contains(byte)));
+    let (start, room) = (into.as_mut_ptr().cast(), into.len());
+    // SAFETY: the format ends in a zero and, as asserted, takes just the one value that is passed.
+    let len = unsafe {
+        match value {
+            Printable::Double(value) => {
+                assert!(b"eEfgG".contains(&conversion));
+                libc::snprintf(start, room, terminated(&[b"%", options, &[conversion]]).as_ptr().cast(), value)
+            }
+            Printable::Integer(value) => {
+                assert!(b"diouxX".contains(&conversion));
+                libc::snprintf(start, room, terminated(&[b"%", options, b"ll", &[conversion]]).as_ptr().cast(), value)
+            }
+        }
+    };
+    &into[..usize::try_from(len).unwrap_or(0).min(room - 1)]
+}

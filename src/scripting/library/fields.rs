@@ -1,0 +1,107 @@
+//! A table's fields in an order that depends on nothing but their keys, so that equal tables encode alike.
+
+use std::cmp::Ordering;
+
+use smallvec::SmallVec;
+
+use crate::scripting::lua::{LuaResult, Slot, Stack, TableView, View};
+
+/// Lists longer than this are split before they are sorted, so that a kill is noticed.
+const SORTED_AT_ONCE: usize = 1 << 16;
+
+pub(super) type Fields<'a> = SmallVec<[Field<'a>; 32]>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Field<'a> {
+    /// Settles most comparisons without following a pointer.
+    rank: u64,
+    pub key: Slot<'a>,
+    pub value: Slot<'a>,
+}
+
+impl<'a> Field<'a> {
+    #[inline]
+    fn new(key: Slot<'a>, value: Slot<'a>) -> Self {
+        let (group, leading_bits) = match key.view() {
+            View::Number(number) if number < 0.0 => (0, !number.to_bits()),
+            View::Number(number) => (0, number.to_bits() | 1 << 63),
+            View::String(text) => (1, leading_bytes(text)),
+            View::Boolean(value) => (2, u64::from(value) << 63),
+            _ => (3, 0),
+        };
+        Self { rank: group << 62 | leading_bits >> 2, key, value }
+    }
+
+    #[inline]
+    fn compare(&self, other: &Self) -> Ordering {
+        self.rank.cmp(&other.rank).then_with(|| match (self.key.view(), other.key.view()) {
+            (View::Number(left), View::Number(right)) => left.total_cmp(&right),
+            (View::String(left), View::String(right)) => left.cmp(right),
+            _ => Ordering::Equal,
+        })
+    }
+}
+
+#[inline]
+fn leading_bytes(text: &[u8]) -> u64 {
+    match text.first_chunk() {
+        Some(&bytes) => u64::from_be_bytes(bytes),
+        None => text.iter().enumerate().fold(0, |bits, (index, &byte)| bits | u64::from(byte) << (56 - 8 * index)),
+    }
+}
+
+/// Appends the table's fields: numbers, strings and booleans, each in rising order, then the rest in none.
+#[inline]
+pub(super) fn append_sorted<'a>(stack: Stack, table: TableView<'a>, fields: &mut Fields<'a>) -> LuaResult<()> {
+    let start = fields.len();
+    table.pairs().try_for_each(|(key, value)| {
+        fields.push(Field::new(key, value));
+        stack.interrupted()
+    })?;
+    stack.check_memory(size_of_val(&fields[..]))?;
+    sort_by(stack, &mut fields[start..], &Field::compare)
+}
+
+pub(super) fn sort_by<T>(stack: Stack, mut items: &mut [T], compare: &impl Fn(&T, &T) -> Ordering) -> LuaResult<()> {
+    while items.len() > SORTED_AT_ONCE {
+        stack.interrupted()?;
+        let (lower, _, upper) = items.select_nth_unstable_by(items.len() / 2, compare);
+        sort_by(stack, lower, compare)?;
+        items = upper;
+    }
+    items.sort_unstable_by(compare);
+    Ok(())
+}
+
+/// A table whose keys are all whole numbers from 1 up.
+pub(super) struct List<'a> {
+    pub count: usize,
+    pub last_key: usize,
+    /// The values up to the last key, with nil for gaps, unless some are outside the table's array part.
+    pub items: Option<&'a [Slot<'a>]>,
+}
+
+impl<'a> List<'a> {
+    #[inline]
+    pub fn of(table: TableView<'a>) -> Option<Self> {
+        let (mut hashed, mut last_hashed) = (0, 0);
+        for (key, _) in table.hashed() {
+            let View::Number(key @ 1.0..) = key.view() else { return None };
+            if key as u32 as f64 != key && key.floor() != key {
+                return None;
+            }
+            hashed += 1;
+            last_hashed = last_hashed.max(key as usize);
+        }
+        let items = match table.array() {
+            [zeroth, items @ ..] => zeroth.is_nil().then_some(items)?,
+            none => none,
+        };
+        let items = &items[..items.iter().rposition(|item| !item.is_nil()).map_or(0, |last| last + 1)];
+        Some(Self {
+            count: hashed + items.iter().filter(|item| !item.is_nil()).count(),
+            last_key: last_hashed.max(items.len()),
+            items: (hashed == 0).then_some(items),
+        })
+    }
+}

@@ -1,0 +1,133 @@
+-- Table functions that LuaJIT's own could not be stopped in, or that would order ties differently.
+local native = ...
+local rawget, rawset, select, tonumber, type = rawget, rawset, select, tonumber, type
+local floor = math.floor
+local concat, insert = table.concat, table.insert
+local exact_concat, less_than, refuse_sort, to_int = native.concat, native.less_than, native.refuse_sort, native.to_int
+
+-- LuaJIT joins this many items before a kill could matter.
+local SHORT = 65536
+
+function table.concat(...)
+  local list, _, first, last = ...
+  if type(list) == 'table' and #list <= SHORT and first == nil and last == nil then
+    return concat(...)
+  end
+  return exact_concat(...)
+end
+
+-- From a position far below 1, there are billions of empty slots to move.
+function table.insert(...)
+  local list, second, value = ...
+  local count = select('#', ...)
+  if count == 2 and type(list) == 'table' then
+    insert(list, second)
+    return
+  end
+  local position = count == 3 and type(list) == 'table' and tonumber(second)
+  if not position or position >= 1 and position < 2 ^ 31 then
+    return insert(...)
+  end
+  position = to_int(position)
+  for index = #list, position, -1 do
+    rawset(list, index + 1, rawget(list, index))
+  end
+  rawset(list, position, value)
+end
+
+-- Puts the median of the first, middle and last items in the middle. Gives the middle.
+local function order_three(list, first, last, before)
+  local a, c = list[first], list[last]
+  if before(c, a) then
+    a, c = c, a
+    list[first], list[last] = a, c
+  end
+  local middle = floor((first + last) / 2)
+  if middle > first then
+    local b = list[middle]
+    if before(b, a) then
+      list[first], list[middle] = b, a
+    elseif before(c, b) then
+      list[middle], list[last] = c, b
+    end
+  end
+  return middle
+end
+
+-- Gives the pivot's final place, or nothing if the order contradicts itself.
+local function partition(list, first, middle, last, before)
+  local pivot = list[middle]
+  list[middle], list[last - 1] = list[last - 1], pivot
+  local up, down = first + 1, last - 2
+  while true do
+    while before(list[up], pivot) do
+      if up > last then
+        return nil
+      end
+      up = up + 1
+    end
+    while before(pivot, list[down]) do
+      if down < first then
+        return nil
+      end
+      down = down - 1
+    end
+    if down < up then
+      list[last - 1], list[up] = list[up], list[last - 1]
+      return up
+    end
+    list[up], list[down] = list[down], list[up]
+    up, down = up + 1, down - 1
+  end
+end
+
+-- Makes the comparisons and swaps of Lua 5.1's quicksort, in the same order. The longer part of each split waits.
+local function quicksort(list, before)
+  local first, last = 1, #list
+  local waiting, top = last > 3 and { 0, 0, 0, 0 }, 0
+  while true do
+    local middle = first < last and order_three(list, first, last, before)
+    if last - first > 2 then
+      local split = partition(list, first, middle, last, before)
+      if not split then
+        return false
+      end
+      top = top + 2
+      if split - first < last - split then
+        waiting[top - 1], waiting[top], last = split + 1, last, split - 1
+      else
+        waiting[top - 1], waiting[top], first = first, split - 1, split + 1
+      end
+    elseif top > 0 then
+      first, last, top = waiting[top - 1], waiting[top], top - 2
+    else
+      return true
+    end
+  end
+end
+
+local function rising(left, right)
+  return left < right
+end
+
+-- An error from Lua code would name this file, so Rust compares anything that might not compare.
+local function default_order(list)
+  local kind = type(list[1])
+  for index = 1, #list do
+    local item = list[index]
+    if type(item) ~= kind or item ~= item then
+      return less_than
+    end
+  end
+  return (kind == 'number' or kind == 'string') and rising or less_than
+end
+
+function table.sort(...)
+  local list, before = ...
+  if type(list) == 'table' and (before == nil or type(before) == 'function') then
+    if quicksort(list, before or default_order(list)) then
+      return
+    end
+  end
+  return refuse_sort(...)
+end

@@ -1,0 +1,174 @@
+//! Reads values straight from LuaJIT's memory, several times faster than the C API can walk a table.
+//!
+//! The layouts are those of LuaJIT 2.1 on 64-bit targets (`lj_obj.h`), and the test below holds them to it. A view is
+//! used only until Lua next runs or allocates.
+
+use std::marker::PhantomData;
+use std::{ptr, slice};
+
+use mlua::ffi;
+
+use super::{Index, Stack, Type};
+
+const _: () = assert!(size_of::<usize>() == 8, "the layouts in this module are those of 64-bit LuaJIT");
+
+#[derive(Clone, Copy)]
+pub enum View<'a> {
+    Nil,
+    Boolean(bool),
+    Number(f64),
+    String(&'a [u8]),
+    Table(TableView<'a>),
+    Other(Type),
+}
+
+/// A value as a table holds it: a double, or a type tag above a 47-bit address.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Slot<'a>(u64, PhantomData<&'a ()>);
+
+#[derive(Clone, Copy)]
+pub struct TableView<'a>(&'a RawTable);
+
+#[repr(C)]
+struct RawTable {
+    header: [u64; 2],
+    array: *const u64,
+    gray_list: u64,
+    metatable: *const RawTable,
+    nodes: *const [u64; 3],
+    array_len: u32,
+    node_mask: u32,
+}
+
+#[repr(C)]
+struct RawString {
+    header: [u32; 5],
+    len: u32,
+}
+
+impl<'a> Stack<'a> {
+    #[inline]
+    pub fn view(self, index: Index) -> View<'a> {
+        match self.type_of(index) {
+            Type::None | Type::Nil => View::Nil,
+            Type::Boolean => View::Boolean(self.truthy(index)),
+            Type::Number => View::Number(self.to_number(index).unwrap_or_default()),
+            Type::String => View::String(self.to_bytes(index).unwrap_or_default()),
+            // SAFETY: the pointer to a table is the address of its `GCtab`.
+            Type::Table => View::Table(TableView(unsafe { &*ffi::lua_topointer(self.state, index).cast() })),
+            other => View::Other(other),
+        }
+    }
+}
+
+impl<'a> Slot<'a> {
+    const ADDRESS_BITS: u32 = 47;
+
+    /// The slot that holds a number, which must not be NaN.
+    #[inline]
+    fn number(value: f64) -> Self {
+        Self(value.to_bits(), PhantomData)
+    }
+
+    #[inline]
+    pub fn is_nil(self) -> bool {
+        self.0 == u64::MAX
+    }
+
+    #[inline]
+    pub fn view(self) -> View<'a> {
+        let address = ptr::with_exposed_provenance::<u8>((self.0 & ((1 << Self::ADDRESS_BITS) - 1)) as usize);
+        match !(self.0 as i64 >> Self::ADDRESS_BITS) as u64 {
+            0 => View::Nil,
+            1 => View::Boolean(false),
+            2 => View::Boolean(true),
+            3 => View::Other(Type::LightUserdata),
+            // SAFETY: the tag says that this is a `GCstr`, whose bytes follow it.
+            4 => View::String(unsafe {
+                let string = address.cast::<RawString>();
+                slice::from_raw_parts(string.add(1).cast(), (*string).len as usize)
+            }),
+            6 => View::Other(Type::Thread),
+            8 => View::Other(Type::Function),
+            // SAFETY: the tag says that this is a `GCtab`.
+            11 => View::Table(TableView(unsafe { &*address.cast() })),
+            5 | 7 | 9 | 10 | 12 => View::Other(Type::Userdata),
+            // Only some processors' LuaJIT keeps small integers apart.
+            13 => View::Number(f64::from(self.0 as i32)),
+            _ => View::Number(f64::from_bits(self.0)),
+        }
+    }
+}
+
+impl<'a> TableView<'a> {
+    /// The values of the keys 0, 1, 2 and so on that are in the array part. Any may be nil.
+    #[inline]
+    pub fn array(self) -> &'a [Slot<'a>] {
+        match self.0.array_len {
+            0 => &[],
+            // SAFETY: the array part has that many slots.
+            len => unsafe { slice::from_raw_parts(self.0.array.cast(), len as usize) },
+        }
+    }
+
+    /// The keys and values that are not in the array part.
+    #[inline]
+    pub fn hashed(self) -> impl Iterator<Item = (Slot<'a>, Slot<'a>)> {
+        // SAFETY: there is always one node more than the mask, each a value, a key and a link. The key of a nil value
+        // may be dead, and is never viewed.
+        let nodes = unsafe { slice::from_raw_parts(self.0.nodes.cast::<[Slot; 3]>(), self.0.node_mask as usize + 1) };
+        nodes.iter().filter(|[value, ..]| !value.is_nil()).map(|&[value, key, _]| (key, value))
+    }
+
+    /// Every key and value.
+    #[inline]
+    pub fn pairs(self) -> impl Iterator<Item = (Slot<'a>, Slot<'a>)> {
+        let listed = self.array().iter().enumerate().filter(|(_, value)| !value.is_nil());
+        listed.map(|(key, &value)| (Slot::number(key as f64), value)).chain(self.hashed())
+    }
+
+    #[inline]
+    pub fn metatable(self) -> Option<Self> {
+        // SAFETY: it is null or a table.
+        unsafe { self.0.metatable.as_ref() }.map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Lua;
+    use super::*;
+
+    fn describe(view: View) -> String {
+        match view {
+            View::Nil => "nil".into(),
+            View::Boolean(value) => value.to_string(),
+            View::Number(value) => value.to_string(),
+            View::String(bytes) => String::from_utf8_lossy(bytes).into(),
+            View::Other(kind) => kind.name().into(),
+            View::Table(table) => {
+                let pair = |(key, value): (Slot, Slot)| format!("{}={}", describe(key.view()), describe(value.view()));
+                let mut pairs: Vec<_> = table.pairs().map(pair).collect();
+                pairs.sort();
+                let metatable = table.metatable().map(|metatable| describe(View::Table(metatable)));
+                format!("{{{}}}{}", pairs.join(" "), metatable.unwrap_or_default())
+            }
+        }
+    }
+
+    #[test]
+    fn the_layouts_are_luajits() {
+        let mut lua = Lua::new();
+        let stack = lua.stack();
+        let source = "local t = {7, -2.5, 0/0, 'text', true, false, type, coroutine.create(function() end), ..., nil,
+            [0] = -1/0, [100] = setmetatable({}, {a = 0}), gone = 1} t.gone = nil return t";
+        stack.load(source.as_bytes(), c"@test").unwrap();
+        stack.push_null();
+        stack.call(1, 1).unwrap();
+        assert_eq!(
+            describe(stack.view(-1)),
+            "{0=-inf 100={}{a=0} 1=7 2=-2.5 3=NaN 4=text 5=true 6=false 7=function 8=thread 9=userdata}"
+        );
+    }
+}
