@@ -1,0 +1,45 @@
+//! What `DUMP` and `FUNCTION DUMP` return: a body, the format version (u16) and a checksum of both (u64).
+
+use super::format::{CHECKSUM, opcode};
+use super::{Dialect, Error, Reader, Result, Writer};
+
+/// Adds the footer to a body that was written to memory.
+pub fn seal(mut body: Writer, dialect: Dialect) -> Vec<u8> {
+    body.bytes(&dialect.version().to_le_bytes());
+    body.checksum();
+    body.into_bytes()
+}
+
+/// Checks the footer and returns the body. Fails with [`Error::Version`] or [`Error::Checksum`].
+pub fn open(payload: &[u8]) -> Result<(&[u8], Dialect)> {
+    let (covered, checksum) = payload.split_last_chunk().ok_or(Error::Checksum)?;
+    let (body, version) = covered.split_last_chunk().ok_or(Error::Checksum)?;
+    // Zero stands for "not computed", as in Redis.
+    if ![0, crc_fast::checksum(CHECKSUM, covered)].contains(&u64::from_le_bytes(*checksum)) {
+        return Err(Error::Checksum);
+    }
+    Ok((body, Dialect::of_version(u16::from_le_bytes(*version))?))
+}
+
+/// The payload of `FUNCTION DUMP` for these library sources.
+pub fn dump_libraries(sources: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
+    let mut body = Writer::in_memory();
+    for source in sources {
+        body.byte(opcode::LIBRARY);
+        body.string(source.as_ref());
+    }
+    seal(body, Dialect::Common)
+}
+
+/// The library sources in a payload of `FUNCTION DUMP`.
+pub fn read_libraries(payload: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let (mut body, mut sources) = (Reader::of_slice(open(payload)?.0), Vec::new());
+    while !body.unread().is_empty() {
+        match body.byte()? {
+            opcode::LIBRARY => sources.push(body.string()?.to_vec()),
+            opcode::EARLY_FUNCTION => return Err(Error::Unsupported("functions from a pre-release of Redis 7.0")),
+            _ => return Err(Error::Damaged("given type is not a function")),
+        }
+    }
+    Ok(sources)
+}
