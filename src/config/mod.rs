@@ -9,6 +9,8 @@ mod kinds;
 mod rewrite;
 mod settings;
 mod table;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use file::{Line, LoadError, lines_of_words, quote, replace_file};

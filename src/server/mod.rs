@@ -1,3 +1,4 @@
 //! The server layer.
 
 pub mod process;
+pub mod tls;
