@@ -32,6 +32,12 @@ pub struct Line {
     pub words: Vec<Vec<u8>>,
 }
 
+impl Line {
+    pub fn error(&self, problem: impl Into<String>) -> LoadError {
+        LoadError { place: self.place.clone(), problem: problem.into() }
+    }
+}
+
 impl Config {
     /// Reads `[config-file] [--key value ...]`, without the program's name. The file `-` is standard input.
     pub fn from_args(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self, LoadError> {

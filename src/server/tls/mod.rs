@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use rustls::crypto::ring;
+use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -45,9 +45,14 @@ impl Tls {
     }
 }
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+fn provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}
+
 fn acceptor(config: &Config) -> anyhow::Result<TlsAcceptor> {
     let identity = identity(&config.tls_cert_file, &config.tls_key_file)?;
-    let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
+    let builder = ServerConfig::builder_with_provider(provider());
     let builder = builder.with_protocol_versions(versions(config))?;
     let builder = match config.tls_auth_clients {
         ClientCertificates::Ignored => builder.with_no_client_auth(),
@@ -58,7 +63,7 @@ fn acceptor(config: &Config) -> anyhow::Result<TlsAcceptor> {
 }
 
 fn connector(config: &Config) -> anyhow::Result<TlsConnector> {
-    let builder = ClientConfig::builder_with_provider(ring::default_provider().into())
+    let builder = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(versions(config))?
         .dangerous()
         .with_custom_certificate_verifier(authorities(config, "tls-replication")?);

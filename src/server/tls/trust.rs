@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
-use rustls::crypto::ring;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+
+use super::provider;
 
 #[derive(Debug)]
 pub struct Authorities {
@@ -26,11 +27,11 @@ impl Authorities {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
         let roots = Arc::new(roots);
-        let standard = WebPkiClientVerifier::builder_with_provider(roots.clone(), ring::default_provider().into());
+        let standard = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider());
         Ok(Self { trusted, roots, standard: standard.build()?, clients_must_show_one })
     }
 
-    /// rustls refuses an authority's own certificate, which is what `openssl req -x509` makes, once its dates pass.
+    /// After checking its dates, rustls refuses an authority's own certificate, such as `openssl req -x509` makes.
     fn allow_if_trusted(&self, certificate: &CertificateDer<'_>, verdict: Result<(), Error>) -> Result<(), Error> {
         match verdict {
             Err(Error::InvalidCertificate(CertificateError::Other(_))) if self.trusted.contains(certificate) => Ok(()),
@@ -66,7 +67,7 @@ impl ServerCertVerifier for Authorities {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let algorithms = ring::default_provider().signature_verification_algorithms.all;
+        let algorithms = provider().signature_verification_algorithms.all;
         let parsed = ParsedCertificate::try_from(certificate)?;
         let verdict = verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, algorithms);
         self.allow_if_trusted(certificate, verdict).map(|()| ServerCertVerified::assertion())

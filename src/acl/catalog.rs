@@ -1,0 +1,97 @@
+//! The commands that rules can name, and their categories.
+
+use crate::commands::{Flags, Group, Spec};
+
+bitflags::bitflags! {
+    /// Each is named in rules as here, in any case.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Categories: u32 {
+        const KEYSPACE = 1;
+        const READ = 1 << 1;
+        const WRITE = 1 << 2;
+        const SET = 1 << 3;
+        const SORTEDSET = 1 << 4;
+        const LIST = 1 << 5;
+        const HASH = 1 << 6;
+        const STRING = 1 << 7;
+        const BITMAP = 1 << 8;
+        const HYPERLOGLOG = 1 << 9;
+        const GEO = 1 << 10;
+        const STREAM = 1 << 11;
+        const PUBSUB = 1 << 12;
+        const ADMIN = 1 << 13;
+        const FAST = 1 << 14;
+        const SLOW = 1 << 15;
+        const BLOCKING = 1 << 16;
+        const DANGEROUS = 1 << 17;
+        const CONNECTION = 1 << 18;
+        const TRANSACTION = 1 << 19;
+        const SCRIPTING = 1 << 20;
+    }
+}
+
+impl Categories {
+    pub fn of(spec: &Spec, group: Group) -> Self {
+        let mut categories = match (group, spec.name) {
+            (_, "sort" | "sort_ro") => Self::SET | Self::SORTEDSET | Self::LIST,
+            (_, "memory|usage") | (Group::Server | Group::Cluster, _) => Self::empty(),
+            (Group::Keys, _) => Self::KEYSPACE,
+            (Group::Strings, _) => Self::STRING,
+            (Group::Bitmaps, _) => Self::BITMAP,
+            (Group::HyperLogLog, _) => Self::HYPERLOGLOG,
+            (Group::Hashes, _) => Self::HASH,
+            (Group::Lists, _) => Self::LIST,
+            (Group::Sets, _) => Self::SET,
+            (Group::SortedSets, _) => Self::SORTEDSET,
+            (Group::Geo, _) => Self::GEO,
+            (Group::Streams, _) => Self::STREAM,
+            (Group::PubSub, _) => Self::PUBSUB,
+            (Group::Transactions, _) => Self::TRANSACTION,
+            (Group::Scripting, _) => Self::SCRIPTING,
+            (Group::Connection, _) => Self::CONNECTION,
+        };
+        let has = |flag| spec.flags.intersects(flag);
+        categories.set(Self::WRITE, has(Flags::WRITE));
+        // `+@read` must not hand out scripting.
+        categories.set(Self::READ, has(Flags::READ_ONLY) && group != Group::Scripting && !spec.name.ends_with("|help"));
+        categories.set(Self::ADMIN, has(Flags::ADMIN));
+        categories.set(Self::DANGEROUS, has(Flags::ADMIN | Flags::DANGEROUS));
+        categories.set(Self::BLOCKING, has(Flags::BLOCKING));
+        categories | if has(Flags::FAST) { Self::FAST } else { Self::SLOW }
+    }
+
+    pub fn named(name: &[u8]) -> Option<Self> {
+        Self::from_name(&String::from_utf8_lossy(name).to_ascii_uppercase())
+    }
+
+    pub fn names(self) -> impl Iterator<Item = String> {
+        self.iter_names().map(|(name, _)| name.to_ascii_lowercase())
+    }
+}
+
+/// Every command and subcommand, in the order of their ids.
+pub struct Catalog(Vec<(&'static str, Categories)>);
+
+impl Catalog {
+    pub fn new<'a>(commands: impl IntoIterator<Item = (&'a Spec, Group)>) -> Self {
+        Self(commands.into_iter().map(|(spec, group)| (spec.name, Categories::of(spec, group))).collect())
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn in_category(&self, category: Categories) -> impl Iterator<Item = usize> {
+        (0..self.len()).filter(move |id| self.0[*id].1.contains(category))
+    }
+
+    /// The command with this lower-case name, and its subcommands.
+    pub(super) fn named(&self, name: &[u8]) -> Vec<usize> {
+        (0..self.len()).filter(|id| is_or_is_under(self.0[*id].0.as_bytes(), name)).collect()
+    }
+}
+
+/// Whether `name` is `command` or `command|something`.
+pub(super) fn is_or_is_under(name: &[u8], command: &[u8]) -> bool {
+    matches!(name.strip_prefix(command), Some([] | [b'|', ..]))
+}
