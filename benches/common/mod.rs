@@ -1,0 +1,19 @@
+//! What the benchmarks share: workloads, the load generator, and the servers under test.
+
+// Each benchmark uses a different part of this module.
+#![allow(dead_code)]
+
+pub mod contender;
+pub mod generator;
+pub mod os;
+mod replies;
+#[path = "../../tests/support/mod.rs"]
+pub mod support;
+pub mod table;
+pub mod template;
+pub mod workload;
+
+/// `cargo bench` always passes an argument. `cargo test --all-targets` passes none, and wants no benchmark.
+pub fn is_wanted() -> bool {
+    std::env::args_os().len() > 1
+}

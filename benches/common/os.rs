@@ -1,0 +1,57 @@
+//! What the benchmarks ask of Linux: cores, CPU time, resident memory and a fine timer.
+
+#![allow(unsafe_code)]
+
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+/// Pins this thread, and those it starts, to the last core. Gives all the cores that it was allowed before.
+pub fn pin_to_last_core() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).expect("cannot read the CPU affinity");
+    let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect();
+    let mut last = CpuSet::new();
+    last.set(cores[cores.len() - 1]);
+    sched_setaffinity(None, &last).expect("cannot set the CPU affinity");
+    cores
+}
+
+/// User and system time of all a process's threads, and of its children that have ended.
+pub fn cpu_time(pid: u32) -> Duration {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes only to the local that it is given.
+    let read =
+        unsafe { libc::clock_getcpuclockid(pid as _, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0 };
+    assert!(read, "cannot read the CPU clock of process {pid}");
+
+    // After the name come the third and later fields. The 16th and 17th are the children's times.
+    let stat = read_proc(&format!("{pid}/stat"));
+    let fields = stat.rsplit(')').next().unwrap().split_whitespace();
+    let ticks: u32 = fields.skip(13).take(2).map(|field| field.parse::<u32>().unwrap()).sum();
+    let children = Duration::from_secs(1) * ticks / rustix::param::clock_ticks_per_second() as u32;
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32) + children
+}
+
+pub fn resident_bytes(pid: u32) -> f64 {
+    let pages: f64 = read_proc(&format!("{pid}/statm")).split(' ').nth(1).unwrap().parse().unwrap();
+    pages * rustix::param::page_size() as f64
+}
+
+pub fn processor_name() -> String {
+    let info = read_proc("cpuinfo");
+    let name = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    name.map_or("unknown processor", |(_, name)| name.trim()).to_owned()
+}
+
+fn read_proc(path: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{path}")).unwrap_or_else(|error| panic!("/proc/{path}: {error}"))
+}
+
+/// Waits until `source` is readable or the time is up. Unlike epoll, it does not round to milliseconds.
+pub fn wait_readable(source: &impl AsRawFd, time: Duration) {
+    let mut watched = libc::pollfd { fd: source.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let time = libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() };
+    // SAFETY: the pointers are to live locals, and a null signal mask is allowed.
+    unsafe { libc::ppoll(&mut watched, 1, &time, std::ptr::null()) };
+}
