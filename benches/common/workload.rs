@@ -64,12 +64,12 @@ impl Default for Case {
 }
 
 impl Case {
-    /// Loads the libraries and the data. `stock` leaves out of the libraries what only moonwake accepts.
-    pub fn set_up(&self, port: u16, stock: bool) -> Result<()> {
+    /// Loads the libraries and the data.
+    pub fn set_up(&self, port: u16) -> Result<()> {
         let mut client = Client::connect(port);
         for path in &self.libraries {
             let code = std::fs::read_to_string(root().join(path)).with_context(|| path.display().to_string())?;
-            client.load(&if stock { without_extensions(&code) } else { code });
+            client.load(&code);
         }
         if !self.script.is_empty() {
             client.call(["SCRIPT", "LOAD", &self.script]).succeeds();
@@ -89,11 +89,6 @@ impl Case {
     pub fn operations(&self, row: &str) -> Result<Operations> {
         Operations::new(&self.rows[row], &self.script, self.keys, self.members, Order::Random)
     }
-}
-
-fn without_extensions(code: &str) -> String {
-    let (first, rest) = code.split_once('\n').unwrap_or((code, ""));
-    format!("{}\n{}", first.split(" description=").next().unwrap_or(first), rest.replace("'atomic'", ""))
 }
 
 fn root() -> &'static Path {

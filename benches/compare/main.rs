@@ -114,7 +114,7 @@ fn drive(options: &Options, groups: &[Group], port: u16) -> Result<()> {
     let (group, case) = (&groups[0], &groups[0].cases[0]);
     let mut client = Client::connect(port);
     if !options.no_setup {
-        case.set_up(port, client.try_info("moonwake_version").is_none())?;
+        case.set_up(port)?;
     }
     let pid = client.info_int("process_id") as u32;
     let mut generator =

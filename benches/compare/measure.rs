@@ -75,12 +75,12 @@ impl Bench<'_> {
             let spare = &self.cores[1.min(self.cores.len() - 1)..][..1];
             let limits = "--client-output-buffer-limit 'replica 0 0 0' --repl-backlog-size 1gb";
             let primary = self.options.field.builder(contender, spare).args(limits).start();
-            case.set_up(primary.port(), contender.is_stock())?;
+            case.set_up(primary.port())?;
             (attach_replica(measured, &primary), Some(primary))
         };
         let empty = os::resident_bytes(subject.pid());
         if primary.is_none() {
-            case.set_up(subject.port(), contender.is_stock())?;
+            case.set_up(subject.port())?;
         }
         let stage = Stage { kind: case.subject, subject: &subject, primary: primary.as_ref().unwrap_or(&subject) };
         let sample = |(row, lengths): (&String, &mut [Until; 2])| {

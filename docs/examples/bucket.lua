@@ -1,4 +1,5 @@
-#!lua name=bucket description="token-bucket rate limiter"
+#!lua name=bucket
+-- A token-bucket rate limiter.
 
 -- tb_take key , capacity tokens_per_second [cost]
 -- Takes `cost` tokens (1 by default) from a bucket that starts full and refills steadily.

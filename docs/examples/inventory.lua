@@ -1,44 +1,43 @@
-#!lua name=inventory description="stock that is never oversold"
+#!lua name=inventory
+-- Stock that is never oversold. A key holds the number of one item: SET key 100
 
--- Each key holds the number of one item in stock. Stock an item with: SET key 100
+local function stock(key)
+  return tonumber(redis.call('GET', key) or 0)
+end
 
 local function quantity(text)
   local number = tonumber(text or '')
-  if not (number and number >= 1 and number % 1 == 0) then
-    error({ err = 'ERR give a positive whole quantity for each key' })
-  end
-  return number
+  return number and number >= 1 and number % 1 == 0 and number
 end
 
--- deduct key... , quantity...
--- Takes all the quantities, or none of them: `atomic` undoes the writes of a call that fails.
--- Gives what is left of the last item.
+-- deduct key , quantity
+-- Gives what is left, or fails with SOLDOUT and takes nothing.
 local function deduct(keys, args)
-  local left
-  for i, key in ipairs(keys) do
-    left = redis.call('DECRBY', key, quantity(args[i]))
-    if left < 0 then
-      return redis.error_reply('SOLDOUT not enough of ' .. key)
-    end
+  local wanted = quantity(args[1])
+  if not (keys[1] and wanted) then
+    return redis.error_reply('ERR usage: deduct key , quantity')
   end
-  return left
+  if stock(keys[1]) < wanted then
+    return redis.error_reply('SOLDOUT not enough in stock')
+  end
+  return redis.call('DECRBY', keys[1], wanted)
 end
 
--- rollback key... , quantity...
--- Puts back what `deduct` took, as when an order is cancelled. Gives the stock of the last item.
+-- rollback key , quantity
+-- Puts back what `deduct` took, as when an order is cancelled. Gives the new stock.
 local function rollback(keys, args)
-  local stock
-  for i, key in ipairs(keys) do
-    stock = redis.call('INCRBY', key, quantity(args[i]))
+  local returned = quantity(args[1])
+  if not (keys[1] and returned) then
+    return redis.error_reply('ERR usage: rollback key , quantity')
   end
-  return stock
+  return redis.call('INCRBY', keys[1], returned)
 end
 
 -- peek key
 local function peek(keys)
-  return tonumber(redis.call('GET', keys[1]) or 0)
+  return stock(keys[1])
 end
 
-redis.register_function{ function_name = 'deduct', callback = deduct, flags = { 'atomic' } }
-redis.register_function{ function_name = 'rollback', callback = rollback, flags = { 'atomic' } }
+redis.register_function('deduct', deduct)
+redis.register_function('rollback', rollback)
 redis.register_function{ function_name = 'peek', callback = peek, flags = { 'no-writes' } }

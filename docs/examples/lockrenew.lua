@@ -1,5 +1,4 @@
-#!lua name=lockrenew description="renew lock if holder matches"
-
+#!lua name=lockrenew
 -- A lock is a key that holds its holder's name. Take one with: SET key holder NX PX milliseconds
 
 -- lock_renew key , holder milliseconds

@@ -1,4 +1,5 @@
-#!lua name=queue description="job queue with an event stream"
+#!lua name=queue
+-- A job queue with a stream of events.
 
 -- Both functions take three keys: a hash of jobs, a list of waiting ids and a stream of recent events.
 -- Jobs come and go as JSON, and are stored as MessagePack.

@@ -1,4 +1,5 @@
-#!lua name=ratelimit description="fixed-window rate limiter"
+#!lua name=ratelimit
+-- A fixed-window rate limiter.
 
 -- rl_allow key , limit seconds
 -- Counts a request. Gives 1 if it is among the window's first `limit`, or else 0.

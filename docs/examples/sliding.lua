@@ -1,4 +1,5 @@
-#!lua name=sliding description="sliding-window rate limiter"
+#!lua name=sliding
+-- A sliding-window rate limiter.
 
 -- sw_allow key , limit seconds
 -- Gives 1 if fewer than `limit` requests were allowed in the last `seconds`, or else 0.
