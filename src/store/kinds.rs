@@ -141,7 +141,9 @@ macro_rules! large_collections {
     };
 }
 
-large_collections! {}
+large_collections! {
+    SortedSet(super::sorted_set::LargeSortedSet),
+}
 
 impl Record {
     /// The collection, if this record holds the large form of that type.

@@ -10,8 +10,10 @@ mod kinds;
 pub mod reclaim;
 mod record;
 mod slot;
+mod sorted_set;
 mod string;
 mod table;
+pub mod tree;
 mod undo;
 mod usage;
 
@@ -21,8 +23,10 @@ pub use interests::{Interests, KeyName};
 pub use kinds::{Collection, Kind, Large, LargeUndo, LargeVariant, Type};
 pub use record::{MAX_LEN, Record};
 pub use slot::{Editor, Slot};
+pub use sorted_set::{InvalidSortedSet, SortedSet, SortedSetBuilder, SortedSetView};
 pub use string::Str;
 pub use table::{Table, hash_key};
+pub use tree::Tree;
 use undo::{Change, SavedKey, Undo};
 pub use usage::{Moment, Tracking};
 

@@ -1,0 +1,50 @@
+//! Makes a whole sorted set at once, for loading and for commands that store a result.
+
+use super::large::{LargeSortedSet, Scored};
+use super::packed::{Head, MAX_MEMBER_LEN, MAX_MEMBERS};
+use crate::store::{Kind, Record};
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidSortedSet {
+    #[error("a sorted set has a member twice")]
+    Duplicate,
+    #[error("a sorted set has a score that is not a number")]
+    NotANumber,
+}
+
+/// Takes members in any order. Ascending or descending order is quickest.
+#[derive(Default)]
+pub struct SortedSetBuilder(Vec<Scored>);
+
+impl SortedSetBuilder {
+    #[inline]
+    pub fn push(&mut self, member: &[u8], score: f64) {
+        self.0.push(Scored::new(member, score));
+    }
+
+    /// The set as a record for `key`, or `None` if it has no members.
+    pub fn finish(self, key: &[u8]) -> Result<Option<Record>, InvalidSortedSet> {
+        let mut items = self.0;
+        if items.iter().any(|item| item.score.is_nan()) {
+            return Err(InvalidSortedSet::NotANumber);
+        }
+        // Adding zero turns -0 into 0, which it must tie with.
+        items.sort_unstable_by(|a, b| {
+            (a.score + 0.0).total_cmp(&(b.score + 0.0)).then_with(|| a.member.key().cmp(b.member.key()))
+        });
+        if items.len() > MAX_MEMBERS || items.iter().any(|item| item.member.key().len() > MAX_MEMBER_LEN) {
+            let set = LargeSortedSet::from_sorted(items.into_iter()).ok_or(InvalidSortedSet::Duplicate)?;
+            return Ok(Some(Record::large(key, set)));
+        }
+        let mut seen = hashbrown::HashSet::with_capacity(items.len());
+        let mut bytes = Vec::with_capacity(items.iter().map(|item| item.member.key().len() + 10).sum());
+        for Scored { score, member } in &items {
+            if !seen.insert(member.key()) {
+                return Err(InvalidSortedSet::Duplicate);
+            }
+            bytes.extend_from_slice(Head::new(member.key(), *score).bytes());
+            bytes.extend_from_slice(member.key());
+        }
+        Ok((!items.is_empty()).then(|| Record::packed(Kind::SortedSet, key, &bytes, items.len() as u8)))
+    }
+}

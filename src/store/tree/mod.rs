@@ -1,0 +1,212 @@
+//! A sequence with O(log n) access, insertion and removal at any rank: a counted B-tree.
+//!
+//! A clone is O(1), and a write copies only the nodes on its path. The tree does not compare items. To keep them
+//! sorted, find a rank with [`Tree::seek`] and insert there.
+
+mod node;
+
+use std::ops::Range;
+use std::slice;
+
+use node::Subtree;
+
+#[derive(Clone)]
+pub struct Tree<T>(Option<Subtree<T>>);
+
+impl<T> Default for Tree<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T> Tree<T> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, |root| root.len)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn get(&self, rank: usize) -> Option<&T> {
+        let (run, index) = self.0.as_ref().filter(|root| rank < root.len)?.run_at(rank);
+        run.get(index)
+    }
+
+    #[inline]
+    pub fn first(&self) -> Option<&T> {
+        self.get(0)
+    }
+
+    #[inline]
+    pub fn last(&self) -> Option<&T> {
+        self.get(self.len().checked_sub(1)?)
+    }
+
+    /// The first item that fails `is_before`, and its rank. All the items that pass must come first.
+    #[inline]
+    pub fn seek(&self, is_before: impl FnMut(&T) -> bool) -> (usize, Option<&T>) {
+        self.0.as_ref().map_or((0, None), |root| root.seek(is_before))
+    }
+
+    pub fn iter(&self) -> Iter<'_, T> {
+        self.range(0..self.len())
+    }
+
+    /// Ranks past the end are left out.
+    #[inline]
+    pub fn range(&self, ranks: Range<usize>) -> Iter<'_, T> {
+        let ranks = ranks.start..ranks.end.min(self.len());
+        Iter { root: self.0.as_ref(), ranks, front: [].iter(), back: [].iter(), prepare: |_| {} }
+    }
+
+    /// About how many bytes the nodes take.
+    pub fn overhead(&self) -> usize {
+        self.len().max(node::CAPACITY) * size_of::<T>() * 3 / 2
+    }
+}
+
+impl<T: Clone> Tree<T> {
+    #[inline]
+    pub fn get_mut(&mut self, rank: usize) -> Option<&mut T> {
+        Some(self.0.as_mut().filter(|root| rank < root.len)?.get_mut(rank))
+    }
+
+    /// Panics if `rank` is greater than the length.
+    #[inline]
+    pub fn insert(&mut self, rank: usize, item: T) {
+        assert!(rank <= self.len());
+        self.0.get_or_insert_with(Subtree::empty).insert(rank, item);
+    }
+
+    #[inline]
+    pub fn push(&mut self, item: T) {
+        self.insert(self.len(), item);
+    }
+
+    /// Panics if there is no such rank.
+    #[inline]
+    pub fn remove(&mut self, rank: usize) -> T {
+        let mut removed = None;
+        self.drain(rank..rank + 1, |item| removed = Some(item));
+        removed.expect("the rank is in the tree")
+    }
+
+    /// Removes a range, a node at a time, and hands over its items in order. Ranks past the end are left out.
+    #[inline]
+    pub fn drain(&mut self, ranks: Range<usize>, mut sink: impl FnMut(T)) {
+        let Some(root) = &mut self.0 else { return };
+        let mut left = ranks.end.min(root.len).saturating_sub(ranks.start);
+        while left > 0 {
+            left -= root.remove_run(ranks.start, left, &mut sink);
+            root.flatten();
+        }
+    }
+}
+
+/// Builds a tree of nearly full nodes.
+impl<T: Clone> FromIterator<T> for Tree<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let mut tree = Self::default();
+        items.into_iter().for_each(|item| tree.push(item));
+        tree
+    }
+}
+
+/// Goes down from the root once for each node's items, so it needs no stack.
+pub struct Iter<'a, T> {
+    root: Option<&'a Subtree<T>>,
+    /// What lies between `front` and `back`.
+    ranks: Range<usize>,
+    front: slice::Iter<'a, T>,
+    back: slice::Iter<'a, T>,
+    prepare: fn(&[T]),
+}
+
+impl<T> Iter<'_, T> {
+    /// Shows `prepare` each run of items before they are yielded, so that it can prefetch what they point to.
+    pub fn preparing(self, prepare: fn(&[T])) -> Self {
+        Self { prepare, ..self }
+    }
+}
+
+impl<'a, T> Iterator for Iter<'a, T> {
+    type Item = &'a T;
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a T> {
+        if self.front.len() == 0 && !self.ranks.is_empty() {
+            let (run, index) = self.root?.run_at(self.ranks.start);
+            let run = &run[index..run.len().min(index + self.ranks.len())];
+            (self.prepare)(run);
+            self.ranks.start += run.len();
+            self.front = run.iter();
+        }
+        self.front.next().or_else(|| self.back.next())
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let len = self.front.len() + self.ranks.len() + self.back.len();
+        (len, Some(len))
+    }
+}
+
+impl<T> DoubleEndedIterator for Iter<'_, T> {
+    #[inline]
+    fn next_back(&mut self) -> Option<Self::Item> {
+        if self.back.len() == 0 && !self.ranks.is_empty() {
+            let (run, index) = self.root?.run_at(self.ranks.end - 1);
+            let run = &run[(index + 1).saturating_sub(self.ranks.len())..=index];
+            (self.prepare)(run);
+            self.ranks.end -= run.len();
+            self.back = run.iter();
+        }
+        self.back.next_back().or_else(|| self.front.next_back())
+    }
+}
+
+impl<T> ExactSizeIterator for Iter<'_, T> {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_vector_and_leaves_clones_alone() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut tree, mut model) = (Tree::default(), Vec::new());
+        for (insert_chance, longest_drain) in [(95, 1), (50, 2), (99, 300), (100, 1), (10, 40), (80, 1), (0, 5)] {
+            let (clone, model_then) = (tree.clone(), model.clone());
+            for _ in 0..6000 {
+                let rank = [0, model.len(), model.len().saturating_sub(1), random.usize(..=model.len())];
+                let (rank, value) = (rank[random.usize(..4)], random.u32(..));
+                assert_eq!(tree.get(rank), model.get(rank));
+                if random.u8(..100) < insert_chance {
+                    tree.insert(rank, 0);
+                    *tree.get_mut(rank).unwrap() = value;
+                    model.insert(rank, value);
+                } else {
+                    let (end, mut drained) = (rank + random.usize(1..=longest_drain), Vec::new());
+                    let expected = rank..end.min(model.len());
+                    assert!(tree.range(rank..end).rev().eq(model[expected.clone()].iter().rev()));
+                    tree.drain(rank..end, |item| drained.push(item));
+                    assert_eq!(drained, Vec::from_iter(model.drain(expected)));
+                }
+            }
+            assert!(tree.iter().eq(&model) && tree.len() == model.len());
+            assert!(clone.iter().eq(&model_then));
+        }
+    }
+
+    #[test]
+    fn seeks_every_rank_of_a_sorted_tree() {
+        let tree: Tree<usize> = (0..40_000).map(|n| n * 2).collect();
+        for wanted in 0..=80_000usize {
+            let rank = wanted.div_ceil(2);
+            assert_eq!(tree.seek(|item| *item < wanted), (rank, (rank < 40_000).then_some(&(rank * 2))));
+        }
+    }
+}
