@@ -1,5 +1,36 @@
-//! The scripting layer.
+//! Lua scripts and function libraries.
+//!
+//! The catalogue ([`Libraries`] and [`ScriptCache`]) is plain data that threads can share. A [`Vm`] compiles and runs
+//! the [`Program`]s in it, and reaches the keyspace only through a [`Host`].
 
-pub mod dialect;
-pub mod library;
-pub mod lua;
+mod api;
+mod cache;
+mod dialect;
+mod failure;
+mod flags;
+mod host;
+mod inspection;
+mod libraries;
+mod library;
+mod lua;
+mod program;
+mod registration;
+mod sandbox;
+mod shebang;
+mod statistics;
+mod to_lua;
+mod to_reply;
+mod vm;
+
+pub use cache::{DIGEST_LEN, ScriptCache};
+pub use failure::Failure;
+pub use flags::Flags;
+pub use host::{Host, Propagation};
+pub use inspection::{InspectedFunction, Inspection, inspect_library};
+pub use libraries::{Libraries, Library, OnClash};
+pub use lua::Alarm;
+pub use program::{Kind, Program};
+pub use sandbox::GlobalUse;
+pub use shebang::Header;
+pub use statistics::{Statistics, Summary};
+pub use vm::{Input, Limits, Vm};

@@ -19,10 +19,7 @@ mod tape;
 #[cfg(test)]
 mod tests;
 
-use super::lua::{GLOBALS, LuaResult, Stack};
-
-/// The chunk that the library's own Lua code runs in. Its frames are never the place of a script's error.
-pub const CHUNK_NAME: &std::ffi::CStr = c"=library";
+use super::lua::{CHUNK_NAME, GLOBALS, LuaResult, Stack};
 
 /// Each is run with the table of Rust functions that it may put in place or fall back on.
 const LUA_PARTS: [&str; 5] = [

@@ -17,7 +17,7 @@ impl Session {
 
     /// The results of one run joined by spaces, or its error.
     fn run(&mut self, source: &str) -> String {
-        self.0.begin_run(MEMORY_LIMIT);
+        self.0.begin_run(MEMORY_LIMIT, None);
         let stack = self.0.stack();
         stack.set_top(0);
         let _ = stack.load(&translate(source.as_bytes()), c"@s").and_then(|()| stack.call(0, -1));

@@ -1,50 +1,86 @@
-//! What Rust keeps beside a Lua state: its memory account, and why it has to stop.
+//! What Rust keeps beside a Lua state.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
-use std::ffi::c_void;
-use std::ptr;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Instant;
 
-/// Why the server ended a script.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
-    MemoryLimit,
-}
+use super::layout::Value;
+use super::memory::Heap;
+use super::pinned::WORDS;
+use super::{Alarm, Stack, Stop};
+use crate::protocol::Protocol;
+use crate::scripting::Host;
 
-#[derive(Default)]
 pub(super) struct Context {
-    pub used: Cell<usize>,
-    pub limit: Cell<usize>,
+    pub heap: Heap,
     /// Lua code is running, with no Rust frame between it and the nearest protected call.
     pub may_raise: Cell<bool>,
+    /// How many protected calls are under way.
+    pub depth: Cell<u32>,
+    pub alarm: Arc<Alarm>,
     pub stop: Cell<Option<Stop>>,
-    pub run_number: Cell<u64>,
+    pub deadline: Cell<Option<Instant>>,
+    pub host: Cell<Option<NonNull<dyn Host>>>,
+    pub protocol: Cell<Protocol>,
+    pub words: [Cell<Value>; WORDS.len()],
     /// Only ever added to, so a reference into a box lasts as long as the state.
     pub attached: RefCell<Vec<Box<dyn Any + Send>>>,
 }
 
-pub(super) unsafe extern "C" fn allocate(
-    context: *mut c_void,
-    block: *mut c_void,
-    old: usize,
-    new: usize,
-) -> *mut c_void {
-    // SAFETY: the state was created with a pointer to its context, which outlives it.
-    let context = unsafe { &*context.cast::<Context>() };
-    let used = context.used.get() - old + new;
-    if new > old && used > context.limit.get() {
-        context.stop.set(Some(Stop::MemoryLimit));
-        if context.may_raise.get() {
-            return ptr::null_mut();
+impl Context {
+    pub fn new() -> Self {
+        Self {
+            heap: Heap::new(),
+            may_raise: Cell::new(false),
+            depth: Cell::new(0),
+            alarm: Arc::default(),
+            stop: Cell::new(None),
+            deadline: Cell::new(None),
+            host: Cell::new(None),
+            protocol: Cell::default(),
+            words: [const { Cell::new(Value::NIL) }; WORDS.len()],
+            attached: RefCell::default(),
         }
     }
-    context.used.set(used);
-    // SAFETY: `block` is null or came from here.
-    unsafe {
-        if new == 0 {
-            libc::free(block);
-            return ptr::null_mut();
+}
+
+impl Stack<'_> {
+    /// Lets native functions reach `host` while `run` lasts.
+    #[inline]
+    pub fn lend_host<T>(self, host: &mut dyn Host, run: impl FnOnce() -> T) -> T {
+        struct Loan<'a>(&'a Context);
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                self.0.host.set(None);
+            }
         }
-        libc::realloc(block, new)
+        // SAFETY: only the lifetime changes, and the loan ends before the borrow does.
+        let host = unsafe { std::mem::transmute::<NonNull<dyn Host + '_>, NonNull<dyn Host>>(NonNull::from(host)) };
+        self.context.host.set(Some(host));
+        let _loan = Loan(self.context);
+        run()
+    }
+
+    /// `None` when no host is lent, or it is in use already.
+    #[inline]
+    pub fn with_host<T>(self, visit: impl FnOnce(&mut dyn Host) -> T) -> Option<T> {
+        let mut host = self.context.host.take()?;
+        // SAFETY: the loan is under way, and the pointer is out of its cell while the reference lasts.
+        let result = visit(unsafe { host.as_mut() });
+        self.context.host.set(Some(host));
+        Some(result)
+    }
+
+    /// The shapes in which this run sees replies.
+    #[inline]
+    pub fn protocol(self) -> Protocol {
+        self.context.protocol.get()
+    }
+
+    #[inline]
+    pub fn set_protocol(self, protocol: Protocol) {
+        self.context.protocol.set(protocol);
     }
 }

@@ -5,15 +5,22 @@
 //! [`LuaError`], or panics, and the error is raised once nothing is left to drop.
 #![allow(unsafe_code)]
 
+mod alarm;
+mod calls;
 mod context;
 mod error;
+mod layout;
+mod memory;
 mod native;
+mod pinned;
 mod stack;
 mod state;
 mod view;
 
-pub use context::Stop;
+pub use alarm::{Alarm, Stop};
 pub use error::{LuaError, LuaResult};
+pub use native::CHUNK_NAME;
+pub use pinned::{Pinned, Word};
 pub use stack::{GLOBALS, Index, REGISTRY, Stack, Type, upvalue};
 pub use state::Lua;
 pub use view::{Slot, TableView, View};

@@ -1,14 +1,16 @@
 //! Rust functions that Lua can call: registering them, reading their arguments, and raising their errors.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 
 use mlua::ffi;
 
-use super::context::Context;
 use super::error::Cause;
-use super::{Index, LuaError, LuaResult, Stack, Stop, Type};
+use super::{Index, LuaError, LuaResult, Stack, Type, Word};
+
+/// The chunk that the libraries' own Lua code runs in. Its frames are never the place of a script's error.
+pub const CHUNK_NAME: &CStr = c"=library";
 
 impl<'a> Stack<'a> {
     /// `function` is a `fn` item or a closure that captures nothing.
@@ -31,26 +33,10 @@ impl<'a> Stack<'a> {
         self.set_field(table, name);
     }
 
-    /// Long loops call this often, so that the server can answer BUSY and end the script. It costs one load.
-    #[inline]
-    pub fn interrupted(self) -> LuaResult<()> {
-        if self.context.stop.get().is_some() { Err(LuaError::stopped()) } else { Ok(()) }
-    }
-
-    /// Ends the script unless a buffer of `bytes` fits under the memory limit, beside what Lua holds.
-    #[inline]
-    pub fn check_memory(self, bytes: usize) -> LuaResult<()> {
-        if bytes > Self::LONGEST_STRING || self.context.used.get() + bytes > self.context.limit.get() {
-            self.context.stop.set(Some(Stop::MemoryLimit));
-            return Err(LuaError::stopped());
-        }
-        Ok(())
-    }
-
     /// Differs for each script run, so that state which must not outlast a run can be reset when it is next used.
     #[inline]
     pub fn run_number(self) -> u64 {
-        self.context.run_number.get()
+        self.context.alarm.activity()
     }
 
     /// This Lua state's one value of type `T`, made on first use: the place for settings and scratch buffers.
@@ -96,6 +82,16 @@ impl<'a> Stack<'a> {
         [chunk.to_bytes(), format!(":{}: ", frame.currentline).as_bytes()].concat()
     }
 
+    /// `@chunk:line` of the innermost Lua function that is not part of the libraries.
+    pub fn location(self) -> Option<Vec<u8>> {
+        let mut frames = (0..).map_while(|level| self.frame(level, c"Sl")).filter(|frame| frame.currentline > 0);
+        frames.find_map(|frame| {
+            // SAFETY: `S` sets `source` to a C string that lives as long as the function.
+            let chunk = unsafe { CStr::from_ptr(frame.source) };
+            (chunk != CHUNK_NAME).then(|| [chunk.to_bytes(), format!(":{}", frame.currentline).as_bytes()].concat())
+        })
+    }
+
     pub(super) fn frame(self, level: i32, what: &CStr) -> Option<ffi::lua_Debug> {
         // SAFETY: the record is plain data, and `lua_getinfo` reads it only after `lua_getstack` has filled it.
         unsafe {
@@ -125,30 +121,18 @@ impl<'a> Stack<'a> {
     pub fn push_error(self, error: LuaError) {
         let text = match *error.0 {
             Cause::Thrown => return,
-            Cause::Stopped => return self.push_bytes(b"the script was stopped"),
+            Cause::Stopped => return self.push_word(Word::Stopped),
             Cause::Message(text) => text,
             Cause::Argument(position, problem) => self.argument_message(position, &problem),
         };
         self.push_bytes(&[self.position(1), text].concat());
-    }
-
-    /// # Safety
-    /// `state` belongs to a [`super::Lua`], which is calling into Rust for the whole of `'a`.
-    #[inline]
-    pub(super) unsafe fn from_raw(state: *mut ffi::lua_State) -> Self {
-        let mut context: *mut c_void = ptr::null_mut();
-        // SAFETY: the allocator's data is the context.
-        unsafe {
-            ffi::lua_getallocf(state, &mut context);
-            Self { state, context: &*context.cast::<Context>() }
-        }
     }
 }
 
 unsafe extern "C-unwind" fn trampoline<F: Fn(Stack) -> LuaResult + Copy>(state: *mut ffi::lua_State) -> c_int {
     // SAFETY: Lua is calling. `F` has no size, and `push_closure` was given a value of it.
     let (stack, function) = unsafe { (Stack::from_raw(state), NonNull::<F>::dangling().read()) };
-    stack.context.may_raise.set(false);
+    let could_raise = stack.context.may_raise.replace(false);
     let results = catch_unwind(AssertUnwindSafe(|| function(stack)))
         .unwrap_or_else(|_| Err(LuaError::message("internal error, see the server's log")))
         .map_err(|error| {
@@ -158,7 +142,7 @@ unsafe extern "C-unwind" fn trampoline<F: Fn(Stack) -> LuaResult + Copy>(state: 
             }
             stack.push_error(error);
         });
-    stack.context.may_raise.set(true);
+    stack.context.may_raise.set(could_raise);
     match results {
         Ok(count) => {
             debug_assert!(count <= stack.top() as usize);

@@ -1,11 +1,17 @@
 //! An owned Lua state.
 
 use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use mlua::ffi;
 
-use super::Stack;
-use super::context::{Context, allocate};
+use super::alarm::StateAddress;
+use super::context::Context;
+use super::memory::allocate;
+use super::{Alarm, Stack};
+use crate::protocol::Protocol;
 
 pub struct Lua {
     state: NonNull<ffi::lua_State>,
@@ -18,9 +24,7 @@ unsafe impl Send for Lua {}
 impl Lua {
     /// A state with LuaJIT's own base, coroutine, table, string, math, bit and jit libraries. It is no sandbox yet.
     pub fn new() -> Self {
-        let context = Box::<Context>::default();
-        context.limit.set(usize::MAX);
-        let context = NonNull::from(Box::leak(context));
+        let context = NonNull::from(Box::leak(Box::new(Context::new())));
         // SAFETY: the context is freed only after the state is closed.
         let state = unsafe { ffi::lua_newstate(allocate, context.as_ptr().cast()) };
         let state = NonNull::new(state).expect("memory for a Lua state");
@@ -38,7 +42,13 @@ impl Lua {
                 ffi::lua_call(state.as_ptr(), 0, 0);
             }
         }
-        Self { state, context }
+        let mut lua = Self { state, context };
+        let stack = lua.stack();
+        stack.verify_layout();
+        stack.pin_words();
+        stack.add_ballast();
+        *stack.context.alarm.state.lock() = Some(StateAddress(state.as_ptr()));
+        lua
     }
 
     #[inline]
@@ -47,13 +57,31 @@ impl Lua {
         Stack { state: self.state.as_ptr(), context: unsafe { self.context.as_ref() } }
     }
 
-    /// Starts a new run, which may hold `memory_limit` bytes.
+    pub fn alarm(&mut self) -> Arc<Alarm> {
+        self.stack().context.alarm.clone()
+    }
+
+    /// Starts a run, which may hold `memory_limit` bytes.
     #[inline]
-    pub fn begin_run(&mut self, memory_limit: usize) {
+    pub fn begin_run(&mut self, memory_limit: usize, deadline: Option<Instant>) {
         let context = self.stack().context;
-        context.limit.set(memory_limit);
+        context.heap.set_limit(memory_limit);
         context.stop.set(None);
-        context.run_number.set(context.run_number.get() + 1);
+        context.protocol.set(Protocol::Resp2);
+        context.deadline.set(deadline);
+        if deadline.is_some() {
+            context.alarm.keep_watch();
+        }
+        context.alarm.run.store((context.alarm.activity() + 1) | 1, Relaxed);
+    }
+
+    #[inline]
+    pub fn end_run(&mut self) {
+        let context = self.stack().context;
+        context.alarm.run.store((context.alarm.activity() + 1) & !1, Relaxed);
+        context.alarm.lower();
+        context.heap.set_limit(usize::MAX);
+        context.stop.set(None);
     }
 }
 
@@ -65,6 +93,7 @@ impl Default for Lua {
 
 impl Drop for Lua {
     fn drop(&mut self) {
+        self.stack().context.alarm.state.lock().take();
         // SAFETY: nothing borrows the state, and the context was leaked from a box in `new`.
         unsafe {
             ffi::lua_close(self.state.as_ptr());

@@ -1,16 +1,12 @@
 //! Reads values straight from LuaJIT's memory, several times faster than the C API can walk a table.
 //!
-//! The layouts are those of LuaJIT 2.1 on 64-bit targets (`lj_obj.h`), and the test below holds them to it. A view is
-//! used only until Lua next runs or allocates.
+//! A view is used only until Lua next runs or allocates.
 
 use std::marker::PhantomData;
-use std::{ptr, slice};
+use std::slice;
 
-use mlua::ffi;
-
+use super::layout::{Table, Value};
 use super::{Index, Stack, Type};
-
-const _: () = assert!(size_of::<usize>() == 8, "the layouts in this module are those of 64-bit LuaJIT");
 
 #[derive(Clone, Copy)]
 pub enum View<'a> {
@@ -22,81 +18,44 @@ pub enum View<'a> {
     Other(Type),
 }
 
-/// A value as a table holds it: a double, or a type tag above a 47-bit address.
+/// A value as a table holds it.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Slot<'a>(u64, PhantomData<&'a ()>);
+pub struct Slot<'a>(Value, PhantomData<&'a ()>);
 
 #[derive(Clone, Copy)]
-pub struct TableView<'a>(&'a RawTable);
-
-#[repr(C)]
-struct RawTable {
-    header: [u64; 2],
-    array: *const u64,
-    gray_list: u64,
-    metatable: *const RawTable,
-    nodes: *const [u64; 3],
-    array_len: u32,
-    node_mask: u32,
-}
-
-#[repr(C)]
-struct RawString {
-    header: [u32; 5],
-    len: u32,
-}
+pub struct TableView<'a>(&'a Table);
 
 impl<'a> Stack<'a> {
     #[inline]
     pub fn view(self, index: Index) -> View<'a> {
-        match self.type_of(index) {
-            Type::None | Type::Nil => View::Nil,
-            Type::Boolean => View::Boolean(self.truthy(index)),
-            Type::Number => View::Number(self.to_number(index).unwrap_or_default()),
-            Type::String => View::String(self.to_bytes(index).unwrap_or_default()),
-            // SAFETY: the pointer to a table is the address of its `GCtab`.
-            Type::Table => View::Table(TableView(unsafe { &*ffi::lua_topointer(self.state, index).cast() })),
-            other => View::Other(other),
-        }
+        Slot(self.value(index), PhantomData).view()
     }
 }
 
 impl<'a> Slot<'a> {
-    const ADDRESS_BITS: u32 = 47;
-
-    /// The slot that holds a number, which must not be NaN.
     #[inline]
     fn number(value: f64) -> Self {
-        Self(value.to_bits(), PhantomData)
+        Self(Value::from_number(value), PhantomData)
     }
 
     #[inline]
     pub fn is_nil(self) -> bool {
-        self.0 == u64::MAX
+        self.0 == Value::NIL
     }
 
     #[inline]
     pub fn view(self) -> View<'a> {
-        let address = ptr::with_exposed_provenance::<u8>((self.0 & ((1 << Self::ADDRESS_BITS) - 1)) as usize);
-        match !(self.0 as i64 >> Self::ADDRESS_BITS) as u64 {
-            0 => View::Nil,
-            1 => View::Boolean(false),
-            2 => View::Boolean(true),
-            3 => View::Other(Type::LightUserdata),
-            // SAFETY: the tag says that this is a `GCstr`, whose bytes follow it.
-            4 => View::String(unsafe {
-                let string = address.cast::<RawString>();
-                slice::from_raw_parts(string.add(1).cast(), (*string).len as usize)
-            }),
-            6 => View::Other(Type::Thread),
-            8 => View::Other(Type::Function),
-            // SAFETY: the tag says that this is a `GCtab`.
-            11 => View::Table(TableView(unsafe { &*address.cast() })),
-            5 | 7 | 9 | 10 | 12 => View::Other(Type::Userdata),
-            // Only some processors' LuaJIT keeps small integers apart.
-            13 => View::Number(f64::from(self.0 as i32)),
-            _ => View::Number(f64::from_bits(self.0)),
+        let value = self.0;
+        match value.type_of() {
+            Type::None | Type::Nil => View::Nil,
+            Type::Boolean => View::Boolean(value.truthy()),
+            Type::Number => View::Number(value.number().unwrap_or_default()),
+            // SAFETY: Lua holds what is in a slot.
+            Type::String => View::String(unsafe { value.bytes() }.unwrap_or_default()),
+            // SAFETY: likewise.
+            Type::Table => View::Table(TableView(unsafe { &*value.table() })),
+            other => View::Other(other),
         }
     }
 }

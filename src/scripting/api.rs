@@ -1,0 +1,202 @@
+//! The `redis` table, also named `server`.
+
+use smallvec::SmallVec;
+
+use super::lua::{LuaError, LuaResult, Stack, Type, Word};
+use super::program::sha1_hex;
+use super::to_lua::{LuaReply, push_command_error, push_error_table, wrap};
+use super::to_reply::error_text;
+use super::{Host, Kind, Propagation, registration};
+use crate::protocol::{Args, Error, Protocol};
+use crate::text::NumberText;
+
+pub(super) const NAMES: [&str; 2] = ["redis", "server"];
+
+/// The Redis release whose commands this server offers.
+const VERSION: [u8; 3] = [7, 4, 0];
+
+/// The most arguments that are read without allocating, as long as no more than `FEW_NUMBERS` of them are numbers.
+const FEW_ARGUMENTS: usize = 24;
+const FEW_NUMBERS: usize = 12;
+
+/// Pushes the table that a library sees while it loads.
+pub(super) fn push_for_loading(stack: Stack) {
+    push_common(stack);
+    stack.set_function(-1, "register_function", registration::register_function);
+}
+
+/// Pushes the table that a running script or function sees.
+pub(super) fn push_for_running(stack: Stack, kind: Kind) {
+    push_common(stack);
+    stack.set_function(-1, "call", |stack| if call(stack)? { Ok(1) } else { Err(LuaError::thrown()) });
+    stack.set_function(-1, "pcall", |stack| call(stack).map(|_| 1));
+    stack.set_function(-1, "error_reply", error_reply);
+    stack.set_function(-1, "status_reply", status_reply);
+    stack.set_function(-1, "sha1hex", sha1hex);
+    stack.set_function(-1, "setresp", setresp);
+    stack.set_function(-1, "set_repl", set_repl);
+    stack.set_function(-1, "acl_check_cmd", acl_check_cmd);
+    set_numbers(stack, &[("REPL_NONE", 0), ("REPL_AOF", 1), ("REPL_SLAVE", 2), ("REPL_REPLICA", 2), ("REPL_ALL", 3)]);
+    if kind == Kind::Script {
+        stack.set_function(-1, "replicate_commands", |stack| {
+            stack.push_boolean(true);
+            Ok(1)
+        });
+        // What these do in Redis outside a debugging session.
+        stack.set_function(-1, "debug", |_| Ok(0));
+        stack.set_function(-1, "breakpoint", |stack| {
+            stack.push_boolean(false);
+            Ok(1)
+        });
+    }
+}
+
+fn push_common(stack: Stack) {
+    // Roomy, so that `call` is found at the first try.
+    stack.push_table(0, 128);
+    stack.set_function(-1, "log", log);
+    let [major, minor, patch] = VERSION;
+    stack.push_bytes(format!("{major}.{minor}.{patch}").as_bytes());
+    stack.set_field(-2, "REDIS_VERSION");
+    set_numbers(stack, &[("REDIS_VERSION_NUM", u32::from_be_bytes([0, major, minor, patch]))]);
+    set_numbers(stack, &[("LOG_DEBUG", 0), ("LOG_VERBOSE", 1), ("LOG_NOTICE", 2), ("LOG_WARNING", 3)]);
+}
+
+fn set_numbers(stack: Stack, numbers: &[(&str, u32)]) {
+    for (name, number) in numbers {
+        stack.push_number((*number).into());
+        stack.set_field(-2, name);
+    }
+}
+
+/// Raises `{err = text}`, as Redis's own functions do.
+#[cold]
+pub(super) fn failure(stack: Stack, text: impl AsRef<[u8]>) -> LuaError {
+    stack.set_top(0);
+    push_error_table(stack, text.as_ref());
+    LuaError::thrown()
+}
+
+/// Gives `run` the host, and the function's arguments as a command.
+#[inline]
+fn with_command<T>(stack: Stack, run: impl FnOnce(&mut dyn Host, Args) -> T) -> Result<T, &'static str> {
+    let mut numbers = SmallVec::<[NumberText; FEW_NUMBERS]>::new();
+    let mut args = SmallVec::<[&[u8]; FEW_ARGUMENTS]>::new();
+    for position in 1..=stack.top() {
+        args.push(match stack.bytes(position) {
+            Some(bytes) => bytes,
+            None => {
+                let number = stack.number(position);
+                let number = number.ok_or("ERR Lua redis lib command arguments must be strings or integers")?;
+                // Adding 0 drops the sign of a zero.
+                numbers.push(NumberText::float(number + 0.0));
+                &[]
+            }
+        });
+    }
+    if args.is_empty() {
+        return Err("ERR Please specify at least one argument for this redis lib call");
+    }
+    if !numbers.is_empty() {
+        let places = args.iter_mut().zip(1..).filter(|(_, position)| stack.type_of(*position) == Type::Number);
+        places.zip(&numbers).for_each(|((arg, _), number)| *arg = number);
+    }
+    stack.with_host(|host| run(host, &args)).ok_or("ERR commands cannot be called here")
+}
+
+/// Pushes a command's reply and gives `true`, or its error and gives `false`.
+#[inline]
+fn call(stack: Stack) -> LuaResult<bool> {
+    let called = with_command(stack, |host, args| (host.call(args, &mut LuaReply::new(stack)), host.held_bytes()));
+    match called {
+        Ok((Ok(()), held)) => return stack.set_memory_held_elsewhere(held).map(|()| true),
+        Ok((Err(error), _)) => push_command_error(stack, &error),
+        Err(text) => push_error_table(stack, text.as_bytes()),
+    }
+    Ok(false)
+}
+
+fn acl_check_cmd(stack: Stack) -> LuaResult {
+    let verdict =
+        with_command(stack, |host, args| host.is_allowed(args)).unwrap_or_else(|text| Err(Error::fixed(text)));
+    stack.push_boolean(verdict.map_err(|error| failure(stack, error.text()))?);
+    Ok(1)
+}
+
+/// The one string argument of a reply builder. Anything else makes the builder return an error.
+fn reply_text<'a>(stack: Stack<'a>) -> Option<&'a [u8]> {
+    let text = stack.bytes(1).filter(|_| stack.top() == 1);
+    if text.is_none() {
+        push_error_table(stack, b"ERR wrong number or type of arguments");
+    }
+    text
+}
+
+fn error_reply(stack: Stack) -> LuaResult {
+    if let Some(text) = reply_text(stack) {
+        let text = error_text(text.strip_prefix(b"-").unwrap_or(text));
+        let code: &[u8] = if text.contains(&b' ') { b"" } else { b"ERR " };
+        push_error_table(stack, &[code, text].concat());
+    }
+    Ok(1)
+}
+
+fn status_reply(stack: Stack) -> LuaResult {
+    if reply_text(stack).is_some() {
+        wrap(stack, Word::Ok);
+    }
+    Ok(1)
+}
+
+fn sha1hex(stack: Stack) -> LuaResult {
+    if stack.top() != 1 {
+        return Err(failure(stack, "ERR wrong number of arguments"));
+    }
+    stack.push_bytes(sha1_hex(stack.to_bytes(1).unwrap_or_default()).as_bytes());
+    Ok(1)
+}
+
+fn sole_integer(stack: Stack, function: &str) -> LuaResult<i64> {
+    if stack.top() != 1 {
+        return Err(failure(stack, format!("ERR redis.{function}() requires one argument.")));
+    }
+    Ok(stack.to_number(1).unwrap_or(0.0) as i64)
+}
+
+fn setresp(stack: Stack) -> LuaResult {
+    stack.set_protocol(match sole_integer(stack, "setresp")? {
+        2 => Protocol::Resp2,
+        3 => Protocol::Resp3,
+        _ => return Err(failure(stack, "ERR RESP version must be 2 or 3.")),
+    });
+    Ok(0)
+}
+
+fn set_repl(stack: Stack) -> LuaResult {
+    let targets @ 0..=3 = sole_integer(stack, "set_repl")? else {
+        return Err(failure(
+            stack,
+            "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.",
+        ));
+    };
+    stack.with_host(|host| host.set_propagation(Propagation { disk: targets & 1 != 0, replicas: targets & 2 != 0 }));
+    Ok(0)
+}
+
+fn log(stack: Stack) -> LuaResult {
+    if stack.top() < 2 {
+        return Err(failure(stack, "ERR redis.log() requires two arguments or more."));
+    }
+    let level = stack.to_number(1).ok_or_else(|| failure(stack, "ERR First argument must be a number (log level)."))?;
+    let parts = || (2..=stack.top()).filter_map(|position| stack.to_bytes(position));
+    stack.check_memory(parts().map(<[u8]>::len).sum())?;
+    let message = || String::from_utf8_lossy(&parts().collect::<Vec<_>>().join(&b' ')).into_owned();
+    match level as i64 {
+        0 => tracing::trace!("{}", message()),
+        1 => tracing::debug!("{}", message()),
+        2 => tracing::info!("{}", message()),
+        3 => tracing::warn!("{}", message()),
+        _ => return Err(failure(stack, "ERR Invalid log level.")),
+    }
+    Ok(0)
+}

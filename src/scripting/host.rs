@@ -1,0 +1,29 @@
+//! What a running script needs from the server.
+
+use std::sync::Arc;
+
+use super::Alarm;
+use crate::protocol::{Args, Error, Outcome, Reply};
+
+/// Where a script's later writes are sent, as chosen by `redis.set_repl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Propagation {
+    pub disk: bool,
+    pub replicas: bool,
+}
+
+pub trait Host {
+    /// Runs a command. `args` is never empty.
+    fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome;
+
+    /// Whether the caller's user may run the command. An error if there is no such command.
+    fn is_allowed(&mut self, args: Args) -> Result<bool, Error>;
+
+    fn set_propagation(&mut self, propagation: Propagation);
+
+    /// The bytes of undo records and effects that the script has caused so far.
+    fn held_bytes(&self) -> usize;
+
+    /// Called once in a run, on its thread, after [`Alarm::report_long`].
+    fn running_long(&mut self, alarm: &Arc<Alarm>, run: u64);
+}

@@ -1,0 +1,266 @@
+//! Reads and writes LuaJIT's stack and arrays in place, as a call into the C API costs more than the access itself.
+//!
+//! The structures mirror the start of those in `lj_obj.h` for 64-bit targets. [`Stack::verify_layout`] compares them
+//! with the C API whenever a state is made. Whatever allocates, or concerns the collector, goes through the API.
+
+use std::ffi::c_void;
+use std::{ptr, slice};
+
+use mlua::ffi;
+
+use super::context::Context;
+use super::stack::api;
+use super::{Index, REGISTRY, Stack, Type};
+
+const _: () = assert!(size_of::<usize>() == 8, "these layouts are those of 64-bit LuaJIT");
+
+#[repr(C)]
+struct Thread {
+    header: [u64; 2],
+    global: *const Global,
+    gray_list: u64,
+    base: *mut Value,
+    top: *mut Value,
+    end: *mut Value,
+}
+
+#[repr(C)]
+struct Global {
+    allocator: *const c_void,
+    context: *const Context,
+}
+
+#[repr(C)]
+struct Text {
+    header: [u32; 5],
+    len: u32,
+}
+
+#[repr(C)]
+pub(super) struct Table {
+    next: u64,
+    colour: u8,
+    pub array: *mut Value,
+    gray_list: u64,
+    pub metatable: *const Table,
+    /// Each is a value, a key and a link.
+    pub nodes: *const [Value; 3],
+    pub array_len: u32,
+    pub node_mask: u32,
+}
+
+/// The collector has finished with a black table, and must be told of a store into it.
+const BLACK: u8 = 0x04;
+
+/// A float, or a NaN whose upper 17 bits are a type and whose lower 47 are an address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(super) struct Value(u64);
+
+mod tag {
+    pub const NIL: u32 = 0;
+    pub const FALSE: u32 = 1;
+    pub const TRUE: u32 = 2;
+    pub const LIGHT_USERDATA: u32 = 3;
+    pub const STRING: u32 = 4;
+    /// An upvalue, which is never on a stack.
+    pub const NONE: u32 = 5;
+    pub const THREAD: u32 = 6;
+    pub const FUNCTION: u32 = 8;
+    pub const TABLE: u32 = 11;
+    /// Used on some processors only. Every higher tag is part of a float.
+    pub const INTEGER: u32 = 13;
+}
+
+impl Value {
+    pub const NIL: Self = Self::bare(tag::NIL);
+    const NONE: Self = Self::bare(tag::NONE);
+
+    const fn bare(tag: u32) -> Self {
+        Self(!((tag as u64) << 47))
+    }
+
+    #[inline]
+    pub fn boolean(value: bool) -> Self {
+        Self::bare(if value { tag::TRUE } else { tag::FALSE })
+    }
+
+    #[inline]
+    pub fn from_number(number: f64) -> Self {
+        // Any other NaN could pass for an address.
+        Self(if number.is_nan() { 0xfff8 << 48 } else { number.to_bits() })
+    }
+
+    #[inline]
+    fn tag(self) -> u32 {
+        (!self.0 >> 47) as u32
+    }
+
+    #[inline]
+    fn object<T>(self, tag: u32) -> Option<*mut T> {
+        (self.tag() == tag).then(|| ptr::with_exposed_provenance_mut((self.0 & ((1 << 47) - 1)) as usize))
+    }
+
+    #[inline]
+    pub fn type_of(self) -> Type {
+        match self.tag() {
+            tag::INTEGER.. => Type::Number,
+            tag::STRING => Type::String,
+            tag::TABLE => Type::Table,
+            tag::NIL => Type::Nil,
+            tag::FALSE | tag::TRUE => Type::Boolean,
+            tag::LIGHT_USERDATA => Type::LightUserdata,
+            tag::THREAD => Type::Thread,
+            tag::FUNCTION => Type::Function,
+            tag::NONE => Type::None,
+            _ => Type::Userdata,
+        }
+    }
+
+    #[inline]
+    pub fn truthy(self) -> bool {
+        !matches!(self.tag(), tag::NIL | tag::FALSE | tag::NONE)
+    }
+
+    #[inline]
+    pub fn number(self) -> Option<f64> {
+        match self.tag() {
+            ..tag::INTEGER => None,
+            tag::INTEGER => Some(f64::from(self.0 as i32)),
+            _ => Some(f64::from_bits(self.0)),
+        }
+    }
+
+    /// Panics if it is anything else.
+    #[inline]
+    pub fn table(self) -> *mut Table {
+        self.object(tag::TABLE).expect("a table")
+    }
+
+    /// # Safety
+    /// Lua holds the value for the whole of `'a`.
+    #[inline]
+    pub unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
+        let text = self.object::<Text>(tag::STRING)?;
+        // SAFETY: the bytes follow the header, and neither move nor change.
+        Some(unsafe { slice::from_raw_parts(text.add(1).cast(), (*text).len as usize) })
+    }
+}
+
+impl Stack<'_> {
+    /// # Safety
+    /// `state` belongs to a [`super::Lua`], which is calling into Rust for as long as the result is used.
+    #[inline]
+    pub(super) unsafe fn from_raw(state: *mut ffi::lua_State) -> Self {
+        // SAFETY: the allocator's data is the context.
+        Self { state, context: unsafe { &*(*(*state.cast::<Thread>()).global).context } }
+    }
+
+    #[inline]
+    fn thread(self) -> *mut Thread {
+        self.state.cast()
+    }
+
+    #[inline]
+    pub fn top(self) -> Index {
+        // SAFETY: both point into the thread's stack.
+        unsafe { (*self.thread()).top.offset_from((*self.thread()).base) as Index }
+    }
+
+    #[inline]
+    pub fn set_top(self, top: Index) {
+        let held = self.top();
+        let wanted = if top < 0 { held + 1 + top } else { top };
+        assert!(wanted >= 0);
+        if wanted > held {
+            return api!(self, lua_settop, wanted);
+        }
+        // SAFETY: the new top is within the frame.
+        unsafe { (*self.thread()).top = (*self.thread()).base.add(wanted as usize) }
+    }
+
+    #[inline]
+    pub(super) fn value(self, index: Index) -> Value {
+        if index <= REGISTRY {
+            return self.value_outside_stack(index);
+        }
+        let held = self.top();
+        let slot = if index > 0 { index - 1 } else { held + index };
+        // SAFETY: the slot is within the frame.
+        if (slot as u32) < held as u32 { unsafe { *(*self.thread()).base.add(slot as usize) } } else { Value::NONE }
+    }
+
+    #[inline(never)]
+    fn value_outside_stack(self, index: Index) -> Value {
+        api!(self, lua_pushvalue, index);
+        let value = self.value(-1);
+        self.pop(1);
+        value
+    }
+
+    /// Something else must keep `value` alive until it is on the stack.
+    #[inline]
+    pub(super) fn push_value(self, value: Value) {
+        let thread = self.thread();
+        // SAFETY: a slot below `end` exists. Otherwise the API grows the stack, without collecting garbage.
+        unsafe {
+            if (*thread).top.add(1) < (*thread).end {
+                (*thread).top = (*thread).top.add(1);
+            } else {
+                ffi::lua_pushnil(self.state);
+            }
+            *(*thread).top.sub(1) = if value == Value::NONE { Value::NIL } else { value };
+        }
+    }
+
+    /// Pushes `table[position]`.
+    #[inline]
+    pub fn get_item(self, table: Index, position: i32) {
+        let raw = self.value(table).table();
+        // SAFETY: the table is on the stack, and the position is within its array.
+        let item = unsafe { ((position as u32) < (*raw).array_len).then(|| *(*raw).array.add(position as usize)) };
+        match item {
+            Some(item) => self.push_value(item),
+            None => api!(self, lua_rawgeti_, table, position),
+        }
+    }
+
+    /// Pops a value into `table[position]`.
+    #[inline]
+    pub fn set_item(self, table: Index, position: i32) {
+        let (raw, item) = (self.value(table).table(), self.value(-1));
+        assert!(item != Value::NONE);
+        // SAFETY: the table is on the stack, the position is within its array, and the collector need not be told.
+        unsafe {
+            if (position as u32) < (*raw).array_len && (*raw).colour & BLACK == 0 {
+                *(*raw).array.add(position as usize) = item;
+                return self.pop(1);
+            }
+        }
+        api!(self, lua_rawseti_, table, position);
+    }
+
+    /// `false` only if every key of the table is a whole number.
+    #[inline]
+    pub fn may_have_fields(self, table: Index) -> bool {
+        // SAFETY: the table is on the stack.
+        unsafe { (*self.value(table).table()).node_mask != 0 }
+    }
+
+    /// Panics unless the structures above agree with the LuaJIT that is linked.
+    pub(super) fn verify_layout(self) {
+        // SAFETY: the state is live.
+        assert!(ptr::eq(unsafe { Self::from_raw(self.state) }.context, self.context));
+        self.push_table(2, 0);
+        self.push_bytes(b"text");
+        self.push_number(-1.5);
+        self.push_boolean(false);
+        assert_eq!((self.top(), api!(self, lua_type, -1), api!(self, lua_tonumber, -2)), (4, ffi::LUA_TBOOLEAN, -1.5));
+        self.pop(2);
+        self.set_item(1, 2);
+        api!(self, lua_rawgeti_, 1, 2);
+        assert_eq!(self.bytes(-1), Some(&b"text"[..]));
+        assert!(!self.may_have_fields(1) && self.may_have_fields(super::GLOBALS));
+        self.set_top(0);
+    }
+}

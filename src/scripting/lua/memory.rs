@@ -1,0 +1,210 @@
+//! Lua's allocator and the memory limit.
+//!
+//! Passing the limit only raises the alarm, as the excess may be garbage: the script is ended if a collection does not
+//! help. Half as much again is the ceiling, where Lua code is refused at once.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr;
+
+use mimalloc::MiMalloc;
+use mlua::ffi;
+
+use super::context::Context;
+use super::stack::api;
+use super::{LuaResult, Stack, Stop};
+
+/// The collector starts a cycle when the heap has doubled. An untouched block of this size counts as part of the heap,
+/// so that a small state is not marked again every few hundred calls.
+const BALLAST: usize = 256 << 10;
+
+const GRAIN: usize = 16;
+const CLASSES: usize = 17;
+/// The most that is kept in free lists: about what one cycle of a small state frees.
+const MOST_SPARE: usize = 4 * BALLAST;
+
+pub(super) struct Heap {
+    used: Cell<usize>,
+    /// What Lua may hold: the run's limit, less what is held for it elsewhere.
+    allowed: Cell<usize>,
+    limit: Cell<usize>,
+    /// Freed small blocks by size, each holding the address of the next.
+    spare: [Cell<*mut u8>; CLASSES],
+    spare_bytes: Cell<usize>,
+}
+
+fn layout(size: usize) -> Layout {
+    // SAFETY: Lua asks for less than 2^47 bytes.
+    unsafe { Layout::from_size_align_unchecked(size.next_multiple_of(GRAIN), 8) }
+}
+
+impl Heap {
+    pub fn new() -> Self {
+        Self {
+            used: Cell::new(0),
+            allowed: Cell::new(usize::MAX),
+            limit: Cell::new(usize::MAX),
+            spare: [const { Cell::new(ptr::null_mut()) }; CLASSES],
+            spare_bytes: Cell::new(0),
+        }
+    }
+
+    #[inline]
+    pub fn set_limit(&self, bytes: usize) {
+        self.limit.set(bytes.saturating_add(BALLAST));
+        self.allowed.set(self.limit.get());
+    }
+
+    #[inline]
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        self.used.get().saturating_add(bytes) <= self.allowed.get()
+    }
+
+    #[inline]
+    fn take(&self, size: usize) -> *mut u8 {
+        if let Some(list) = self.spare.get(size.div_ceil(GRAIN))
+            && !list.get().is_null()
+        {
+            self.spare_bytes.set(self.spare_bytes.get() - layout(size).size());
+            // SAFETY: a spare block starts with the next one's address.
+            return list.replace(unsafe { list.get().cast::<*mut u8>().read() });
+        }
+        // SAFETY: the size is not 0.
+        unsafe { MiMalloc.alloc(layout(size)) }
+    }
+
+    /// # Safety
+    /// `block` came from `take(size)`, and is not used again.
+    #[inline]
+    unsafe fn give_back(&self, block: *mut u8, size: usize) {
+        match self.spare.get(size.div_ceil(GRAIN)) {
+            Some(list) if self.spare_bytes.get() < MOST_SPARE => {
+                self.spare_bytes.set(self.spare_bytes.get() + layout(size).size());
+                // SAFETY: every block has room for an address.
+                unsafe { block.cast::<*mut u8>().write(list.replace(block)) }
+            }
+            // SAFETY: the block was allocated with this layout.
+            _ => unsafe { MiMalloc.dealloc(block, layout(size)) },
+        }
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        for (class, list) in self.spare.iter().enumerate() {
+            while !list.get().is_null() {
+                // SAFETY: the block was allocated with this layout, and has just left the list.
+                unsafe { MiMalloc.dealloc(self.take(class * GRAIN), layout(class * GRAIN)) }
+            }
+        }
+    }
+}
+
+pub(super) unsafe extern "C" fn allocate(
+    context: *mut c_void,
+    block: *mut c_void,
+    old: usize,
+    new: usize,
+) -> *mut c_void {
+    // SAFETY: the state was created with a pointer to its context, which outlives it.
+    let context = unsafe { &*context.cast::<Context>() };
+    let (heap, block) = (&context.heap, block.cast::<u8>());
+    let used = heap.used.get() - old + new;
+    if new > old && used > heap.allowed.get() && !may_exceed(context, used) {
+        return ptr::null_mut();
+    }
+    // SAFETY: Lua passes a block from here with its size, or null with 0.
+    let moved = unsafe {
+        match (old, new) {
+            (0, 0) => ptr::null_mut(),
+            (0, _) => heap.take(new),
+            (_, 0) => {
+                heap.give_back(block, old);
+                ptr::null_mut()
+            }
+            _ => MiMalloc.realloc(block, layout(old), layout(new).size()),
+        }
+    };
+    if !moved.is_null() || new == 0 {
+        heap.used.set(used);
+    }
+    moved.cast()
+}
+
+#[cold]
+fn may_exceed(context: &Context, used: usize) -> bool {
+    let heap = &context.heap;
+    let past_ceiling = used - heap.allowed.get() > heap.limit.get() / 2;
+    if past_ceiling {
+        context.stop.set(context.stop.get().or(Some(Stop::MemoryLimit)));
+    }
+    context.alarm.raise_once();
+    !(past_ceiling && context.may_raise.get())
+}
+
+impl Stack<'_> {
+    pub(super) fn add_ballast(self) {
+        api!(self, lua_newuserdata, BALLAST);
+        self.pin();
+    }
+
+    /// The bytes that Lua holds, garbage included.
+    #[inline]
+    pub fn memory_used(self) -> usize {
+        self.context.heap.used.get() - BALLAST
+    }
+
+    /// Counts `bytes`, held outside Lua on behalf of this run, against its limit from now on.
+    #[inline]
+    pub fn set_memory_held_elsewhere(self, bytes: usize) -> LuaResult<()> {
+        let heap = &self.context.heap;
+        heap.allowed.set(heap.limit.get().saturating_sub(bytes));
+        self.check_memory(0)
+    }
+
+    /// Ends the script unless a buffer of `bytes` fits under the memory limit, beside what Lua holds.
+    #[inline]
+    pub fn check_memory(self, bytes: usize) -> LuaResult<()> {
+        if bytes <= Self::LONGEST_STRING && self.context.heap.has_room_for(bytes) {
+            Ok(())
+        } else {
+            self.make_room(bytes)
+        }
+    }
+
+    #[cold]
+    pub(super) fn make_room(self, bytes: usize) -> LuaResult<()> {
+        let heap = &self.context.heap;
+        // With no margin, a script that lives just under the limit would do nothing but collect.
+        let wanted = bytes.saturating_add(heap.limit.get() / 32);
+        if bytes <= Self::LONGEST_STRING && wanted <= heap.allowed.get() {
+            // The first cycle may have marked what has since become garbage.
+            for _ in 0..2 {
+                self.finish_collection()?;
+                if heap.has_room_for(wanted) {
+                    return Ok(());
+                }
+            }
+        }
+        Err(self.stop(Stop::MemoryLimit))
+    }
+
+    /// Frees all garbage. A script can be ended meanwhile.
+    pub fn collect_garbage(self) -> LuaResult<()> {
+        self.finish_collection()?;
+        self.finish_collection()
+    }
+
+    fn finish_collection(self) -> LuaResult<()> {
+        while !self.collect_some(1 << 20) {
+            self.answer_watchdog()?;
+        }
+        Ok(())
+    }
+
+    /// Does as much collecting as allocating `bytes` would cause. `true` if that ended a cycle.
+    pub fn collect_some(self, bytes: u32) -> bool {
+        api!(self, lua_gc, ffi::LUA_GCSTEP, (bytes >> 10) as i32) != 0
+    }
+}

@@ -1,0 +1,56 @@
+//! Scripts and functions as plain data, which any number of Lua states can compile and run.
+
+use std::sync::Arc;
+
+use sha1::{Digest, Sha1};
+
+use super::{Flags, Statistics, shebang};
+use crate::protocol::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Run by EVAL and EVALSHA.
+    Script,
+    /// Run by FCALL.
+    Function,
+}
+
+/// A script's or library's text. A Lua state drops what it compiled from one some time after the last reference goes.
+pub struct Source(pub(super) Box<[u8]>);
+
+/// Something that can be called.
+pub struct Program {
+    pub kind: Kind,
+    /// A function's name, or a script's SHA-1 in lower-case hexadecimal.
+    pub name: String,
+    pub flags: Flags,
+    pub description: Option<Vec<u8>>,
+    pub statistics: Statistics,
+    pub(super) source: Arc<Source>,
+    /// Its place among the functions that its library registers.
+    pub(super) index: usize,
+}
+
+impl Program {
+    /// Reads only the first line: [`super::Vm::compile`] finds errors in the rest.
+    pub fn script(source: &[u8]) -> Result<Self, Error> {
+        Ok(Self {
+            kind: Kind::Script,
+            flags: shebang::script_flags(source)?,
+            name: sha1_hex(source),
+            description: None,
+            statistics: Statistics::default(),
+            source: Arc::new(Source(source.into())),
+            index: 0,
+        })
+    }
+
+    /// For a function, that of its whole library.
+    pub fn source(&self) -> &[u8] {
+        &self.source.0
+    }
+}
+
+pub(super) fn sha1_hex(bytes: &[u8]) -> String {
+    hex::encode(Sha1::digest(bytes))
+}

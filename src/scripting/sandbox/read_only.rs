@@ -1,0 +1,119 @@
+//! Stand-ins for shared tables, and the versions of the raw functions that know about them.
+
+use super::{copy_fields, forward, wrap_function};
+use crate::scripting::lua::{Index, LuaError, LuaResult, REGISTRY, Stack, Type, upvalue};
+
+const READ_ONLY: &str = "Attempt to modify a readonly table";
+
+/// Replaces the table on top with an empty one that reads like it and cannot be changed.
+pub(super) fn replace_with_stand_in(stack: Stack) {
+    stack.push_table(0, 0);
+    stack.push_table(0, 3);
+    stack.push_copy(-3);
+    stack.set_field(-2, "__index");
+    stack.set_function(-1, "__newindex", |_| Err(LuaError::message(READ_ONLY)));
+    // `getmetatable` gives this in place of the metatable.
+    stack.push_copy(-2);
+    stack.set_field(-2, "__metatable");
+    stack.set_metatable(-2);
+    stack.push_copy(-1);
+    stack.push_copy(-3);
+    stack.raw_set(REGISTRY);
+    stack.replace(-2);
+}
+
+/// Pushes the table that the table at `index` stands in for, if any. The registry holds it under its stand-in.
+fn push_original(stack: Stack, index: Index) -> bool {
+    stack.push_copy(index);
+    stack.raw_get(REGISTRY);
+    let found = stack.type_of(-1) == Type::Table;
+    if !found {
+        stack.pop(1);
+    }
+    found
+}
+
+/// Makes reading a name that the table lacks an error.
+pub(super) fn forbid_missing_names(stack: Stack, table: Index) {
+    let table = stack.absolute(table);
+    stack.push_table(0, 1);
+    stack.set_function(-1, "__index", |stack| {
+        let name = stack.to_bytes(2).ok_or_else(|| LuaError::message("a global's name must be a string or number"))?;
+        Err(LuaError::message([b"Script attempted to access nonexistent global variable '", name, b"'"].concat()))
+    });
+    stack.set_metatable(table);
+}
+
+pub(super) fn hide_string_metatable(stack: Stack) {
+    stack.push_bytes(b"");
+    stack.get_metatable(-1);
+    stack.push_table(0, 1);
+    stack.get_field(-2, "__index");
+    replace_with_stand_in(stack);
+    stack.set_field(-2, "__index");
+    replace_with_stand_in(stack);
+    stack.set_field(-2, "__metatable");
+    stack.pop(2);
+}
+
+/// Replaces each table in `globals` with a stand-in, and each function that ignores metatables with a wrapper.
+pub(super) fn guard(stack: Stack, globals: Index) {
+    stack.push_table(0, 0);
+    stack.get_field(globals, "table");
+    copy_fields(stack, -1, -2);
+    stack.pop(1);
+    wrap_function(stack, -1, "insert", writing);
+    wrap_function(stack, -1, "foreach", reading);
+    stack.set_field(globals, "table");
+    for name in ["rawset", "setmetatable"] {
+        wrap_function(stack, globals, name, writing);
+    }
+    stack.get_field(globals, "pairs");
+    for name in ["rawget", "next"] {
+        wrap_function(stack, globals, name, reading);
+    }
+    stack.get_field(globals, "next");
+    stack.push_closure(pairs, 2);
+    stack.set_field(globals, "pairs");
+
+    stack.push_nil();
+    while stack.next(globals) {
+        if stack.type_of(-1) != Type::Table {
+            stack.pop(1);
+            continue;
+        }
+        replace_with_stand_in(stack);
+        stack.push_copy(-2);
+        stack.insert(-2);
+        stack.raw_set(globals);
+    }
+}
+
+fn writing(stack: Stack) -> LuaResult {
+    stack.check_type(1, Type::Table)?;
+    if push_original(stack, 1) {
+        stack.push_bytes(READ_ONLY.as_bytes());
+        return Err(LuaError::thrown());
+    }
+    forward(stack)
+}
+
+/// For functions that give out what is in a table, but never the table.
+fn reading(stack: Stack) -> LuaResult {
+    stack.check_type(1, Type::Table)?;
+    if push_original(stack, 1) {
+        stack.replace(1);
+    }
+    forward(stack)
+}
+
+fn pairs(stack: Stack) -> LuaResult {
+    stack.check_type(1, Type::Table)?;
+    if !push_original(stack, 1) {
+        return forward(stack);
+    }
+    stack.push_copy(upvalue(2));
+    stack.push_copy(1);
+    stack.push_nil();
+    Ok(3)
+}

@@ -1,0 +1,234 @@
+//! The reply sink that builds a Lua value, so that `redis.call` neither prints nor parses RESP.
+
+use smallvec::SmallVec;
+
+use super::lua::{Stack, Word};
+use crate::protocol::{Error, OpenArray, Protocol, Reply};
+use crate::text::NumberText;
+
+/// Marks an error that the server has counted already. Redis shows scripts the same field.
+pub(super) const COUNTED: &str = "ignore_error_stats_update";
+
+/// A larger table grows as its items arrive, and so meets the memory limit before it is paid for.
+const LARGEST_PRESIZED: usize = 1 << 16;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    List,
+    Map,
+    Set,
+}
+
+/// A table on the stack that still lacks items.
+#[derive(Clone, Copy)]
+struct Unfinished {
+    shape: Shape,
+    given: usize,
+    wanted: usize,
+}
+
+/// Leaves the reply on top of the stack.
+pub(super) struct LuaReply<'a> {
+    stack: Stack<'a>,
+    innermost: Option<Unfinished>,
+    outer: SmallVec<[Unfinished; 4]>,
+}
+
+impl<'a> LuaReply<'a> {
+    #[inline]
+    pub fn new(stack: Stack<'a>) -> Self {
+        Self { stack, innermost: None, outer: SmallVec::new() }
+    }
+
+    #[inline]
+    fn is_resp2(&self) -> bool {
+        self.stack.protocol() == Protocol::Resp2
+    }
+
+    /// Puts the value on top into the table that waits for it, and so on outwards for each table that this completes.
+    #[inline]
+    fn place(&mut self) {
+        if self.innermost.is_some() {
+            self.place_in_table();
+        }
+    }
+
+    fn place_in_table(&mut self) {
+        let stack = self.stack;
+        while let Some(table) = &mut self.innermost {
+            table.given += 1;
+            match table.shape {
+                // Nobody will see the rest of a reply that broke the memory limit.
+                Shape::List if stack.stopped().is_some() => stack.pop(1),
+                Shape::List => stack.set_item(-2, table.given as i32),
+                Shape::Map if table.given % 2 == 1 => {}
+                Shape::Map => _ = stack.raw_set(-3),
+                Shape::Set => {
+                    stack.push_boolean(true);
+                    stack.raw_set(-3);
+                }
+            }
+            if table.given < table.wanted {
+                return;
+            }
+            self.close();
+        }
+    }
+
+    fn close(&mut self) {
+        match std::mem::replace(&mut self.innermost, self.outer.pop()).map(|table| table.shape) {
+            Some(Shape::Map) => wrap(self.stack, Word::Map),
+            Some(Shape::Set) => wrap(self.stack, Word::Set),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn open(&mut self, shape: Shape, wanted: usize, size_hint: usize) {
+        let size = size_hint.min(LARGEST_PRESIZED);
+        if shape == Shape::List {
+            self.stack.push_table(size, 0)
+        } else {
+            self.stack.push_table(0, size)
+        }
+        self.outer.extend(self.innermost.replace(Unfinished { shape, given: 0, wanted }));
+        if wanted == 0 {
+            self.close();
+            self.place();
+        }
+    }
+
+    fn place_wrapped(&mut self, field: Word) {
+        wrap(self.stack, field);
+        self.place();
+    }
+}
+
+/// Replaces the value on top with `{field = value}`.
+#[inline]
+pub(super) fn wrap(stack: Stack, field: Word) {
+    stack.push_table(0, 1);
+    stack.push_word(field);
+    stack.push_copy(-3);
+    stack.raw_set(-3);
+    stack.replace(-2);
+}
+
+/// Pushes `{err = text}`.
+pub(super) fn push_error_table(stack: Stack, text: &[u8]) {
+    stack.push_bytes(text);
+    wrap(stack, Word::Err);
+}
+
+/// Pushes the table for an error that a command gave.
+pub(super) fn push_command_error(stack: Stack, error: &Error) {
+    push_error_table(stack, &on_one_line(error.text()));
+    stack.push_boolean(true);
+    stack.set_field(-2, COUNTED);
+}
+
+pub(super) fn on_one_line(text: &[u8]) -> Vec<u8> {
+    text.iter().map(|byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { *byte }).collect()
+}
+
+impl Reply for LuaReply<'_> {
+    fn protocol(&self) -> Protocol {
+        self.stack.protocol()
+    }
+
+    fn set_protocol(&mut self, protocol: Protocol) {
+        self.stack.set_protocol(protocol);
+    }
+
+    fn status(&mut self, text: &[u8]) {
+        self.stack.push_bytes(text);
+        self.place_wrapped(Word::Ok);
+    }
+
+    fn error(&mut self, error: &Error) {
+        push_command_error(self.stack, error);
+        self.place();
+    }
+
+    fn integer(&mut self, value: i64) {
+        self.stack.push_number(value as f64);
+        self.place();
+    }
+
+    fn bulk(&mut self, bytes: &[u8]) {
+        self.stack.push_bytes(bytes);
+        self.place();
+    }
+
+    fn null(&mut self) {
+        if self.is_resp2() {
+            self.stack.push_boolean(false)
+        } else {
+            self.stack.push_nil()
+        }
+        self.place();
+    }
+
+    fn null_array(&mut self) {
+        self.null();
+    }
+
+    fn double(&mut self, value: f64) {
+        if self.is_resp2() {
+            return self.bulk(&NumberText::float(value));
+        }
+        self.stack.push_number(value);
+        self.place_wrapped(Word::Double);
+    }
+
+    fn boolean(&mut self, value: bool) {
+        if self.is_resp2() {
+            return self.integer(value.into());
+        }
+        self.stack.push_boolean(value);
+        self.place();
+    }
+
+    fn big_number(&mut self, digits: &[u8]) {
+        self.stack.push_bytes(digits);
+        if self.is_resp2() { self.place() } else { self.place_wrapped(Word::BigNumber) }
+    }
+
+    fn verbatim(&mut self, format: [u8; 3], text: &[u8]) {
+        if self.is_resp2() {
+            return self.bulk(text);
+        }
+        self.stack.push_table(0, 2);
+        for (field, value) in [("format", &format[..]), ("string", text)] {
+            self.stack.push_bytes(value);
+            self.stack.set_field(-2, field);
+        }
+        self.place_wrapped(Word::Verbatim);
+    }
+
+    fn array(&mut self, len: usize) {
+        self.open(Shape::List, len, len);
+    }
+
+    fn map(&mut self, pairs: usize) {
+        if self.is_resp2() { self.array(2 * pairs) } else { self.open(Shape::Map, 2 * pairs, pairs) }
+    }
+
+    fn set(&mut self, len: usize) {
+        self.open(if self.is_resp2() { Shape::List } else { Shape::Set }, len, len);
+    }
+
+    fn push(&mut self, len: usize) {
+        self.array(len);
+    }
+
+    fn open_array(&mut self) -> OpenArray {
+        self.open(Shape::List, usize::MAX, 8);
+        OpenArray(0)
+    }
+
+    fn close_array(&mut self, _: OpenArray, _: usize) {
+        self.close();
+        self.place();
+    }
+}

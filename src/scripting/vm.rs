@@ -1,0 +1,337 @@
+//! One sandboxed Lua state, and what it has compiled.
+//!
+//! A state compiles a program when it is first asked to run it, so any number of states follow one catalogue without
+//! being told of changes. A library's local variables last for as long as the state keeps the library.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+
+use super::failure::{self, Failure};
+use super::lua::{Lua, LuaResult, Pinned, Stack, Stop, Word};
+use super::program::Source;
+use super::registration::{self, Registered};
+use super::sandbox::{Access, Sandbox};
+use super::statistics::Recorder;
+use super::{Alarm, Header, Host, Kind, Library, Program, Statistics, shebang, to_reply};
+use crate::protocol::{Args, Error, RespReply};
+
+/// With LuaJIT's defaults, a few hundred functions fill the code cache, and it is then emptied again and again.
+const JIT_SETTINGS: &[u8] = b"jit.opt.start('maxtrace=20000', 'maxmcode=32768', 'sizemcode=256')";
+
+/// A run that leaves this much more in the heap is followed by a collection, so that an idle server gives it back.
+const LARGE_GROWTH: usize = 64 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// For the whole state, with what the host holds for the run.
+    pub memory: usize,
+    /// For the top level of a new library.
+    pub load_time: Option<Duration>,
+}
+
+impl Limits {
+    pub const LOAD_TIME: Duration = Duration::from_millis(500);
+    pub const NONE: Self = Self { memory: usize::MAX, load_time: None };
+}
+
+/// What a call gives a program.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub keys: Args<'a>,
+    pub args: Args<'a>,
+}
+
+struct Callable {
+    function: Pinned,
+    recorder: Option<Recorder>,
+}
+
+struct Compiled {
+    /// Also keeps the address, which is this entry's key, from being used again.
+    source: Weak<Source>,
+    access: Access,
+    /// A script, or a library's functions in the order of their registration.
+    callables: Vec<Callable>,
+}
+
+pub struct Vm {
+    lua: Lua,
+    pub(super) compiler: Compiler,
+    compiled: HashMap<usize, Compiled>,
+    compiled_since_sweep: usize,
+}
+
+pub(super) struct Compiler {
+    pub sandbox: Sandbox,
+    error_handler: Pinned,
+}
+
+fn key_of(source: &Arc<Source>) -> usize {
+    Arc::as_ptr(source).addr()
+}
+
+impl Vm {
+    pub fn new() -> Self {
+        let mut lua = Lua::new();
+        let stack = lua.stack();
+        stack.load(JIT_SETTINGS, c"settings").and_then(|()| stack.call(0, 0)).expect("LuaJIT takes its settings");
+        let sandbox = Sandbox::new(stack);
+        stack.push_function(failure::note_location);
+        let compiler = Compiler { sandbox, error_handler: stack.pin() };
+        Self { lua, compiler, compiled: HashMap::new(), compiled_since_sweep: 0 }
+    }
+
+    pub fn alarm(&mut self) -> Arc<Alarm> {
+        self.lua.alarm()
+    }
+
+    pub fn memory_used(&mut self) -> usize {
+        self.lua.stack().memory_used()
+    }
+
+    /// Runs `program`, and appends its reply unless that is an error.
+    #[inline]
+    pub fn run(
+        &mut self,
+        program: &Program,
+        input: Input,
+        memory_limit: usize,
+        host: &mut dyn Host,
+        reply: &mut RespReply,
+    ) -> Result<(), Failure> {
+        let compiled = match self.compiled.get_mut(&key_of(&program.source)) {
+            Some(compiled) => compiled,
+            None => return self.compile_and_run(program, input, memory_limit, host, reply),
+        };
+        let callable = &mut compiled.callables[program.index];
+        let recorder = callable.recorder.get_or_insert_with(|| program.statistics.recorder());
+        let started = recorder.start();
+        self.lua.begin_run(memory_limit, None);
+        let stack = self.lua.stack();
+        let (reply_start, memory_before) = (reply.bytes.len(), stack.memory_used());
+
+        stack.push_pinned(&self.compiler.error_handler);
+        stack.push_pinned(&callable.function);
+        let script_globals = self.compiler.sandbox.script_globals(compiled.access);
+        let arguments = pass_input(stack, program.kind, script_globals, input);
+        let replied = stack.lend_host(host, || {
+            stack.call_with_handler(arguments, 1, 1).is_ok()
+                && stack.stopped().is_none()
+                && !failure::is_error_reply(stack)
+                && to_reply::write(stack, reply).is_ok()
+        });
+        let outcome = if replied { Ok(()) } else { Err(Failure::new(stack, program)) };
+        let (stop, memory_after) = (stack.stopped(), stack.memory_used());
+        stack.set_top(0);
+        self.lua.end_run();
+
+        if let Some(started) = started {
+            recorder.record_time(started.elapsed());
+        }
+        if let Err(failure) = &outcome {
+            reply.bytes.truncate(reply_start);
+            recorder.record_failure(failure.undo);
+        }
+        if stop == Some(Stop::MemoryLimit) || memory_after > memory_before + LARGE_GROWTH {
+            self.tidy_after(program, stop, memory_limit);
+        }
+        outcome
+    }
+
+    #[cold]
+    fn compile_and_run(
+        &mut self,
+        program: &Program,
+        input: Input,
+        memory_limit: usize,
+        host: &mut dyn Host,
+        reply: &mut RespReply,
+    ) -> Result<(), Failure> {
+        let compiled = self.compile(program, memory_limit);
+        compiled.map_err(|error| Failure { error, undo: false, counted: false })?;
+        self.run(program, input, memory_limit, host, reply)
+    }
+
+    /// Makes `program` ready to run, or says why it is not Lua.
+    pub fn compile(&mut self, program: &Program, memory_limit: usize) -> Result<(), Error> {
+        if self.compiled.contains_key(&key_of(&program.source)) {
+            return Ok(());
+        }
+        let limits = Limits { memory: memory_limit, load_time: None };
+        let body = shebang::body(program.source());
+        let (access, functions) = match program.kind {
+            Kind::Script => self.limited(limits, |compiler, stack| compiler.script(stack, body))?,
+            Kind::Function => {
+                let (access, registered) = self.limited(limits, |compiler, stack| compiler.library(stack, body))?;
+                (access, callbacks(registered.into_values()))
+            }
+        };
+        let registers_it = program.index < functions.len();
+        self.keep(&program.source, access, functions);
+        if !registers_it {
+            self.forget(|key, _| key == key_of(&program.source));
+            return Err(Error::fixed("ERR The library registers different functions each time that it loads"));
+        }
+        Ok(())
+    }
+
+    /// Runs a library's top level, and gives what it registers. The catalogue is not touched.
+    pub fn load_library(&mut self, source: &[u8], limits: Limits) -> Result<Library, Error> {
+        let Header { name, description } = Header::parse(source)?;
+        let (access, registered) =
+            self.limited(limits, |compiler, stack| compiler.library(stack, shebang::body(source)))?;
+        let source = Arc::new(Source(source.into()));
+        let describe = |(name, function): (&String, &Registered)| Program {
+            kind: Kind::Function,
+            name: name.clone(),
+            flags: function.flags,
+            description: function.description.clone(),
+            statistics: Statistics::default(),
+            source: source.clone(),
+            index: function.index,
+        };
+        let functions = registered.iter().map(describe).map(Arc::new).collect();
+        self.keep(&source, access, callbacks(registered.into_values()));
+        Ok(Library { name, description, functions, source })
+    }
+
+    /// Drops what was compiled from sources that no catalogue holds any more.
+    pub fn sweep(&mut self) {
+        self.compiled_since_sweep = 0;
+        self.forget(|_, compiled| compiled.source.strong_count() == 0);
+    }
+
+    pub(super) fn limited<T>(&mut self, limits: Limits, work: impl FnOnce(&Compiler, Stack) -> T) -> T {
+        self.lua.begin_run(limits.memory, limits.load_time.map(|time| Instant::now() + time));
+        let stack = self.lua.stack();
+        let result = work(&self.compiler, stack);
+        let stopped = stack.stopped().is_some();
+        failure::take_location(stack);
+        stack.set_top(0);
+        self.lua.end_run();
+        if stopped {
+            self.sweep();
+            self.collect();
+        }
+        result
+    }
+
+    fn keep(&mut self, source: &Arc<Source>, access: Access, functions: Vec<Pinned>) {
+        self.compiled_since_sweep += 1;
+        if self.compiled_since_sweep > self.compiled.len() / 8 {
+            self.sweep();
+        }
+        let callables = functions.into_iter().map(|function| Callable { function, recorder: None }).collect();
+        self.compiled.insert(key_of(source), Compiled { source: Arc::downgrade(source), access, callables });
+    }
+
+    fn forget(&mut self, mut is_unwanted: impl FnMut(usize, &Compiled) -> bool) {
+        let stack = self.lua.stack();
+        for (_, compiled) in self.compiled.extract_if(|key, compiled| is_unwanted(*key, compiled)) {
+            compiled.callables.into_iter().for_each(|callable| stack.unpin(callable.function));
+        }
+    }
+
+    /// Only a library's local variables outlast a run. If they fill the state, no script could run again, so they go.
+    #[cold]
+    fn tidy_after(&mut self, program: &Program, stop: Option<Stop>, memory_limit: usize) {
+        let stack = self.lua.stack();
+        for access in [Access::Plain, Access::Guarded] {
+            pass_input(
+                stack,
+                Kind::Script,
+                self.compiler.sandbox.script_globals(access),
+                Input { keys: &[], args: &[] },
+            );
+        }
+        self.sweep();
+        self.collect();
+        if stop == Some(Stop::MemoryLimit) {
+            for only in [Some(key_of(&program.source)), None] {
+                if self.memory_used() > memory_limit / 2 {
+                    self.forget(|key, _| only.is_none_or(|only| key == only));
+                    self.collect();
+                }
+            }
+        }
+    }
+
+    fn collect(&mut self) {
+        self.lua.stack().collect_garbage().expect("only a run can be stopped");
+    }
+}
+
+impl Default for Vm {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+fn callbacks(registered: impl Iterator<Item = Registered>) -> Vec<Pinned> {
+    let mut registered: Vec<_> = registered.collect();
+    registered.sort_by_key(|function| function.index);
+    registered.into_iter().map(|function| function.callback).collect()
+}
+
+/// Pushes a function's two arguments, or sets a script's KEYS and ARGV. Gives the number of arguments.
+#[inline]
+fn pass_input(stack: Stack, kind: Kind, script_globals: &Pinned, input: Input) -> i32 {
+    if kind == Kind::Function {
+        push_list(stack, input.keys);
+        push_list(stack, input.args);
+        return 2;
+    }
+    stack.push_pinned(script_globals);
+    for (name, items) in [(Word::Keys, input.keys), (Word::Argv, input.args)] {
+        stack.push_word(name);
+        push_list(stack, items);
+        stack.raw_set(-3);
+    }
+    stack.pop(1);
+    0
+}
+
+#[inline]
+fn push_list(stack: Stack, items: Args) {
+    stack.push_table(items.len(), 0);
+    for (item, position) in items.iter().zip(1..) {
+        stack.push_bytes(item);
+        stack.set_item(-2, position);
+    }
+}
+
+impl Compiler {
+    fn script(&self, stack: Stack, body: &[u8]) -> Result<(Access, Vec<Pinned>), Error> {
+        let access =
+            compiled(stack, "ERR Error compiling script (new function): ", self.sandbox.compile_script(stack, body))?;
+        Ok((access, vec![stack.pin()]))
+    }
+
+    /// Leaves the location of an error for [`failure::take_location`].
+    pub fn library(&self, stack: Stack, body: &[u8]) -> Result<(Access, BTreeMap<String, Registered>), Error> {
+        stack.push_pinned(&self.error_handler);
+        let handler = stack.top();
+        let access = compiled(stack, "ERR Error compiling function: ", self.sandbox.compile_library(stack, body))?;
+        let (outcome, registered) = registration::collect(stack, || stack.call_with_handler(0, 0, handler));
+        if outcome.is_err() || stack.stopped().is_some() {
+            let error = Error::quoting("ERR Error registering functions: ", &failure::describe(stack), "");
+            registered.into_values().for_each(|function| stack.unpin(function.callback));
+            return Err(error);
+        }
+        if registered.is_empty() {
+            return Err(Error::fixed("ERR No functions registered"));
+        }
+        self.sandbox.open_library(stack, -1, access);
+        Ok((access, registered))
+    }
+}
+
+fn compiled<T>(stack: Stack, prefix: &str, outcome: LuaResult<T>) -> Result<T, Error> {
+    outcome.map_err(|_| {
+        let text = failure::describe(stack);
+        Error::quoting(prefix, text.strip_prefix(b"ERR ").unwrap_or(&text), "")
+    })
+}
