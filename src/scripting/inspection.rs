@@ -1,5 +1,7 @@
 //! What can be learnt about a library without a server.
 
+use std::ops::RangeInclusive;
+
 use super::{Flags, GlobalUse, Header, Limits, Vm, failure, shebang};
 use crate::protocol::Error;
 
@@ -21,6 +23,8 @@ pub struct InspectedFunction {
     pub flags: Flags,
     /// Where it is registered.
     pub line: u32,
+    /// Where its callback is defined.
+    pub callback_lines: RangeInclusive<u32>,
 }
 
 /// The line in the first `user_function:LINE` of `text`.
@@ -49,7 +53,8 @@ pub fn inspect_library(source: &[u8]) -> Inspection {
         Ok((_, registered)) => {
             for (name, function) in registered {
                 let line = function.location.and_then(|location| line_in(&location)).unwrap_or(1);
-                inspection.functions.push(InspectedFunction { name, flags: function.flags, line });
+                let callback_lines = compiler.sandbox.lines_of(stack, &function.callback);
+                inspection.functions.push(InspectedFunction { name, flags: function.flags, line, callback_lines });
             }
         }
         Err(error) => {
@@ -75,6 +80,7 @@ mod tests {
             (&*found.functions[0].name, found.functions[0].flags, found.functions[0].line),
             ("f", Flags::ATOMIC, 2)
         );
+        assert_eq!(found.functions[0].callback_lines, 3..=4);
         let globals: Vec<_> =
             found.bad_globals.iter().map(|found| (&*found.name, found.line, found.assigned)).collect();
         assert_eq!(globals, [("KEYS", 3, false), ("total", 3, true)]);

@@ -9,6 +9,8 @@ mod base;
 mod read_only;
 mod survey;
 
+use std::ops::RangeInclusive;
+
 use super::lua::{GLOBALS, Index, LuaResult, Pinned, Stack, Type};
 use super::{Kind, api, dialect, library};
 pub use survey::GlobalUse;
@@ -108,6 +110,15 @@ impl Sandbox {
     /// Every use of a global in the function on top of the stack, and in those inside it.
     pub fn global_uses(&self, stack: Stack) -> LuaResult<Vec<GlobalUse>> {
         self.surveyor.global_uses(stack)
+    }
+
+    /// The first and last line of a function.
+    pub fn lines_of(&self, stack: Stack, function: &Pinned) -> RangeInclusive<u32> {
+        stack.push_pinned(function);
+        let [first, last] =
+            ["linedefined", "lastlinedefined"].map(|fact| self.surveyor.line(stack, stack.top(), 0, fact));
+        stack.pop(1);
+        first..=last
     }
 
     /// Whether functions can read this global.

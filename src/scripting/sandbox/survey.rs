@@ -1,6 +1,6 @@
 //! Finds the globals that a chunk uses, by reading its bytecode through `jit.util`.
 
-use crate::scripting::lua::{Index, LuaResult, Pinned, REGISTRY, Stack, Type};
+use crate::scripting::lua::{Index, LuaResult, Pinned, REGISTRY, Stack};
 
 /// A place where a chunk names a global.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,15 +112,22 @@ impl Surveyor {
         Ok(())
     }
 
+    /// One of the line numbers that `funcinfo` gives for an instruction, or 0.
+    pub fn line(&self, stack: Stack, function: Index, position: i32, fact: &str) -> u32 {
+        let top = stack.top();
+        if Self::ask(stack, &self.describe, function, position).is_ok() {
+            stack.get_field(-1, fact);
+        }
+        let line = stack.number(-1).unwrap_or(0.0) as u32;
+        stack.set_top(top);
+        line
+    }
+
     /// For the function on top of the stack, in the order of the lines.
     pub fn global_uses(&self, stack: Stack) -> LuaResult<Vec<GlobalUse>> {
         let mut uses = Vec::new();
         self.visit(stack, stack.top(), &mut |found| {
-            let top = stack.top();
-            let described = Self::ask(stack, &self.describe, found.function, found.position).is_ok();
-            let has_line = described && stack.get_field(-1, "currentline") == Type::Number;
-            let line = stack.number(-1).filter(|_| has_line).unwrap_or(0.0) as u32;
-            stack.set_top(top);
+            let line = self.line(stack, found.function, found.position, "currentline");
             uses.push(GlobalUse { name: String::from_utf8_lossy(found.name).into(), line, assigned: found.assigned });
         })?;
         uses.sort_by_key(|found| found.line);
