@@ -2,7 +2,7 @@
 local native = ...
 local rawget, rawset, select, tonumber, type = rawget, rawset, select, tonumber, type
 local floor = math.floor
-local concat, insert = table.concat, table.insert
+local concat, insert, remove = table.concat, table.insert, table.remove
 local exact_concat, less_than, refuse_sort, to_int = native.concat, native.less_than, native.refuse_sort, native.to_int
 
 -- LuaJIT joins this many items before a kill could matter.
@@ -33,6 +33,16 @@ function table.insert(...)
     rawset(list, index + 1, rawget(list, index))
   end
   rawset(list, position, value)
+end
+
+-- LuaJIT's would move the wrong items for a position with a fraction, such as `#list / 2`.
+function table.remove(...)
+  local list, position = ...
+  position = position and tonumber(position)
+  if position and floor(position) ~= position then
+    return remove(list, to_int(position))
+  end
+  return remove(...)
 end
 
 -- Puts the median of the first, middle and last items in the middle. Gives the middle.

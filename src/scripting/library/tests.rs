@@ -152,6 +152,7 @@ fn tables() {
         table.sort({1, 'a', 2}) => attempt to compare string with number
         table.sort({1, 2, 3, 4}, function() return true end) => s:1: invalid order function for sorting
         local t = {'a'} table.insert(t, -1, 'b') table.insert(t, 4, 'd') return t[-1], t[1], t[2], t[4] => b nil a d
+        local t = {'a', 'b', 'c'} return table.remove(t, #t / 2), unpack(t) => a b c
         return table.concat({1, 2, 3}, ',', 2), table.concat({1, 2}) => 2,3 12
         return table.concat({1, {}}, '', 1) => s:1: invalid value (table) at index 2 in table for 'concat'
         table.setn({}, 1) => s:1: 'setn' is obsolete
