@@ -2,15 +2,18 @@
 //!
 //! A handler checks, then changes, then replies. When it returns an error it has changed and answered nothing.
 
+mod bitmaps;
 mod context;
 mod deadline;
 mod effects;
+mod hyperloglog;
 mod key_spec;
 mod keys;
 mod scan;
 mod spec;
 mod strings;
 mod tx;
+mod vectors;
 
 pub use context::{Block, Context, Notes};
 pub use effects::{Effects, EffectsMark, Encoded, Targets};
@@ -23,6 +26,8 @@ const MODULES: &[&[Family]] = &[
     // One line for each module.
     keys::FAMILIES,
     strings::FAMILIES,
+    bitmaps::FAMILIES,
+    hyperloglog::FAMILIES,
 ];
 
 pub fn families() -> impl Iterator<Item = &'static Family> {

@@ -219,11 +219,14 @@ impl<'a> WriteTx<'a> {
         });
     }
 
-    /// Deletes the overdue keys that reads have come across.
+    /// Deletes the overdue keys that reads have come across, and stores the counts that `PFCOUNT` found stale.
     #[inline]
     pub fn expire_noted(&mut self) {
         if !self.notes.overdue.borrow().is_empty() {
-            self.notes.overdue.take().iter().for_each(|name| self.expire(name.db, &name.key));
+            for name in self.notes.overdue.take() {
+                self.expire(name.db, &name.key);
+                self.aside(name.db, |tx| super::hyperloglog::store_count(tx, &name.key));
+            }
         }
     }
 

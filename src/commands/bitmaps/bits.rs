@@ -1,0 +1,156 @@
+//! Single bits, and counting and finding them.
+
+use std::ops::Range;
+
+use super::bit_offset;
+use crate::commands::prelude::*;
+use crate::commands::vectors;
+use crate::store::Str;
+use crate::text::parse_integer;
+
+pub const FAMILY: Family = Family {
+    group: Group::Bitmaps,
+    commands: &[
+        Command::read("getbit", getbit)
+            .arity(Exactly(3))
+            .keys(Keys::READS_FIRST)
+            .fast()
+            .help("key offset", "Returns one bit of a string."),
+        Command::write("setbit", setbit)
+            .arity(Exactly(4))
+            .keys(Keys::READS_AND_WRITES_FIRST)
+            .deny_oom()
+            .help("key offset value", "Sets or clears one bit of a string, and returns what it was."),
+        Command::read("bitcount", bitcount)
+            .arity(AtLeast(2))
+            .keys(Keys::READS_FIRST)
+            .help("key [start end [BYTE | BIT]]", "Counts the set bits in a string."),
+        Command::read("bitpos", bitpos)
+            .arity(AtLeast(3))
+            .keys(Keys::READS_FIRST)
+            .help("key bit [start [end [BYTE | BIT]]]", "Finds the first set or clear bit in a string."),
+    ],
+};
+
+#[inline]
+fn bit_at(bytes: &[u8], offset: usize) -> bool {
+    bytes.get(offset / 8).is_some_and(|byte| byte & (0x80 >> (offset % 8)) != 0)
+}
+
+fn getbit(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let offset = bit_offset(tx, parse_integer(args[2]))?;
+    reply.integer(bit_at(tx.get::<Str>(args[1])?.unwrap_or_default(), offset).into());
+    Ok(())
+}
+
+fn setbit(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let offset = bit_offset(tx, parse_integer(args[2]))?;
+    let (b"0" | b"1") = args[3] else { return Err(Error::fixed("ERR bit is not an integer or out of range")) };
+    let mut string = tx.edit::<Str>(args[1])?;
+    let (index, old) = (offset / 8, bit_at(string.bytes(), offset));
+    let flips = old != (args[3] == b"1");
+    if flips || index >= string.bytes().len() {
+        string.overwrite(index..index + 1)[0] ^= u8::from(flips) << (7 - offset % 8);
+        string.notify(EventClasses::STRING, "setbit");
+    }
+    reply.integer(old.into());
+    Ok(())
+}
+
+/// Part of a string as a client names it: both ends count, and negative ones count from the back.
+struct Span {
+    start: i64,
+    end: i64,
+    bits_per_unit: usize,
+}
+
+impl Span {
+    fn parse(args: Args) -> Result<Self, Error> {
+        if args.len() > 3 {
+            return Err(Error::SYNTAX);
+        }
+        let start = args.first().map_or(Ok(0), |start| parse::integer(start))?;
+        let end = args.get(1).map_or(Ok(-1), |end| parse::integer(end))?;
+        let bits_per_unit = match args.get(2).map(|unit| Keyword::new(unit)).as_deref() {
+            None | Some(b"BYTE") => 8,
+            Some(b"BIT") => 1,
+            Some(_) => return Err(Error::SYNTAX),
+        };
+        Ok(Self { start, end, bits_per_unit })
+    }
+
+    /// The bits of `bytes` that it covers, unless there are none.
+    fn within(&self, bytes: &[u8]) -> Option<Range<usize>> {
+        let units = bytes.len() * 8 / self.bits_per_unit;
+        let position = |index: i64| if index < 0 { (index + units as i64).max(0) } else { index } as usize;
+        let (start, end) = (position(self.start), units.min(position(self.end) + 1));
+        (start < end).then(|| start * self.bits_per_unit..end * self.bits_per_unit)
+    }
+}
+
+/// The whole bytes that hold `bits`, and the bits of the first and of the last byte that are outside.
+fn covering<'a>(bytes: &'a [u8], bits: &Range<usize>) -> (&'a [u8], u8, u8) {
+    let last = bits.end - 1;
+    (&bytes[bits.start / 8..=last / 8], !(0xff >> (bits.start % 8)), 0x7f >> (last % 8))
+}
+
+fn bitcount(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let span = if args.len() == 3 { Err(Error::SYNTAX) } else { Span::parse(&args[2..]) }?;
+    let bytes = tx.get::<Str>(args[1])?.unwrap_or_default();
+    let bits = span.within(bytes).filter(|_| !(span.end < span.start && span.start < 0));
+    reply.count(bits.map_or(0, |bits| {
+        let (bytes, before, after) = covering(bytes, &bits);
+        count_ones(bytes) - count_ones(&[bytes[0] & before, bytes[bytes.len() - 1] & after])
+    }));
+    Ok(())
+}
+
+fn count_ones(bytes: &[u8]) -> usize {
+    let (words, rest) = bytes.as_chunks::<8>();
+    vectors::widest(
+        #[inline(always)]
+        || {
+            let in_words: usize = words.iter().map(|word| u64::from_ne_bytes(*word).count_ones() as usize).sum();
+            in_words + rest.iter().map(|byte| byte.count_ones() as usize).sum::<usize>()
+        },
+    )
+}
+
+fn bitpos(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let unwanted = match parse::integer(args[2])? {
+        0 => 0xff,
+        1 => 0x00,
+        _ => return Err(Error::fixed("ERR The bit argument must be 1 or 0.")),
+    };
+    let span = Span::parse(&args[3..])?;
+    let found = match tx.get::<Str>(args[1])? {
+        None => (unwanted != 0).then_some(0),
+        Some(bytes) => span.within(bytes).and_then(|bits| {
+            // Without an end, the zeros that follow the string count too.
+            let padding = (unwanted != 0 && args.len() < 5).then_some(bits.end);
+            first_unlike(bytes, &bits, unwanted).or(padding)
+        }),
+    };
+    reply.integer(found.map_or(-1, |position| position as i64));
+    Ok(())
+}
+
+/// The first of `bits` that differs from those of `unwanted`.
+fn first_unlike(bytes: &[u8], bits: &Range<usize>, unwanted: u8) -> Option<usize> {
+    let (bytes, before, _) = covering(bytes, bits);
+    let (index, differing) = match (bytes[0] ^ unwanted) & !before {
+        0 => {
+            let index = 1 + run_length(&bytes[1..], unwanted);
+            (index, bytes.get(index)? ^ unwanted)
+        }
+        differing => (0, differing),
+    };
+    Some((bits.start / 8 + index) * 8 + differing.leading_zeros() as usize).filter(|position| *position < bits.end)
+}
+
+fn run_length(bytes: &[u8], repeated: u8) -> usize {
+    const BLOCK: usize = 256;
+    let is_uniform = |block: &&[u8; BLOCK]| block.iter().fold(0, |differing, byte| differing | (byte ^ repeated)) == 0;
+    let skipped = BLOCK * bytes.as_chunks().0.iter().take_while(is_uniform).count();
+    skipped + bytes[skipped..].iter().take_while(|byte| **byte == repeated).count()
+}
