@@ -142,6 +142,9 @@ macro_rules! large_collections {
 }
 
 large_collections! {
+    Hash(super::Members<super::Hash>),
+    List(super::list::Chunks),
+    Set(super::Members<super::Set>),
     SortedSet(super::sorted_set::LargeSortedSet),
 }
 

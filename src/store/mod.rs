@@ -4,11 +4,17 @@
 //! another thread can read without a lock.
 
 mod database;
+mod deadlines;
 mod events;
+mod hash;
 mod interests;
 mod kinds;
+mod list;
+mod members;
+mod packed;
 pub mod reclaim;
 mod record;
+mod set;
 mod slot;
 mod sorted_set;
 mod string;
@@ -19,9 +25,14 @@ mod usage;
 
 pub use database::{Database, Sweep};
 pub use events::{Event, EventClasses, Events};
+pub use hash::{Field, Hash, HashBuilder, HashView};
 pub use interests::{Interests, KeyName};
 pub use kinds::{Collection, Kind, Large, LargeUndo, LargeVariant, Type};
+pub use list::{End, List, ListBuilder, ListView};
+pub use members::Duplicate;
+use members::Members;
 pub use record::{MAX_LEN, Record};
+pub use set::{Member, Set, SetBuilder, SetView};
 pub use slot::{Editor, Slot};
 pub use sorted_set::{InvalidSortedSet, SortedSet, SortedSetBuilder, SortedSetView};
 pub use string::Str;
