@@ -2,6 +2,8 @@
 
 use std::io;
 
+use crate::store::Duplicate;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -19,4 +21,24 @@ pub enum Error {
     /// Sound data that this server has no place for.
     #[error("this server cannot hold {0}")]
     Unsupported(&'static str),
+    #[error("this server does not know value type {0}")]
+    UnknownType(u8),
+    #[error("it has keys in database {0}, so the setting 'databases' must be higher than that")]
+    Database(u64),
+    #[error("key \"{}\": {cause}", key.escape_ascii())]
+    AtKey { key: Vec<u8>, cause: Box<Self> },
+}
+
+impl Error {
+    /// Names the key, or the start of a very long one.
+    #[cold]
+    pub(super) fn at_key(self, key: &[u8]) -> Self {
+        Self::AtKey { key: key[..key.len().min(256)].to_vec(), cause: Box::new(self) }
+    }
+}
+
+impl From<Duplicate> for Error {
+    fn from(_: Duplicate) -> Self {
+        Self::Damaged("a member appears twice")
+    }
 }

@@ -104,7 +104,7 @@ impl<'a> Items<'a> {
             [tag @ ..0x80, ..] => (Item::Integer(tag.into()), 1),
             [tag @ 0x80..0xc0, ..] => bytes(1, usize::from(tag & 0x3f))?,
             [tag @ 0xc0..0xe0, low, ..] => (Item::Integer((i16::from_be_bytes([tag, low]) << 3 >> 3).into()), 2),
-            [tag @ 0xe0..0xf0, low, ..] => bytes(2, u16::from_be_bytes([tag & 0x0f, low]).into())?,
+            [tag @ 0xe0..=0xef, low, ..] => bytes(2, u16::from_be_bytes([tag & 0x0f, low]).into())?,
             [0xf0, a, b, c, d, ..] => bytes(5, u32::from_le_bytes([a, b, c, d]) as usize)?,
             [tag @ 0xf1..=0xf3, ..] => integer(usize::from(tag - 0xf1) + 2)?,
             [0xf4, ..] => integer(8)?,

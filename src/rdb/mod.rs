@@ -7,10 +7,22 @@ mod format;
 pub mod listpack;
 mod lzf;
 pub mod payload;
+mod read_snapshot;
+mod read_value;
 mod reader;
+#[cfg(test)]
+mod tests;
+mod write_snapshot;
+mod write_value;
 mod writer;
+mod ziplist;
 
 pub use error::{Error, Result};
 pub use format::Dialect;
+pub use read_snapshot::{Loaded, read_snapshot};
 pub use reader::Reader;
+pub use write_snapshot::{Image, VERSION_FIELD, has_field_deadlines, write_snapshot};
 pub use writer::Writer;
+
+/// Named facts about a snapshot, in order. A name may repeat.
+pub type Aux = Vec<(Vec<u8>, Vec<u8>)>;

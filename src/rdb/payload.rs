@@ -1,17 +1,20 @@
 //! What `DUMP` and `FUNCTION DUMP` return: a body, the format version (u16) and a checksum of both (u64).
 
 use super::format::{CHECKSUM, opcode};
+use super::read_value::ValueReader;
+use super::write_value::{layout_of, write_value};
 use super::{Dialect, Error, Reader, Result, Writer};
+use crate::store::Record;
 
 /// Adds the footer to a body that was written to memory.
-pub fn seal(mut body: Writer, dialect: Dialect) -> Vec<u8> {
+fn seal(mut body: Writer, dialect: Dialect) -> Vec<u8> {
     body.bytes(&dialect.version().to_le_bytes());
     body.checksum();
     body.into_bytes()
 }
 
 /// Checks the footer and returns the body. Fails with [`Error::Version`] or [`Error::Checksum`].
-pub fn open(payload: &[u8]) -> Result<(&[u8], Dialect)> {
+fn open(payload: &[u8]) -> Result<(&[u8], Dialect)> {
     let (covered, checksum) = payload.split_last_chunk().ok_or(Error::Checksum)?;
     let (body, version) = covered.split_last_chunk().ok_or(Error::Checksum)?;
     // Zero stands for "not computed", as in Redis.
@@ -19,6 +22,24 @@ pub fn open(payload: &[u8]) -> Result<(&[u8], Dialect)> {
         return Err(Error::Checksum);
     }
     Ok((body, Dialect::of_version(u16::from_le_bytes(*version))?))
+}
+
+/// The payload of `DUMP`. The key and its deadline are not part of it.
+pub fn dump_value(record: &Record) -> Vec<u8> {
+    let dialect = if record.has_part_with_deadline() { Dialect::Redis } else { Dialect::Common };
+    let mut body = Writer::in_memory();
+    body.byte(layout_of(record, dialect));
+    write_value(&mut body, record, dialect);
+    seal(body, dialect)
+}
+
+/// The value in a payload of `DUMP`, as a record for `key`.
+pub fn read_value(payload: &[u8], key: &[u8]) -> Result<Record> {
+    let (body, dialect) = open(payload)?;
+    let mut body = Reader::of_slice(body);
+    let layout = body.byte()?;
+    let record = ValueReader::new(dialect).read(&mut body, layout, key)?;
+    record.filter(|_| body.unread().is_empty()).ok_or(Error::Damaged("the payload is not one value"))
 }
 
 /// The payload of `FUNCTION DUMP` for these library sources.

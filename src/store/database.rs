@@ -25,6 +25,12 @@ impl Record {
         self.deadline().is_some_and(|deadline| deadline < horizon)
     }
 
+    /// Whether this is a hash with a field that expires.
+    #[inline]
+    pub fn has_part_with_deadline(&self) -> bool {
+        self.as_large().and_then(Large::next_deadline).is_some()
+    }
+
     /// When the key or its first part expires; `u64::MAX` for never.
     #[inline]
     pub(super) fn next_deadline(&self) -> u64 {
@@ -90,6 +96,22 @@ impl Database {
     /// Keys that have a deadline, from a random starting point.
     pub fn volatile_sample(&self) -> impl Iterator<Item = &Record> {
         self.table.near_deadlines().filter(|record| record.deadline().is_some()).take(self.volatile.count)
+    }
+
+    /// Whether any hash has a field that expires. This may look at every key.
+    pub fn has_part_with_deadline(&self) -> bool {
+        self.table.near_deadlines().any(Record::has_part_with_deadline)
+    }
+
+    /// Stores a record without counting that as a change, and returns the one it replaced.
+    #[inline]
+    pub(super) fn load(&mut self, record: Record) -> Option<Record> {
+        let (word, deadline) = (record.word(), record.next_deadline());
+        let mut place = self.table.place(record.key());
+        let old = place.put(record);
+        place.note_deadline(deadline);
+        self.volatile.exchange(old.as_ref().map_or(NO_DEADLINE, Record::word), word);
+        old
     }
 
     /// Carries the sweep on until it has examined about `budget` keys. What it finds stays due until it is removed.

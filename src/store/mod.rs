@@ -90,6 +90,13 @@ impl Store {
         }
     }
 
+    /// Adds a record to a store that is being loaded aside, and returns the one it replaced.
+    #[inline]
+    pub fn load(&mut self, db: usize, record: Record, moment: &Moment) -> Option<Record> {
+        moment.first_use(&record);
+        self.databases[db].load(record)
+    }
+
     pub fn flush(&mut self, db: usize, now: u64) {
         let old = std::mem::take(&mut self.databases[db]);
         self.changes.interests.note_writes(|name| name.db == db && holds(&old, name, now));

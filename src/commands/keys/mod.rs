@@ -1,6 +1,7 @@
 //! Commands on keys of any type, and on whole databases.
 
 mod databases;
+mod dump;
 mod expiry;
 mod inspect;
 mod manage;
@@ -10,4 +11,4 @@ pub(super) use manage::delete;
 
 use super::Family;
 
-pub const FAMILIES: &[Family] = &[manage::FAMILY, expiry::FAMILY, inspect::FAMILY, databases::FAMILY];
+pub const FAMILIES: &[Family] = &[manage::FAMILY, expiry::FAMILY, inspect::FAMILY, databases::FAMILY, dump::FAMILY];

@@ -1,0 +1,105 @@
+//! Moving single values between servers.
+
+use super::delete;
+use crate::commands::prelude::*;
+use crate::rdb::{self, payload};
+use crate::store::Tracking;
+
+pub const FAMILY: Family = Family {
+    group: Group::Keys,
+    commands: &[
+        Command::read("dump", dump)
+            .arity(Exactly(2))
+            .keys(Keys::READS_FIRST)
+            .help("key", "Returns a value in the form that RESTORE takes."),
+        Command::write("restore", restore)
+            .arity(AtLeast(4))
+            .keys(Keys::WRITES_FIRST)
+            .deny_oom()
+            .flags(Flags::DANGEROUS)
+            .help(
+                "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]",
+                "Makes a key from what DUMP returned here, on Redis or on Valkey.",
+            ),
+    ],
+};
+
+fn dump(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    match tx.record(args[1]) {
+        Some(record) => reply.bulk(&payload::dump_value(record)),
+        None => reply.null(),
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Options {
+    replaces: bool,
+    is_absolute: bool,
+    idle_seconds: Option<u32>,
+    frequency: Option<u8>,
+}
+
+impl Options {
+    fn parse(args: Args) -> Result<Self, Error> {
+        const BAD_IDLE_TIME: Error = Error::fixed("ERR Invalid IDLETIME value, must be >= 0");
+        const BAD_FREQUENCY: Error = Error::fixed("ERR Invalid FREQ value, must be >= 0 and <= 255");
+        let (mut options, mut rest) = (Self::default(), args.iter());
+        while let Some(option) = rest.next() {
+            match &*Keyword::new(option) {
+                b"REPLACE" => options.replaces = true,
+                b"ABSTTL" => options.is_absolute = true,
+                b"IDLETIME" if options.frequency.is_none() => {
+                    let seconds = u64::try_from(parse::integer(parse::value(&mut rest)?)?).or(Err(BAD_IDLE_TIME))?;
+                    options.idle_seconds = Some(seconds.try_into().unwrap_or(u32::MAX));
+                }
+                b"FREQ" if options.idle_seconds.is_none() => {
+                    let frequency = parse::integer(parse::value(&mut rest)?)?;
+                    options.frequency = Some(frequency.try_into().or(Err(BAD_FREQUENCY))?);
+                }
+                _ => return Err(Error::SYNTAX),
+            }
+        }
+        Ok(options)
+    }
+}
+
+fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (key, options, context) = (args[1], Options::parse(&args[4..])?, tx.context());
+    if !options.replaces && tx.slot(key).exists() {
+        return Err(Error::fixed("BUSYKEY Target key name already exists."));
+    }
+    let deadline = match parse::integer(args[2])? {
+        ..0 => return Err(Error::fixed("ERR Invalid TTL value, must be >= 0")),
+        0 => None,
+        time if options.is_absolute => Some(time),
+        ttl => Some(ttl.saturating_add_unsigned(context.now())),
+    };
+    let record = payload::read_value(args[3], key).map_err(|error| match error {
+        rdb::Error::Checksum | rdb::Error::Version(_) => Error::fixed("ERR DUMP payload version or checksum are wrong"),
+        rdb::Error::Unsupported(_) => Error::new(format!("ERR Bad data format: {error}")),
+        _ => Error::fixed("ERR Bad data format"),
+    })?;
+    reply.ok();
+
+    let mut slot = tx.slot(key);
+    if deadline.is_some_and(|deadline| context.is_past(deadline)) {
+        if delete(&mut slot) {
+            tx.effect(&[b"DEL", key]);
+        }
+        return Ok(());
+    }
+    slot.remove();
+    slot.put(record.with_deadline(deadline.map(i64::cast_unsigned)));
+    match (slot.record(), context.moment.tracking, options.idle_seconds, options.frequency) {
+        (Some(record), Tracking::Recency, Some(seconds), _) => context.moment.set_idle_seconds(record, seconds),
+        (Some(record), Tracking::Frequency { .. }, _, Some(count)) => context.moment.set_frequency(record, count),
+        _ => {}
+    }
+    slot.notify(EventClasses::GENERIC, "restore");
+    if let Some(deadline) = deadline.filter(|_| !options.is_absolute) {
+        let head = [args[0], key, &NumberText::integer(deadline)];
+        tx.effects().add_with(&head, args.len() - 2, args[3..].iter().copied().chain([&b"ABSTTL"[..]]));
+    }
+    Ok(())
+}

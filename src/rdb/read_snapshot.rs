@@ -1,0 +1,126 @@
+//! Reads a whole snapshot into a new store. Overdue keys are kept: whether they go is the caller's decision.
+
+use super::format::opcode;
+use super::read_value::ValueReader;
+use super::{Aux, Dialect, Error, Reader, Result};
+use crate::store::{Moment, Record, Store, hash_key};
+
+/// Keys are stored this many at a time, so that their cache misses overlap.
+const BATCH: usize = 32;
+/// A database's declared size is believed once one in this many of its keys has arrived.
+const PROOF: usize = 32;
+const FIRST_VERSION_WITH_CHECKSUM: u16 = 5;
+
+pub struct Loaded {
+    pub store: Store,
+    /// The source of each function library.
+    pub libraries: Vec<Vec<u8>>,
+    pub aux: Aux,
+}
+
+impl Loaded {
+    pub fn empty(databases: usize) -> Self {
+        Self { store: Store::new(databases), libraries: Vec::new(), aux: Vec::new() }
+    }
+
+    pub fn aux(&self, name: &str) -> Option<&[u8]> {
+        self.aux.iter().find(|(field, _)| field == name.as_bytes()).map(|(_, value)| &value[..])
+    }
+}
+
+/// Reads up to the end of the checksum. After an error, the reader's position is where it was found.
+pub fn read_snapshot(input: &mut Reader, databases: usize, moment: &Moment) -> Result<Loaded> {
+    let (dialect, version) = Dialect::of_header(&input.array()?)?;
+    let mut loaded = Loaded::empty(databases);
+    let mut filler = Filler { store: &mut loaded.store, moment, db: 0, declared: 0, waiting: Vec::new() };
+    let (mut values, mut key, mut deadline) = (ValueReader::new(dialect), Vec::new(), None);
+    loop {
+        match input.byte()? {
+            opcode::END => break,
+            opcode::SELECT => filler.select(input.length()?)?,
+            opcode::SIZE_HINT => (filler.declared, _) = (input.length()? as usize, input.length()?),
+            opcode::DEADLINE_MILLIS => deadline = Some(input.word()?.cast_signed()),
+            opcode::DEADLINE_SECONDS => deadline = Some(i64::from(i32::from_le_bytes(input.array()?)) * 1000),
+            opcode::AUX => loaded.aux.push((input.string()?.to_vec(), input.string()?.to_vec())),
+            opcode::LIBRARY => loaded.libraries.push(input.string()?.to_vec()),
+            opcode::IDLE => drop(input.length()?),
+            opcode::FREQUENCY => drop(input.byte()?),
+            opcode::SLOT_INFO => drop([input.length()?, input.length()?, input.length()?]),
+            opcode::MODULE_AUX => skip_module_aux(input)?,
+            opcode::EARLY_FUNCTION => return Err(Error::Unsupported("functions from a pre-release of Redis 7.0")),
+            opcode::EXTENSION => return Err(Error::Unsupported("a module's data on a key, or a slot being imported")),
+            layout => {
+                input.string_into(&mut key)?;
+                let deadline = deadline.take().filter(|deadline| *deadline != -1);
+                if let Some(record) = values.read(input, layout, &key).map_err(|error| error.at_key(&key))? {
+                    filler.add(record.with_deadline(deadline.map(|deadline| deadline.max(0) as u64)))?;
+                }
+            }
+        }
+    }
+    filler.store_waiting()?;
+    // Zero stands for "not computed".
+    if version >= FIRST_VERSION_WITH_CHECKSUM && ![0, input.checksum()].contains(&input.word()?) {
+        return Err(Error::Checksum);
+    }
+    Ok(loaded)
+}
+
+/// Redis 8 ships with modules that write such a record even if they were never used. Their keys are still refused.
+fn skip_module_aux(input: &mut Reader) -> Result<()> {
+    const ALPHABET: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+    let id = input.length()?;
+    let name: String = (0..9).map(|at| char::from(ALPHABET[(id >> (58 - 6 * at)) as usize & 63])).collect();
+    tracing::warn!("Leaving out the state that the module '{name}' keeps outside its keys");
+    loop {
+        match input.length()? {
+            0 => return Ok(()),
+            1 | 2 => drop(input.length()?),
+            3 => drop(input.array::<4>()?),
+            4 => drop(input.word()?),
+            5 => drop(input.string()?),
+            _ => return Err(Error::Damaged("a module's record is malformed")),
+        }
+    }
+}
+
+struct Filler<'a> {
+    store: &'a mut Store,
+    moment: &'a Moment,
+    db: usize,
+    /// The size that the database claims, until it has been sized.
+    declared: usize,
+    waiting: Vec<Record>,
+}
+
+impl Filler<'_> {
+    fn select(&mut self, db: u64) -> Result<()> {
+        self.store_waiting()?;
+        if db >= self.store.databases().len() as u64 {
+            return Err(Error::Database(db));
+        }
+        self.db = db as usize;
+        Ok(())
+    }
+
+    #[inline]
+    fn add(&mut self, record: Record) -> Result<()> {
+        self.waiting.push(record);
+        if self.waiting.len() < BATCH.max(self.declared / PROOF) { Ok(()) } else { self.store_waiting() }
+    }
+
+    fn store_waiting(&mut self) -> Result<()> {
+        let believed = std::mem::take(&mut self.declared).min(self.waiting.len() * PROOF);
+        self.store.reserve(self.db, believed);
+        let table = self.store.databases()[self.db].table();
+        for record in self.waiting.iter().take(BATCH) {
+            table.prefetch(hash_key(record.key()));
+        }
+        for record in self.waiting.drain(..) {
+            if let Some(twin) = self.store.load(self.db, record, self.moment) {
+                return Err(Error::Damaged("it appears twice").at_key(twin.key()));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! Writes a record's value, in the plainest layout that both Redis and Valkey load.
+
+use super::format::layout;
+use super::{Dialect, Writer};
+use crate::store::{Hash, HashView, Kind, List, Record, Set, SortedSet, Type};
+
+/// Overdue fields are written too: only a primary's own deletions remove them.
+const NOTHING_OVERDUE: u64 = 0;
+
+/// `dialect` must not be the common one if the record has a field with a deadline.
+#[inline]
+pub fn layout_of(record: &Record, dialect: Dialect) -> u8 {
+    match record.kind() {
+        Kind::String => layout::STRING,
+        Kind::List => layout::LIST,
+        Kind::Set => layout::SET,
+        Kind::SortedSet => layout::SORTED_SET,
+        Kind::Hash if !record.has_part_with_deadline() => layout::HASH,
+        Kind::Hash if dialect == Dialect::Valkey => layout::VALKEY_HASH_DEADLINES,
+        Kind::Hash => layout::REDIS_HASH_DEADLINES,
+        Kind::Stream => layout::STREAM_3,
+    }
+}
+
+#[inline]
+pub fn write_value(out: &mut Writer, record: &Record, dialect: Dialect) {
+    match record.kind() {
+        Kind::String => out.string(record.value()),
+        Kind::List => {
+            let list = List::view(record, NOTHING_OVERDUE);
+            out.length(list.len() as u64);
+            list.iter().for_each(|item| out.string(item));
+        }
+        Kind::Set => {
+            let set = Set::view(record, NOTHING_OVERDUE);
+            out.length(set.len() as u64);
+            set.iter().for_each(|member| out.string(&member));
+        }
+        Kind::SortedSet => {
+            let set = SortedSet::view(record, NOTHING_OVERDUE);
+            out.length(set.len() as u64);
+            for (member, score) in set.iter() {
+                out.string(member);
+                out.word(score.to_bits());
+            }
+        }
+        Kind::Hash => write_hash(out, Hash::view(record, NOTHING_OVERDUE), dialect),
+        Kind::Stream => unreachable!("no command makes a stream"),
+    }
+}
+
+fn write_hash(out: &mut Writer, hash: HashView, dialect: Dialect) {
+    // Redis gives each deadline before its field, counted from the earliest. Valkey gives it whole, after the value.
+    let (earliest, as_valkey) = match (hash.next_deadline(), dialect) {
+        (Some(_), Dialect::Valkey) => (None, true),
+        (earliest, _) => (earliest, false),
+    };
+    if let Some(earliest) = earliest {
+        out.word(earliest);
+    }
+    out.length(hash.len() as u64);
+    for field in hash.iter() {
+        if let Some(earliest) = earliest {
+            out.length(field.deadline.map_or(0, |deadline| deadline - earliest + 1));
+        }
+        out.string(field.name);
+        out.string(field.value);
+        if as_valkey {
+            out.word(field.deadline.unwrap_or(u64::MAX));
+        }
+    }
+}
