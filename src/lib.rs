@@ -27,3 +27,5 @@ pub mod config;
 pub mod protocol;
 
 pub mod text;
+
+pub mod memory;

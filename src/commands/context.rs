@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
 use crate::config::Config;
-use crate::protocol::{Error, Outcome};
+use crate::protocol::{Error, Outcome, parse};
 use crate::store::{KeyName, Kind, MAX_LEN, Moment};
 use crate::text::{parse_float, parse_integer};
 
@@ -31,6 +31,14 @@ pub struct Notes {
     /// Keys for `keymiss` events, while those are on.
     pub missed: RefCell<Vec<KeyName>>,
     pub block: Cell<Option<Box<Block>>>,
+}
+
+impl Notes {
+    /// Whether a read has left nothing to follow up.
+    #[inline]
+    pub fn is_clear(&self) -> bool {
+        self.overdue.borrow().is_empty() && self.missed.borrow().is_empty()
+    }
 }
 
 /// A command that found nothing, and is to run again when one of its keys is written.
@@ -106,8 +114,6 @@ impl Context<'_> {
 
     /// A database index.
     pub fn database(&self, arg: &[u8], not_a_number: Error) -> Result<usize, Error> {
-        let index = parse_integer(arg).and_then(|index| i32::try_from(index).ok()).ok_or(not_a_number)?;
-        let index = usize::try_from(index).ok().filter(|index| *index < self.config.databases);
-        index.ok_or(Error::fixed("ERR DB index is out of range"))
+        parse::database(arg, self.config.databases, not_a_number)
     }
 }

@@ -7,6 +7,7 @@ use moonwake_replica::resp::{write_bulk, write_header, write_request};
 use crate::protocol::Args;
 use crate::text::NumberText;
 
+const KEPT_BYTES: usize = 4 << 20;
 const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
 const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
 
@@ -39,6 +40,13 @@ impl Encoded {
         })
     }
 
+    /// Empties it for reuse, without keeping the room that a huge transaction took.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.bytes.shrink_to(KEPT_BYTES);
+        self.restricted = Vec::new();
+    }
+
     /// Moves everything in `other` to the end of this.
     pub fn append(&mut self, other: &mut Self) {
         if self.bytes.is_empty() {
@@ -46,7 +54,8 @@ impl Encoded {
         }
         let shift = self.bytes.len();
         self.restricted.extend(other.restricted.drain(..).map(|(at, only)| (at.start + shift..at.end + shift, only)));
-        self.bytes.append(&mut other.bytes);
+        self.bytes.extend_from_slice(&other.bytes);
+        other.clear();
     }
 }
 
@@ -66,6 +75,7 @@ pub struct Effects {
     /// The database that the stream last selected. `None` forces a `SELECT` before the next write.
     pub stream_db: Option<usize>,
     transaction_start: usize,
+    db_at_start: Option<usize>,
     count: usize,
     /// The running command has named its own effects.
     pub(super) named: bool,
@@ -74,7 +84,7 @@ pub struct Effects {
 impl Default for Effects {
     fn default() -> Self {
         let (encoded, targets) = (Encoded::default(), Targets::all());
-        Self { encoded, targets, stream_db: None, transaction_start: 0, count: 0, named: false }
+        Self { encoded, targets, stream_db: None, transaction_start: 0, db_at_start: None, count: 0, named: false }
     }
 }
 
@@ -103,7 +113,7 @@ impl Effects {
         }
         let bytes = &mut self.encoded.bytes;
         if self.count == 0 {
-            self.transaction_start = bytes.len();
+            (self.transaction_start, self.db_at_start) = (bytes.len(), self.stream_db);
         }
         self.count += 1;
         if let Some(db) = db.filter(|db| self.stream_db != Some(*db)) {
@@ -134,6 +144,19 @@ impl Effects {
         }
     }
 
+    /// Closes a writable replica's own transaction. Its replicas must get only its primary's bytes, in their database.
+    pub fn commit_for_disk_only(&mut self) {
+        let start = self.transaction_start;
+        self.commit();
+        let Encoded { bytes, restricted } = &mut self.encoded;
+        if let Some(db) = self.db_at_start.filter(|db| self.stream_db != Some(*db)) {
+            write_request(bytes, &[b"SELECT", &NumberText::integer(db)]);
+        }
+        self.stream_db = self.db_at_start;
+        restricted.retain(|(range, _)| range.start < start);
+        restricted.push((start..bytes.len(), Targets::DISK));
+    }
+
     /// Whether the open transaction has any effect yet.
     #[inline]
     pub fn any(&self) -> bool {
@@ -153,6 +176,7 @@ impl Effects {
 
     pub fn roll_back(&mut self, mark: EffectsMark) {
         self.encoded.bytes.truncate(mark.len);
+        self.encoded.bytes.shrink_to(KEPT_BYTES);
         self.encoded.restricted.truncate(mark.restricted);
         self.count = mark.count;
         self.stream_db = mark.stream_db;

@@ -13,7 +13,7 @@ pub enum Handler {
 }
 
 bitflags::bitflags! {
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Flags: u32 {
         /// Set by [`Command::write`].
         const WRITE = 1;
@@ -47,6 +47,8 @@ bitflags::bitflags! {
         const NOT_QUEUED = 1 << 18;
         /// Runs a script, whose own flags say what it may do.
         const RUNS_SCRIPT = 1 << 19;
+        /// Not a plain read, yet it can run beside other readers on a replica.
+        const SHARES = 1 << 20;
     }
 }
 

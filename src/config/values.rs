@@ -292,6 +292,15 @@ pub struct BufferLimit {
     pub soft_time: Duration,
 }
 
+impl BufferLimit {
+    /// Whether `len` bytes of unsent output are too many. `over_soft_since` is kept by the caller between checks.
+    pub fn is_exceeded(&self, len: usize, over_soft_since: &mut Option<std::time::Instant>) -> bool {
+        let over = |limit| limit != 0 && len >= limit;
+        *over_soft_since = over(self.soft).then(|| over_soft_since.unwrap_or_else(std::time::Instant::now));
+        over(self.hard) || over_soft_since.is_some_and(|since| since.elapsed() > self.soft_time)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BufferLimits {
     pub normal: BufferLimit,

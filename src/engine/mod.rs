@@ -1,1 +1,165 @@
-//! The engine layer.
+//! Transactions: take the lock, freeze the clock, pass the gate, run, then commit or undo.
+//!
+//! A plain command, `EXEC`, a script and a replicated batch are all transactions. The engine has no sockets or files:
+//! effects leave through the [`Outbox`], and messages through each [`Client`]'s mailbox.
+
+mod basics;
+mod blocking;
+mod client;
+mod clock;
+mod eviction;
+mod gate;
+mod lock;
+mod multi;
+mod outbox;
+mod pubsub;
+mod replay;
+mod session;
+mod stats;
+mod status;
+mod table;
+mod transaction;
+mod turn;
+mod upkeep;
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+pub use basics::{REDIS_VERSION, check_client_name};
+pub use blocking::{Blocked, Waiting};
+pub use client::{Client, Clients, Signals};
+pub use clock::unix_millis;
+pub use outbox::{Outbox, Taken};
+pub use pubsub::{Channels, Subscription};
+pub use replay::ReplayError;
+pub use session::Session;
+pub use stats::{CommandStats, Counter, Stats};
+pub use status::{Conditions, Status};
+pub use table::{Entry, Table};
+pub use transaction::{Access, Caller, Host, Savepoint, Transaction};
+pub use turn::Turn;
+
+use crate::commands::{Effects, Family, Group, Notes, Spec};
+use crate::config::{Config, MaxmemoryPolicy};
+use crate::protocol::{Args, Outcome, Reply};
+use crate::store::{EventClasses, Store, Tracking};
+
+/// A command that needs more than the data: the session, the subscriptions or the scripts.
+pub type EngineFn = fn(&mut Transaction, Args, &mut dyn Reply) -> Outcome;
+
+const FAMILIES: &[Family<EngineFn>] = &[
+    // One line for each family.
+    basics::CONNECTION,
+    basics::SERVER,
+    multi::FAMILY,
+    pubsub::FAMILY,
+];
+
+pub struct Engine {
+    pub table: Table,
+    pub clients: Clients,
+    pub outbox: Outbox,
+    pub status: Status,
+    /// One for each worker, and a last one for commands that run while a script is busy.
+    stats: Box<[crossbeam_utils::CachePadded<Stats>]>,
+    config: watch::Sender<Arc<Config>>,
+    lock: lock::Lock<State, Worker>,
+    bystander: tokio::sync::Mutex<Worker>,
+    leftovers: session::Leftovers,
+    timer: quanta::Clock,
+}
+
+/// What the keyspace lock guards.
+pub struct State {
+    pub store: Store,
+    pub effects: Effects,
+    pub blocked: Blocked,
+    pub channels: Channels,
+    config: Arc<Config>,
+    evictions: eviction::Candidates,
+    sweeping_db: usize,
+}
+
+/// What one worker needs to run commands. A primary uses only the first.
+pub struct Worker {
+    index: usize,
+    config: Arc<Config>,
+    notes: Notes,
+    messages: Vec<pubsub::Message>,
+}
+
+impl Engine {
+    /// `host_commands` are run through [`Host::run`], by their position in this sequence.
+    pub fn new(config: Config, host_commands: impl Iterator<Item = (Group, Spec)>) -> Self {
+        let (table, workers, config) = (Table::new(host_commands), config.worker_threads(), Arc::new(config));
+        let worker = |index| Worker::new(index, config.clone());
+        Self {
+            clients: Clients::default(),
+            outbox: Outbox::default(),
+            status: Status::default(),
+            stats: (0..=workers).map(|_| Stats::new(table.entries().len()).into()).collect(),
+            lock: lock::Lock::new(State::new(config.clone()), (0..workers).map(worker)),
+            bystander: worker(workers).into(),
+            leftovers: session::Leftovers::default(),
+            timer: quanta::Clock::new(),
+            config: watch::Sender::new(config),
+            table,
+        }
+    }
+
+    /// The settings, for code that holds no turn.
+    pub fn config(&self) -> Arc<Config> {
+        self.config.borrow().clone()
+    }
+
+    pub fn config_changes(&self) -> watch::Receiver<Arc<Config>> {
+        self.config.subscribe()
+    }
+
+    /// Each worker's counters. They can be read at any time.
+    pub fn stats(&self) -> impl Iterator<Item = &Stats> + Clone {
+        self.stats.iter().map(|stats| &**stats)
+    }
+}
+
+impl State {
+    fn new(config: Arc<Config>) -> Self {
+        let mut state = Self {
+            store: Store::new(config.databases),
+            effects: Effects::default(),
+            blocked: Blocked::default(),
+            channels: Channels::default(),
+            config: config.clone(),
+            evictions: eviction::Candidates::default(),
+            sweeping_db: 0,
+        };
+        state.configure(config);
+        state
+    }
+
+    fn configure(&mut self, config: Arc<Config>) {
+        let classes = config.notify_keyspace_events;
+        let is_sent = classes.intersects(EventClasses::KEYSPACE | EventClasses::KEYEVENT);
+        self.store.events().wanted = if is_sent { classes } else { EventClasses::empty() };
+        self.evictions = eviction::Candidates::default();
+        self.config = config;
+    }
+}
+
+impl Worker {
+    fn new(index: usize, config: Arc<Config>) -> Self {
+        Self { index, config, notes: Notes::default(), messages: Vec::new() }
+    }
+}
+
+/// What the eviction policy needs to know about the use of keys.
+#[inline]
+pub fn tracking(config: &Config) -> Tracking {
+    match config.maxmemory_policy {
+        MaxmemoryPolicy::AllKeysLfu | MaxmemoryPolicy::VolatileLfu => {
+            Tracking::Frequency { log_factor: config.lfu_log_factor, decay_minutes: config.lfu_decay_time }
+        }
+        _ => Tracking::Recency,
+    }
+}

@@ -26,6 +26,13 @@ pub mod parse {
         parse_integer(arg).and_then(|value| usize::try_from(value).ok()).filter(|value| *value >= least).ok_or(error)
     }
 
+    /// The index of one of `count` databases.
+    pub fn database(arg: &[u8], count: usize, not_a_number: Error) -> Result<usize, Error> {
+        let index = parse_integer(arg).and_then(|index| i32::try_from(index).ok()).ok_or(not_a_number)?;
+        let index = usize::try_from(index).ok().filter(|index| *index < count);
+        index.ok_or(Error::fixed("ERR DB index is out of range"))
+    }
+
     /// Accepts `ASYNC`, `SYNC` or nothing. They mean the same here, as huge values are always freed in the background.
     pub fn flush_mode(options: super::Args, otherwise: Error) -> Result<(), Error> {
         match options {

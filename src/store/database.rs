@@ -8,6 +8,9 @@ use super::{Large, Record, Table, reclaim};
 /// The word of a record that never expires.
 pub const NO_DEADLINE: u64 = 0;
 
+/// Random picks before a search, for a database in which few keys have a deadline.
+const VOLATILE_DRAWS: usize = 8;
+
 impl Record {
     /// When the key or field expires, in milliseconds since the Unix epoch.
     #[inline]
@@ -93,9 +96,13 @@ impl Database {
         (self.volatile.deadline_sum.checked_div(self.volatile.count as u128).unwrap_or(0) as u64).saturating_sub(now)
     }
 
-    /// Keys that have a deadline, from a random starting point.
-    pub fn volatile_sample(&self) -> impl Iterator<Item = &Record> {
-        self.table.near_deadlines().filter(|record| record.deadline().is_some()).take(self.volatile.count)
+    /// A random key; with `volatile`, one that has a deadline.
+    pub fn sample(&self, volatile: bool) -> Option<&Record> {
+        if !volatile {
+            return self.table.random();
+        }
+        let draws = std::iter::from_fn(|| self.table.random()).take(VOLATILE_DRAWS);
+        (self.volatile.count > 0).then(|| draws.chain(self.table.near_deadlines()).find(|r| r.deadline().is_some()))?
     }
 
     /// Whether any hash has a field that expires. This may look at every key.

@@ -163,6 +163,10 @@ impl Store {
         Savepoint { count: *count, written: interests.mark(), events: events.pending.len() }
     }
 
+    pub fn is_recording(&self) -> bool {
+        self.changes.undo.recording
+    }
+
     /// The memory that undo and unsent events hold.
     #[inline]
     pub fn held_bytes(&self) -> usize {

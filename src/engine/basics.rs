@@ -1,0 +1,140 @@
+//! The commands that concern only the caller's own connection, and the time.
+
+use super::{Conditions, EngineFn, Transaction};
+use crate::commands::Arity::Exactly;
+use crate::commands::{Command, Family, Flags, Group};
+use crate::protocol::{Args, Error, Keyword, Outcome, Protocol, Reply, parse};
+use crate::text::parse_integer;
+
+/// The release whose commands are implemented. Clients parse it and choose features by it.
+pub const REDIS_VERSION: &str = "7.4.0";
+
+const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
+    Command::new(name, handler).flags(Flags::SHARES).fast()
+}
+
+const NO_DATA: Flags = Flags::LOADING.union(Flags::STALE);
+const ALWAYS: Flags = NO_DATA.union(Flags::NO_SCRIPT).union(Flags::NO_AUTH).union(Flags::ALLOW_BUSY);
+const AT_ONCE: Flags = ALWAYS.union(Flags::SUBSCRIBED).union(Flags::NOT_QUEUED);
+
+pub const CONNECTION: Family<EngineFn> = Family {
+    group: Group::Connection,
+    commands: &[
+        command("ping", ping).flags(Flags::SUBSCRIBED).help("[message]", "Checks that the server answers."),
+        command("echo", echo).arity(Exactly(2)).flags(NO_DATA).help("message", "Returns its argument."),
+        command("select", select).arity(Exactly(2)).flags(NO_DATA).help("index", "Changes the database."),
+        command("hello", hello).flags(ALWAYS).help(
+            "[protover [AUTH username password] [SETNAME name]]",
+            "Chooses the protocol and describes the server.",
+        ),
+        command("quit", quit).flags(AT_ONCE).help("", "Closes the connection."),
+        command("reset", reset).arity(Exactly(1)).flags(AT_ONCE).help("", "Makes the connection as good as new."),
+    ],
+};
+
+pub const SERVER: Family<EngineFn> = Family {
+    group: Group::Server,
+    commands: &[command("time", time).arity(Exactly(1)).flags(NO_DATA).help("", "Returns the server's time.")],
+};
+
+fn ping(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    match args[1..] {
+        [_, _, ..] => return Err(Error::wrong_arity("ping")),
+        _ if tx.session.is_subscribed() && reply.protocol() == Protocol::Resp2 => {
+            reply.array(2);
+            reply.bulk(b"pong");
+            reply.bulk(args.get(1).copied().unwrap_or_default());
+        }
+        [message] => reply.bulk(message),
+        [] => reply.status(b"PONG"),
+    }
+    Ok(())
+}
+
+fn echo(_: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.bulk(args[1]);
+    Ok(())
+}
+
+fn select(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    tx.session.db = parse::database(args[1], tx.config().databases, Error::NOT_AN_INTEGER)?;
+    reply.ok();
+    Ok(())
+}
+
+fn time(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    let micros = tx.unix_micros() as i64;
+    reply.array(2);
+    reply.bulk_integer(micros / 1_000_000);
+    reply.bulk_integer(micros % 1_000_000);
+    Ok(())
+}
+
+/// Names appear in `CLIENT LIST`, between spaces.
+pub fn check_client_name(name: &[u8]) -> Outcome {
+    match name.iter().all(u8::is_ascii_graphic) {
+        true => Ok(()),
+        false => Err(Error::fixed("ERR Client names cannot contain spaces, newlines or special characters.")),
+    }
+}
+
+fn hello(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let protocol = match args.get(1).map(|version| parse_integer(version)) {
+        None => reply.protocol(),
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err(Error::fixed("NOPROTO unsupported protocol version")),
+        Some(None) => return Err(Error::fixed("ERR Protocol version is not an integer or out of range")),
+    };
+    let (mut options, mut name) = (args.get(2..).unwrap_or_default(), None);
+    while let [option, rest @ ..] = options {
+        options = match (&*Keyword::new(option), rest) {
+            (b"SETNAME", [value, rest @ ..]) => {
+                check_client_name(value)?;
+                name = Some(value);
+                rest
+            }
+            _ => return Err(Error::quoting("ERR Syntax error in HELLO option '", option, "'")),
+        };
+    }
+    if let Some(name) = name {
+        *tx.session.client.name.lock() = name.to_vec();
+    }
+    tx.session.client.set_protocol(protocol);
+    reply.set_protocol(protocol);
+    describe_server(tx, reply);
+    Ok(())
+}
+
+fn describe_server(tx: &Transaction, reply: &mut dyn Reply) {
+    let text = |reply: &mut dyn Reply, texts: &[&str]| texts.iter().for_each(|text| reply.bulk(text.as_bytes()));
+    reply.map(7);
+    text(reply, &["server", "redis", "version", REDIS_VERSION, "proto"]);
+    reply.integer(if reply.protocol() == Protocol::Resp2 { 2 } else { 3 });
+    text(reply, &["id"]);
+    reply.integer(tx.session.client.id as i64);
+    let mode = if tx.config().cluster_enabled { "cluster" } else { "standalone" };
+    let role = if tx.engine.status.has(Conditions::REPLICA) { "replica" } else { "master" };
+    text(reply, &["mode", mode, "role", role, "modules"]);
+    reply.array(0);
+}
+
+fn quit(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    tx.session.closing = true;
+    reply.ok();
+    Ok(())
+}
+
+fn reset(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    let engine = tx.engine;
+    tx.session.leave(engine);
+    if let Ok(state) = tx.state_mut() {
+        engine.leftovers.clear_away(state);
+    }
+    *tx.session = super::Session { wrote: tx.session.wrote, ..super::Session::new(tx.session.client.clone()) };
+    tx.session.client.name.lock().clear();
+    tx.session.client.set_protocol(Protocol::Resp2);
+    reply.set_protocol(Protocol::Resp2);
+    reply.status(b"RESET");
+    Ok(())
+}

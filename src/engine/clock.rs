@@ -1,0 +1,43 @@
+//! The time within a turn: the system clock is read once, and the processor's counter from then on.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+fn unix_micros() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_micros() as u64)
+}
+
+pub fn unix_millis() -> u64 {
+    unix_micros() / 1000
+}
+
+pub struct TurnClock<'a> {
+    timer: &'a quanta::Clock,
+    start_ticks: u64,
+    start_micros: u64,
+    /// As of the latest reading.
+    elapsed_nanos: u64,
+}
+
+impl<'a> TurnClock<'a> {
+    #[inline]
+    pub fn start(timer: &'a quanta::Clock) -> Self {
+        Self { timer, start_ticks: timer.raw(), start_micros: unix_micros(), elapsed_nanos: 0 }
+    }
+
+    /// Takes a new reading, and returns the nanoseconds since the turn began.
+    #[inline]
+    pub fn read(&mut self) -> u64 {
+        self.elapsed_nanos = self.elapsed_nanos.max(self.timer.delta_as_nanos(self.start_ticks, self.timer.raw()));
+        self.elapsed_nanos
+    }
+
+    #[inline]
+    pub fn elapsed_nanos(&self) -> u64 {
+        self.elapsed_nanos
+    }
+
+    #[inline]
+    pub fn unix_micros(&self) -> u64 {
+        self.start_micros + self.elapsed_nanos / 1000
+    }
+}

@@ -1,0 +1,100 @@
+//! Keeping memory under `maxmemory`. Only a primary evicts; its replicas get the deletions.
+
+use std::sync::atomic::Ordering;
+
+use super::{Conditions, State, Transaction};
+use crate::config::{Config, MaxmemoryPolicy as Policy};
+use crate::memory;
+use crate::store::{EventClasses, KeyName, Moment, Record, reclaim};
+
+/// After this long the command goes ahead, and later commands and upkeep carry on evicting.
+const TIME_LIMIT_NANOS: u64 = 1_000_000;
+const MAX_CANDIDATES: usize = 16;
+
+/// The best victims among recent samples, the best last. Keeping them makes a few samples go further.
+#[derive(Default)]
+pub(super) struct Candidates(Vec<(u64, KeyName)>);
+
+fn spares_lasting_keys(policy: Policy) -> bool {
+    matches!(policy, Policy::VolatileLru | Policy::VolatileLfu | Policy::VolatileRandom | Policy::VolatileTtl)
+}
+
+/// The higher, the sooner the key should go.
+fn score(policy: Policy, moment: &Moment, record: &Record) -> u64 {
+    match policy {
+        Policy::AllKeysLru | Policy::VolatileLru => moment.idle_seconds(record).into(),
+        Policy::AllKeysLfu | Policy::VolatileLfu => (u8::MAX - moment.frequency(record)).into(),
+        Policy::VolatileTtl => u64::MAX - record.deadline().unwrap_or(u64::MAX),
+        Policy::AllKeysRandom | Policy::VolatileRandom | Policy::NoEviction => 0,
+    }
+}
+
+impl State {
+    fn choose_victim(&mut self, config: &Config, moment: &Moment) -> Option<KeyName> {
+        let (policy, candidates) = (config.maxmemory_policy, &mut self.evictions.0);
+        let volatile = spares_lasting_keys(policy);
+        let databases = self.store.databases();
+        // A candidate that has been used or deleted since it was sampled is one no longer.
+        while let Some((then, name)) = candidates.last()
+            && databases[name.db]
+                .table()
+                .get(&name.key)
+                .is_none_or(|record| score(policy, moment, record) < *then || volatile && record.deadline().is_none())
+        {
+            candidates.pop();
+        }
+        for (db, database) in databases.iter().enumerate() {
+            for record in (0..config.maxmemory_samples).map_while(|_| database.sample(volatile)) {
+                let score = score(policy, moment, record);
+                if candidates.len() < MAX_CANDIDATES || score > candidates[0].0 {
+                    let position = candidates.partition_point(|(other, _)| *other <= score);
+                    candidates.insert(position, (score, KeyName { db, key: record.key().into() }));
+                    candidates.drain(..candidates.len().saturating_sub(MAX_CANDIDATES));
+                }
+            }
+        }
+        candidates.pop().map(|(_, name)| name)
+    }
+}
+
+impl Transaction<'_> {
+    fn is_over_limit(&self) -> bool {
+        let uncounted = self.engine.status.uncounted_bytes.load(Ordering::Relaxed);
+        memory::used().saturating_sub(uncounted) > self.config().maxmemory
+    }
+
+    /// Evicts keys, each as a transaction of its own. Returns false if memory is over the limit and will stay there.
+    pub fn make_room(&mut self) -> bool {
+        if self.config().maxmemory == 0 || self.engine.status.has(Conditions::REPLICA) || !self.is_over_limit() {
+            return true;
+        }
+        let (config, moment, started) = (self.worker.config.clone(), self.moment, self.clock.read());
+        if config.maxmemory_policy == Policy::NoEviction || !self.may_delete() {
+            return false;
+        }
+        // Memory that is being freed in the background must not cost further keys.
+        while self.is_over_limit() && reclaim::waiting() == 0 && self.clock.read() - started < TIME_LIMIT_NANOS {
+            let Some(victim) = self.state_mut().ok().and_then(|state| state.choose_victim(&config, &moment)) else {
+                return false;
+            };
+            let evicted = self.write(victim.db, |mut tx| {
+                let mut slot = tx.slot(&victim.key);
+                let removed = slot.remove();
+                if removed {
+                    slot.notify(EventClasses::EVICTED, "evicted");
+                    tx.effect(&[b"DEL", &victim.key]);
+                }
+                removed
+            });
+            self.stats().evicted_keys.add(evicted.unwrap_or(false).into());
+            self.commit();
+        }
+        true
+    }
+
+    /// Whether eviction ran out of time, and has more to do.
+    pub(super) fn evict_some(&mut self) -> bool {
+        let may_evict = self.config().maxmemory != 0 && self.may_delete();
+        may_evict && self.make_room() && self.is_over_limit()
+    }
+}

@@ -1,0 +1,102 @@
+//! The keyspace lock.
+//!
+//! Each worker has a seat of its own. While the lock is parallel, as on a replica, any seat gives shared access and all
+//! of them together give exclusive access, so readers never write to a common cache line. Otherwise the first seat
+//! alone gives exclusive access, and more workers cost nothing.
+//!
+//! The seats are asynchronous and fair: waiting never blocks a thread, and readers cannot starve a writer.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crossbeam_utils::CachePadded;
+use tokio::sync::{Mutex, MutexGuard};
+
+pub struct Lock<S, W> {
+    state: UnsafeCell<S>,
+    seats: Box<[CachePadded<Mutex<W>>]>,
+    /// Changes only while every seat is held.
+    parallel: AtomicBool,
+}
+
+// SAFETY: the seats order all access to the state, as a read-write lock would.
+unsafe impl<S: Send + Sync, W: Send> Sync for Lock<S, W> {}
+
+pub struct Guard<'a, S, W> {
+    lock: &'a Lock<S, W>,
+    seat: MutexGuard<'a, W>,
+    exclusive: bool,
+    _other_seats: Vec<MutexGuard<'a, W>>,
+}
+
+pub enum Borrowed<'a, S> {
+    Exclusive(&'a mut S),
+    Shared(&'a S),
+}
+
+impl<S, W> Lock<S, W> {
+    pub fn new(state: S, workers: impl Iterator<Item = W>) -> Self {
+        let seats = workers.map(|worker| Mutex::new(worker).into()).collect();
+        Self { state: state.into(), seats, parallel: false.into() }
+    }
+
+    pub fn seats(&self) -> usize {
+        self.seats.len()
+    }
+
+    #[inline]
+    pub fn is_parallel(&self) -> bool {
+        self.parallel.load(Ordering::Relaxed)
+    }
+
+    /// Shared access from `reader`'s seat if there is one and the lock is parallel; otherwise exclusive access.
+    #[inline]
+    pub fn try_acquire(&self, reader: Option<usize>) -> Option<Guard<'_, S, W>> {
+        let index = reader.filter(|_| self.is_parallel()).unwrap_or(0);
+        let seat = self.seats[index].try_lock().ok()?;
+        match self.is_parallel() {
+            true if reader.is_some() => Some(Guard { lock: self, seat, exclusive: false, _other_seats: Vec::new() }),
+            false if index == 0 => Some(Guard { lock: self, seat, exclusive: true, _other_seats: Vec::new() }),
+            _ => None,
+        }
+    }
+
+    pub async fn acquire(&self, reader: Option<usize>) -> Guard<'_, S, W> {
+        if let Some(index) = reader.filter(|_| self.is_parallel()) {
+            let seat = self.seats[index].lock().await;
+            if self.is_parallel() {
+                return Guard { lock: self, seat, exclusive: false, _other_seats: Vec::new() };
+            }
+        }
+        let seat = self.seats[0].lock().await;
+        let others = if self.is_parallel() { self.other_seats().await } else { Vec::new() };
+        Guard { lock: self, seat, exclusive: true, _other_seats: others }
+    }
+
+    pub async fn set_parallel(&self, parallel: bool) {
+        let _first = self.seats[0].lock().await;
+        let _others = self.other_seats().await;
+        self.parallel.store(parallel, Ordering::Relaxed);
+    }
+
+    async fn other_seats(&self) -> Vec<MutexGuard<'_, W>> {
+        let mut others = Vec::with_capacity(self.seats.len() - 1);
+        for seat in &self.seats[1..] {
+            others.push(seat.lock().await);
+        }
+        others
+    }
+}
+
+impl<S, W> Guard<'_, S, W> {
+    #[inline]
+    pub fn parts(&mut self) -> (Borrowed<'_, S>, &mut W) {
+        let state = self.lock.state.get();
+        // SAFETY: an exclusive guard holds the first seat, and the others too if readers may be using them. A shared
+        // guard saw the lock parallel while holding a seat, which keeps it parallel and keeps exclusive guards out.
+        let state =
+            unsafe { if self.exclusive { Borrowed::Exclusive(&mut *state) } else { Borrowed::Shared(&*state) } };
+        (state, &mut self.seat)
+    }
+}

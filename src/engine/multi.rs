@@ -1,0 +1,209 @@
+//! `MULTI`, `EXEC` and `WATCH`.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::session::Leftover;
+use super::{Caller, EngineFn, Entry, Transaction};
+use crate::commands::Arity::{AtLeast, Exactly};
+use crate::commands::{Command, Family, Flags, Group, KeyAccess, Keys};
+use crate::protocol::{Args, Error, Outcome, Reply};
+use crate::store::{KeyName, Store};
+
+/// A queue that has grown past this is let go when its transaction ends.
+const KEPT_BYTES: usize = 16 * 1024;
+
+const CONTROL: Flags = Flags::NO_SCRIPT.union(Flags::LOADING).union(Flags::STALE);
+const ANY_TIME: Flags = CONTROL.union(Flags::FAST).union(Flags::ALLOW_BUSY).union(Flags::SHARES);
+
+pub const FAMILY: Family<EngineFn> = Family {
+    group: Group::Transactions,
+    commands: &[
+        Command::new("multi", multi as EngineFn)
+            .arity(Exactly(1))
+            .flags(ANY_TIME.union(Flags::NOT_QUEUED))
+            .help("", "Starts queueing commands."),
+        Command::new("exec", exec as EngineFn)
+            .arity(Exactly(1))
+            .flags(CONTROL.union(Flags::NOT_QUEUED).union(Flags::SKIP_SLOWLOG))
+            .help("", "Runs the queued commands, with nothing in between."),
+        Command::new("discard", discard as EngineFn)
+            .arity(Exactly(1))
+            .flags(ANY_TIME.union(Flags::NOT_QUEUED))
+            .help("", "Drops the queued commands."),
+        Command::new("watch", watch as EngineFn)
+            .arity(AtLeast(2))
+            .keys(&[Keys::from(1, KeyAccess::Inspect)])
+            .flags(CONTROL.union(Flags::NOT_QUEUED))
+            .fast()
+            .help("key [key ...]", "Makes the next EXEC fail if any of these keys changes."),
+        Command::new("unwatch", unwatch as EngineFn).arity(Exactly(1)).flags(ANY_TIME).help("", "Forgets all watches."),
+    ],
+};
+
+/// The commands queued since `MULTI`.
+#[derive(Default)]
+pub struct Multi {
+    open: bool,
+    doomed: bool,
+    bytes: Vec<u8>,
+    args: Vec<Range<usize>>,
+    /// Each command's id in the table, and its range of `args`.
+    commands: Vec<(usize, Range<usize>)>,
+    flags_of_any: Flags,
+    flags_not_of_all: Flags,
+}
+
+impl Multi {
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.open
+    }
+
+    /// How many commands are queued, if `MULTI` is open.
+    pub fn queued(&self) -> Option<usize> {
+        self.open.then_some(self.commands.len())
+    }
+
+    /// The memory that the queue takes. It counts towards the client's query limit.
+    #[inline]
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.len() + size_of_val(&*self.args) + size_of_val(&*self.commands)
+    }
+
+    pub(super) fn doom(&mut self) {
+        self.doomed = self.open;
+    }
+
+    /// `EXEC` needs whatever any queued command needs, and is exempt only where they all are.
+    pub(super) fn flags_for_exec(&self, own: Flags) -> Flags {
+        let needs = self.flags_of_any & (Flags::WRITE | Flags::DENY_OOM | Flags::MAY_REPLICATE);
+        (own | needs) - (self.flags_not_of_all & (Flags::STALE | Flags::LOADING))
+    }
+
+    fn clear(&mut self) {
+        let Self { mut bytes, mut args, mut commands, .. } = std::mem::take(self);
+        if bytes.capacity() + args.capacity() * size_of::<Range<usize>>() <= KEPT_BYTES {
+            bytes.clear();
+            args.clear();
+            commands.clear();
+            *self = Self { bytes, args, commands, ..Self::default() };
+        }
+    }
+}
+
+pub(super) struct Watch {
+    version: u64,
+    was_present: bool,
+}
+
+fn is_present(store: &Store, name: &KeyName, now: u64) -> bool {
+    store.databases()[name.db].table().get(&name.key).is_some_and(|record| !record.is_overdue(now))
+}
+
+impl Transaction<'_> {
+    pub(super) fn queue(&mut self, entry: &Entry, args: Args, reply: &mut dyn Reply) {
+        let flags = self.flags_of_call(entry, args);
+        let multi = &mut self.session.multi;
+        if !multi.doomed {
+            multi.flags_of_any |= flags;
+            multi.flags_not_of_all |= !flags;
+            multi.commands.push((entry.id, multi.args.len()..multi.args.len() + args.len()));
+            for arg in args {
+                multi.args.push(multi.bytes.len()..multi.bytes.len() + arg.len());
+                multi.bytes.extend_from_slice(arg);
+            }
+        }
+        reply.status(b"QUEUED");
+    }
+
+    pub(super) fn discard(&mut self) {
+        self.session.multi.clear();
+        self.unwatch();
+    }
+
+    fn unwatch(&mut self) {
+        if self.session.watches.is_empty() {
+            return;
+        }
+        let names = self.session.watches.drain().map(|(name, _)| name);
+        match &mut self.access {
+            super::Access::Exclusive(state) => names.for_each(|name| state.store.interests_mut().release(&name)),
+            _ => self.engine.leftovers.add(names.map(Leftover::Watch)),
+        }
+    }
+
+    fn watched_key_changed(&self) -> Result<bool, Error> {
+        let (store, now) = (&self.state()?.store, self.moment.now);
+        Ok(self.session.watches.iter().any(|(name, Watch { version, was_present })| {
+            store.interests().version(name) != Some(*version) || *was_present && !is_present(store, name, now)
+        }))
+    }
+}
+
+fn multi(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    if std::mem::replace(&mut tx.session.multi.open, true) {
+        return Err(Error::fixed("ERR MULTI calls can not be nested"));
+    }
+    reply.ok();
+    Ok(())
+}
+
+fn exec(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    if !tx.session.multi.open {
+        return Err(Error::fixed("ERR EXEC without MULTI"));
+    }
+    let changed = tx.watched_key_changed()?;
+    let mut queue = std::mem::take(&mut tx.session.multi);
+    tx.unwatch();
+    if queue.doomed {
+        return Err(Error::fixed("EXECABORT Transaction discarded because of previous errors."));
+    }
+    if changed {
+        reply.null_array();
+    } else {
+        let entries = tx.engine.table.entries();
+        let args: SmallVec<[&[u8]; 32]> = queue.args.iter().map(|arg| &queue.bytes[arg.clone()]).collect();
+        reply.array(queue.commands.len());
+        tx.caller = Caller::Exec;
+        queue.commands.iter().for_each(|(id, range)| tx.run_timed(&entries[*id], &args[range.clone()], reply));
+        tx.caller = Caller::Client;
+    }
+    queue.clear();
+    tx.session.multi = queue;
+    Ok(())
+}
+
+fn discard(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    if !tx.session.multi.open {
+        return Err(Error::fixed("ERR DISCARD without MULTI"));
+    }
+    tx.discard();
+    reply.ok();
+    Ok(())
+}
+
+fn watch(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if tx.session.multi.open {
+        return Err(Error::fixed("ERR WATCH inside MULTI is not allowed"));
+    }
+    let (db, now) = (tx.session.db, tx.moment.now);
+    for key in &args[1..] {
+        let name = KeyName { db, key: (*key).into() };
+        if !tx.session.watches.contains_key(&name) {
+            let store = &mut tx.state_mut()?.store;
+            let watch =
+                Watch { version: store.interests_mut().hold(&name), was_present: is_present(store, &name, now) };
+            tx.session.watches.insert(name, watch);
+        }
+    }
+    reply.ok();
+    Ok(())
+}
+
+fn unwatch(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    tx.unwatch();
+    reply.ok();
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Subscribing, publishing, and asking who listens.
+
+use std::sync::Arc;
+
+use super::Subscription::{self, Channel, Pattern, Shard};
+use crate::commands::Arity::{AtLeast, Exactly};
+use crate::commands::{Command, Family, Flags, Group};
+use crate::engine::{Conditions, EngineFn, Transaction};
+use crate::protocol::{Args, Error, Outcome, Reply};
+use crate::text::glob_matches;
+
+const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
+    Command::new(name, handler).flags(Flags::PUBSUB.union(Flags::LOADING).union(Flags::STALE))
+}
+
+const fn membership(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
+    command(name, handler).flags(Flags::NO_SCRIPT.union(Flags::SUBSCRIBED))
+}
+
+const fn sender(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
+    command(name, handler).arity(Exactly(3)).flags(Flags::MAY_REPLICATE).fast()
+}
+
+pub const FAMILY: Family<EngineFn> = Family {
+    group: Group::PubSub,
+    commands: &[
+        membership("subscribe", |tx, args, reply| subscribe(tx, args, reply, Channel))
+            .arity(AtLeast(2))
+            .help("channel [channel ...]", "Listens to channels."),
+        membership("psubscribe", |tx, args, reply| subscribe(tx, args, reply, Pattern))
+            .arity(AtLeast(2))
+            .help("pattern [pattern ...]", "Listens to the channels that match patterns."),
+        membership("ssubscribe", |tx, args, reply| subscribe(tx, args, reply, Shard))
+            .arity(AtLeast(2))
+            .help("shardchannel [shardchannel ...]", "Listens to shard channels."),
+        membership("unsubscribe", |tx, args, reply| unsubscribe(tx, args, reply, Channel))
+            .help("[channel ...]", "Stops listening to some channels, or all."),
+        membership("punsubscribe", |tx, args, reply| unsubscribe(tx, args, reply, Pattern))
+            .help("[pattern ...]", "Stops listening to some patterns, or all."),
+        membership("sunsubscribe", |tx, args, reply| unsubscribe(tx, args, reply, Shard))
+            .help("[shardchannel ...]", "Stops listening to some shard channels, or all."),
+        sender("publish", |tx, args, reply| publish(tx, args, reply, Channel))
+            .help("channel message", "Sends a message to a channel, here and on the replicas."),
+        sender("spublish", |tx, args, reply| publish(tx, args, reply, Shard))
+            .help("shardchannel message", "Sends a message to a shard channel, here and on the replicas."),
+        command("pubsub|channels", |tx, args, reply| channels(tx, args, reply, Channel))
+            .arity(AtLeast(2))
+            .help("[pattern]", "Lists the channels that have subscribers."),
+        command("pubsub|shardchannels", |tx, args, reply| channels(tx, args, reply, Shard))
+            .arity(AtLeast(2))
+            .help("[pattern]", "Lists the shard channels that have subscribers."),
+        command("pubsub|numsub", |tx, args, reply| numsub(tx, args, reply, Channel))
+            .arity(AtLeast(2))
+            .help("[channel ...]", "Counts the subscribers of channels."),
+        command("pubsub|shardnumsub", |tx, args, reply| numsub(tx, args, reply, Shard))
+            .arity(AtLeast(2))
+            .help("[shardchannel ...]", "Counts the subscribers of shard channels."),
+        command("pubsub|numpat", numpat).arity(Exactly(2)).help("", "Counts the patterns that have subscribers."),
+    ],
+};
+
+fn confirm(tx: &Transaction, reply: &mut dyn Reply, kind: Subscription, stem: &str, name: Option<&[u8]>) {
+    let count = |kind| tx.session.subscriptions.of(kind).len();
+    reply.push(3);
+    reply.bulk(&kind.word(stem));
+    reply.bulk_or_null(name);
+    reply.count(if kind == Shard { count(Shard) } else { count(Channel) + count(Pattern) });
+}
+
+fn subscribe(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Subscription) -> Outcome {
+    for name in &args[1..] {
+        let (name, client) = (Arc::<[u8]>::from(*name), tx.session.client.clone());
+        tx.state_mut()?.channels.0[kind as usize].entry(name.clone()).or_default().insert(client.id, client);
+        tx.session.subscriptions.0[kind as usize].insert(name.clone());
+        confirm(tx, reply, kind, "subscribe", Some(&name));
+    }
+    Ok(())
+}
+
+fn unsubscribe(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Subscription) -> Outcome {
+    let names: Vec<Arc<[u8]>> = match &args[1..] {
+        [] => tx.session.subscriptions.of(kind).iter().cloned().collect(),
+        names => names.iter().map(|name| Arc::from(*name)).collect(),
+    };
+    if names.is_empty() {
+        confirm(tx, reply, kind, "unsubscribe", None);
+    }
+    for name in names {
+        let client = tx.session.client.id;
+        tx.state_mut()?.channels.remove(kind, &name, client);
+        tx.session.subscriptions.0[kind as usize].remove(&name);
+        confirm(tx, reply, kind, "unsubscribe", Some(&name));
+    }
+    Ok(())
+}
+
+fn publish(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Subscription) -> Outcome {
+    let receivers = tx.state()?.channels.audience(kind, args[1]).map(|(_, clients)| clients.len()).sum();
+    if !tx.engine.status.has(Conditions::REPLICA | Conditions::LOADING) {
+        let db = tx.session.db;
+        tx.state_mut()?.effects.add(Some(db), args);
+    }
+    if receivers > 0 {
+        tx.hold_message(kind, args[1], args[2]);
+    }
+    reply.count(receivers);
+    Ok(())
+}
+
+fn channels(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Subscription) -> Outcome {
+    if args.len() > 3 {
+        let lead = "ERR unknown subcommand or wrong number of arguments for '";
+        return Err(Error::quoting(lead, args[1], "'. Try PUBSUB HELP."));
+    }
+    let names = tx.state()?.channels.of(kind).keys();
+    let names: Vec<_> = names.filter(|name| args.get(2).is_none_or(|pattern| glob_matches(pattern, name))).collect();
+    reply.array(names.len());
+    names.iter().for_each(|name| reply.bulk(name));
+    Ok(())
+}
+
+fn numsub(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Subscription) -> Outcome {
+    let channels = tx.state()?.channels.of(kind);
+    reply.array(2 * (args.len() - 2));
+    for name in &args[2..] {
+        reply.bulk(name);
+        reply.count(channels.get(*name).map_or(0, |clients| clients.len()));
+    }
+    Ok(())
+}
+
+fn numpat(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.count(tx.state()?.channels.of(Pattern).len());
+    Ok(())
+}

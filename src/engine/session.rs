@@ -1,0 +1,98 @@
+//! What the engine remembers about one connection between its commands.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use super::multi::{Multi, Watch};
+use super::pubsub::Subscriptions;
+use super::{Client, Engine, State, Subscription, Waiting};
+use crate::store::KeyName;
+
+/// The default is a session of the server's own, with no connection behind it.
+#[derive(Default)]
+pub struct Session {
+    pub client: Arc<Client>,
+    pub db: usize,
+    /// Its commands do not count as uses of keys.
+    pub no_touch: bool,
+    /// Close the connection once the replies so far are sent.
+    pub closing: bool,
+    /// Run nothing more in this turn, for the connection has something to wait for.
+    pub ends_turn: bool,
+    /// Set by each transaction that has effects, for the connection to clear.
+    pub wrote: bool,
+    /// Set by a command that blocks, for the connection to take and wait on.
+    pub waiting: Option<Waiting>,
+    pub multi: Multi,
+    pub subscriptions: Subscriptions,
+    pub(super) watches: hashbrown::HashMap<KeyName, Watch>,
+}
+
+impl Session {
+    pub fn new(client: Arc<Client>) -> Self {
+        Self { client, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn is_subscribed(&self) -> bool {
+        self.subscriptions.any()
+    }
+
+    /// Whether the next request may run in the same turn.
+    #[inline]
+    pub fn goes_on(&self) -> bool {
+        !(self.closing || self.ends_turn)
+    }
+
+    pub fn watch_count(&self) -> usize {
+        self.watches.len()
+    }
+
+    /// Gives up its watches and subscriptions.
+    pub fn leave(&mut self, engine: &Engine) {
+        engine.leftovers.add(self.watches.drain().map(|(name, _)| Leftover::Watch(name)));
+        let id = self.client.id;
+        engine.leftovers.add(self.subscriptions.take().map(|(kind, name)| Leftover::Subscription(kind, name, id)));
+    }
+}
+
+pub(super) enum Leftover {
+    Watch(KeyName),
+    Subscription(Subscription, Arc<[u8]>, u64),
+    Waiter(u64),
+}
+
+/// What sessions gave up while they had no exclusive access. The next exclusive turn starts by removing it.
+#[derive(Default)]
+pub(super) struct Leftovers {
+    any: AtomicBool,
+    items: Mutex<Vec<Leftover>>,
+}
+
+impl Leftovers {
+    pub fn add(&self, leftovers: impl Iterator<Item = Leftover>) {
+        for leftover in leftovers {
+            let mut items = self.items.lock();
+            items.push(leftover);
+            self.any.store(true, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn clear_away(&self, state: &mut State) {
+        if !self.any.load(Ordering::Relaxed) {
+            return;
+        }
+        let mut items = self.items.lock();
+        self.any.store(false, Ordering::Relaxed);
+        for leftover in std::mem::take(&mut *items) {
+            match leftover {
+                Leftover::Watch(name) => state.store.interests_mut().release(&name),
+                Leftover::Subscription(kind, name, id) => state.channels.remove(kind, &name, id),
+                Leftover::Waiter(ticket) => state.stop_waiting(ticket),
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The work that no client asks for: active expiry, and eviction that commands have left unfinished.
+
+use super::{Conditions, Transaction};
+use crate::store::Sweep;
+
+/// Keys examined in one slice, which keeps a slice under a millisecond.
+const SLICE_KEYS: usize = 2000;
+/// The sweep hurries while more than one in this many of the keys it examines is overdue.
+const HURRY_RATIO: usize = 25;
+
+impl Transaction<'_> {
+    /// Does a slice of upkeep, and returns whether the next should follow at once.
+    pub fn upkeep(&mut self) -> bool {
+        let sweeps = self.may_delete() && !self.engine.status.has(Conditions::ACTIVE_EXPIRY_OFF);
+        (sweeps && self.sweep()) | self.evict_some()
+    }
+
+    fn sweep(&mut self) -> bool {
+        let (now, databases) = (self.moment.now, self.config().databases);
+        let (mut examined, mut found) = (0, 0);
+        for _ in 0..databases {
+            let Ok(state) = self.state_mut() else { break };
+            let db = state.sweeping_db;
+            let Sweep { due, examined: more, .. } = state.store.sweep(db, now, SLICE_KEYS - examined);
+            // Each slice starts in the next database, so that a big one cannot starve the others.
+            state.sweeping_db = (db + 1) % databases;
+            (examined, found) = (examined + more, found + due.len());
+            for key in due {
+                if self.write(db, |mut tx| tx.expire(db, &key)).is_ok() {
+                    self.commit();
+                }
+            }
+            if examined >= SLICE_KEYS {
+                return found * HURRY_RATIO > examined;
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,113 @@
+//! Running a connection's requests, many under one holding of the lock.
+
+use moonwake_replica::resp::Limits;
+use smallvec::SmallVec;
+use tracing::{debug, warn};
+
+use super::input::Input;
+use super::{Connection, MAX_UNSENT};
+use crate::config::Config;
+use crate::engine::{Entry, Transaction};
+use crate::protocol::{Error, Reply, RespReply};
+
+/// After this long, a deep pipeline lets other clients have the lock.
+const TURN_NANOS: u64 = 500_000;
+
+fn limits(config: &Config) -> Limits {
+    Limits { max_args: i32::MAX as usize, max_bulk_len: config.proto_max_bulk_len.min(crate::store::MAX_LEN) }
+}
+
+impl Connection {
+    pub(super) async fn run_batch(&mut self) {
+        if !self.has_requests() {
+            return;
+        }
+        let engine = &self.server.engine;
+        let reader = engine.reads_may_share().then(|| self.reader_seat()).flatten();
+        let mut turn = engine.turn(reader).await;
+        let mut tx = turn.transaction(&mut self.session, Some(&mut self.peer));
+        let room = self.sent + MAX_UNSENT;
+        while run_window(&mut tx, &mut self.input, &mut self.output, room) {
+            match self.input.parse(limits(tx.config())) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(fault) => {
+                    refuse(&mut self.output, tx.session, &fault);
+                    break;
+                }
+            }
+        }
+        drop(tx);
+        drop(turn);
+        self.session.ends_turn = false;
+        if std::mem::take(&mut self.session.wrote) {
+            self.peer.write_offset = engine.outbox.offset();
+        }
+    }
+
+    #[inline]
+    fn has_requests(&mut self) -> bool {
+        let limits = limits(self.config());
+        self.input.parse(limits).unwrap_or_else(|fault| {
+            refuse(&mut self.output, &mut self.session, &fault);
+            false
+        })
+    }
+
+    /// This connection's worker, if its next request can run beside other readers.
+    fn reader_seat(&self) -> Option<usize> {
+        let request = self.input.requests().first()?;
+        let name: SmallVec<[&[u8]; 2]> = self.input.args().skip(request.start).take(request.len().min(2)).collect();
+        self.server.engine.table.find(&name).is_none_or(Entry::can_share).then_some(self.worker)
+    }
+}
+
+#[cold]
+pub(super) fn refuse(output: &mut RespReply, session: &mut crate::engine::Session, fault: &dyn std::fmt::Display) {
+    debug!("Closing client {}: {fault}", session.client.id);
+    output.error(&Error::new(format!("ERR Protocol error: {fault}")));
+    session.closing = true;
+}
+
+/// Runs the parsed requests while the output is shorter than `room`. Returns whether the turn may go on.
+#[inline]
+fn run_window(tx: &mut Transaction, input: &mut Input, output: &mut RespReply, room: usize) -> bool {
+    let engine = tx.engine;
+    let args: SmallVec<[&[u8]; 256]> = input.args().collect();
+    let requests = input.requests().iter().map(|request| &args[request.clone()]);
+    let calls: SmallVec<[_; 32]> = requests.map(|args| (engine.table.find(args), args)).collect();
+    tx.prefetch(calls.iter().filter_map(|(entry, args)| Some(((*entry)?, *args))));
+    let (mut done, mut goes_on) = (0, true);
+    for (entry, args) in &calls {
+        match entry {
+            Some(entry) => goes_on = tx.can_run(entry),
+            None => tx.session.closing = is_http(args[0]),
+        }
+        if !goes_on || tx.session.closing {
+            goes_on = false;
+            break;
+        }
+        // Messages that were published earlier come before this reply.
+        tx.session.client.collect_mail(&mut output.bytes);
+        tx.execute(*entry, args, output);
+        done += 1;
+        goes_on = tx.session.goes_on() && output.bytes.len() < room && tx.turn_nanos() < TURN_NANOS;
+        if !goes_on {
+            break;
+        }
+    }
+    drop(calls);
+    drop(args);
+    input.advance(done);
+    goes_on
+}
+
+/// A web page can make a browser post to any port, and the lines of its body would run as inline commands.
+#[cold]
+fn is_http(name: &[u8]) -> bool {
+    let is_http = name.eq_ignore_ascii_case(b"POST") || name.eq_ignore_ascii_case(b"Host:");
+    if is_http {
+        warn!("Closing a connection that sent an HTTP request");
+    }
+    is_http
+}

@@ -1,0 +1,330 @@
+//! One client: read, run a batch, wait for the log, write.
+//!
+//! A client that does not read its replies has no more commands run. Its input is still read, up to the query limit,
+//! because drivers write a whole pipeline before they read.
+
+mod batch;
+mod input;
+mod peer;
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::watch;
+use tokio::time::{Sleep, sleep};
+use tracing::warn;
+
+use self::input::Input;
+pub use self::peer::{Addresses, Answer, Peer};
+use super::Server;
+use crate::config::Config;
+use crate::engine::{Session, Signals, unix_millis};
+use crate::protocol::{Error, Reply, RespReply};
+
+/// With this much output unsent, no further command runs.
+const MAX_UNSENT: usize = 1 << 20;
+/// Buffers larger than this are cut back every so often, so that idle connections stay small.
+const KEPT_BYTES: usize = 8 * 1024;
+const TRIM_PERIOD: Duration = Duration::from_secs(2);
+
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
+
+/// Totals over all connections.
+#[derive(Default)]
+pub struct Traffic {
+    pub accepted: AtomicU64,
+    pub rejected: AtomicU64,
+}
+
+struct Connection {
+    server: Arc<Server>,
+    worker: usize,
+    socket: Option<Box<dyn Socket>>,
+    session: Session,
+    peer: Peer,
+    config: Arc<Config>,
+    config_changes: watch::Receiver<Arc<Config>>,
+    input: Input,
+    input_ended: bool,
+    output: RespReply,
+    /// How much of the output is on its way, and how much more the log has cleared for sending.
+    sent: usize,
+    settled: usize,
+    over_soft_limit_since: Option<std::time::Instant>,
+    block_timer: Option<Pin<Box<Sleep>>>,
+    trim_timer: Option<Pin<Box<Sleep>>>,
+}
+
+/// Why a connection stopped waiting.
+enum Event {
+    /// There is input to run or mail to send.
+    Work,
+    /// There was work left over, which other connections should get in ahead of.
+    Backlog,
+    /// A blocking command has timed out or been called off.
+    GaveUp(Signals),
+    Ended,
+}
+
+pub async fn serve(
+    server: Arc<Server>,
+    worker: usize,
+    mut socket: Box<dyn Socket>,
+    addresses: Addresses,
+) -> io::Result<()> {
+    let mut config_changes = server.engine.config_changes();
+    let config = config_changes.borrow_and_update().clone();
+    let Some(client) = server.engine.clients.admit(config.maxclients) else {
+        server.traffic.rejected.fetch_add(1, Ordering::Relaxed);
+        socket.write_all(b"-ERR max number of clients reached\r\n").await?;
+        return socket.shutdown().await;
+    };
+    server.traffic.accepted.fetch_add(1, Ordering::Relaxed);
+    let mut connection = Connection {
+        peer: Peer::new(server.clone(), addresses),
+        session: Session::new(client),
+        socket: Some(socket),
+        input: Input::default(),
+        input_ended: false,
+        output: RespReply::default(),
+        sent: 0,
+        settled: 0,
+        over_soft_limit_since: None,
+        block_timer: None,
+        trim_timer: None,
+        server,
+        worker,
+        config,
+        config_changes,
+    };
+    connection.exchange().await?;
+    connection.run_successor().await;
+    Ok(())
+}
+
+impl Connection {
+    async fn exchange(&mut self) -> io::Result<()> {
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        self.session.client.attach(&waker);
+        loop {
+            match poll_fn(|cx| self.poll_event(cx)).await? {
+                Event::Work => {}
+                Event::Backlog => tokio::task::yield_now().await,
+                Event::GaveUp(signals) => Box::pin(self.give_up_waiting(signals)).await,
+                Event::Ended => return Ok(()),
+            }
+            if self.can_run() {
+                self.run_batch().await;
+                self.start_block_timer();
+            }
+            if !self.is_backed_up() {
+                self.session.client.collect_mail(&mut self.output.bytes);
+            }
+            self.check_limits()?;
+            if self.settled < self.output.bytes.len() {
+                self.server.settle().await;
+                self.settled = self.output.bytes.len();
+            }
+        }
+    }
+
+    async fn run_successor(&mut self) {
+        let (Some(successor), Some(socket)) = (self.peer.successor.take(), self.socket.take()) else { return };
+        let client = &self.session.client;
+        let mut successor = pin!(successor(socket, self.input.remainder()));
+        poll_fn(
+            |cx| if client.signals().contains(Signals::KILL) { Poll::Ready(()) } else { successor.as_mut().poll(cx) },
+        )
+        .await;
+    }
+
+    #[inline]
+    fn config(&mut self) -> &Config {
+        if self.config_changes.has_changed().unwrap_or(false) {
+            self.config = self.config_changes.borrow_and_update().clone();
+        }
+        &self.config
+    }
+
+    #[inline]
+    fn is_backed_up(&self) -> bool {
+        self.output.bytes.len() - self.sent >= MAX_UNSENT
+    }
+
+    #[inline]
+    fn is_waiting(&self) -> bool {
+        self.session.waiting.is_some() || self.peer.suspended.is_some()
+    }
+
+    #[inline]
+    fn can_run(&self) -> bool {
+        self.input.has_work() && !self.is_backed_up() && !self.is_waiting() && !self.session.closing
+    }
+
+    #[inline]
+    fn check_limits(&mut self) -> io::Result<()> {
+        let held = self.input.unparsed().len() + self.session.multi.held_bytes();
+        let id = self.session.client.id;
+        if held > self.config().client_query_buffer_limit {
+            warn!("Closing client {id}: its {held} bytes of waiting input exceed client-query-buffer-limit");
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        let (unsent, limit) = (self.output.bytes.len() - self.sent, &self.config.client_output_buffer_limit.normal);
+        if limit.is_exceeded(unsent, &mut self.over_soft_limit_since) && !self.session.is_subscribed() {
+            warn!("Closing client {id}: its {unsent} bytes of unread replies exceed client-output-buffer-limit");
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn poll_event(&mut self, cx: &mut Context) -> Poll<io::Result<Event>> {
+        let signals = self.session.client.signals();
+        if signals.contains(Signals::KILL) {
+            return Poll::Ready(Ok(Event::Ended));
+        }
+        let all_sent = self.poll_send(cx)?.is_ready();
+        if self.session.closing {
+            return if all_sent { Poll::Ready(Ok(Event::Ended)) } else { self.poll_discard_input(cx) };
+        }
+        if self.is_waiting()
+            && let Poll::Ready(event) = self.poll_answer(cx, signals)
+        {
+            return Poll::Ready(Ok(event));
+        }
+        if self.can_run() {
+            return Poll::Ready(Ok(Event::Backlog));
+        }
+        if signals.contains(Signals::MAIL) && !self.is_backed_up() || self.poll_receive(cx)?.is_ready() {
+            return Poll::Ready(Ok(Event::Work));
+        }
+        if self.input_ended && (all_sent || self.is_waiting()) {
+            return Poll::Ready(Ok(Event::Ended));
+        }
+        self.poll_trim(cx);
+        Poll::Pending
+    }
+
+    #[inline]
+    fn poll_send(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let Some(socket) = self.socket.as_mut().filter(|_| self.settled > 0) else { return Poll::Ready(Ok(())) };
+        let mut socket = Pin::new(socket);
+        while self.sent < self.settled {
+            match socket.as_mut().poll_write(cx, &self.output.bytes[self.sent..self.settled])? {
+                Poll::Ready(0) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                Poll::Ready(written) => self.sent += written,
+                Poll::Pending => {
+                    if self.sent > self.output.bytes.len() / 2 {
+                        self.forget_sent();
+                    }
+                    return Poll::Pending;
+                }
+            }
+        }
+        ready!(socket.poll_flush(cx))?;
+        self.forget_sent();
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn forget_sent(&mut self) {
+        self.output.bytes.drain(..self.sent);
+        self.settled -= std::mem::take(&mut self.sent);
+    }
+
+    /// Ready when bytes have arrived.
+    #[inline]
+    fn poll_receive(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let Some(socket) = self.socket.as_mut().filter(|_| !self.input_ended) else { return Poll::Pending };
+        let read = ready!(self.input.fill(|buffer| tokio_util::io::poll_read_buf(Pin::new(socket), cx, buffer)))?;
+        self.input_ended = read == 0;
+        if self.input_ended { Poll::Pending } else { Poll::Ready(Ok(())) }
+    }
+
+    /// A client may still be writing the rest of its pipeline, and will read only afterwards.
+    #[cold]
+    fn poll_discard_input(&mut self, cx: &mut Context) -> Poll<io::Result<Event>> {
+        while self.peer.successor.is_none() && self.poll_receive(cx)?.is_ready() {
+            self.input = Input::default();
+        }
+        Poll::Pending
+    }
+
+    fn poll_answer(&mut self, cx: &mut Context, signals: Signals) -> Poll<Event> {
+        if let Some(suspended) = &mut self.peer.suspended {
+            let answer = ready!(suspended.as_mut().poll(cx));
+            self.peer.suspended = None;
+            if let Err(error) = answer(&mut self.output) {
+                self.output.error(&error);
+            }
+        } else if let Some(waiting) = &mut self.session.waiting {
+            let Poll::Ready(answer) = Pin::new(&mut waiting.answer).poll(cx) else {
+                let timed_out = self.block_timer.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready());
+                let called_off = signals.intersects(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR);
+                return if timed_out || called_off { Poll::Ready(Event::GaveUp(signals)) } else { Poll::Pending };
+            };
+            self.finish_waiting(answer.ok(), signals);
+        }
+        Poll::Ready(Event::Work)
+    }
+
+    #[inline]
+    fn start_block_timer(&mut self) {
+        if let Some(waiting) = &self.session.waiting {
+            let left = waiting.deadline.map(|deadline| Duration::from_millis(deadline.saturating_sub(unix_millis())));
+            self.block_timer = left.map(|left| Box::pin(sleep(left)));
+        }
+    }
+
+    async fn give_up_waiting(&mut self, signals: Signals) {
+        if let Some(waiting) = self.session.waiting.take() {
+            let answer = waiting.cancel(&self.server.engine).await;
+            self.finish_waiting(answer, signals);
+        }
+    }
+
+    fn finish_waiting(&mut self, answer: Option<Vec<u8>>, signals: Signals) {
+        (self.session.waiting, self.block_timer) = (None, None);
+        self.session.client.is_blocked.store(false, Ordering::Relaxed);
+        self.session.client.clear(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR);
+        self.peer.write_offset = self.server.engine.outbox.offset();
+        match answer {
+            Some(answer) => self.output.bytes.extend_from_slice(&answer),
+            None if signals.contains(Signals::UNBLOCK_WITH_ERROR) => {
+                self.output.error(&Error::fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK"));
+            }
+            None => self.output.null_array(),
+        }
+    }
+
+    #[inline]
+    fn poll_trim(&mut self, cx: &mut Context) {
+        if self.input.capacity().max(self.output.bytes.capacity()) > KEPT_BYTES {
+            let timer = self.trim_timer.get_or_insert_with(|| Box::pin(sleep(TRIM_PERIOD)));
+            if timer.as_mut().poll(cx).is_ready() {
+                self.trim_timer = None;
+                self.input.trim();
+                self.output.bytes.shrink_to(self.output.bytes.len() * 2);
+            }
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let engine = &self.server.engine;
+        if let Some(waiting) = self.session.waiting.take() {
+            waiting.abandon(engine);
+        }
+        self.session.leave(engine);
+        engine.clients.remove(self.session.client.id);
+    }
+}

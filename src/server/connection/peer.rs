@@ -1,0 +1,71 @@
+//! The connection as the server's own commands see it.
+
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use super::Socket;
+use crate::engine::{Host, Transaction};
+use crate::protocol::{Args, Outcome, Reply};
+use crate::server::Server;
+
+type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// Writes the reply of a command that had to wait.
+pub type Answer = Box<dyn FnOnce(&mut dyn Reply) -> Outcome + Send>;
+
+/// Gets the socket, and whatever input followed the command.
+type Successor = Box<dyn FnOnce(Box<dyn Socket>, Vec<u8>) -> BoxFuture<()> + Send>;
+
+/// Both are `None` on a Unix socket.
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    pub remote: Option<SocketAddr>,
+    pub local: Option<SocketAddr>,
+}
+
+pub struct Peer {
+    pub server: Arc<Server>,
+    pub addresses: Addresses,
+    /// The replication offset that covers this connection's writes in earlier turns.
+    pub(super) write_offset: u64,
+    pub(super) suspended: Option<BoxFuture<Answer>>,
+    pub(super) successor: Option<Successor>,
+}
+
+impl Peer {
+    pub(super) fn new(server: Arc<Server>, addresses: Addresses) -> Self {
+        Self { server, addresses, write_offset: 0, suspended: None, successor: None }
+    }
+
+    /// The replication offset that covers everything this connection has written.
+    pub fn write_offset(&self, tx: &mut Transaction) -> u64 {
+        if tx.session.wrote { tx.publish_effects() } else { self.write_offset }
+    }
+
+    /// Answers later. The connection runs nothing else meanwhile, and drops the future if it closes.
+    ///
+    /// Only for [`Caller::Client`](crate::engine::Caller::Client): `EXEC` and scripts cannot wait.
+    pub fn suspend(&mut self, tx: &mut Transaction, answer: impl Future<Output = Answer> + Send + 'static) {
+        tx.session.ends_turn = true;
+        self.suspended = Some(Box::pin(answer));
+    }
+
+    /// Ends the exchange of commands and replies. Once the replies so far are sent, `successor` has the socket.
+    ///
+    /// It runs in the connection's task, and the client stays listed until it ends or is killed.
+    pub fn hand_over<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        tx: &mut Transaction,
+        successor: impl FnOnce(Box<dyn Socket>, Vec<u8>) -> F + Send + 'static,
+    ) {
+        tx.session.closing = true;
+        self.successor = Some(Box::new(|socket, input| Box::pin(successor(socket, input))));
+    }
+}
+
+impl Host for Peer {
+    fn run(&mut self, index: usize, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+        self.server.handlers[index](self, tx, args, reply)
+    }
+}
