@@ -1,13 +1,11 @@
 //! The `redis` table, also named `server`.
 
-use smallvec::SmallVec;
-
-use super::lua::{LuaError, LuaResult, Stack, Type, Word};
+use super::lua::{LuaError, LuaResult, Stack, View, Word};
 use super::program::sha1_hex;
 use super::to_lua::{LuaReply, push_command_error, push_error_table, wrap};
 use super::to_reply::error_text;
 use super::{Host, Kind, Propagation, registration};
-use crate::protocol::{Args, Error, Protocol};
+use crate::protocol::{Args, Discard, Error, Protocol, Reply};
 use crate::text::NumberText;
 
 pub(super) const NAMES: [&str; 2] = ["redis", "server"];
@@ -15,9 +13,9 @@ pub(super) const NAMES: [&str; 2] = ["redis", "server"];
 /// The Redis release whose commands this server offers.
 const VERSION: [u8; 3] = [7, 4, 0];
 
-/// The most arguments that are read without allocating, as long as no more than `FEW_NUMBERS` of them are numbers.
-const FEW_ARGUMENTS: usize = 24;
-const FEW_NUMBERS: usize = 12;
+const FEW_ARGUMENTS: usize = 6;
+/// The most that are read without allocating.
+const MANY_ARGUMENTS: usize = 32;
 
 /// Pushes the table that a library sees while it loads.
 pub(super) fn push_for_loading(stack: Stack) {
@@ -78,36 +76,52 @@ pub(super) fn failure(stack: Stack, text: impl AsRef<[u8]>) -> LuaError {
 }
 
 /// Gives `run` the host, and the function's arguments as a command.
-#[inline]
+#[inline(always)]
 fn with_command<T>(stack: Stack, run: impl FnOnce(&mut dyn Host, Args) -> T) -> Result<T, &'static str> {
-    let mut numbers = SmallVec::<[NumberText; FEW_NUMBERS]>::new();
-    let mut args = SmallVec::<[&[u8]; FEW_ARGUMENTS]>::new();
-    for position in 1..=stack.top() {
-        args.push(match stack.bytes(position) {
-            Some(bytes) => bytes,
-            None => {
-                let number = stack.number(position);
-                let number = number.ok_or("ERR Lua redis lib command arguments must be strings or integers")?;
+    // Only the room that is chosen is ever filled.
+    let (mut small, mut medium, mut large);
+    let (args, numbers): (&mut [&[u8]], &mut [NumberText]) = match stack.top() as usize {
+        0 => return Err("ERR Please specify at least one argument for this redis lib call"),
+        count @ ..=FEW_ARGUMENTS => {
+            small = ([&b""[..]; FEW_ARGUMENTS], [NumberText::default(); FEW_ARGUMENTS]);
+            (&mut small.0[..count], &mut small.1)
+        }
+        count @ ..=MANY_ARGUMENTS => {
+            medium = ([&b""[..]; MANY_ARGUMENTS], [NumberText::default(); MANY_ARGUMENTS]);
+            (&mut medium.0[..count], &mut medium.1)
+        }
+        count => {
+            large = (vec![&b""[..]; count], vec![NumberText::default(); count]);
+            (&mut large.0, &mut large.1)
+        }
+    };
+    for ((arg, text), position) in args.iter_mut().zip(numbers).zip(1..) {
+        *arg = match stack.view(position) {
+            View::String(bytes) => bytes,
+            View::Number(number) => {
                 // Adding 0 drops the sign of a zero.
-                numbers.push(NumberText::float(number + 0.0));
-                &[]
+                *text = NumberText::float(number + 0.0);
+                text
             }
-        });
+            _ => return Err("ERR Lua redis lib command arguments must be strings or integers"),
+        };
     }
-    if args.is_empty() {
-        return Err("ERR Please specify at least one argument for this redis lib call");
-    }
-    if !numbers.is_empty() {
-        let places = args.iter_mut().zip(1..).filter(|(_, position)| stack.type_of(*position) == Type::Number);
-        places.zip(&numbers).for_each(|((arg, _), number)| *arg = number);
-    }
-    stack.with_host(|host| run(host, &args)).ok_or("ERR commands cannot be called here")
+    stack.with_host(|host| run(host, args)).ok_or("ERR commands cannot be called here")
 }
 
-/// Pushes a command's reply and gives `true`, or its error and gives `false`.
+/// Pushes a command's reply, if it is wanted, and gives `true`. Or pushes its error and gives `false`.
 #[inline]
 fn call(stack: Stack) -> LuaResult<bool> {
-    let called = with_command(stack, |host, args| (host.call(args, &mut LuaReply::new(stack)), host.held_bytes()));
+    // Most writes are statements, and `{ok = 'OK'}` costs as much to build as a SET does to run.
+    let (mut built, mut discarded);
+    let reply: &mut dyn Reply = if stack.results_are_unused() {
+        discarded = Discard;
+        &mut discarded
+    } else {
+        built = LuaReply::new(stack);
+        &mut built
+    };
+    let called = with_command(stack, |host, args| (host.call(args, reply), host.held_bytes()));
     match called {
         Ok((Ok(()), held)) => return stack.set_memory_held_elsewhere(held).map(|()| true),
         Ok((Err(error), _)) => push_command_error(stack, &error),

@@ -126,7 +126,8 @@ impl Libraries {
 impl Contents {
     #[inline]
     fn entry(&self, name: &[u8]) -> Option<&Entry> {
-        self.functions.find(hash(name), |entry| entry.function.name.as_bytes().eq_ignore_ascii_case(name))
+        let is_named = |known: &[u8]| known == name || known.eq_ignore_ascii_case(name);
+        self.functions.find(hash(name), |entry| is_named(entry.function.name.as_bytes()))
     }
 
     fn insert(&mut self, library: Arc<Library>) -> Result<(), Error> {

@@ -5,9 +5,12 @@
 
 use smallvec::SmallVec;
 
-use super::lua::{LuaResult, Stack, Type, Word};
+use super::lua::{LuaResult, Slot, Stack, Type, View, Word};
 use super::to_lua::on_one_line;
 use crate::protocol::{Error, Protocol, Reply, RespReply};
+
+/// How much may be written between looks at the memory limit and for a kill.
+const MOST_BYTES_UNCHECKED: usize = 1 << 20;
 
 /// A table on the stack whose items are being written.
 enum Walk {
@@ -23,44 +26,39 @@ enum Walk {
     Set,
 }
 
-/// Pops the value. After an error, part of it may have been written.
+/// Writes the value on top. After an error, part of it may have been written.
 #[inline]
 pub(super) fn write(stack: Stack, reply: &mut RespReply) -> LuaResult<()> {
-    if stack.type_of(-1) == Type::Table {
-        return write_table(stack, reply);
-    }
-    write_scalar(stack, reply);
-    Ok(())
+    if write_scalar(stack, stack.view(-1), reply) { Ok(()) } else { write_table(stack, reply) }
 }
 
-#[inline]
-fn write_scalar(stack: Stack, reply: &mut RespReply) {
-    if let Some(bytes) = stack.bytes(-1) {
-        reply.bulk(bytes);
-    } else if let Some(number) = stack.number(-1) {
+/// `false` for a table.
+#[inline(always)]
+fn write_scalar(stack: Stack, value: View, reply: &mut RespReply) -> bool {
+    match value {
+        View::Table(_) => return false,
+        View::String(bytes) => reply.bulk(bytes),
         // Redis leaves what does not fit to the processor, and this is x86's answer.
-        reply.integer(if number < i64::MAX as f64 { number as i64 } else { i64::MIN });
-    } else if stack.type_of(-1) == Type::Boolean && stack.protocol() == Protocol::Resp3 {
-        reply.boolean(stack.truthy(-1));
-    } else if stack.type_of(-1) == Type::Boolean && stack.truthy(-1) {
-        reply.integer(1);
-    } else {
-        reply.null();
+        View::Number(number) => reply.integer(if number < i64::MAX as f64 { number as i64 } else { i64::MIN }),
+        View::Boolean(truth) if stack.protocol() == Protocol::Resp3 => reply.boolean(truth),
+        View::Boolean(true) => reply.integer(1),
+        View::Boolean(false) | View::Nil | View::Other(_) => reply.null(),
     }
-    stack.pop(1);
+    true
 }
 
+#[inline(never)]
 fn write_table(stack: Stack, reply: &mut RespReply) -> LuaResult<()> {
     let start = reply.bytes.len();
     let mut walks = SmallVec::<[Walk; 8]>::new();
     loop {
-        if stack.type_of(-1) != Type::Table {
-            write_scalar(stack, reply);
+        if write_scalar(stack, stack.view(-1), reply) {
+            stack.pop(1);
         } else if walks.len() > 2 && !stack.reserve(6) {
             reply.error(&Error::fixed("ERR reached lua stack limit"));
             stack.pop(1);
-        } else {
-            walks.extend(open(stack, reply));
+        } else if let Some(walk) = open(stack, reply) {
+            walks.push(walk);
         }
         stack.interrupted()?;
         stack.check_memory(reply.bytes.len() - start)?;
@@ -135,15 +133,33 @@ fn open(stack: Stack, reply: &mut RespReply) -> Option<Walk> {
         stack.pop(2);
         return None;
     }
-    let has_item = |position| {
-        stack.get_item(-1, position);
+    open_list(stack, reply)
+}
+
+/// Writes the leading scalars straight from the table's array: for most lists, that is all.
+#[inline]
+fn open_list(stack: Stack, reply: &mut RespReply) -> Option<Walk> {
+    let View::Table(table) = stack.view(-1) else { return None };
+    let items = table.array().get(1..).unwrap_or_default();
+    let listed = items.iter().take_while(|item| !item.is_nil()).count();
+    let has_item = |position: &usize| {
+        stack.get_item(-1, *position as i32);
         let present = stack.type_of(-1) != Type::Nil;
         stack.pop(1);
         present
     };
-    let len = (1..).take_while(|position| has_item(*position)).count();
+    let may_go_on = listed == items.len() && stack.may_have_fields(-1);
+    let len = listed + if may_go_on { (listed + 1..).take_while(has_item).count() } else { 0 };
     reply.array(len);
-    Some(Walk::List { written: 0, len: len as i32 })
+
+    let pause_at = reply.bytes.len() + MOST_BYTES_UNCHECKED;
+    let mut write = |item: &&Slot| reply.bytes.len() < pause_at && write_scalar(stack, item.view(), reply);
+    let written = items[..listed].iter().take_while(&mut write).count();
+    if written < len {
+        return Some(Walk::List { written: written as i32, len: len as i32 });
+    }
+    stack.pop(1);
+    None
 }
 
 fn open_keyed(stack: Stack, marker: Word, reply: &mut RespReply) -> Walk {

@@ -10,7 +10,7 @@ use mlua::ffi;
 
 use super::context::Context;
 use super::stack::api;
-use super::{Index, REGISTRY, Stack, Type};
+use super::{Index, LuaError, REGISTRY, Stack, Type};
 
 const _: () = assert!(size_of::<usize>() == 8, "these layouts are those of 64-bit LuaJIT");
 
@@ -51,6 +51,12 @@ pub(super) struct Table {
 
 /// The collector has finished with a black table, and must be told of a store into it.
 const BLACK: u8 = 0x04;
+
+const LUA_FRAME: u64 = 0;
+/// Compiled code calls native functions through one of these.
+const CONTINUATION_FRAME: u64 = 2;
+/// The instruction's number. Its top byte is one more than the number of results wanted.
+const CALL: u8 = 66;
 
 /// A float, or a NaN whose upper 17 bits are a type and whose lower 47 are an address.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -214,7 +220,7 @@ impl Stack<'_> {
     }
 
     /// Pushes `table[position]`.
-    #[inline]
+    #[inline(always)]
     pub fn get_item(self, table: Index, position: i32) {
         let raw = self.value(table).table();
         // SAFETY: the table is on the stack, and the position is within its array.
@@ -226,7 +232,7 @@ impl Stack<'_> {
     }
 
     /// Pops a value into `table[position]`.
-    #[inline]
+    #[inline(always)]
     pub fn set_item(self, table: Index, position: i32) {
         let (raw, item) = (self.value(table).table(), self.value(-1));
         assert!(item != Value::NONE);
@@ -247,6 +253,23 @@ impl Stack<'_> {
         unsafe { (*self.value(table).table()).node_mask != 0 }
     }
 
+    /// In a native function: `true` only if it was called by a statement, which drops its results.
+    #[inline]
+    pub fn results_are_unused(self) -> bool {
+        // SAFETY: under a running function's arguments is its link. If that is a Lua frame's, it is the address after the
+        // calling instruction; a continuation's has that address two slots further down.
+        let call = unsafe {
+            let base = (*self.thread()).base;
+            let after_call = match (*base.sub(1)).0 {
+                link if link & 3 == LUA_FRAME => link,
+                link if link & 7 == CONTINUATION_FRAME => (*base.sub(3)).0,
+                _ => return false,
+            };
+            ptr::with_exposed_provenance::<u32>(after_call as usize).sub(1).read()
+        };
+        call as u8 == CALL && call >> 24 == 1
+    }
+
     /// Panics unless the structures above agree with the LuaJIT that is linked.
     pub(super) fn verify_layout(self) {
         // SAFETY: the state is live.
@@ -262,5 +285,10 @@ impl Stack<'_> {
         assert_eq!(self.bytes(-1), Some(&b"text"[..]));
         assert!(!self.may_have_fields(1) && self.may_have_fields(super::GLOBALS));
         self.set_top(0);
+        self.load(b"local probe = ... probe(true) local _ = probe(false), {probe(false)}", c"=layout").expect("Lua");
+        self.push_function(|stack| {
+            (stack.results_are_unused() == stack.truthy(1)).then_some(0).ok_or_else(LuaError::thrown)
+        });
+        self.call(1, 0).expect("LuaJIT's frames and instructions are as described here");
     }
 }
