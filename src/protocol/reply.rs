@@ -1,6 +1,6 @@
 //! The sink that a handler answers into: RESP bytes for a socket, or Lua values for a script.
 
-use super::Error;
+use super::{Error, RespReply};
 use crate::text::NumberText;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,6 +38,11 @@ pub trait Reply {
     fn push(&mut self, len: usize);
     fn open_array(&mut self) -> OpenArray;
     fn close_array(&mut self, array: OpenArray, len: usize);
+
+    /// For a caller that may have to take back part of a reply.
+    fn as_resp(&mut self) -> Option<&mut RespReply> {
+        None
+    }
 
     fn ok(&mut self) {
         self.status(b"OK");

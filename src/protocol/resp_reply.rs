@@ -45,6 +45,10 @@ impl Reply for RespReply {
         self.protocol = protocol;
     }
 
+    fn as_resp(&mut self) -> Option<&mut RespReply> {
+        Some(self)
+    }
+
     fn ok(&mut self) {
         self.bytes.extend_from_slice(b"+OK\r\n");
     }

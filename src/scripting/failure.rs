@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
+use super::Flags;
 use super::lua::{LuaResult, Stack, Stop, Type, Word};
 use super::to_lua::COUNTED;
 use super::to_reply::error_text;
-use super::{Flags, Program};
 use crate::protocol::Error;
 
 /// A run that ended in an error reply.
@@ -70,18 +70,18 @@ pub(super) fn describe(stack: Stack) -> Vec<u8> {
 }
 
 impl Failure {
-    /// For the error value on top, which `program` raised or returned.
+    /// For the error value on top, which the program raised or returned.
     #[cold]
-    pub(super) fn new(stack: Stack, program: &Program) -> Self {
+    pub(super) fn new(stack: Stack, name: &str, flags: Flags) -> Self {
         let mut text = describe(stack);
         if let Some(location) = take_location(stack) {
-            text.extend([b" script: ", program.name.as_bytes(), b", on ", &location, b"."].concat());
+            text.extend([b" script: ", name.as_bytes(), b", on ", &location, b"."].concat());
         }
         let stopped = stack.stopped().is_some();
         let counted = !stopped
             && stack.type_of(-1) == Type::Table
             && stack.get_field(-1, COUNTED) != Type::Nil
             && stack.truthy(-1);
-        Self { error: Error::new(text), undo: stopped || program.flags.contains(Flags::ATOMIC), counted }
+        Self { error: Error::new(text), undo: stopped || flags.contains(Flags::ATOMIC), counted }
     }
 }

@@ -10,7 +10,8 @@ use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 
 use super::program::Source;
-use super::{Limits, Program, Vm};
+use super::shebang::BYTE_ORDER_MARK;
+use super::{Flags, Limits, Program, Vm};
 use crate::protocol::Error;
 
 pub struct Library {
@@ -24,6 +25,17 @@ pub struct Library {
 impl Library {
     pub fn source(&self) -> &[u8] {
         &self.source.0
+    }
+
+    /// What it uses that would keep Redis or Valkey from loading it.
+    pub fn extension(&self) -> Option<&'static str> {
+        if self.description.is_some() {
+            Some("description= in its first line")
+        } else if self.functions.iter().any(|function| function.flags.contains(Flags::ATOMIC)) {
+            Some("the 'atomic' flag")
+        } else {
+            self.source().starts_with(BYTE_ORDER_MARK).then_some("a byte-order mark")
+        }
     }
 }
 

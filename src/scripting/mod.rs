@@ -33,4 +33,4 @@ pub use program::{Kind, Program};
 pub use sandbox::GlobalUse;
 pub use shebang::Header;
 pub use statistics::{Statistics, Summary};
-pub use vm::{Input, Limits, Vm};
+pub use vm::{Input, Limits, Prepared, Vm};

@@ -32,7 +32,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// Reads only the first line: [`super::Vm::compile`] finds errors in the rest.
+    /// Reads only the first line: [`super::Vm::prepare`] finds errors in the rest.
     pub fn script(source: &[u8]) -> Result<Self, Error> {
         Ok(Self {
             kind: Kind::Script,

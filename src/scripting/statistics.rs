@@ -1,21 +1,13 @@
 //! Calls, failures and run times of one script or function.
 //!
-//! Each Lua state counts in a tally of its own, so no cache line is shared. Counts are exact. Reading the clock twice
-//! would slow a short function by a tenth, so one that is both short and often called is timed by sampling.
+//! Each Lua state counts in a tally of its own, so no cache line is shared.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-
-/// Every call is timed until there have been this many.
-const ALWAYS_TIMED_CALLS: u64 = 1024;
-/// A call that takes this long has the next one timed as well.
-const SLOW: Duration = Duration::from_micros(8);
-/// The mean number of calls that a sample stands for.
-const SAMPLING_PERIOD: u64 = 24;
 
 /// Times are kept in units of 128 ns, in four buckets for each doubling, up to about ten minutes.
 const UNIT_BITS: u32 = 7;
@@ -55,8 +47,6 @@ struct Tally {
     calls: Counter,
     errors: Counter,
     undone: Counter,
-    /// The calls that `nanos` and `buckets` account for.
-    timed_calls: Counter,
     nanos: Counter,
     buckets: [Counter; BUCKETS],
 }
@@ -78,22 +68,22 @@ impl Statistics {
         let mut tallies = self.0.lock();
         // A state that has to compile a program again takes up the tally that it left.
         let tally = tallies.iter().find(|tally| Arc::strong_count(tally) == 1).cloned().unwrap_or_else(|| {
-            let [calls, errors, undone, timed_calls, nanos] = Default::default();
+            let [calls, errors, undone, nanos] = Default::default();
             let buckets = std::array::from_fn(|_| Counter::default());
-            tallies.push_mut(Arc::new(Tally { calls, errors, undone, timed_calls, nanos, buckets })).clone()
+            tallies.push_mut(Arc::new(Tally { calls, errors, undone, nanos, buckets })).clone()
         });
-        Recorder { tally, calls_to_skip: 0 }
+        Recorder(tally)
     }
 
     pub fn summary(&self) -> Summary {
         let tallies = self.0.lock();
         let sum = |counter: &dyn Fn(&Tally) -> &Counter| tallies.iter().map(|tally| counter(tally).get()).sum::<u64>();
-        let (calls, timed_calls) = (sum(&|tally| &tally.calls), sum(&|tally| &tally.timed_calls));
+        let calls = sum(&|tally| &tally.calls);
         let percentile = |percent: u64| {
             let mut seen = 0;
             let reached = (0..BUCKETS).find(|&bucket| {
                 seen += sum(&|tally| &tally.buckets[bucket]);
-                seen > 0 && seen * 100 >= timed_calls * percent
+                seen > 0 && seen * 100 >= calls * percent
             });
             reached.map_or(Duration::ZERO, middle_of)
         };
@@ -110,44 +100,26 @@ impl Statistics {
     /// A call that is ending meanwhile may keep its counts.
     pub fn reset(&self) {
         for tally in self.0.lock().iter() {
-            let totals = [&tally.calls, &tally.errors, &tally.undone, &tally.timed_calls, &tally.nanos];
+            let totals = [&tally.calls, &tally.errors, &tally.undone, &tally.nanos];
             totals.into_iter().chain(&tally.buckets).for_each(|counter| counter.0.store(0, Relaxed));
         }
     }
 }
 
 /// One Lua state's handle on a program's statistics.
-pub(super) struct Recorder {
-    tally: Arc<Tally>,
-    calls_to_skip: u64,
-}
+pub(super) struct Recorder(Arc<Tally>);
 
 impl Recorder {
-    /// Counts a call, and reads the clock if this one is to be timed.
     #[inline]
-    pub fn start(&mut self) -> Option<Instant> {
-        self.tally.calls.add(1);
-        if self.calls_to_skip > 0 && self.tally.calls.get() > ALWAYS_TIMED_CALLS {
-            self.calls_to_skip -= 1;
-            return None;
-        }
-        Some(Instant::now())
-    }
-
-    pub fn record_time(&mut self, time: Duration) {
-        let tally = &self.tally;
-        let stands_for = tally.calls.get().saturating_sub(tally.timed_calls.get());
-        let nanos = time.as_nanos() as u64;
-        tally.timed_calls.add(stands_for);
-        tally.nanos.add(nanos.saturating_mul(stands_for));
-        tally.buckets[bucket_of(nanos)].add(stands_for);
-        // At random, as a fixed period could fall in step with the traffic.
-        self.calls_to_skip = if time < SLOW { fastrand::u64(..2 * SAMPLING_PERIOD) } else { 0 };
+    pub fn record_call(&self, nanos: u64) {
+        self.0.calls.add(1);
+        self.0.nanos.add(nanos);
+        self.0.buckets[bucket_of(nanos)].add(1);
     }
 
     pub fn record_failure(&self, undone: bool) {
-        self.tally.errors.add(1);
-        self.tally.undone.add(undone.into());
+        self.0.errors.add(1);
+        self.0.undone.add(undone.into());
     }
 }
 
@@ -158,11 +130,9 @@ mod tests {
     #[test]
     fn percentiles_are_within_an_eighth() {
         let statistics = Statistics::default();
-        let mut recorders = [statistics.recorder(), statistics.recorder()];
+        let recorders = [statistics.recorder(), statistics.recorder()];
         for micros in 1..=1000 {
-            let recorder = &mut recorders[micros % 2];
-            recorder.start().expect("early calls are timed");
-            recorder.record_time(Duration::from_micros(micros as u64));
+            recorders[micros % 2].record_call(micros as u64 * 1000);
         }
         let summary = statistics.summary();
         assert_eq!((summary.calls, summary.total), (1000, Duration::from_micros(500_500)));

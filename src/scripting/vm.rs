@@ -15,7 +15,7 @@ use super::program::Source;
 use super::registration::{self, Registered};
 use super::sandbox::{Access, Sandbox};
 use super::statistics::Recorder;
-use super::{Alarm, Header, Host, Kind, Library, Program, Statistics, shebang, to_reply};
+use super::{Alarm, Flags, Header, Host, Kind, Library, Program, Statistics, shebang, to_reply};
 use crate::protocol::{Args, Error, RespReply};
 
 /// With LuaJIT's defaults, a few hundred functions fill the code cache, and it is then emptied again and again.
@@ -44,9 +44,24 @@ pub struct Input<'a> {
     pub args: Args<'a>,
 }
 
+/// A program that a [`Vm`] has compiled. It borrows nothing, so the catalogue's owner can act as the host.
+#[derive(Clone, Copy)]
+pub struct Prepared {
+    pub kind: Kind,
+    pub flags: Flags,
+    key: usize,
+    index: usize,
+}
+
 struct Callable {
     function: Pinned,
-    recorder: Option<Recorder>,
+    /// Set when it is first prepared.
+    identity: Option<Identity>,
+}
+
+struct Identity {
+    name: String,
+    recorder: Recorder,
 }
 
 struct Compiled {
@@ -62,6 +77,16 @@ pub struct Vm {
     pub(super) compiler: Compiler,
     compiled: HashMap<usize, Compiled>,
     compiled_since_sweep: usize,
+    mess: Mess,
+}
+
+/// What the latest run left in the heap.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Mess {
+    #[default]
+    Little,
+    Large,
+    OverLimit,
 }
 
 pub(super) struct Compiler {
@@ -81,7 +106,7 @@ impl Vm {
         let sandbox = Sandbox::new(stack);
         stack.push_function(failure::note_location);
         let compiler = Compiler { sandbox, error_handler: stack.pin() };
-        Self { lua, compiler, compiled: HashMap::new(), compiled_since_sweep: 0 }
+        Self { lua, compiler, compiled: HashMap::new(), compiled_since_sweep: 0, mess: Mess::Little }
     }
 
     pub fn alarm(&mut self) -> Arc<Alarm> {
@@ -92,23 +117,34 @@ impl Vm {
         self.lua.stack().memory_used()
     }
 
-    /// Runs `program`, and appends its reply unless that is an error.
+    /// Compiles `program` unless that is done already, or says why it is not Lua.
+    #[inline]
+    pub fn prepare(&mut self, program: &Program, memory_limit: usize) -> Result<Prepared, Error> {
+        let prepared =
+            Prepared { kind: program.kind, flags: program.flags, key: key_of(&program.source), index: program.index };
+        if self.identity(prepared).is_none() {
+            self.compile(program, memory_limit)?;
+        }
+        Ok(prepared)
+    }
+
+    #[inline]
+    fn identity(&self, program: Prepared) -> Option<&Identity> {
+        self.compiled.get(&program.key)?.callables.get(program.index)?.identity.as_ref()
+    }
+
+    /// Runs what was prepared last, and appends its reply unless that is an error.
     #[inline]
     pub fn run(
         &mut self,
-        program: &Program,
+        program: Prepared,
         input: Input,
         memory_limit: usize,
         host: &mut dyn Host,
         reply: &mut RespReply,
     ) -> Result<(), Failure> {
-        let compiled = match self.compiled.get_mut(&key_of(&program.source)) {
-            Some(compiled) => compiled,
-            None => return self.compile_and_run(program, input, memory_limit, host, reply),
-        };
-        let callable = &mut compiled.callables[program.index];
-        let recorder = callable.recorder.get_or_insert_with(|| program.statistics.recorder());
-        let started = recorder.start();
+        let compiled = &self.compiled[&program.key];
+        let callable = &compiled.callables[program.index];
         self.lua.begin_run(memory_limit, None);
         let stack = self.lua.stack();
         let (reply_start, memory_before) = (reply.bytes.len(), stack.memory_used());
@@ -123,43 +159,52 @@ impl Vm {
                 && !failure::is_error_reply(stack)
                 && to_reply::write(stack, reply).is_ok()
         });
-        let outcome = if replied { Ok(()) } else { Err(Failure::new(stack, program)) };
+        let outcome = match &callable.identity {
+            Some(Identity { name, recorder }) if !replied => {
+                let failure = Failure::new(stack, name, program.flags);
+                reply.bytes.truncate(reply_start);
+                recorder.record_failure(failure.undo);
+                Err(failure)
+            }
+            _ => Ok(()),
+        };
         let (stop, memory_after) = (stack.stopped(), stack.memory_used());
         stack.set_top(0);
         self.lua.end_run();
 
-        if let Some(started) = started {
-            recorder.record_time(started.elapsed());
-        }
-        if let Err(failure) = &outcome {
-            reply.bytes.truncate(reply_start);
-            recorder.record_failure(failure.undo);
-        }
-        if stop == Some(Stop::MemoryLimit) || memory_after > memory_before + LARGE_GROWTH {
-            self.tidy_after(program, stop, memory_limit);
-        }
+        self.mess = match stop {
+            Some(Stop::MemoryLimit) => Mess::OverLimit,
+            _ if memory_after > memory_before + LARGE_GROWTH => Mess::Large,
+            _ => Mess::Little,
+        };
         outcome
     }
 
-    #[cold]
-    fn compile_and_run(
-        &mut self,
-        program: &Program,
-        input: Input,
-        memory_limit: usize,
-        host: &mut dyn Host,
-        reply: &mut RespReply,
-    ) -> Result<(), Failure> {
-        let compiled = self.compile(program, memory_limit);
-        compiled.map_err(|error| Failure { error, undo: false, counted: false })?;
-        self.run(program, input, memory_limit, host, reply)
+    /// Follows each `run`, with the time that the whole command took.
+    #[inline]
+    pub fn finish(&mut self, program: Prepared, nanos: u64, memory_limit: usize) {
+        if let Some(identity) = self.identity(program) {
+            identity.recorder.record_call(nanos);
+        }
+        if self.mess != Mess::Little {
+            self.tidy_after(program, memory_limit);
+        }
     }
 
-    /// Makes `program` ready to run, or says why it is not Lua.
-    pub fn compile(&mut self, program: &Program, memory_limit: usize) -> Result<(), Error> {
-        if self.compiled.contains_key(&key_of(&program.source)) {
-            return Ok(());
+    #[cold]
+    fn compile(&mut self, program: &Program, memory_limit: usize) -> Result<(), Error> {
+        let key = key_of(&program.source);
+        if !self.compiled.contains_key(&key) {
+            self.compile_source(program, memory_limit)?;
         }
+        let callable = self.compiled.get_mut(&key).and_then(|compiled| compiled.callables.get_mut(program.index));
+        let callable =
+            callable.ok_or(Error::fixed("ERR The library registers different functions each time it loads"))?;
+        callable.identity = Some(Identity { name: program.name.clone(), recorder: program.statistics.recorder() });
+        Ok(())
+    }
+
+    fn compile_source(&mut self, program: &Program, memory_limit: usize) -> Result<(), Error> {
         let limits = Limits { memory: memory_limit, load_time: None };
         let body = shebang::body(program.source());
         let (access, functions) = match program.kind {
@@ -169,12 +214,7 @@ impl Vm {
                 (access, callbacks(registered.into_values()))
             }
         };
-        let registers_it = program.index < functions.len();
         self.keep(&program.source, access, functions);
-        if !registers_it {
-            self.forget(|key, _| key == key_of(&program.source));
-            return Err(Error::fixed("ERR The library registers different functions each time that it loads"));
-        }
         Ok(())
     }
 
@@ -224,7 +264,7 @@ impl Vm {
         if self.compiled_since_sweep > self.compiled.len() / 8 {
             self.sweep();
         }
-        let callables = functions.into_iter().map(|function| Callable { function, recorder: None }).collect();
+        let callables = functions.into_iter().map(|function| Callable { function, identity: None }).collect();
         self.compiled.insert(key_of(source), Compiled { source: Arc::downgrade(source), access, callables });
     }
 
@@ -237,20 +277,16 @@ impl Vm {
 
     /// Only a library's local variables outlast a run. If they fill the state, no script could run again, so they go.
     #[cold]
-    fn tidy_after(&mut self, program: &Program, stop: Option<Stop>, memory_limit: usize) {
+    fn tidy_after(&mut self, program: Prepared, memory_limit: usize) {
         let stack = self.lua.stack();
+        let nothing = Input { keys: &[], args: &[] };
         for access in [Access::Plain, Access::Guarded] {
-            pass_input(
-                stack,
-                Kind::Script,
-                self.compiler.sandbox.script_globals(access),
-                Input { keys: &[], args: &[] },
-            );
+            pass_input(stack, Kind::Script, self.compiler.sandbox.script_globals(access), nothing);
         }
         self.sweep();
         self.collect();
-        if stop == Some(Stop::MemoryLimit) {
-            for only in [Some(key_of(&program.source)), None] {
+        if std::mem::take(&mut self.mess) == Mess::OverLimit {
+            for only in [Some(program.key), None] {
                 if self.memory_used() > memory_limit / 2 {
                     self.forget(|key, _| only.is_none_or(|only| key == only));
                     self.collect();

@@ -6,7 +6,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Instant;
 
 use mlua::ffi;
@@ -32,6 +32,9 @@ pub struct Alarm {
     /// Goes up by one at each start and each end, so it is odd during a run.
     pub(super) run: AtomicU64,
     raised: AtomicBool,
+    /// The run has a deadline, and needs no watchdog.
+    watches_itself: AtomicBool,
+    pub(super) memory_used: AtomicUsize,
     long_run: AtomicU64,
     acknowledged_run: AtomicU64,
     killed_run: AtomicU64,
@@ -54,10 +57,16 @@ impl Alarm {
         self.run.load(Relaxed)
     }
 
+    /// The bytes that Lua held when the latest run ended.
+    pub fn memory_used(&self) -> usize {
+        self.memory_used.load(Relaxed)
+    }
+
     /// Makes `run` call [`crate::scripting::Host::running_long`], once. Repeat this for as long as the run lasts.
     pub fn report_long(&self, run: u64) {
         self.long_run.store(run, SeqCst);
-        if self.acknowledged_run.load(Relaxed) != run || self.raised.load(SeqCst) {
+        let is_unanswered = self.acknowledged_run.load(Relaxed) != run || self.raised.load(SeqCst);
+        if is_unanswered && !self.watches_itself.load(Relaxed) {
             self.raise();
         }
     }
@@ -85,6 +94,7 @@ impl Alarm {
     /// Stays raised, but lets many instructions pass between calls of the hook.
     pub(super) fn keep_watch(&self) {
         let state = self.state.lock();
+        self.watches_itself.store(true, Relaxed);
         self.raised.store(true, SeqCst);
         set_hook(&state, INSTRUCTIONS_PER_LOOK);
     }
@@ -93,6 +103,7 @@ impl Alarm {
     pub(super) fn lower(&self) {
         if self.raised.load(Relaxed) {
             let state = self.state.lock();
+            self.watches_itself.store(false, Relaxed);
             self.raised.store(false, SeqCst);
             set_hook(&state, 0);
         }

@@ -77,7 +77,8 @@ impl Lua {
 
     #[inline]
     pub fn end_run(&mut self) {
-        let context = self.stack().context;
+        let stack @ Stack { context, .. } = self.stack();
+        context.alarm.memory_used.store(stack.memory_used(), Relaxed);
         context.alarm.run.store((context.alarm.activity() + 1) & !1, Relaxed);
         context.alarm.lower();
         context.heap.set_limit(usize::MAX);
