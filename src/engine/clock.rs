@@ -1,6 +1,6 @@
 //! The time within a turn: the system clock is read once, and the processor's counter from then on.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 fn unix_micros() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_micros() as u64)
@@ -29,6 +29,12 @@ impl<'a> TurnClock<'a> {
     pub fn read(&mut self) -> u64 {
         self.elapsed_nanos = self.elapsed_nanos.max(self.timer.delta_as_nanos(self.start_ticks, self.timer.raw()));
         self.elapsed_nanos
+    }
+
+    /// How long the running command has taken so far.
+    pub fn since_last_reading(&self) -> Duration {
+        let nanos = self.timer.delta_as_nanos(self.start_ticks, self.timer.raw());
+        Duration::from_nanos(nanos.saturating_sub(self.elapsed_nanos))
     }
 
     #[inline]

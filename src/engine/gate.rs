@@ -65,9 +65,10 @@ impl<'a> Transaction<'a> {
     }
 
     /// A command's flags, adjusted for what this call of it will run.
-    pub fn flags_of_call(&mut self, entry: &Entry, _args: Args) -> Flags {
+    pub fn flags_of_call(&mut self, entry: &Entry, args: Args) -> Flags {
         match entry.spec.name {
             "exec" => self.session.multi.flags_for_exec(entry.spec.flags),
+            _ if entry.spec.flags.contains(Flags::RUNS_SCRIPT) => self.flags_of_script_call(entry, args),
             _ => entry.spec.flags,
         }
     }

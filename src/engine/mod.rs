@@ -14,6 +14,7 @@ mod multi;
 mod outbox;
 mod pubsub;
 mod replay;
+mod scripts;
 mod session;
 mod stats;
 mod status;
@@ -33,6 +34,7 @@ pub use clock::unix_millis;
 pub use outbox::{Outbox, Taken};
 pub use pubsub::{Channels, Subscription};
 pub use replay::ReplayError;
+pub use scripts::{Catalogue, Scripts};
 pub use session::Session;
 pub use stats::{CommandStats, Counter, Stats};
 pub use status::{Conditions, Status};
@@ -54,6 +56,9 @@ const FAMILIES: &[Family<EngineFn>] = &[
     basics::SERVER,
     multi::FAMILY,
     pubsub::FAMILY,
+    scripts::CALLS,
+    scripts::FUNCTION,
+    scripts::SCRIPT,
 ];
 
 pub struct Engine {
@@ -61,6 +66,7 @@ pub struct Engine {
     pub clients: Clients,
     pub outbox: Outbox,
     pub status: Status,
+    pub scripts: Scripts,
     /// One for each worker, and a last one for commands that run while a script is busy.
     stats: Box<[crossbeam_utils::CachePadded<Stats>]>,
     config: watch::Sender<Arc<Config>>,
@@ -76,6 +82,7 @@ pub struct State {
     pub effects: Effects,
     pub blocked: Blocked,
     pub channels: Channels,
+    pub catalogue: Catalogue,
     config: Arc<Config>,
     evictions: eviction::Candidates,
     sweeping_db: usize,
@@ -87,6 +94,7 @@ pub struct Worker {
     config: Arc<Config>,
     notes: Notes,
     messages: Vec<pubsub::Message>,
+    interpreter: scripts::Interpreter,
 }
 
 impl Engine {
@@ -98,6 +106,7 @@ impl Engine {
             clients: Clients::default(),
             outbox: Outbox::default(),
             status: Status::default(),
+            scripts: Scripts::default(),
             stats: (0..=workers).map(|_| Stats::new(table.entries().len()).into()).collect(),
             lock: lock::Lock::new(State::new(config.clone()), (0..workers).map(worker)),
             bystander: worker(workers).into(),
@@ -130,6 +139,7 @@ impl State {
             effects: Effects::default(),
             blocked: Blocked::default(),
             channels: Channels::default(),
+            catalogue: Catalogue::default(),
             config: config.clone(),
             evictions: eviction::Candidates::default(),
             sweeping_db: 0,
@@ -149,7 +159,7 @@ impl State {
 
 impl Worker {
     fn new(index: usize, config: Arc<Config>) -> Self {
-        Self { index, config, notes: Notes::default(), messages: Vec::new() }
+        Self { index, config, notes: Notes::default(), messages: Vec::new(), interpreter: Default::default() }
     }
 }
 

@@ -212,7 +212,11 @@ impl<'a> Transaction<'a> {
         if let Err(error) = self.run(entry, args, reply) {
             self.answer_error(&error, reply);
         }
-        self.stats.commands[entry.id].nanos.add(self.clock.read() - started);
+        let nanos = self.clock.read() - started;
+        self.stats.commands[entry.id].nanos.add(nanos);
+        if entry.spec.flags.contains(Flags::RUNS_SCRIPT) {
+            self.worker.interpreter.finish(nanos, &self.worker.config);
+        }
     }
 
     #[cold]

@@ -121,9 +121,15 @@ impl ScriptCache {
         }
     }
 
-    /// In no order.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Program>> {
-        self.by_digest.iter().map(|entry| &entry.script)
+    pub fn count(&self) -> usize {
+        self.by_digest.len()
+    }
+
+    /// In the order of their digests.
+    pub fn sorted(&self) -> Vec<Arc<Program>> {
+        let mut scripts: Vec<_> = self.by_digest.iter().map(|entry| entry.script.clone()).collect();
+        scripts.sort_by(|left, right| left.name.cmp(&right.name));
+        scripts
     }
 
     /// Those from SCRIPT LOAD, in no order.

@@ -29,7 +29,7 @@ pub use host::{Host, Propagation};
 pub use inspection::{InspectedFunction, Inspection, inspect_library};
 pub use libraries::{Libraries, Library, OnClash};
 pub use lua::Alarm;
-pub use program::{Kind, Program};
+pub use program::{Kind, Program, sha1_hex};
 pub use sandbox::GlobalUse;
 pub use shebang::Header;
 pub use statistics::{Statistics, Summary};

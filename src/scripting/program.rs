@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sha1::{Digest, Sha1};
 
-use super::{Flags, Statistics, shebang};
+use super::{Flags, Statistics};
 use crate::protocol::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ impl Program {
     pub fn script(source: &[u8]) -> Result<Self, Error> {
         Ok(Self {
             kind: Kind::Script,
-            flags: shebang::script_flags(source)?,
+            flags: Flags::of_script(source)?,
             name: sha1_hex(source),
             description: None,
             statistics: Statistics::default(),
@@ -51,6 +51,6 @@ impl Program {
     }
 }
 
-pub(super) fn sha1_hex(bytes: &[u8]) -> String {
+pub fn sha1_hex(bytes: &[u8]) -> String {
     hex::encode(Sha1::digest(bytes))
 }

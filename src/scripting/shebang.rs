@@ -43,25 +43,28 @@ pub(super) fn valid_name(name: &[u8]) -> Option<&str> {
     str::from_utf8(name).ok().filter(|_| valid)
 }
 
-pub(super) fn script_flags(source: &[u8]) -> Result<Flags, Error> {
-    let (Some(line), body) = split(source) else { return Ok(Flags::UNDECLARED) };
-    if body.is_empty() {
-        return Err(Error::fixed("ERR Invalid script shebang"));
-    }
-    let words = words(line).ok_or(Error::fixed("ERR Invalid engine in script shebang"))?;
-    if words[0] != b"#!lua" {
-        return Err(Error::quoting("ERR Unexpected engine in script shebang: ", &words[0], ""));
-    }
-    let mut flags = Flags::empty();
-    for option in &words[1..] {
-        let names = option.strip_prefix(b"flags=");
-        let names = names.ok_or_else(|| Error::quoting("ERR Unknown lua shebang option: ", option, ""))?;
-        for name in names.split(|byte| *byte == b',').filter(|_| !names.is_empty()) {
-            let unknown = || Error::quoting("ERR Unexpected flag in script shebang: ", name, "");
-            flags |= Flags::named(name).ok_or_else(unknown)?;
+impl Flags {
+    /// What a script's first line declares.
+    pub fn of_script(source: &[u8]) -> Result<Flags, Error> {
+        let (Some(line), body) = split(source) else { return Ok(Flags::UNDECLARED) };
+        if body.is_empty() {
+            return Err(Error::fixed("ERR Invalid script shebang"));
         }
+        let words = words(line).ok_or(Error::fixed("ERR Invalid engine in script shebang"))?;
+        if words[0] != b"#!lua" {
+            return Err(Error::quoting("ERR Unexpected engine in script shebang: ", &words[0], ""));
+        }
+        let mut flags = Flags::empty();
+        for option in &words[1..] {
+            let names = option.strip_prefix(b"flags=");
+            let names = names.ok_or_else(|| Error::quoting("ERR Unknown lua shebang option: ", option, ""))?;
+            for name in names.split(|byte| *byte == b',').filter(|_| !names.is_empty()) {
+                let unknown = || Error::quoting("ERR Unexpected flag in script shebang: ", name, "");
+                flags |= Flags::named(name).ok_or_else(unknown)?;
+            }
+        }
+        Ok(flags)
     }
-    Ok(flags)
 }
 
 impl Header {

@@ -74,6 +74,8 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
         let server = Server::new(config)?;
         listeners.into_iter().for_each(|listener| drop(tokio::spawn(listener.accept_for(server.clone()))));
         server.workers.first().spawn(housekeeping::run(server.clone()));
+        let watched = server.clone();
+        std::thread::Builder::new().name("watchdog".into()).spawn(move || watched.engine.watch_scripts())?;
         process.announce_ready(&server.engine.config());
         info!("Ready to accept connections");
         shutdown::run(&server, signals, &process).await;

@@ -1,0 +1,201 @@
+//! `EVAL`, `EVALSHA`, `FCALL` and their read-only forms.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::host::ScriptHost;
+use super::{Catalogue, memory_limit};
+use crate::commands::Arity::AtLeast;
+use crate::commands::{Command, Flags, KeyAccess, Keys, Targets};
+use crate::engine::gate::{OUT_OF_MEMORY, PRIMARY_DOWN};
+use crate::engine::{Access, Caller, EngineFn, Entry, Transaction};
+use crate::protocol::{Args, Error, Outcome, Reply, RespReply, parse};
+use crate::scripting::{self, DIGEST_LEN, Input, Prepared, Program};
+use crate::text::parse_integer;
+
+pub(super) const NO_SCRIPT: Error = Error::fixed("NOSCRIPT No matching script. Please use EVAL.");
+
+const fn writing(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
+    command(name, handler).flags(Flags::MAY_REPLICATE).keys(&[Keys::Counted { at: 2, access: KeyAccess::ReadWrite }])
+}
+
+const fn reading(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
+    command(name, handler).flags(Flags::READ_ONLY).keys(&[Keys::Counted { at: 2, access: KeyAccess::Read }])
+}
+
+const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
+    let flags = Flags::RUNS_SCRIPT.union(Flags::NO_SCRIPT).union(Flags::STALE).union(Flags::SHARES);
+    Command::new(name, handler).arity(AtLeast(3)).flags(flags)
+}
+
+pub(super) const COMMANDS: &[Command<EngineFn>] = &[
+    writing("eval", |tx, args, reply| eval(tx, args, Mode::ReadWrite, reply))
+        .help("script numkeys [key ...] [arg ...]", "Runs a Lua script."),
+    reading("eval_ro", |tx, args, reply| eval(tx, args, Mode::ReadOnly, reply))
+        .help("script numkeys [key ...] [arg ...]", "Runs a Lua script that may not write."),
+    writing("evalsha", |tx, args, reply| evalsha(tx, args, Mode::ReadWrite, reply))
+        .help("sha1 numkeys [key ...] [arg ...]", "Runs a cached script."),
+    reading("evalsha_ro", |tx, args, reply| evalsha(tx, args, Mode::ReadOnly, reply))
+        .help("sha1 numkeys [key ...] [arg ...]", "Runs a cached script that may not write."),
+    writing("fcall", |tx, args, reply| fcall(tx, args, Mode::ReadWrite, reply))
+        .help("[library.]function numkeys [key ...] [arg ...]", "Calls a function."),
+    reading("fcall_ro", |tx, args, reply| fcall(tx, args, Mode::ReadOnly, reply))
+        .help("[library.]function numkeys [key ...] [arg ...]", "Calls a function that is flagged no-writes."),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    ReadWrite,
+    ReadOnly,
+}
+
+fn eval(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> Outcome {
+    let input = split_input(args, parse::integer(args[2])?)?;
+    let program = prepare_source(tx, args[1])?;
+    run(tx, program, args, input, mode, reply)
+}
+
+/// Finds a script in the cache, or adds it if it compiles.
+#[inline]
+fn prepare_source(tx: &mut Transaction, source: &[u8]) -> Result<Prepared, Error> {
+    let evicted = &tx.engine.scripts.evicted;
+    let (catalogue, mut prepare) = catalogue_and_compiler(tx)?;
+    if let Some(script) = catalogue.scripts().by_source(source) {
+        return prepare(script);
+    }
+    let script = Arc::new(Program::script(source)?);
+    let program = prepare(&script)?;
+    let mut cache = catalogue.scripts_mut();
+    // Another worker may have been quicker.
+    if let Some(script) = cache.by_source(source) {
+        return prepare(script);
+    }
+    evicted.fetch_add(cache.remember(script) as u64, Relaxed);
+    Ok(program)
+}
+
+fn evalsha(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> Outcome {
+    if args[1].len() != DIGEST_LEN {
+        return Err(NO_SCRIPT);
+    }
+    let input = split_input(args, parse::integer(args[2])?)?;
+    let program = {
+        let (catalogue, mut prepare) = catalogue_and_compiler(tx)?;
+        prepare(catalogue.scripts().by_digest(args[1]).ok_or(NO_SCRIPT)?)?
+    };
+    run(tx, program, args, input, mode, reply)
+}
+
+fn fcall(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> Outcome {
+    let program = {
+        let (catalogue, mut prepare) = catalogue_and_compiler(tx)?;
+        prepare(catalogue.libraries.function(args[1]).ok_or(Error::fixed("ERR Function not found"))?)?
+    };
+    let key_count = parse_integer(args[2]).ok_or(Error::fixed("ERR Bad number of keys provided"))?;
+    run(tx, program, args, split_input(args, key_count)?, mode, reply)
+}
+
+/// The second compiles a program in this worker's Lua state.
+#[inline]
+pub(super) fn catalogue_and_compiler<'t>(
+    tx: &'t mut Transaction,
+) -> Result<(&'t Catalogue, impl FnMut(&Program) -> Result<Prepared, Error> + 't), Error> {
+    let state = tx.access.state().ok_or_else(|| tx.engine.status.busy_error())?;
+    let limit = memory_limit(&tx.worker.config);
+    let vm = tx.worker.interpreter.vm(&tx.engine.scripts);
+    Ok((&state.catalogue, move |program: &Program| vm.prepare(program, limit)))
+}
+
+#[inline]
+fn split_input(args: Args, key_count: i64) -> Result<Input, Error> {
+    let key_count = usize::try_from(key_count).map_err(|_| Error::fixed("ERR Number of keys can't be negative"))?;
+    let split = args[3..].split_at_checked(key_count);
+    let (keys, args) = split.ok_or(Error::fixed("ERR Number of keys can't be greater than number of args"))?;
+    Ok(Input { keys, args })
+}
+
+/// A script that declares its flags is judged by them before it starts, whatever its body does.
+#[inline]
+fn check_flags(tx: &Transaction, flags: scripting::Flags, mode: Mode) -> Outcome {
+    use scripting::Flags as Declared;
+    let writes = !flags.intersects(Declared::NO_WRITES | Declared::UNDECLARED);
+    if writes {
+        if tx.over_memory && !flags.contains(Declared::ALLOW_OOM) {
+            return Err(OUT_OF_MEMORY);
+        }
+        tx.check_writable()?;
+    }
+    if !flags.contains(Declared::ALLOW_STALE) && tx.is_stale() {
+        return Err(PRIMARY_DOWN);
+    }
+    if flags.contains(Declared::NO_CLUSTER) && tx.config().cluster_enabled {
+        return Err(Error::fixed("ERR Can not run script on cluster, 'no-cluster' flag is set."));
+    }
+    if writes && mode == Mode::ReadOnly {
+        return Err(Error::fixed("ERR Can not execute a script with write flag using *_ro command."));
+    }
+    Ok(())
+}
+
+fn run(
+    tx: &mut Transaction,
+    program: Prepared,
+    command: Args,
+    input: Input,
+    mode: Mode,
+    reply: &mut dyn Reply,
+) -> Outcome {
+    check_flags(tx, program.flags, mode)?;
+    let mut unheard = RespReply::default();
+    let reply = reply.as_resp().unwrap_or(&mut unheard);
+    let mut vm = tx.worker.interpreter.vm.take().expect("it has prepared the program");
+    let (limit, db, caller) = (memory_limit(tx.config()), tx.session.db, tx.caller);
+    tx.caller = Caller::Script;
+
+    let read_only = mode == Mode::ReadOnly || program.flags.contains(scripting::Flags::NO_WRITES);
+    let mut host = ScriptHost::new(tx, program, command, read_only);
+    let outcome = vm.run(program, input, limit, &mut host, reply);
+    let (savepoint, _long_run) = host.finish();
+    match &outcome {
+        Err(failure) if failure.undo => tx.roll_back(savepoint),
+        _ => tx.keep(savepoint),
+    }
+
+    if let Access::Exclusive(state) = &mut tx.access {
+        state.effects.targets = Targets::all();
+    }
+    (tx.session.db, tx.caller) = (db, caller);
+    (tx.worker.interpreter.vm, tx.worker.interpreter.ran) = (Some(vm), Some(program));
+    outcome.or_else(|failure| {
+        if !failure.counted {
+            return Err(failure.error);
+        }
+        // The command that failed has put this error in the statistics already.
+        if let Some(entry) = tx.engine.table.find(command) {
+            tx.stats().commands[entry.id].failed.add(1);
+        }
+        reply.error(&failure.error);
+        Ok(())
+    })
+}
+
+impl Transaction<'_> {
+    /// The flags of a command that is marked `RUNS_SCRIPT`, adjusted for those that its script declares.
+    pub(in crate::engine) fn flags_of_script_call(&self, entry: &Entry, args: Args) -> Flags {
+        use scripting::Flags as Declared;
+        let catalogue = self.access.state().map(|state| &state.catalogue);
+        let declared = match entry.spec.name {
+            "eval" | "eval_ro" => Declared::of_script(args[1]).ok(),
+            "fcall" | "fcall_ro" => catalogue.and_then(|known| Some(known.libraries.function(args[1])?.flags)),
+            _ => catalogue.and_then(|known| Some(known.scripts().peek(args[1])?.flags)),
+        };
+        let mut flags = entry.spec.flags;
+        if let Some(declared) = declared.filter(|declared| !declared.contains(Declared::UNDECLARED)) {
+            flags.remove(Flags::MAY_REPLICATE);
+            flags.set(Flags::WRITE, !declared.contains(Declared::NO_WRITES));
+            flags.set(Flags::DENY_OOM, !declared.intersects(Declared::NO_WRITES | Declared::ALLOW_OOM));
+            flags.set(Flags::STALE, declared.contains(Declared::ALLOW_STALE));
+        }
+        flags
+    }
+}

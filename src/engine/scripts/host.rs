@@ -1,0 +1,112 @@
+//! The gate for each command that a script calls. The checks come in Redis's order.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::watchdog::{LongRun, Registration};
+use crate::commands::{Flags, Targets};
+use crate::engine::gate::OUT_OF_MEMORY;
+use crate::engine::{Access, Entry, Savepoint, Transaction};
+use crate::protocol::{Args, Error, Outcome, Reply};
+use crate::scripting::{self, Alarm, Host, Prepared, Propagation};
+
+pub(super) struct ScriptHost<'t, 'a> {
+    tx: &'t mut Transaction<'a>,
+    program: Prepared,
+    /// The `EVAL` or `FCALL` itself.
+    command: Args<'t>,
+    read_only: bool,
+    /// Once it has, nothing that happens to the server refuses a write and leaves the script half done.
+    has_written: bool,
+    savepoint: Savepoint,
+    long_run: Option<Registration<'a>>,
+}
+
+impl<'t, 'a> ScriptHost<'t, 'a> {
+    #[inline]
+    pub fn new(tx: &'t mut Transaction<'a>, program: Prepared, command: Args<'t>, read_only: bool) -> Self {
+        Self { savepoint: tx.savepoint(), tx, program, command, read_only, has_written: false, long_run: None }
+    }
+
+    #[inline]
+    pub fn finish(self) -> (Savepoint, Option<Registration<'a>>) {
+        (self.savepoint, self.long_run)
+    }
+
+    #[inline]
+    fn admit(&mut self, entry: &Entry, args: Args) -> Outcome {
+        let (tx, flags) = (&mut *self.tx, entry.spec.flags);
+        if !entry.spec.arity.accepts(args.len()) {
+            return Err(Error::fixed("ERR Wrong number of args calling Redis command from script"));
+        }
+        // The test switch never allows a script or a transaction inside a script.
+        if flags.contains(Flags::NO_SCRIPT)
+            && (flags.intersects(Flags::RUNS_SCRIPT | Flags::NOT_QUEUED)
+                || entry.group == crate::commands::Group::Scripting
+                || !tx.engine.scripts.allow_all_commands.load(Relaxed))
+        {
+            return Err(Error::fixed("ERR This Redis command is not allowed from script"));
+        }
+        if self.program.flags.contains(scripting::Flags::ALLOW_STALE) && !flags.contains(Flags::STALE) && tx.is_stale()
+        {
+            return Err(Error::fixed("ERR Can not execute the command on a stale replica"));
+        }
+        if self.read_only && flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE) {
+            return Err(Error::fixed("ERR Write commands are not allowed from read-only scripts."));
+        }
+        if flags.contains(Flags::WRITE) && !self.has_written {
+            tx.check_writable()?;
+            if tx.over_memory
+                && flags.contains(Flags::DENY_OOM)
+                && self.program.flags.contains(scripting::Flags::UNDECLARED)
+            {
+                return Err(OUT_OF_MEMORY);
+            }
+            self.has_written = true;
+        }
+        Ok(())
+    }
+}
+
+impl Host for ScriptHost<'_, '_> {
+    fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome {
+        let outcome = match self.tx.engine.table.find(args) {
+            None => Err(Error::fixed("ERR Unknown Redis command called from script")),
+            Some(entry) => match self.admit(entry, args) {
+                Ok(()) => self.tx.run(entry, args, reply),
+                refusal => {
+                    self.tx.stats().commands[entry.id].rejected.add(1);
+                    refusal
+                }
+            },
+        };
+        outcome.inspect_err(|error| self.tx.stats().count_error(error))
+    }
+
+    fn is_allowed(&mut self, args: Args) -> Result<bool, Error> {
+        let entry = self.tx.engine.table.find(args);
+        let entry = entry.ok_or(Error::fixed("ERR Invalid command passed to redis.acl_check_cmd()"))?;
+        if !entry.spec.arity.accepts(args.len()) {
+            return Err(Error::fixed("ERR Wrong number of args for redis.acl_check_cmd()"));
+        }
+        Ok(true)
+    }
+
+    fn set_propagation(&mut self, Propagation { disk, replicas }: Propagation) {
+        if let Access::Exclusive(state) = &mut self.tx.access {
+            state.effects.targets.set(Targets::DISK, disk);
+            state.effects.targets.set(Targets::REPLICAS, replicas);
+        }
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.tx.held_bytes(&self.savepoint)
+    }
+
+    fn running_long(&mut self, alarm: &Arc<Alarm>, run: u64) {
+        let libraries = self.tx.access.state().map(|state| state.catalogue.libraries.clone()).unwrap_or_default();
+        let age = self.tx.clock.since_last_reading();
+        let long_run = LongRun::new(self.program.kind, self.command, libraries, age, alarm.clone(), run);
+        self.long_run = Some(self.tx.engine.register_long_run(long_run));
+    }
+}

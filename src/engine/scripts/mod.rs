@@ -1,0 +1,106 @@
+//! Scripts and functions as transactions.
+//!
+//! The [`Catalogue`] lives under the keyspace lock, so it changes at one point in the stream, in step with the data.
+//! Each worker compiles from it into a Lua state of its own. Every run has a savepoint: one that the server ends is
+//! always undone, and one that fails is undone if it is `atomic`.
+
+mod call;
+mod functions;
+mod host;
+mod info;
+mod script_cache;
+mod watchdog;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
+
+use super::EngineFn;
+use crate::commands::{Command, Family, Group};
+use crate::config::Config;
+use crate::protocol::{Args, Keyword};
+use crate::scripting::{Libraries, Prepared, ScriptCache, Vm};
+pub use watchdog::Watchdog;
+
+pub(super) const CALLS: Family<EngineFn> = family(call::COMMANDS);
+pub(super) const FUNCTION: Family<EngineFn> = family(functions::COMMANDS);
+pub(super) const SCRIPT: Family<EngineFn> = family(script_cache::COMMANDS);
+
+const fn family(commands: &'static [Command<EngineFn>]) -> Family<EngineFn> {
+    Family { group: Group::Scripting, commands }
+}
+
+/// What can be called.
+#[derive(Default)]
+pub struct Catalogue {
+    pub libraries: Libraries,
+    /// It has a lock of its own because `EVAL` adds to it from beside other readers. Readers share no cache line.
+    scripts: ShardedLock<ScriptCache>,
+}
+
+impl Catalogue {
+    pub fn scripts(&self) -> ShardedLockReadGuard<'_, ScriptCache> {
+        self.scripts.read().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    pub fn scripts_mut(&self) -> ShardedLockWriteGuard<'_, ScriptCache> {
+        self.scripts.write().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+}
+
+/// What is known about scripts without the keyspace lock.
+#[derive(Default)]
+pub struct Scripts {
+    pub watchdog: Watchdog,
+    /// How many of the attached replicas are Redis or Valkey, which cannot load every library.
+    pub stock_replicas: AtomicUsize,
+    /// For tests: lets scripts call commands that are marked `NO_SCRIPT`.
+    pub allow_all_commands: AtomicBool,
+    evicted: AtomicU64,
+}
+
+/// A worker's Lua state, made when it is first needed.
+#[derive(Default)]
+pub(super) struct Interpreter {
+    vm: Option<Box<Vm>>,
+    /// What the current command ran.
+    ran: Option<Prepared>,
+}
+
+impl Interpreter {
+    #[inline]
+    fn vm(&mut self, scripts: &Scripts) -> &mut Vm {
+        self.vm.get_or_insert_with(|| {
+            let mut vm = Box::new(Vm::new());
+            scripts.watchdog.watch(vm.alarm());
+            vm
+        })
+    }
+
+    /// Follows each command that is marked `RUNS_SCRIPT`, with the time that it took.
+    #[inline]
+    pub fn finish(&mut self, nanos: u64, config: &Config) {
+        if let (Some(vm), Some(program)) = (&mut self.vm, self.ran.take()) {
+            vm.finish(program, nanos, memory_limit(config));
+        }
+    }
+
+    fn sweep(&mut self) {
+        if let Some(vm) = &mut self.vm {
+            vm.sweep();
+        }
+    }
+}
+
+#[inline]
+fn memory_limit(config: &Config) -> usize {
+    if config.lua_memory_limit == 0 { usize::MAX } else { config.lua_memory_limit }
+}
+
+/// Both ways of flushing do the same here.
+fn is_flush_mode(options: Args) -> bool {
+    match options {
+        [mode] => matches!(&*Keyword::new(mode), b"SYNC" | b"ASYNC"),
+        _ => options.is_empty(),
+    }
+}

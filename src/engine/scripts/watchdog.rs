@@ -1,0 +1,218 @@
+//! Notices scripts that run long, keeps the server answering meanwhile, and ends them on request.
+//!
+//! A run costs the watchdog nothing until two of its looks find the same one. That run then gives its worker's other
+//! duties to a new thread, and registers here. Past `busy-reply-threshold`, clients that wait for it are told `BUSY`.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+use crate::engine::{Engine, Turn};
+use crate::protocol::{Args, Error, Outcome};
+use crate::scripting::{Alarm, Kind, Libraries, sha1_hex};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(5);
+/// While no script has run since the last look.
+const IDLE_INTERVAL: Duration = Duration::from_millis(25);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Watchdog {
+    alarms: Mutex<Vec<Arc<Alarm>>>,
+    long_runs: Mutex<Vec<LongRun>>,
+    /// How many callers of [`Engine::exclusive_ending_scripts`] are waiting.
+    impatient: AtomicUsize,
+}
+
+pub(super) struct LongRun {
+    pub kind: Kind,
+    pub command: Vec<Vec<u8>>,
+    /// They cannot change while it runs.
+    pub libraries: Libraries,
+    pub started: Instant,
+    alarm: Arc<Alarm>,
+    run: u64,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Long,
+    Busy,
+    Killed,
+}
+
+impl LongRun {
+    pub fn new(kind: Kind, command: Args, libraries: Libraries, age: Duration, alarm: Arc<Alarm>, run: u64) -> Self {
+        let command = command.iter().map(|arg| arg.to_vec()).collect();
+        Self { kind, command, libraries, started: Instant::now() - age, alarm, run, stage: Stage::Long }
+    }
+
+    /// A function's name or a script's digest.
+    pub fn name(&self) -> String {
+        let (command, given) = (&self.command[0], &self.command[1]);
+        match self.libraries.function(given) {
+            Some(function) if self.kind == Kind::Function => function.name.clone(),
+            _ if command.to_ascii_lowercase().starts_with(b"evalsha") => given.escape_ascii().to_string(),
+            _ => sha1_hex(given),
+        }
+    }
+
+    fn kill(&mut self) {
+        self.stage = Stage::Killed;
+        self.alarm.kill(self.run);
+    }
+}
+
+fn kill_command(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Script => "SCRIPT KILL",
+        Kind::Function => "FUNCTION KILL",
+    }
+}
+
+fn busy_error(kind: Kind) -> Error {
+    let command = kill_command(kind);
+    Error::new(format!("BUSY Redis is busy running a script. You can only call {command} or SHUTDOWN NOSAVE."))
+}
+
+/// Lasts as long as a long run.
+pub(super) struct Registration<'a> {
+    engine: &'a Engine,
+    alarm: Arc<Alarm>,
+}
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        self.engine.change_long_runs(|runs| runs.retain(|run| !Arc::ptr_eq(&run.alarm, &self.alarm)));
+    }
+}
+
+impl Watchdog {
+    pub(super) fn watch(&self, alarm: Arc<Alarm>) {
+        self.alarms.lock().push(alarm);
+    }
+
+    /// The memory of all Lua states.
+    pub fn memory_used(&self) -> usize {
+        self.alarms.lock().iter().map(|alarm| alarm.memory_used()).sum()
+    }
+
+    pub(super) fn longest_run(&self) -> Option<MappedMutexGuard<'_, LongRun>> {
+        MutexGuard::try_map(self.long_runs.lock(), |runs| runs.first_mut()).ok()
+    }
+}
+
+impl Engine {
+    /// Takes a thread for good. Without it no script is ever `BUSY` or killed.
+    pub fn watch_scripts(&self) -> ! {
+        let mut last_seen = Vec::new();
+        loop {
+            let (mut any_ran, mut any_long) = (false, false);
+            let alarms = self.scripts.watchdog.alarms.lock();
+            last_seen.resize(alarms.len(), 0);
+            for (alarm, seen) in alarms.iter().zip(&mut last_seen) {
+                let before = std::mem::replace(seen, alarm.activity());
+                any_ran |= *seen != before;
+                if let Some(run) = alarm.running().filter(|run| *run == before) {
+                    alarm.report_long(run);
+                    any_long = true;
+                }
+            }
+            drop(alarms);
+            if any_long {
+                self.judge_long_runs();
+            }
+            thread::sleep(if any_ran || any_long { LOOK_INTERVAL } else { IDLE_INTERVAL });
+        }
+    }
+
+    /// Waits for exclusive access, ending and undoing any script that would keep it for long.
+    pub async fn exclusive_ending_scripts(&self) -> Turn<'_> {
+        struct Waiting<'a>(&'a AtomicUsize);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+        let waiting = Waiting(&self.scripts.watchdog.impatient);
+        waiting.0.fetch_add(1, Relaxed);
+        self.exclusive().await
+    }
+
+    /// Called on the run's own thread.
+    pub(super) fn register_long_run(&self, run: LongRun) -> Registration<'_> {
+        let registration = Registration { engine: self, alarm: run.alarm.clone() };
+        self.change_long_runs(|runs| runs.push(run));
+        hand_over_worker();
+        registration
+    }
+
+    /// Ends each run of this kind that has made the server busy.
+    pub(super) fn kill_scripts(&self, kind: Kind) -> Outcome {
+        self.change_long_runs(|runs| {
+            let mut outcome = Err(Error::fixed("NOTBUSY No scripts in execution right now."));
+            for run in runs.iter_mut().filter(|run| run.stage == Stage::Busy) {
+                if run.kind == kind {
+                    tracing::warn!("Script {} is ended by {}, and its writes undone", run.name(), kill_command(kind));
+                    run.kill();
+                    outcome = Ok(());
+                } else if outcome.is_err() {
+                    outcome = Err(busy_error(run.kind));
+                }
+            }
+            outcome
+        })
+    }
+
+    /// A killed run is about to end, so clients wait for it rather than hear `BUSY`.
+    fn change_long_runs<T>(&self, change: impl FnOnce(&mut Vec<LongRun>) -> T) -> T {
+        let busy_kind = |runs: &[LongRun]| runs.iter().find(|run| run.stage == Stage::Busy).map(|run| run.kind);
+        let mut runs = self.scripts.watchdog.long_runs.lock();
+        let before = busy_kind(&runs);
+        let result = change(&mut runs);
+        if busy_kind(&runs) != before {
+            self.status.set_busy(busy_kind(&runs).map(busy_error));
+        }
+        result
+    }
+
+    fn judge_long_runs(&self) {
+        let threshold = self.config().busy_reply_threshold;
+        let must_end = self.scripts.watchdog.impatient.load(Relaxed) > 0;
+        self.change_long_runs(|runs| {
+            for run in runs {
+                if must_end && run.stage != Stage::Killed {
+                    tracing::warn!("Script {} is ended by the server, and its writes undone", run.name());
+                    run.kill();
+                } else if run.stage == Stage::Long && !threshold.is_zero() && run.started.elapsed() >= threshold {
+                    run.stage = Stage::Busy;
+                    tracing::warn!(
+                        "Slow script detected: {} is still running after {} milliseconds. {} would end it.",
+                        run.name(),
+                        run.started.elapsed().as_millis(),
+                        kill_command(run.kind)
+                    );
+                }
+            }
+        });
+    }
+}
+
+/// Moves this thread's other tasks, and its part in serving sockets and timers, to another thread.
+fn hand_over_worker() {
+    let Ok(runtime) = Handle::try_current() else { return };
+    if runtime.runtime_flavor() == RuntimeFlavor::MultiThread {
+        // Tokio takes the duties back unless the other thread has begun on them, which a task having run proves.
+        tokio::task::block_in_place(|| {
+            let (sender, has_run) = mpsc::channel();
+            runtime.spawn(async move { sender.send(()) });
+            let _ = has_run.recv_timeout(HAND_OVER_TIMEOUT);
+        });
+    }
+}
