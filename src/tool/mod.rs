@@ -1,1 +1,86 @@
-//! The tool layer.
+//! The `moonwake` command: a local pair to try things on, function releases, and a view of a running topology.
+//!
+//! It is an ordinary client, so it works with Redis and Valkey too. Results go to standard output. Trouble is one line
+//! on standard error, and never shows a password.
+
+mod call;
+mod connection;
+mod functions;
+mod output;
+mod status;
+mod topology;
+mod up;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use output::{BAD, say};
+
+/// Runs, releases and watches Lua functions on moonwake, Redis and Valkey.
+#[derive(Parser)]
+#[command(
+    name = "moonwake",
+    version,
+    after_help = "\
+Examples:
+  moonwake up --load docs/examples
+  moonwake call rl_allow user:1 , 2 60
+  moonwake functions deploy lua/ redis://staging:6379
+  moonwake status --watch
+
+A URL is redis://[user:password@]host[:port][/db], or rediss://... for TLS. To keep a password off the
+command line, set MOONWAKE_PASSWORD (or REDISCLI_AUTH) and, if needed, MOONWAKE_USER."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Up(up::Up),
+    Call(call::Call),
+    Status(status::Status),
+    #[command(subcommand)]
+    Functions(functions::Functions),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(moonwake completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+pub fn run() -> ExitCode {
+    let args: Vec<OsString> = std::env::args_os().collect();
+    if args.get(1).is_some_and(|first| first == up::SERVE) {
+        return up::serve(args[2..].to_vec());
+    }
+    // The parser's messages quote arguments, so they come from a second try without the passwords.
+    let cli = Cli::try_parse_from(&args).unwrap_or_else(|error| {
+        let masked = args.iter().map(|arg| connection::without_credentials(&arg.to_string_lossy()));
+        Cli::try_parse_from(masked).err().unwrap_or(error).exit()
+    });
+    // As with diff(1), 1 is taken by "they differ".
+    let trouble = if matches!(cli.command, Command::Functions(functions::Functions::Diff(_))) { 2 } else { 1 };
+    dispatch(cli.command).unwrap_or_else(|error| {
+        anstream::eprintln!("{BAD}error:{BAD:#} {}", output::printable(&format!("{error:#}")));
+        ExitCode::from(trouble)
+    })
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Up(up) => up.run(),
+        Command::Call(call) => call.run(),
+        Command::Status(status) => status.run(),
+        Command::Functions(functions) => functions.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "moonwake", &mut script);
+            say!("{}", String::from_utf8(script)?.trim_end());
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}

@@ -50,10 +50,14 @@ impl<T: AsRef<[u8]>> Request for Vec<T> {
     }
 }
 
-pub(super) fn split(line: &str) -> Vec<Vec<u8>> {
+fn split(line: &str) -> Vec<Vec<u8>> {
     let (mut bytes, mut words) = (line.as_bytes().to_vec(), Vec::new());
     split_words(&mut bytes, 0..line.len(), &mut words).unwrap_or_else(|error| panic!("{error} in {line}"));
     words.into_iter().map(|word| bytes[word].to_vec()).collect()
+}
+
+pub(super) fn words(line: &str) -> impl Iterator<Item = String> {
+    split(line).into_iter().map(|word| String::from_utf8(word).unwrap())
 }
 
 pub struct Client {

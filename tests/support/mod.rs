@@ -22,6 +22,7 @@ mod proxy;
 mod reply;
 mod server;
 mod tap;
+mod tool;
 mod wait;
 
 pub use client::{Client, Request};
@@ -33,4 +34,5 @@ pub use proxy::Proxy;
 pub use reply::{Reply, Value};
 pub use server::{Builder, Server};
 pub use tap::Tap;
+pub use tool::{Ran, Workspace};
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::client::split;
+use super::client::words;
 use super::{Client, Port, Program, wait_for, wait_until};
 
 /// How to start a server.
@@ -83,10 +83,6 @@ impl Builder {
         }
         server
     }
-}
-
-fn words(line: &str) -> impl Iterator<Item = String> {
-    split(line).into_iter().map(|word| String::from_utf8(word).unwrap())
 }
 
 /// A server that is killed when dropped. A failing test prints the end of its log.

@@ -1,7 +1,7 @@
 //! Splits source into Lua 5.1's tokens, dropping comments and spaces. It accepts anything.
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub enum Kind {
     /// A name or a keyword.
     Word,
     Number,
@@ -11,7 +11,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Token<'a> {
+pub struct Token<'a> {
     pub kind: Kind,
     pub start: usize,
     pub text: &'a [u8],
@@ -24,16 +24,16 @@ impl Token<'_> {
 }
 
 /// The text of a token, or nothing past either end.
-pub(super) fn text_at<'a>(tokens: &[Token<'a>], index: usize) -> &'a [u8] {
+pub fn text_at<'a>(tokens: &[Token<'a>], index: usize) -> &'a [u8] {
     tokens.get(index).map_or(b"", |token| token.text)
 }
 
 /// Whether the word at `index` follows a dot or a colon, and so names no variable.
-pub(super) fn is_field(tokens: &[Token], index: usize) -> bool {
+pub fn is_field(tokens: &[Token], index: usize) -> bool {
     matches!(text_at(tokens, index.wrapping_sub(1)), b"." | b":")
 }
 
-pub(super) fn tokens(source: &[u8]) -> Vec<Token<'_>> {
+pub fn tokens(source: &[u8]) -> Vec<Token<'_>> {
     let mut tokens = Vec::new();
     let mut start = 0;
     while start < source.len() {

@@ -5,7 +5,7 @@
 //! wherever Lua 5.1 allows one.
 
 mod implicit_arg;
-mod lexer;
+pub mod lexer;
 mod literals;
 mod names;
 mod tail_calls;

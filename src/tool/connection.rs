@@ -1,0 +1,205 @@
+//! Reaching a server. A [`Target`] prints as its address alone, so no message can carry a password.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use redis::{ClientTlsConfig, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue, RedisError, TlsCertificates};
+
+pub const DEFAULT_URL: &str = "redis://127.0.0.1:6379";
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+pub const REPLY_TIME: Duration = Duration::from_secs(30);
+
+/// Certificates for `rediss://` URLs.
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "TLS")]
+pub struct Tls {
+    /// Trust this authority in place of the system's
+    #[arg(long, env = "MOONWAKE_CACERT", value_name = "PEM")]
+    cacert: Option<PathBuf>,
+    /// Present this client certificate
+    #[arg(long, env = "MOONWAKE_CERT", value_name = "PEM", requires = "key")]
+    cert: Option<PathBuf>,
+    /// The client certificate's private key
+    #[arg(long, env = "MOONWAKE_KEY", value_name = "PEM", requires = "cert")]
+    key: Option<PathBuf>,
+}
+
+impl Tls {
+    /// Each file that is set, with its option's name.
+    pub fn files(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
+        let all = [("cacert", &self.cacert), ("cert", &self.cert), ("key", &self.key)];
+        all.into_iter().filter_map(|(name, path)| Some((name, path.as_ref()?)))
+    }
+
+    fn certificates(&self) -> Result<TlsCertificates> {
+        let read = |path: &Option<PathBuf>| {
+            path.as_ref().map(|path| std::fs::read(path).with_context(|| path.display().to_string())).transpose()
+        };
+        let client = read(&self.cert)?.zip(read(&self.key)?);
+        let client_tls = client.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+        Ok(TlsCertificates { client_tls, root_cert: read(&self.cacert)? })
+    }
+}
+
+/// `text` without the `user:password@` of a URL in it, however badly that is formed.
+pub fn without_credentials(text: &str) -> String {
+    let Some((before, address)) = text.rsplit_once('@') else { return text.to_owned() };
+    before.split_once("://").map_or(address.to_owned(), |(scheme, _)| format!("{scheme}://{address}"))
+}
+
+/// A server's address, and the credentials for it.
+#[derive(Clone)]
+pub struct Target {
+    info: ConnectionInfo,
+    tls: Tls,
+}
+
+impl Target {
+    pub fn parse(url: &str, tls: &Tls) -> Result<Self> {
+        let parsed = url.parse::<ConnectionInfo>().ok().filter(|info| !matches!(info.addr(), ConnectionAddr::Unix(_)));
+        let Some(info) = parsed else {
+            let shown = without_credentials(url);
+            bail!(
+                "{shown} is not a server URL: write redis://[user:password@]host[:port], and percent-encode symbols in a password"
+            );
+        };
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let mut settings = info.redis_settings().clone().set_protocol(redis::ProtocolVersion::RESP2);
+        if settings.password().is_none()
+            && let Some(password) = variable("MOONWAKE_PASSWORD").or_else(|| variable("REDISCLI_AUTH"))
+        {
+            settings = settings.set_password(password);
+            if let (None, Some(user)) = (settings.username(), variable("MOONWAKE_USER")) {
+                settings = settings.set_username(user);
+            }
+        }
+        Ok(Self { info: info.set_redis_settings(settings.set_skip_set_lib_name()), tls: tls.clone() })
+    }
+
+    /// A server of ours on this machine that asks for no password.
+    pub fn local(port: u16) -> Result<Self> {
+        Ok(Self { info: format!("redis://127.0.0.1:{port}").parse()?, tls: Tls::default() })
+    }
+
+    /// Another member of the same topology, reached in the same way.
+    pub fn sibling(&self, host: &str, port: u16) -> Self {
+        let address = match self.info.addr().clone() {
+            ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
+                ConnectionAddr::TcpTls { host: host.to_owned(), port, insecure, tls_params }
+            }
+            _ => ConnectionAddr::Tcp(host.to_owned(), port),
+        };
+        Self { info: self.info.clone().set_addr(address), tls: self.tls.clone() }
+    }
+
+    pub fn host_and_port(&self) -> (&str, u16) {
+        match self.info.addr() {
+            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => (host, *port),
+            _ => unreachable!("only TCP addresses are accepted"),
+        }
+    }
+
+    fn uses_tls(&self) -> bool {
+        matches!(self.info.addr(), ConnectionAddr::TcpTls { .. })
+    }
+
+    pub fn has_password(&self) -> bool {
+        self.info.redis_settings().password().is_some()
+    }
+
+    /// The URL, with the user's name but no password.
+    pub fn public_url(&self) -> String {
+        let scheme = if self.uses_tls() { "rediss" } else { "redis" };
+        let plain = format!("{scheme}://{self}");
+        let with_user = self.info.redis_settings().username().and_then(|user| {
+            let mut url = redis::parse_redis_url(&plain)?;
+            url.set_username(user).ok().map(|()| url.to_string())
+        });
+        with_user.unwrap_or(plain)
+    }
+
+    pub fn connect(&self) -> Result<Connection> {
+        let client = if self.uses_tls() {
+            redis::Client::build_with_tls(self.info.clone(), self.tls.certificates()?)
+        } else {
+            redis::Client::open(self.info.clone())
+        };
+        let client = client.context("cannot use the TLS certificates")?;
+        let link = client.get_connection_with_timeout(CONNECT_TIME).map_err(|error| self.explain(&error))?;
+        link.set_write_timeout(Some(REPLY_TIME))?;
+        link.set_read_timeout(Some(REPLY_TIME))?;
+        Ok(Connection { link, target: self.clone() })
+    }
+
+    /// What went wrong, and what to do about it.
+    pub fn explain(&self, error: &RedisError) -> anyhow::Error {
+        let credentials = "in the URL, or in MOONWAKE_USER and MOONWAKE_PASSWORD";
+        let scheme =
+            if self.uses_tls() { "--cacert and --cert, or try redis://" } else { "whether it needs rediss://" };
+        let detail = error.detail().unwrap_or_default();
+        match error.code() {
+            _ if error.kind() == ErrorKind::AuthenticationFailed => {
+                anyhow!("{self} refused the user or password: correct them {credentials}")
+            }
+            Some("NOAUTH") => anyhow!("{self} needs a password: give it {credentials}"),
+            Some("NOPERM") => anyhow!("{self}: {detail}: use another user, or widen its ACL rules"),
+            Some(code) => anyhow!("{self} replied: {code} {detail}"),
+            None if error.is_connection_refusal() => {
+                anyhow!("nothing is listening at {self}: check the address, or start a server with `moonwake up`")
+            }
+            None if error.is_timeout() => anyhow!("{self} did not answer in time: check the address and {scheme}"),
+            None => anyhow!("cannot talk to {self} ({error}): check the address and {scheme}"),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (host, port) = self.host_and_port();
+        let host = super::output::printable(host);
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+pub struct Connection {
+    pub link: redis::Connection,
+    pub target: Target,
+}
+
+impl Connection {
+    pub fn ask<T: FromRedisValue>(&mut self, command: &redis::Cmd) -> Result<T> {
+        command.query(&mut self.link).map_err(|error| self.target.explain(&error))
+    }
+
+    pub fn info(&mut self, section: &str) -> Result<Fields> {
+        let text: Vec<u8> = self.ask(redis::cmd("INFO").arg(section))?;
+        Ok(Fields::parse(String::from_utf8_lossy(&text).lines(), ':'))
+    }
+}
+
+/// The fields of `INFO`, or those within one of its lines.
+#[derive(Default)]
+pub struct Fields(BTreeMap<String, String>);
+
+impl Fields {
+    fn parse<'a>(entries: impl Iterator<Item = &'a str>, separator: char) -> Self {
+        Self(entries.filter_map(|entry| entry.split_once(separator)).map(|(k, v)| (k.into(), v.into())).collect())
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.text(name)?.parse().ok()
+    }
+
+    /// The lines of the form `PREFIXname:a=1,b=2`, by name.
+    pub fn records(&self, prefix: &str) -> impl Iterator<Item = (&str, Self)> {
+        let lines = self.0.iter().filter(|(_, value)| value.contains('='));
+        lines.filter_map(move |(name, value)| Some((name.strip_prefix(prefix)?, Self::parse(value.split(','), '='))))
+    }
+}

@@ -1,0 +1,50 @@
+//! Writing for people. Colour is dropped unless the output is a terminal.
+
+use std::fmt::Write;
+
+use anstyle::{AnsiColor, Style};
+
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const NOTICE: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const STRONG: Style = Style::new().bold();
+
+/// Like `println!`, but a closed pipe is no reason to stop halfway through a deploy.
+macro_rules! say {
+    ($($format:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(anstream::stdout(), $($format)*);
+    }};
+}
+pub(super) use say;
+
+pub fn say_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    say!("{}", serde_json::to_string(value)?);
+    Ok(())
+}
+
+/// Text from a server or a file, with what would act on a terminal or break the line spelt out.
+pub fn printable(text: &(impl AsRef<[u8]> + ?Sized)) -> String {
+    let mut shown = String::new();
+    for chunk in text.as_ref().utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            if letter.is_control() && letter != '\t' {
+                shown.extend(letter.escape_default())
+            } else {
+                shown.push(letter)
+            }
+        }
+        let _ = write!(shown, "{}", chunk.invalid().escape_ascii());
+    }
+    shown
+}
+
+/// `1 library`, `2 libraries`.
+pub fn count(number: usize, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
+
+/// A word as a POSIX shell needs it written.
+pub fn shell_word(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| printable(word), String::from)
+}

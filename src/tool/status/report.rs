@@ -1,0 +1,132 @@
+//! The figures that `status` shows. The fields are those of its JSON.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use serde::Serialize;
+
+use crate::tool::connection::Fields;
+use crate::tool::topology::{Member, Topology};
+
+#[derive(Serialize)]
+pub struct Report {
+    pub servers: Vec<Server>,
+    /// Summed over all servers, busiest first: since the last refresh if there was one, or else since the start.
+    pub functions: Vec<Function>,
+    #[serde(skip)]
+    taken: Instant,
+}
+
+#[derive(Serialize)]
+pub struct Server {
+    pub address: String,
+    pub role: &'static str,
+    pub follows: Option<String>,
+    /// How many links from the top.
+    #[serde(skip)]
+    pub depth: usize,
+    /// Why it could not be asked.
+    pub error: Option<String>,
+    pub version: Option<String>,
+    /// `up`, `syncing` or `down`.
+    pub link: Option<&'static str>,
+    pub offset: Option<u64>,
+    pub lag_bytes: Option<u64>,
+    /// Zero when it lacks nothing. Otherwise the time since its last acknowledgement, or since the link broke.
+    pub lag_seconds: Option<u64>,
+    pub memory_bytes: Option<u64>,
+    pub keys: Option<u64>,
+    pub ops_per_second: Option<u64>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Function {
+    pub name: String,
+    pub calls: u64,
+    pub errors: u64,
+    pub undone: u64,
+    pub usec: u64,
+    /// The highest of any server.
+    pub p99_usec: u64,
+    pub calls_per_second: Option<f64>,
+}
+
+impl Report {
+    pub fn new(topology: &Topology, previous: Option<&Self>) -> Self {
+        let mut servers = Vec::new();
+        for member in &topology.members {
+            servers.push(Server::new(member, member.primary.map(|at| &servers[at])));
+        }
+        Self { servers, functions: functions(topology, previous), taken: Instant::now() }
+    }
+}
+
+impl Server {
+    fn new(member: &Member, primary: Option<&Self>) -> Self {
+        let (info, listed) = (member.info.as_ref().ok(), member.link.as_ref());
+        let text = |name| info?.text(name);
+        let number = |name| info?.number::<u64>(name);
+        let is_replica = text("role").map_or(primary.is_some(), |role| role != "master");
+        let link = match (text("master_link_status"), listed.and_then(|link| link.text("state"))) {
+            _ if !is_replica => None,
+            (Some("up"), _) | (None, Some("online")) => Some("up"),
+            (_, Some(state)) if state != "online" => Some("syncing"),
+            _ if text("master_sync_in_progress") == Some("1") => Some("syncing"),
+            _ => Some("down"),
+        };
+        let offset = number("slave_repl_offset").or(number("master_repl_offset")).or_else(|| listed?.number("offset"));
+        let lag_bytes = primary.and_then(|primary| Some(primary.offset?.saturating_sub(offset?)));
+        let lag_seconds = match (link, lag_bytes) {
+            (Some("up"), Some(0)) => Some(0),
+            (Some("up"), _) => listed.and_then(|link| link.number("lag")),
+            _ => number("master_link_down_since_seconds"),
+        };
+        Self {
+            address: member.target.to_string(),
+            role: if is_replica { "replica" } else { "primary" },
+            follows: primary.map(|primary| primary.address.clone()),
+            depth: primary.map_or(0, |primary| primary.depth + 1),
+            error: member.info.as_ref().err().map(|error| format!("{error:#}")),
+            version: info.and_then(version),
+            link,
+            offset,
+            lag_bytes,
+            lag_seconds,
+            memory_bytes: number("used_memory"),
+            keys: info
+                .map(|info| info.records("db").filter_map(|(_, db)| db.number("keys")).fold(0, u64::saturating_add)),
+            ops_per_second: number("instantaneous_ops_per_sec"),
+        }
+    }
+}
+
+fn version(info: &Fields) -> Option<String> {
+    let named = |name| Some(format!("{name} {}", info.text(&format!("{name}_version"))?));
+    ["moonwake", "valkey", "redis"].into_iter().find_map(named)
+}
+
+fn functions(topology: &Topology, previous: Option<&Report>) -> Vec<Function> {
+    let mut by_name = BTreeMap::<&str, Function>::new();
+    for (name, figures) in
+        topology.members.iter().flat_map(|member| &member.info).flat_map(|info| info.records("fnstat_"))
+    {
+        let function = by_name.entry(name).or_insert_with(|| Function { name: name.to_owned(), ..Function::default() });
+        let figure = |name| figures.number::<u64>(name).unwrap_or(0);
+        function.calls = function.calls.saturating_add(figure("calls"));
+        function.errors = function.errors.saturating_add(figure("errors"));
+        function.undone = function.undone.saturating_add(figure("undone"));
+        function.usec = function.usec.saturating_add(figure("usec"));
+        function.p99_usec = function.p99_usec.max(figure("p99_usec"));
+    }
+    let earlier: BTreeMap<_, _> = previous.iter().flat_map(|report| &report.functions).map(|f| (&f.name, f)).collect();
+    let mut functions: Vec<_> = by_name.into_values().filter(|function| function.calls > 0).collect();
+    for function in &mut functions {
+        let new_calls = function.calls.saturating_sub(earlier.get(&function.name).map_or(0, |then| then.calls));
+        function.calls_per_second = previous.map(|report| new_calls as f64 / report.taken.elapsed().as_secs_f64());
+    }
+    functions.sort_by_key(|function| {
+        let recent = function.usec.saturating_sub(earlier.get(&function.name).map_or(0, |then| then.usec));
+        std::cmp::Reverse((recent, function.usec, function.calls))
+    });
+    functions
+}

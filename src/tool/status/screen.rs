@@ -1,0 +1,88 @@
+//! A [`Report`] as two tables that fit 80 columns.
+
+use anstyle::Style;
+
+use super::report::{Function, Report, Server};
+use crate::tool::output::{BAD, GOOD, NOTICE, STRONG, printable};
+
+const BUSIEST: usize = 8;
+
+type Cell = (String, Style);
+
+pub fn render(report: &Report) -> String {
+    let heading = ["SERVER", "ROLE", "LINK", "LAG", "MEMORY", "KEYS", "OPS/S"];
+    let mut lines = table(&heading, 3, report.servers.iter().map(server_row));
+    let errors = report.servers.iter().filter_map(|server| server.error.as_ref());
+    lines.extend(errors.map(|error| format!("{BAD}{}{BAD:#}", printable(error))));
+    lines.push(String::new());
+    let is_ours = |server: &Server| server.version.as_ref().is_some_and(|version| version.starts_with("moonwake"));
+    if !report.functions.is_empty() {
+        let heading = ["BUSIEST FUNCTIONS", "CALLS", "CALLS/S", "ERRORS", "UNDONE", "MEAN", "P99"];
+        lines.extend(table(&heading, 1, report.functions.iter().take(BUSIEST).map(function_row)));
+    } else if report.servers.iter().any(is_ours) {
+        lines.push("No function has been called yet.".into());
+    } else {
+        lines.push("These servers keep no figures for each function.".into());
+    }
+    lines.join("\n")
+}
+
+fn server_row(server: &Server) -> Vec<Cell> {
+    let link = match server.link {
+        _ if server.error.is_some() => ("no answer".into(), BAD),
+        Some(state @ "up") => (state.into(), GOOD),
+        Some(state @ "syncing") => (state.into(), NOTICE),
+        Some(state) => (state.into(), BAD),
+        None => plain(None),
+    };
+    let lag: Vec<_> =
+        server.lag_bytes.map(bytes).into_iter().chain(server.lag_seconds.map(|s| format!("{s} s"))).collect();
+    vec![
+        plain(Some("  ".repeat(server.depth) + &server.address)),
+        plain(Some(server.role.into())),
+        link,
+        plain((!lag.is_empty()).then(|| lag.join(", "))),
+        plain(server.memory_bytes.map(bytes)),
+        plain(server.keys.map(|keys| keys.to_string())),
+        plain(server.ops_per_second.map(|rate| rate.to_string())),
+    ]
+}
+
+fn function_row(function: &Function) -> Vec<Cell> {
+    let unwelcome = |count: u64| (count.to_string(), if count > 0 { NOTICE } else { Style::new() });
+    vec![
+        plain(Some(printable(&function.name))),
+        plain(Some(function.calls.to_string())),
+        plain(function.calls_per_second.map(|rate| format!("{rate:.0}"))),
+        unwelcome(function.errors),
+        unwelcome(function.undone),
+        plain(Some(format!("{:.1} µs", function.usec as f64 / function.calls as f64))),
+        plain(Some(format!("{} µs", function.p99_usec))),
+    ]
+}
+
+fn plain(text: Option<String>) -> Cell {
+    (text.unwrap_or("-".into()), Style::new())
+}
+
+fn bytes(count: u64) -> String {
+    match count.max(1).ilog2() / 10 {
+        0 => format!("{count} B"),
+        power => format!("{:.1} {}iB", count as f64 / 1024f64.powi(power as i32), &" KMGTPE"[power as usize..][..1]),
+    }
+}
+
+/// The first `words` columns are set to the left, and the figures to the right.
+fn table(heading: &[&str], words: usize, rows: impl Iterator<Item = Vec<Cell>>) -> Vec<String> {
+    let heading = heading.iter().map(|title| (title.to_string(), STRONG)).collect();
+    let rows: Vec<Vec<Cell>> = [heading].into_iter().chain(rows).collect();
+    let cell = |(column, (text, style)): (usize, &Cell)| {
+        let width = rows.iter().map(|row| row[column].0.chars().count()).max().unwrap_or(0);
+        if column < words {
+            format!("{style}{text:<width$}{style:#}")
+        } else {
+            format!("{style}{text:>width$}{style:#}")
+        }
+    };
+    rows.iter().map(|row| row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ")).collect()
+}

@@ -1,0 +1,21 @@
+//! The tool and the example libraries, against Redis.
+
+#[path = "../server/tool/examples.rs"]
+mod examples;
+#[path = "../server/tool/release.rs"]
+mod release;
+
+use crate::support::{Program, Workspace};
+
+const PROGRAM: Program = Program::Redis;
+
+#[test]
+fn what_only_moonwake_accepts_is_named_before_anything_changes() {
+    let (server, work) = (Program::Valkey.start(), Workspace::new());
+    let deploy = || work.run(format!("functions deploy a.lua {}", server.url()));
+    work.write("a.lua", "#!lua name=a description=x\nredis.register_function('f', function() return 1 end)");
+    deploy().exits(1).says("library a has a description, which only moonwake accepts");
+    work.write("a.lua", "#!lua name=a\nredis.register_function('f', function() return 1 end)");
+    deploy().exits(0);
+    server.client().call("FCALL f 0").is(1);
+}

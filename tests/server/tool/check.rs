@@ -1,0 +1,115 @@
+//! `moonwake functions check`
+
+use crate::support::Workspace;
+
+/// The problems in a library, as `line: message`. `body` starts on line 2.
+fn problems(body: &str) -> Vec<String> {
+    let work = Workspace::new();
+    work.write("a.lua", format!("#!lua name=a\n{body}"));
+    let ran = work.run("functions check a.lua");
+    let found: Vec<_> = ran.out.lines().filter_map(|line| line.strip_prefix("a.lua:")).map(String::from).collect();
+    ran.exits(i32::from(!found.is_empty()));
+    found
+}
+
+fn reader(callback: &str) -> String {
+    format!("redis.register_function{{function_name = 'r', flags = {{'no-writes'}}, callback = {callback}}}\n")
+}
+
+#[test]
+fn what_a_server_would_refuse_is_reported_at_its_line() {
+    assert_eq!(problems("\nlocal = 1"), ["3: syntax error: '<name>' expected near '='"]);
+    let unknown_flag =
+        problems("\n\nredis.register_function{function_name = 'f', callback = function() end, flags = {'fast'}}");
+    assert!(unknown_flag[0].starts_with("4: unknown flag given: the flags are no-writes, "), "{unknown_flag:?}");
+    assert_eq!(problems(""), ["1: No functions registered"]);
+
+    let work = Workspace::new();
+    work.write("a.lua", "\n#!lua name=a\n");
+    work.run("functions check .")
+        .exits(1)
+        .says("a.lua:1: Missing library metadata: the first line must be #!lua name=NAME");
+}
+
+#[test]
+fn undefined_globals_are_found_in_code_that_has_not_run() {
+    let found =
+        problems("redis.register_function('f', function(keys)\n  total = KEYS[1]\n  return cjson.encode(kyes)\nend)");
+    let expected = [
+        "3: assignment to the global 'total': declare it with local",
+        "3: undefined global 'KEYS': a function gets its keys and arguments as parameters",
+        "4: undefined global 'kyes'",
+    ];
+    assert_eq!(found, expected);
+    assert_eq!(problems("redis.register_function('f', function(KEYS, ARGV) return KEYS[1] .. ARGV[1] end)"), [""; 0]);
+}
+
+#[test]
+fn a_literal_write_is_found_in_a_no_writes_function_and_its_helpers() {
+    let write = |line, command| [format!("{line}: {command} is a write command, but function r is flagged no-writes")];
+    assert_eq!(
+        problems(&reader("function(k)\n if k then return redis.pcall('set', k[1], 1) end\nend")),
+        write(3, "SET")
+    );
+    assert_eq!(problems(&reader("function(k) local call = redis.call\n call(\"DEL\", k[1]) end")), write(3, "DEL"));
+    let helpers =
+        "local M = {}\nfunction M.bump(k) redis.call('INCR', k) end\nlocal function outer(k)\n M.bump(k)\nend\n";
+    assert_eq!(problems(&(helpers.to_owned() + &reader("outer"))), write(3, "INCR"));
+    let both = format!(
+        "{helpers}redis.register_function('w', function(k) outer(k) end)\n{}",
+        reader("function(k) outer(k) end")
+    );
+    assert_eq!(problems(&both), write(3, "INCR"));
+}
+
+#[test]
+fn a_write_that_a_no_writes_function_may_never_make_is_no_fault() {
+    let mention = reader("function(k) -- redis.call('SET')\n return redis.call('GET', \"redis.call('SET')\") end");
+    let neighbour =
+        "redis.register_function('w', function(k) redis.call('DEL', k[1]) end) ".to_owned() + &reader("function() end");
+    let on_request = "local function count(k, commit)\n if commit then redis.call('INCR', k) end\nend\n\
+        redis.register_function('w', function(k) count(k[1], true) end)\n";
+    for body in [mention, neighbour, on_request.to_owned() + &reader("function(k) count(k[1]) end")] {
+        assert_eq!(problems(&body), [""; 0], "{body}");
+    }
+}
+
+#[test]
+fn names_clash_across_files() {
+    let work = Workspace::new();
+    work.write("lua/a.lua", "#!lua name=a\nredis.register_function('take', function() end)");
+    work.write("lua/more/b.lua", "#!lua name=a\n\nredis.register_function('TAKE', function() end)");
+    work.write("lua/.hidden/c.lua", "not a library");
+    let ran = work.run("functions check lua lua/a.lua");
+    ran.exits(1).says("lua/more/b.lua:1: library a is already defined at lua/a.lua:1\n").says("2 problems");
+    ran.says("lua/more/b.lua:3: function TAKE is already defined at lua/a.lua:2\n");
+    assert_eq!(work.run("functions check lua --json").json()["problems"][1]["line"], 3);
+}
+
+#[test]
+fn a_library_saved_on_windows_is_the_same_library() {
+    let (work, code) = (Workspace::new(), include_str!("../../../docs/examples/ratelimit.lua"));
+    work.write("unix/ratelimit.lua", code);
+    work.write("windows/RATELIMIT.LUA", "\u{feff}".to_owned() + &code.replace('\n', "\r\n"));
+    let [unix, windows] =
+        ["unix", "windows"].map(|dir| work.run(format!("functions check --json {dir}")).exits(0).json());
+    assert_eq!(unix, windows);
+    work.run("functions diff unix windows").exits(0);
+}
+
+#[test]
+fn a_wrong_path_is_not_a_clean_result() {
+    let work = Workspace::new();
+    work.run("functions check .").exits(1).says("no .lua files");
+    work.run("functions check absent").exits(1).says("absent: No such file");
+}
+
+#[test]
+fn wrap_reports_faults_at_the_scripts_own_lines() {
+    let work = Workspace::new();
+    work.write("broken.lua", "local a = 1\nreturn a +* 2\n");
+    work.write("sloppy.lua", "\n\nreturn missing");
+    work.run("functions wrap old broken.lua").exits(1).says("broken.lua:2: syntax error");
+    work.run("functions wrap old sloppy.lua").exits(0).says("warning: sloppy.lua:3: undefined global 'missing'");
+    work.run("functions wrap 'old one' sloppy.lua").exits(1).says("only letters, digits and underscores");
+}

@@ -1,0 +1,50 @@
+//! The `moonwake` command. `examples` and `release` also run against Redis, from `tests/peers`.
+
+mod check;
+mod examples;
+mod release;
+mod up;
+
+use crate::support::{Pair, Program, Server, Workspace};
+
+const PROGRAM: Program = Program::Moonwake;
+
+#[test]
+fn status_ranks_functions_across_servers() {
+    let pair = Pair::with_library(include_str!("../../../docs/examples/ratelimit.lua"));
+    let (mut primary, mut replica) = pair.clients();
+    primary.call("FCALL rl_allow 1 k 2 60").is(1);
+    primary.call("FCALL rl_allow 1 k").fails_with("ERR usage");
+    primary.call("FCALL rl_peek 1 k").is(1);
+    replica.call("FCALL_RO rl_peek 1 k").succeeds();
+
+    let work = Workspace::new();
+    let report = work.run(format!("status --json {}", pair.replica.url())).exits(0).json();
+    let functions = report["functions"].as_array().unwrap();
+    let mut figures: Vec<_> =
+        functions.iter().map(|f| format!("{} {} {}", f["name"], f["calls"], f["errors"])).collect();
+    figures.sort();
+    assert_eq!(figures, [r#""rl_allow" 2 1"#, r#""rl_peek" 2 0"#]);
+    work.run(format!("status {}", pair.primary.url())).says("BUSIEST FUNCTIONS").says("rl_peek");
+}
+
+#[test]
+fn a_description_is_part_of_drift() {
+    let (server, work) = (Server::start(), Workspace::new());
+    let library = |text| format!("#!lua name=a description=\"{text}\"\nredis.register_function('f', function() end)");
+    server.client().load(&library("clears \\x1b[2J"));
+    work.write("a.lua", library("new"));
+    work.run(format!("functions diff . {}", server.url())).exits(1).says(r#"description: "new" -> "clears \u{1b}[2J""#);
+}
+
+#[test]
+fn help_has_examples_and_shells_have_completions() {
+    let work = Workspace::new();
+    let nested = ["check", "deploy", "diff", "export", "wrap"].map(|name| format!("functions {name}"));
+    for command in ["", "up", "call", "status"].map(String::from).iter().chain(&nested) {
+        work.run(format!("{command} --help")).exits(0).says("Example");
+    }
+    for shell in ["bash", "zsh", "fish"] {
+        work.run(format!("completions {shell}")).exits(0).says("allow-removal");
+    }
+}

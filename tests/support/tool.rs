@@ -1,0 +1,74 @@
+//! The `moonwake` command, run in a folder of its own.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::client::words;
+
+/// A scratch folder that serves as the working directory and as the home.
+pub struct Workspace(TempDir);
+
+impl Workspace {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    /// `moonwake` with these arguments. It is also on the command's PATH.
+    pub fn command(&self, line: &str) -> Command {
+        let program = Path::new(env!("CARGO_BIN_EXE_moonwake"));
+        let path = format!("{}:{}", program.parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let mut command = Command::new(program);
+        command.args(words(line)).current_dir(&self.0).env_clear().env("PATH", path).env("HOME", self.0.path());
+        command
+    }
+
+    pub fn run(&self, line: impl AsRef<str>) -> Ran {
+        Ran::of(&mut self.command(line.as_ref()))
+    }
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self { code: output.status.code(), out, err }
+    }
+
+    #[track_caller]
+    pub fn exits(&self, code: i32) -> &Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.out, self.err);
+        self
+    }
+
+    /// Asserts a part of what it printed, on either stream.
+    #[track_caller]
+    pub fn says(&self, part: impl AsRef<str>) -> &Self {
+        let (part, Self { out, err, .. }) = (part.as_ref(), self);
+        assert!(out.contains(part) || err.contains(part), "{part:?} is not in:\n{out}{err}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error} in {self:?}"))
+    }
+}
