@@ -111,6 +111,14 @@ pub fn select(filters: &[String]) -> Result<Vec<Group>> {
     Ok(groups)
 }
 
+/// The case that holds the row called `group/row`, and that row's operations.
+pub fn named(name: &str) -> Result<(Case, Operations)> {
+    let case = read_all()?.iter().find_map(|group| group.only(|row| row == name).pop());
+    let case = case.with_context(|| format!("no row is called {name}"))?;
+    let operations = case.operations(name.split_once('/').unwrap_or_default().1)?;
+    Ok((case, operations))
+}
+
 impl Group {
     fn only(&self, wanted: impl Fn(&str) -> bool) -> Vec<Case> {
         let mut cases = self.cases.clone();
