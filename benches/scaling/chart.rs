@@ -38,7 +38,7 @@ fn panel(
         .build_cartesian_2d(0..most_replicas, 0.0..top)?;
     let mut mesh = chart.configure_mesh();
     mesh.x_desc("Replicas").label_style(("sans-serif", 15)).y_label_formatter(&|y| format!("{y:.0}"));
-    mesh.max_light_lines(0).draw()?;
+    mesh.light_line_style(TRANSPARENT).draw()?;
 
     for series in points.chunk_by(|a, b| (a.server, a.threads) == (b.server, b.threads)) {
         let Point { server, threads, .. } = *series[0];

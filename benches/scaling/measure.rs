@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::Options;
 use crate::common::contender::{Contender, attach_replica, settled_cpu_time};
 use crate::common::generator::{Generator, Outcome, Pace, Until};
-use crate::common::support::{Builder, Server};
+use crate::common::support::{Builder, Client, Server};
 use crate::common::template::Operations;
 use crate::common::workload::Case;
 
@@ -18,6 +18,8 @@ use crate::common::workload::Case;
 const READ_CONNECTIONS: usize = 48;
 const WRITE_CONNECTIONS: usize = 8;
 const FULL_SPEED: Pace = Pace::Pipeline(32);
+/// For each second of `--seconds`, how many writes measure the primary's cost.
+const WRITES_PER_SECOND: f64 = 300_000.0;
 const LAG_PROBE_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Serialize)]
@@ -62,9 +64,16 @@ impl Sweep<'_> {
             let mut reads = Generator::connect(&ports, READ_CONNECTIONS, self.read.1.clone())?;
             let mut writes = Generator::connect(&[primary.port()], WRITE_CONNECTIONS, self.write.1.clone())?;
             reads.run(FULL_SPEED, Until::Elapsed(self.duration() / 5))?;
+            writes.run(FULL_SPEED, Until::Sent(10_000))?;
 
             let rate = f64::from(self.options.rate);
-            let (written, cpu) = with_cpu_time(&servers[..1], || writes.run(Pace::Rate(rate), self.length()))?;
+            // At a fixed rate, the cost of a write would depend on how many happen to share a wake-up.
+            let (written, cpu) = with_cpu_time(&servers[..1], || {
+                let outcome =
+                    writes.run(FULL_SPEED, Until::Sent((WRITES_PER_SECOND * self.options.seconds).ceil() as u64));
+                write_and_await(&mut primary.client(), replicas);
+                outcome
+            })?;
             let per_write = cpu.as_nanos() as f64 / written.operations as f64;
             let fewest = points.first().filter(|first| first.replicas < replicas);
             let per_replica =
@@ -126,15 +135,20 @@ impl Sweep<'_> {
     fn probe_lag(&self, primary: &Server, replicas: usize) -> Option<[f64; 2]> {
         let (mut client, start, mut lags) = (primary.client(), Instant::now(), Vec::new());
         while replicas > 0 && start.elapsed() < self.duration() {
-            client.call("INCR bench:mark").succeeds();
-            let written = Instant::now();
-            client.call(format!("WAIT {replicas} 0")).is(replicas);
-            lags.push(written.elapsed());
+            lags.push(write_and_await(&mut client, replicas));
             std::thread::sleep(LAG_PROBE_INTERVAL);
         }
         lags.sort();
         Some([lags.get(lags.len() / 2)?, lags.last()?].map(|lag| lag.as_secs_f64() * 1e6))
     }
+}
+
+/// Gives the time from a write's reply until all the replicas have it.
+fn write_and_await(primary: &mut Client, replicas: usize) -> Duration {
+    primary.call("INCR bench:mark").succeeds();
+    let written = Instant::now();
+    primary.call(format!("WAIT {replicas} 0")).is(replicas);
+    written.elapsed()
 }
 
 fn finished<T>(thread: ScopedJoinHandle<T>) -> T {

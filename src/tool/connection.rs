@@ -138,7 +138,7 @@ impl Target {
     pub fn explain(&self, error: &RedisError) -> anyhow::Error {
         let credentials = "in the URL, or in MOONWAKE_USER and MOONWAKE_PASSWORD";
         let scheme =
-            if self.uses_tls() { "--cacert and --cert, or try redis://" } else { "whether it needs rediss://" };
+            if self.uses_tls() { "the certificates (--cacert, --cert, --key)" } else { "whether it needs rediss://" };
         let detail = error.detail().unwrap_or_default();
         match error.code() {
             _ if error.kind() == ErrorKind::AuthenticationFailed => {

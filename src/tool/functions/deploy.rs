@@ -24,7 +24,9 @@ use crate::tool::topology::{primary_of, replicas_of};
 Examples:
   moonwake functions deploy lua/ redis://127.0.0.1:6379 --dry-run
   moonwake functions deploy lua/ redis://canary redis://eu redis://us --verify ./smoke-test.sh
-  moonwake functions deploy lua/ redis://staging --verify 'moonwake call rl_peek probe'")]
+  moonwake functions deploy lua/ redis://staging --verify 'moonwake call rl_peek probe'
+
+The command of --verify finds its server in MOONWAKE_URL, MOONWAKE_HOST and MOONWAKE_PORT.")]
 pub struct Deploy {
     /// A folder with all the libraries that a server should have, or one .lua file
     path: PathBuf,
@@ -37,15 +39,14 @@ pub struct Deploy {
     /// Let functions that are not in PATH be removed
     #[arg(long)]
     allow_removal: bool,
-    /// A shell command to run after each server, with MOONWAKE_URL, MOONWAKE_HOST and MOONWAKE_PORT set.
-    /// If it fails, every changed server is rolled back
+    /// Run this shell command after each server, and roll them all back if it fails
     #[arg(long, value_name = "COMMAND")]
     verify: Option<String>,
     /// How long to wait for a server's replicas before rolling back
     #[arg(long, default_value_t = 30, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
     /// Where to save replaced libraries [default: ~/.local/state/moonwake]
-    #[arg(long, env = "MOONWAKE_BACKUP_DIR", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     backup_dir: Option<PathBuf>,
     /// Accept libraries that load but have faults, such as undefined globals
     #[arg(long)]

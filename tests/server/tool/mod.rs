@@ -48,3 +48,14 @@ fn help_has_examples_and_shells_have_completions() {
         work.run(format!("completions {shell}")).exits(0).says("allow-removal");
     }
 }
+
+#[test]
+fn the_release_guides_example_runs_on_the_sample_config() {
+    let server = Server::builder().config(include_str!("../../../docs/service/moonwake.conf")).start();
+    let (work, guide) = (Workspace::new(), include_str!("../../../docs/releasing.md"));
+    std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/docs"), work.path("docs")).unwrap();
+    for line in guide.lines().filter_map(|line| line.strip_prefix("moonwake ")) {
+        work.run(line.replace("redis://127.0.0.1:6379", &server.url())).exits(0);
+    }
+    server.client().call("FCALL rl_allow 1 k 1 60").is(1);
+}
