@@ -29,7 +29,7 @@ fn panel(
 ) -> Result<()> {
     let most_replicas = points.iter().map(|point| point.replicas).fold(1, usize::max);
     // The room above the lines is for the legend.
-    let top = points.iter().map(|point| figure(point) / 1e3).fold(1.0, f64::max) * 1.6;
+    let top = points.iter().map(|point| figure(point) / 1e3).fold(1.0, f64::max) * 1.8;
     let mut chart = ChartBuilder::on(area)
         .caption(title, ("sans-serif", 18))
         .margin(15)
