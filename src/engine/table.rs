@@ -54,7 +54,7 @@ pub struct Table {
 }
 
 impl Table {
-    pub(super) fn new(host_commands: impl Iterator<Item = (Group, Spec)>) -> Self {
+    pub fn new(host_commands: impl Iterator<Item = (Group, Spec)>) -> Self {
         let data = commands::families().flat_map(|family| {
             family.commands.iter().map(|command| (family.group, command.spec, Run::Data(command.handler)))
         });

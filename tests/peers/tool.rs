@@ -14,7 +14,7 @@ fn what_only_moonwake_accepts_is_named_before_anything_changes() {
     let (server, work) = (Program::Valkey.start(), Workspace::new());
     let deploy = || work.run(format!("functions deploy a.lua {}", server.url()));
     work.write("a.lua", "#!lua name=a description=x\nredis.register_function('f', function() return 1 end)");
-    deploy().exits(1).says("library a has a description, which only moonwake accepts");
+    deploy().exits(1).says("library a has description= in its first line, which only moonwake accepts");
     work.write("a.lua", "#!lua name=a\nredis.register_function('f', function() return 1 end)");
     deploy().exits(0);
     server.client().call("FCALL f 0").is(1);

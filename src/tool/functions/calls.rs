@@ -4,10 +4,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
+use std::sync::LazyLock;
 
 use crate::commands::Flags as CommandFlags;
+use crate::engine::Table;
 use crate::scripting::lexer::{self, Kind, Token};
 use crate::scripting::{Flags, InspectedFunction};
+
+/// All that a script can call.
+static COMMANDS: LazyLock<Table> = LazyLock::new(|| Table::new(std::iter::empty()));
 
 /// `name`, or `owner.name`.
 type Name<'a> = (Option<&'a [u8]>, &'a [u8]);
@@ -92,13 +97,7 @@ impl<'a> Calls<'a> {
     fn command_at(&self, at: usize) -> Option<(String, bool)> {
         let name = self.literal(at + 2).filter(|_| self.is_redis_call(at) && self.text(at + 1) == b"(")?;
         let subcommand = self.literal(at + 4).map(|subcommand| [name, b"|", subcommand].concat());
-        let named = |name: &[u8]| {
-            crate::commands::families()
-                .flat_map(|family| family.commands)
-                .map(|command| &command.spec)
-                .find(|spec| spec.name.as_bytes().eq_ignore_ascii_case(name))
-        };
-        let spec = subcommand.and_then(|name| named(&name)).or_else(|| named(name))?;
+        let spec = subcommand.and_then(|name| COMMANDS.named(&name)).or_else(|| COMMANDS.named(name))?.spec;
         Some((
             spec.name.to_uppercase().replace('|', " "),
             spec.flags.intersects(CommandFlags::WRITE | CommandFlags::MAY_REPLICATE),

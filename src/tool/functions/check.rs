@@ -120,7 +120,7 @@ impl Checked {
         faults.retain(|(line, _)| refusals.iter().all(|(refused, _)| refused != line));
 
         let names = inspection.functions.iter().map(|function| function.name.clone()).collect();
-        if let Ok(mut library) = Library::new(code, names) {
+        if let Ok(library) = Library::new(code, names) {
             // Servers tell libraries apart by case, but not functions.
             let functions =
                 inspection.functions.iter().map(|f| (format!("function {}", f.name), f.name.to_lowercase(), f.line));
@@ -130,9 +130,6 @@ impl Checked {
                     refusals.push((line, format!("{what} is already defined at {place}")));
                 }
                 places.entry(key).or_insert_with(|| format!("{file}:{line}"));
-            }
-            if inspection.functions.iter().any(|function| function.flags.contains(Flags::ATOMIC)) {
-                library.extension = Some("the atomic flag");
             }
             self.libraries.entry(library.name.clone()).or_insert(library);
         }

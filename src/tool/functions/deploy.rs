@@ -14,6 +14,7 @@ use super::check::Checked;
 use super::files;
 use super::library::{Libraries, Restore, fetch, restore, same};
 use super::plan::{Change, changes};
+use crate::scripting;
 use crate::tool::connection::{Connection, REPLY_TIME, Target, Tls};
 use crate::tool::output::{BAD, GOOD, NOTICE, STRONG, count, printable, say, say_json, shell_word};
 use crate::tool::topology::{primary_of, replicas_of};
@@ -127,11 +128,14 @@ impl Deploy {
         if let Some(primary) = primary_of(&target, &info) {
             bail!("{target} is a replica: deploy to its primary, {}", primary.public_url());
         }
-        if info.text("moonwake_version").is_none()
-            && let Some((name, extension)) =
-                wanted.values().find_map(|library| Some((&library.name, library.extension?)))
-        {
-            bail!("library {name} has {extension}, which only moonwake accepts: remove it to deploy to {target}");
+        if info.text("moonwake_version").is_none() {
+            let loaded = scripting::Libraries::from_sources(wanted.values().map(|library| &library.code));
+            let loaded = loaded.map_err(|error| anyhow!("{error}"))?;
+            if let Some((name, extension)) =
+                loaded.iter().find_map(|library| Some((&library.name, library.extension()?)))
+            {
+                bail!("library {name} has {extension}, which only moonwake accepts: remove it to deploy to {target}");
+            }
         }
         let previous = fetch(&mut server)?;
         let changes = changes(&previous, wanted);

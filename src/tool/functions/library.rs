@@ -17,8 +17,6 @@ pub struct Library {
     pub description: Option<String>,
     pub functions: Vec<String>,
     pub code: Vec<u8>,
-    /// What in it only moonwake accepts. Known only for a library from a file.
-    pub extension: Option<&'static str>,
 }
 
 /// By name.
@@ -29,7 +27,7 @@ impl Library {
         let Header { name, description } = Header::parse(&code)?;
         let description = description.map(|text| String::from_utf8_lossy(&text).into_owned());
         functions.sort();
-        Ok(Self { extension: description.is_some().then_some("a description"), name, description, functions, code })
+        Ok(Self { name, description, functions, code })
     }
 
     /// The code with nothing that an editor or a shell's `$(cat ...)` may have changed: it ends in one LF.
