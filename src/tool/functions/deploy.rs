@@ -5,10 +5,13 @@
 
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::check::Checked;
 use super::files;
@@ -84,6 +87,16 @@ struct Step<'a> {
     rollback_command: Option<String>,
 }
 
+/// Notes Ctrl-C or SIGTERM, so that there is time to roll back. A second signal ends the program.
+fn catch_first_signal() -> Result<Arc<AtomicBool>> {
+    let caught = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, caught.clone())?;
+        signal_hook::flag::register(signal, caught.clone())?;
+    }
+    Ok(caught)
+}
+
 impl Deploy {
     pub fn run(self) -> Result<ExitCode> {
         let mut steps = Vec::new();
@@ -95,10 +108,9 @@ impl Deploy {
         outcome.map(|()| ExitCode::SUCCESS)
     }
 
+    /// Reports progress, out of the JSON's way.
     fn tell(&self, line: String) {
-        if !self.json {
-            say!("{line}");
-        }
+        if self.json { anstream::eprintln!("{line}") } else { say!("{line}") }
     }
 
     fn release<'a>(&'a self, steps: &mut Vec<Step<'a>>) -> Result<()> {
@@ -114,9 +126,11 @@ impl Deploy {
             self.tell("Dry run: nothing was changed.".into());
             return Ok(());
         }
+        let interrupted = catch_first_signal()?;
+        let go_on = || if interrupted.load(Ordering::Relaxed) { Err(anyhow!("interrupted")) } else { Ok(()) };
         let outcome = steps.iter_mut().try_for_each(|step| {
             self.apply(step, &wanted)?;
-            self.verify(step)
+            go_on().and_then(|()| self.verify(step)).and_then(|()| go_on())
         });
         outcome.map_err(|error| anyhow!("{error:#}; {}", self.roll_back(steps)))
     }
@@ -173,7 +187,7 @@ impl Deploy {
         let (server, names) = (&step.server, removed.join(", "));
         ensure!(
             removed.is_empty() || self.allow_removal,
-            "this would remove {names} from {server}: if nothing calls them, add --allow-removal"
+            "this would remove {names} from {server}: deploy a folder that has them too or, if nothing calls them, add --allow-removal"
         );
         Ok(())
     }

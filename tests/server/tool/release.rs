@@ -55,6 +55,9 @@ fn a_library_goes_through_check_deploy_drift_a_failed_canary_and_rollback() {
     deploy(&format!("--verify 'test $MOONWAKE_PORT = {}'", canary.primary.port())).exits(1);
     assert_version(&everywhere, 1);
 
+    deploy("--verify 'kill -TERM $PPID'").exits(1).says("interrupted");
+    assert_version(&everywhere, 1);
+
     let deployed = deploy("--verify 'test $(moonwake call version) = 2'");
     deployed.exits(0);
     assert_version(&everywhere, 2);
