@@ -6,10 +6,16 @@ mod bitmaps;
 mod context;
 mod deadline;
 mod effects;
+mod hashes;
 mod hyperloglog;
 mod key_spec;
 mod keys;
+mod lists;
+mod multi_pop;
+mod random;
 mod scan;
+mod sets;
+mod sort;
 mod spec;
 mod strings;
 mod tx;
@@ -26,6 +32,10 @@ const MODULES: &[&[Family]] = &[
     // One line for each module.
     keys::FAMILIES,
     strings::FAMILIES,
+    hashes::FAMILIES,
+    lists::FAMILIES,
+    sets::FAMILIES,
+    sort::FAMILIES,
     bitmaps::FAMILIES,
     hyperloglog::FAMILIES,
 ];

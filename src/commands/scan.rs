@@ -32,6 +32,14 @@ impl<'a> Scan<'a> {
         Ok(scan)
     }
 
+    /// The error for an upper-case option that this kind of scan does not take.
+    pub fn unknown_option(option: &[u8]) -> Error {
+        match option {
+            b"NOVALUES" => Error::fixed("ERR NOVALUES option can only be used in HSCAN"),
+            _ => Error::SYNTAX,
+        }
+    }
+
     pub fn parse_cursor(arg: &[u8]) -> Result<u64, Error> {
         str::from_utf8(arg).ok().and_then(|cursor| cursor.parse().ok()).ok_or(Error::fixed("ERR invalid cursor"))
     }

@@ -212,11 +212,9 @@ impl<'a> WriteTx<'a> {
         result
     }
 
-    /// Deletes a key if it is overdue, or else its overdue parts.
+    /// Deletes a key if it is overdue, or else a batch of its overdue fields.
     pub fn expire(&mut self, db: usize, key: &[u8]) {
-        self.aside(db, |tx| {
-            tx.slot(key);
-        });
+        self.aside(db, |tx| super::hashes::remove_overdue(tx, key, []));
     }
 
     /// Deletes the overdue keys that reads have come across, and stores the counts that `PFCOUNT` found stale.

@@ -46,7 +46,8 @@ fn keys(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn scan(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut type_name = None;
     let scan = Scan::parse(&args[1..], |option, rest| {
-        type_name = Some(parse::value(rest).ok().filter(|_| option == b"TYPE").ok_or(Error::SYNTAX)?);
+        type_name =
+            Some(if option == b"TYPE" { parse::value(rest)? } else { return Err(Scan::unknown_option(option)) });
         Ok(())
     })?;
     let mut found = smallvec::SmallVec::<[&[u8]; 32]>::new();

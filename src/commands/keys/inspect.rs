@@ -1,7 +1,7 @@
 //! Facts about keys.
 
 use crate::commands::prelude::*;
-use crate::store::{Kind, Tracking};
+use crate::store::{Kind, Set, Tracking, Type};
 use crate::text::parse_integer;
 
 const SECOND: &[Keys] = &[Keys::at(2, KeyAccess::Inspect)];
@@ -64,6 +64,7 @@ fn encoding(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         (Kind::String, _) if record.value().len() <= 44 => "embstr",
         (Kind::String, _) => "raw",
         (Kind::Stream, _) => "stream",
+        (Kind::Set, _) if Set::view(record, 0).is_integers() => "intset",
         (_, None) => "listpack",
         (Kind::List, _) => "quicklist",
         (Kind::SortedSet, _) => "skiplist",

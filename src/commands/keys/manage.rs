@@ -50,6 +50,22 @@ pub(in crate::commands) fn delete(slot: &mut Slot) -> bool {
     removed
 }
 
+/// Replaces a key, deadline and all, with what a command such as `SUNIONSTORE` has made. An empty result removes it.
+pub(in crate::commands) fn store_result(
+    slot: &mut Slot,
+    result: Option<Record>,
+    class: EventClasses,
+    event: &'static str,
+) {
+    match result {
+        Some(record) => {
+            slot.put(record);
+            slot.notify(class, event);
+        }
+        None => _ = delete(slot),
+    }
+}
+
 fn del(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.count(args[1..].iter().filter(|key| delete(&mut tx.slot(key))).count());
     Ok(())

@@ -7,7 +7,7 @@ mod inspect;
 mod manage;
 
 pub(super) use expiry::expire_at;
-pub(super) use manage::delete;
+pub(super) use manage::{delete, store_result};
 
 use super::Family;
 

@@ -3,6 +3,7 @@
 mod builder;
 mod integers;
 
+use std::cmp::Ordering;
 use std::ops::{Deref, Range};
 
 pub use builder::SetBuilder;
@@ -51,6 +52,36 @@ impl Deref for Member<'_> {
             Self::Bytes(bytes) => bytes,
             Self::Integer(text) => text,
         }
+    }
+}
+
+impl PartialEq for Member<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Member<'_> {}
+
+impl PartialOrd for Member<'_> {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Member<'_> {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        (**self).cmp(other)
+    }
+}
+
+impl std::hash::Hash for Member<'_> {
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        state.write(self);
     }
 }
 

@@ -1,0 +1,172 @@
+//! Reading hashes.
+
+use smallvec::SmallVec;
+
+use super::view;
+use crate::commands::prelude::*;
+use crate::commands::random::{self, Pool};
+use crate::commands::scan::Scan;
+use crate::store::{Field, Hash, HashView};
+
+pub const FAMILY: Family = Family {
+    group: Group::Hashes,
+    commands: &[
+        Command::read("hget", hget)
+            .arity(Exactly(3))
+            .keys(Keys::READS_FIRST)
+            .fast()
+            .help("key field", "Returns the value of a field."),
+        Command::read("hmget", hmget)
+            .arity(AtLeast(3))
+            .keys(Keys::READS_FIRST)
+            .fast()
+            .help("key field [field ...]", "Returns the values of several fields."),
+        Command::read("hgetall", hgetall)
+            .arity(Exactly(2))
+            .keys(Keys::READS_FIRST)
+            .help("key", "Returns every field with its value."),
+        Command::read("hkeys", |tx, args, reply| list(tx, args, reply, |field| field.name))
+            .arity(Exactly(2))
+            .keys(Keys::READS_FIRST)
+            .help("key", "Returns the name of every field."),
+        Command::read("hvals", |tx, args, reply| list(tx, args, reply, |field| field.value))
+            .arity(Exactly(2))
+            .keys(Keys::READS_FIRST)
+            .help("key", "Returns the value of every field."),
+        Command::read("hlen", hlen)
+            .arity(Exactly(2))
+            .keys(Keys::INSPECTS_FIRST)
+            .fast()
+            .help("key", "Counts the fields of a hash."),
+        Command::read("hexists", hexists)
+            .arity(Exactly(3))
+            .keys(Keys::INSPECTS_FIRST)
+            .fast()
+            .help("key field", "Says whether a field exists."),
+        Command::read("hstrlen", hstrlen)
+            .arity(Exactly(3))
+            .keys(Keys::INSPECTS_FIRST)
+            .fast()
+            .help("key field", "Returns the length of a field's value."),
+        Command::read("hrandfield", hrandfield)
+            .arity(AtLeast(2))
+            .keys(Keys::READS_FIRST)
+            .help("key [count [WITHVALUES]]", "Returns random fields. A negative count allows repeats."),
+        Command::read("hscan", hscan)
+            .arity(AtLeast(3))
+            .keys(Keys::READS_FIRST)
+            .help("key cursor [MATCH pattern] [COUNT count] [NOVALUES]", "Walks the fields, a few at a time."),
+    ],
+};
+
+fn hget(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.bulk_or_null(view(tx, args[1])?.value(args[2]));
+    Ok(())
+}
+
+fn hmget(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let hash = view(tx, args[1])?;
+    reply.array(args.len() - 2);
+    args[2..].iter().for_each(|name| reply.bulk_or_null(hash.value(name)));
+    Ok(())
+}
+
+fn hgetall(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let hash = view(tx, args[1])?;
+    reply.map(hash.len());
+    hash.iter().for_each(|field| write_field(reply, field, true));
+    Ok(())
+}
+
+#[inline]
+fn write_field(reply: &mut dyn Reply, field: Field, with_value: bool) {
+    reply.bulk(field.name);
+    if with_value {
+        reply.bulk(field.value);
+    }
+}
+
+fn list(tx: &ReadTx, args: Args, reply: &mut dyn Reply, part: impl Fn(Field<'_>) -> &[u8]) -> Outcome {
+    let hash = view(tx, args[1])?;
+    reply.array(hash.len());
+    hash.iter().for_each(|field| reply.bulk(part(field)));
+    Ok(())
+}
+
+fn hlen(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.count(view(tx, args[1])?.len());
+    Ok(())
+}
+
+fn hexists(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.integer(view(tx, args[1])?.get(args[2]).is_some().into());
+    Ok(())
+}
+
+fn hstrlen(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.count(view(tx, args[1])?.value(args[2]).map_or(0, <[u8]>::len));
+    Ok(())
+}
+
+impl<'a> Pool for HashView<'a> {
+    type Item = Field<'a>;
+
+    fn size(self) -> usize {
+        self.len()
+    }
+
+    fn items(self) -> impl Iterator<Item = Field<'a>> {
+        self.iter()
+    }
+
+    fn is_quick(self) -> bool {
+        self.picks_quickly()
+    }
+
+    fn pick(self) -> Option<Field<'a>> {
+        self.random()
+    }
+
+    fn name(field: &Self::Item) -> &[u8] {
+        field.name
+    }
+}
+
+fn hrandfield(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if args.len() == 2 {
+        reply.bulk_or_null(view(tx, args[1])?.random().map(|field| field.name));
+        return Ok(());
+    }
+    let (count, with_values) = random::parse_count(&args[2..], "WITHVALUES")?;
+    let reply_bytes = |field: &Field| field.name.len() + if with_values { field.value.len() } else { 0 };
+    let picks = random::sample(view(tx, args[1])?, count, reply_bytes)?;
+    match with_values {
+        true => reply.pairs(picks.len()),
+        false => reply.array(picks.len()),
+    }
+    for field in &picks {
+        if with_values {
+            reply.pair();
+        }
+        write_field(reply, *field, with_values);
+    }
+    Ok(())
+}
+
+fn hscan(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    Scan::parse_cursor(args[2])?;
+    let Some(hash) = tx.get::<Hash>(args[1])? else {
+        Scan::begin_reply(reply, 0, 0);
+        return Ok(());
+    };
+    let mut with_values = true;
+    let scan = Scan::parse(&args[2..], |option, _| {
+        with_values = false;
+        if option == b"NOVALUES" { Ok(()) } else { Err(Error::SYNTAX) }
+    })?;
+    let mut found = SmallVec::<[Field; 32]>::new();
+    let next = hash.scan(scan.cursor, scan.count, |field| found.extend(scan.matches(field.name).then_some(field)));
+    Scan::begin_reply(reply, next, found.len() * (1 + usize::from(with_values)));
+    found.iter().for_each(|field| write_field(reply, *field, with_values));
+    Ok(())
+}

@@ -1,0 +1,143 @@
+//! Setting, counting and removing fields.
+
+use super::field_options::{Names, exact_fields};
+use super::{edit, names_of};
+use crate::commands::prelude::*;
+use crate::store::{Editor, Hash};
+use crate::text::{LongDouble, parse_integer};
+
+const fn setter(command: Command) -> Command {
+    command.keys(Keys::WRITES_FIRST).deny_oom().fast()
+}
+
+const fn counter(command: Command) -> Command {
+    command.arity(Exactly(4)).keys(Keys::READS_AND_WRITES_FIRST).deny_oom().fast()
+}
+
+pub const FAMILY: Family = Family {
+    group: Group::Hashes,
+    commands: &[
+        setter(Command::write("hset", |tx, args, reply| set(tx, args, "hset").map(|added| reply.count(added))))
+            .arity(AtLeast(4))
+            .help("key field value [field value ...]", "Sets fields, and counts those that are new."),
+        setter(Command::write("hmset", |tx, args, reply| set(tx, args, "hmset").map(|_| reply.ok())))
+            .arity(AtLeast(4))
+            .help("key field value [field value ...]", "An older form of HSET."),
+        setter(Command::write("hsetnx", hsetnx))
+            .arity(Exactly(4))
+            .help("key field value", "Sets a field if it is missing."),
+        counter(Command::write("hincrby", hincrby)).help("key field increment", "Adds to an integer in a field."),
+        counter(Command::write("hincrbyfloat", hincrbyfloat))
+            .help("key field increment", "Adds to a floating-point number in a field."),
+        Command::write("hdel", hdel)
+            .arity(AtLeast(3))
+            .keys(Keys::WRITES_FIRST)
+            .fast()
+            .help("key field [field ...]", "Removes fields."),
+        Command::write("hgetdel", hgetdel)
+            .arity(AtLeast(5))
+            .keys(Keys::READS_AND_WRITES_FIRST)
+            .fast()
+            .help("key FIELDS numfields field [field ...]", "Removes fields and returns what they held."),
+    ],
+};
+
+#[inline]
+fn set(tx: &mut WriteTx, args: Args, command: &str) -> Result<usize, Error> {
+    let (pairs, []) = args[2..].as_chunks() else { return Err(Error::wrong_arity(command)) };
+    edit(tx, args[1], names_of(pairs), |hash, _| {
+        let added = hash.set_all(pairs);
+        hash.notify(EventClasses::HASH, "hset");
+        Ok(added)
+    })
+}
+
+fn hsetnx(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    edit(tx, args[1], [args[2]], |hash, _| {
+        let added = hash.update(args[2], |old| old.is_none().then_some((args[3], None)));
+        if added {
+            hash.notify(EventClasses::HASH, "hset");
+        }
+        reply.integer(added.into());
+        Ok(())
+    })
+}
+
+/// Replaces a number, which is 0 in a missing field, and keeps its deadline. Gives back the sum and that deadline.
+#[inline]
+fn add<Sum: Clone, Text: AsRef<[u8]>>(
+    hash: &mut Editor<Hash>,
+    name: &[u8],
+    add_to: impl FnOnce(&[u8]) -> Result<Sum, Error>,
+    spell: impl FnOnce(Sum) -> Text,
+) -> Result<(Sum, Option<u64>), Error> {
+    let mut outcome = Err(Error::SYNTAX);
+    hash.update(name, |old| {
+        let deadline = old.and_then(|old| old.deadline);
+        outcome = add_to(old.map_or(b"0", |old| old.value)).map(|sum| (sum, deadline));
+        outcome.as_ref().ok().map(|(sum, _)| (spell(sum.clone()), deadline))
+    });
+    outcome
+}
+
+fn hincrby(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let increment = parse::integer(args[3])?;
+    let add_to = |old: &[u8]| {
+        let old = parse_integer(old).ok_or(Error::fixed("ERR hash value is not an integer"))?;
+        old.checked_add(increment).ok_or(Error::OVERFLOW)
+    };
+    edit(tx, args[1], [args[2]], |hash, _| {
+        reply.integer(add(hash, args[2], add_to, NumberText::integer)?.0);
+        hash.notify(EventClasses::HASH, "hincrby");
+        Ok(())
+    })
+}
+
+fn hincrbyfloat(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (key, name, increment) = (args[1], args[2], LongDouble::parse(args[3]).ok_or(Error::NOT_A_FLOAT)?);
+    if !increment.is_finite() {
+        return Err(Error::fixed("ERR value is NaN or Infinity"));
+    }
+    let add_to = |old: &[u8]| {
+        let old = LongDouble::parse(old).ok_or(Error::fixed("ERR hash value is not a float"))?;
+        old.sum_as_text(increment).ok_or(Error::fixed("ERR increment would produce NaN or Infinity"))
+    };
+    edit(tx, key, [name], |hash, effects| {
+        let (sum, deadline) = add(hash, name, add_to, |sum| sum)?;
+        hash.notify(EventClasses::HASH, "hincrbyfloat");
+        // The result travels, since another machine might round differently. Older replicas know only HSET.
+        match deadline {
+            Some(_) => effects.add(&[b"HSETEX", key, b"KEEPTTL", b"FIELDS", b"1", name, &sum]),
+            None => effects.add(&[b"HSET", key, name, &sum]),
+        }
+        reply.bulk(&sum);
+        Ok(())
+    })
+}
+
+fn hdel(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    edit(tx, args[1], args[2..].iter().copied(), |hash, _| {
+        let removed = args[2..].iter().filter(|name| hash.remove_field(name)).count();
+        if removed > 0 {
+            hash.notify(EventClasses::HASH, "hdel");
+        }
+        reply.count(removed);
+        Ok(())
+    })
+}
+
+fn hgetdel(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    edit(tx, args[1], args[4..].iter().copied(), |hash, effects| {
+        let (names, mut removed) = (exact_fields(args)?, Names::new());
+        reply.array(names.len());
+        for name in names {
+            reply.bulk_or_null(hash.view().and_then(|hash| hash.value(name)));
+            removed.extend(hash.remove_field(name).then_some(*name));
+        }
+        if !removed.is_empty() {
+            hash.notify(EventClasses::HASH, "hdel");
+            effects.add_with(&[b"HDEL", args[1]], removed.len(), removed);
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,142 @@
+//! Intersections, unions and differences. Each takes time in proportion to its inputs, or less.
+
+use hashbrown::HashSet;
+use smallvec::SmallVec;
+
+use super::view;
+use crate::commands::keys::store_result;
+use crate::commands::multi_pop::NO_KEYS;
+use crate::commands::prelude::*;
+use crate::store::{Member, SetBuilder, SetView};
+use crate::text::parse_integer;
+
+const fn reading(command: Command, summary: &'static str) -> Command {
+    const KEYS: &[Keys] = &[Keys::from(1, KeyAccess::Read)];
+    command.arity(AtLeast(2)).keys(KEYS).help("key [key ...]", summary)
+}
+
+const fn storing(command: Command, summary: &'static str) -> Command {
+    const KEYS: &[Keys] = &[Keys::at(1, KeyAccess::Write), Keys::from(2, KeyAccess::Read)];
+    command.arity(AtLeast(3)).keys(KEYS).deny_oom().help("destination key [key ...]", summary)
+}
+
+pub const FAMILY: Family = Family {
+    group: Group::Sets,
+    commands: &[
+        reading(
+            Command::read("sinter", |tx, args, reply| answer(tx, args, reply, intersection)),
+            "Returns the members that are in every set.",
+        ),
+        reading(
+            Command::read("sunion", |tx, args, reply| answer(tx, args, reply, union)),
+            "Returns the members that are in any set.",
+        ),
+        reading(
+            Command::read("sdiff", |tx, args, reply| answer(tx, args, reply, difference)),
+            "Returns the members that are only in the first set.",
+        ),
+        storing(
+            Command::write("sinterstore", |tx, args, reply| store(tx, args, reply, intersection, "sinterstore")),
+            "Stores the result of SINTER.",
+        ),
+        storing(
+            Command::write("sunionstore", |tx, args, reply| store(tx, args, reply, concatenation, "sunionstore")),
+            "Stores the result of SUNION.",
+        ),
+        storing(
+            Command::write("sdiffstore", |tx, args, reply| store(tx, args, reply, difference, "sdiffstore")),
+            "Stores the result of SDIFF.",
+        ),
+        Command::read("sintercard", sintercard)
+            .arity(AtLeast(3))
+            .keys(&[Keys::Counted { at: 1, access: KeyAccess::Read }])
+            .help("numkeys key [key ...] [LIMIT limit]", "Counts the members that are in every set."),
+    ],
+};
+
+type Sets<'a> = SmallVec<[SetView<'a>; 8]>;
+type Members<'a> = SmallVec<[Member<'a>; 32]>;
+type Operation = for<'a> fn(Sets<'a>, &mut Members<'a>);
+
+/// The sets that some keys name. Past the first few, repeats are dropped, so that they cannot multiply the work.
+fn views<'a>(tx: &ReadTx<'a>, keys: Args) -> Result<Sets<'a>, Error> {
+    let (mut sets, mut seen) = (Sets::new(), HashSet::new());
+    for key in keys {
+        let set = view(tx, key)?;
+        if sets.len() < sets.inline_size() || seen.insert(key) {
+            sets.push(set);
+        }
+    }
+    Ok(sets)
+}
+
+fn common<'a>(mut sets: Sets<'a>) -> impl Iterator<Item = Member<'a>> {
+    sets.sort_by_key(|set| set.len());
+    sets[0].iter().filter(move |member| sets[1..].iter().all(|other| other.contains(member)))
+}
+
+fn intersection<'a>(sets: Sets<'a>, result: &mut Members<'a>) {
+    common(sets).for_each(|member| result.push(member));
+}
+
+/// A union that still has its duplicates.
+fn concatenation<'a>(sets: Sets<'a>, result: &mut Members<'a>) {
+    sets.into_iter().flat_map(SetView::iter).for_each(|member| result.push(member));
+}
+
+fn union<'a>(sets: Sets<'a>, result: &mut Members<'a>) {
+    if sets.iter().all(|set| set.is_integers()) {
+        concatenation(sets, result);
+        result.sort_by_cached_key(|member| parse_integer(member));
+        return result.dedup();
+    }
+    concatenation(sets, result);
+    let mut seen = HashSet::with_capacity(result.len());
+    result.retain(|member| seen.insert(*member));
+}
+
+fn difference<'a>(mut sets: Sets<'a>, result: &mut Members<'a>) {
+    let (first, others) = (sets[0], &mut sets[1..]);
+    let others_len: usize = others.iter().map(|set| set.len()).sum();
+    if others.len() <= 4 || first.len().saturating_mul(others.len()) / 2 <= first.len() + others_len {
+        // The largest are the likeliest to end the search for a member.
+        others.sort_by_key(|set| std::cmp::Reverse(set.len()));
+        let kept = first.iter().filter(|member| !others.iter().any(|other| other.contains(member)));
+        kept.for_each(|member| result.push(member));
+    } else {
+        let taken: HashSet<_> = others.iter().flat_map(|set| set.iter()).collect();
+        first.iter().filter(|member| !taken.contains(member)).for_each(|member| result.push(member));
+    }
+}
+
+fn answer(tx: &ReadTx, args: Args, reply: &mut dyn Reply, operation: Operation) -> Outcome {
+    let mut members = Members::new();
+    operation(views(tx, &args[1..])?, &mut members);
+    reply.set(members.len());
+    members.iter().for_each(|member| reply.bulk(member));
+    Ok(())
+}
+
+fn store(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, operation: Operation, event: &'static str) -> Outcome {
+    let (mut set, mut members) = (SetBuilder::default(), Members::new());
+    operation(views(&tx.reader(), &args[2..])?, &mut members);
+    reply.count(members.into_iter().filter(|member| set.add(member).is_ok()).count());
+    store_result(&mut tx.slot(args[1]), set.finish(args[1]), EventClasses::SET, event);
+    Ok(())
+}
+
+fn sintercard(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let split = args[2..].split_at_checked(parse::at_least(1, args[1], NO_KEYS)?);
+    let (keys, options) = split.ok_or(Error::fixed("ERR Number of keys can't be greater than number of args"))?;
+    let mut limit = 0;
+    for option in options.chunks(2) {
+        limit = match option {
+            [name, value] if name.eq_ignore_ascii_case(b"LIMIT") => {
+                parse::at_least(0, value, Error::fixed("ERR LIMIT can't be negative"))?
+            }
+            _ => return Err(Error::SYNTAX),
+        };
+    }
+    reply.count(common(views(tx, keys)?).take(if limit == 0 { usize::MAX } else { limit }).count());
+    Ok(())
+}
