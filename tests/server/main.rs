@@ -1,5 +1,12 @@
 //! Tests of our own programs, a module per topic.
 
+mod bad_clients;
+mod blocking;
+mod expiry;
+mod maxmemory;
+mod protocol;
+mod pubsub;
 #[path = "../support/mod.rs"]
 mod support;
 mod tool;
+mod transactions;

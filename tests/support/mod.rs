@@ -13,6 +13,7 @@
 // Each binary that includes this module uses a different part of it.
 #![allow(dead_code, unused_imports)]
 
+mod app;
 mod client;
 mod dataset;
 mod pair;
@@ -25,6 +26,7 @@ mod tap;
 mod tool;
 mod wait;
 
+pub use app::run_app;
 pub use client::{Client, Request};
 pub use dataset::{assert_same_data, dataset};
 pub use pair::{Pair, wait_caught_up};

@@ -40,12 +40,8 @@ impl Program {
     /// A peer's binary, such as `peer_binary("REDIS", "redis-sentinel")`: in the folder that `variable` names, or
     /// else where `tests/peers/install` puts it.
     pub fn peer_binary(variable: &str, name: &str) -> PathBuf {
-        let folder = |variable| std::env::var_os(variable).map(PathBuf::from);
-        let installed = || {
-            let cache = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?;
-            Some(cache.join("moonwake-peers").join(variable.to_lowercase()).join("bin"))
-        };
-        let path = folder(variable).or_else(installed).unwrap_or_default().join(name);
+        let path =
+            folder(variable).unwrap_or_else(|| peer_cache().join(variable.to_lowercase()).join("bin")).join(name);
         assert!(
             path.is_file(),
             "{} is missing: run tests/peers/install, or set {variable} to its folder",
@@ -53,4 +49,13 @@ impl Program {
         );
         path
     }
+}
+
+fn folder(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from)
+}
+
+/// Where the install scripts put what the peer tests need.
+pub(super) fn peer_cache() -> PathBuf {
+    folder("XDG_CACHE_HOME").unwrap_or_else(|| folder("HOME").unwrap_or_default().join(".cache")).join("moonwake-peers")
 }

@@ -1,0 +1,95 @@
+//! Clients that ask for too much, on default settings.
+
+use crate::support::{Client, Server, wait_until};
+
+const MB: i64 = 1 << 20;
+
+fn growth(observer: &mut Client, act: impl FnOnce(&mut Client)) -> i64 {
+    let before = observer.info_int("used_memory");
+    act(observer);
+    observer.info_int("used_memory") - before
+}
+
+#[test]
+fn a_declared_length_takes_no_memory() {
+    let server = Server::start();
+    let mut liars = [server.client(), server.client()];
+    let grown = growth(&mut server.client(), |_| {
+        for (liar, lie) in liars.iter_mut().zip(["*2\r\n$3\r\nGET\r\n$500000000\r\nx", "*2000000000\r\n$3\r\nDEL\r\n"])
+        {
+            liar.send_raw(format!("PING\r\n{lie}"));
+            liar.read().is("PONG");
+        }
+    });
+    assert!(grown < MB, "{grown}");
+}
+
+#[test]
+fn a_client_that_does_not_read_cannot_grow_the_server_and_loses_nothing() {
+    let server = Server::start();
+    let (mut deaf, mut observer) = (server.client(), server.client());
+    observer.call("SETRANGE big 99999 x").is("100000");
+    let grown = growth(&mut observer, |observer| {
+        // More than the sockets' buffers hold, so this returns only if the server goes on reading.
+        deaf.send_raw("GET big\r\nINCR n\r\n".repeat(2000) + &format!("ECHO {}\r\n", "x".repeat(1000)).repeat(12_000));
+        assert!(observer.call("GET n").int() < 1000);
+    });
+    assert!(grown < 24 * MB, "{grown}");
+    (0..3999).for_each(|_| drop(deaf.read()));
+    deaf.read().is("2000");
+}
+
+#[test]
+fn input_past_the_query_limit_closes_the_client() {
+    let server = Server::with("--client-query-buffer-limit 1mb");
+    let mut client = server.client();
+    client.call("MULTI").is("OK");
+    let write = format!("SET k {}", "x".repeat(100_000));
+    let queued = (0..20).take_while(|_| client.try_call(&write).is_ok_and(|reply| !reply.is_error())).count();
+    assert!((9..=11).contains(&queued), "{queued}");
+    server.wait_for_log("client-query-buffer-limit");
+    server.client().call("EXISTS k").is("0");
+}
+
+#[test]
+fn a_stalled_subscriber_is_dropped() {
+    let server = Server::start();
+    let (mut stalled, mut sender) = (server.client(), server.client());
+    stalled.call("SUBSCRIBE c").succeeds();
+    let message = vec![b'x'; MB as usize];
+    let heard = (0..80).take_while(|_| sender.call_with("PUBLISH c", &[&message]).int() == 1).count();
+    assert!((31..60).contains(&heard), "{heard}");
+}
+
+#[test]
+fn idle_connections_give_their_buffers_back() {
+    let server = Server::with("--appendonly no");
+    let mut observer = server.client();
+    let before = observer.info_int("used_memory");
+    let mut idle: Vec<_> = (0..400).map(|_| server.client()).collect();
+    let text = "x".repeat(60_000);
+    idle.iter_mut().for_each(|client| client.call(["ECHO", &text]).is(&text));
+    wait_until("each connection is small", || observer.info_int("used_memory") - before < 400 * 8 * 1024);
+}
+
+#[test]
+fn maxclients_refuses_clearly() {
+    let server = Server::start();
+    let mut first = server.client();
+    first.wait_for_info("connected_clients", 1);
+    first.call("CONFIG SET maxclients 1").is("OK");
+    server.client().read().fails_with("ERR max number of clients reached");
+    first.call("PING").is("PONG");
+}
+
+#[test]
+fn a_deep_pipeline_lets_other_clients_in() {
+    let server = Server::start();
+    let (mut greedy, mut other) = (server.client(), server.client());
+    // Held back behind a blocking pop, so that all of it is waiting in the server at once.
+    greedy.send_raw("BLPOP go 0\r\n".to_owned() + &"INCR n\r\n".repeat(100_000));
+    other.wait_for_info("blocked_clients", 1);
+    other.call("RPUSH go now").is("1");
+    wait_until("the pipeline has started", || other.call("EXISTS n").int() == 1);
+    assert!(other.call("GET n").int() < 100_000);
+}

@@ -1,0 +1,76 @@
+//! `maxmemory` and its policies.
+
+use crate::support::{Client, Pair, Server};
+
+const VALUE_LEN: usize = 10_000;
+
+/// Leaves room for about 300 values.
+fn limit_memory(client: &mut Client, policy: &str) {
+    let limit = client.info_int("used_memory") as usize + 300 * VALUE_LEN;
+    client.call(format!("CONFIG SET maxmemory {limit} maxmemory-policy {policy}")).is("OK");
+}
+
+/// Returns how many were stored.
+fn fill(client: &mut Client, prefix: &str, count: usize, options: &str) -> usize {
+    let value = "x".repeat(VALUE_LEN);
+    (0..count).filter(|n| !client.call(format!("SET {prefix}{n} {value} {options}")).is_error()).count()
+}
+
+fn count(client: &mut Client, prefix: &str) -> usize {
+    client.call(format!("KEYS {prefix}*")).items().len()
+}
+
+#[test]
+fn without_eviction_writes_that_grow_are_refused_until_room_is_made() {
+    let server = Server::start();
+    let mut client = server.client();
+    limit_memory(&mut client, "noeviction");
+    assert!((100..400).contains(&fill(&mut client, "k", 500, "")));
+    client.call("CONFIG SET maxmemory 1").is("OK");
+    client.call("LPUSH q a").fails_with("OOM");
+    client.call("STRLEN k0").is(VALUE_LEN);
+    client.call("DEL k0").is("1");
+    client.call("CONFIG SET maxmemory 0").is("OK");
+    client.call("LPUSH q a").is("1");
+}
+
+#[test]
+fn volatile_policies_spare_keys_that_never_expire() {
+    for policy in ["volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl"] {
+        let server = Server::start();
+        let mut client = server.client();
+        limit_memory(&mut client, policy);
+        assert_eq!(fill(&mut client, "lasting", 50, "") + fill(&mut client, "cache", 600, "EX 1000"), 650, "{policy}");
+        assert_eq!(count(&mut client, "lasting"), 50, "{policy}");
+        assert!((50..300).contains(&count(&mut client, "cache")), "{policy}");
+    }
+}
+
+#[test]
+fn lfu_keeps_the_keys_in_use_and_lru_those_used_lately() {
+    for (policy, age) in [("allkeys-lfu", "FREQ 200"), ("allkeys-lru", "IDLETIME 0")] {
+        let server = Server::start();
+        let mut client = server.client();
+        fill(&mut client, "model", 1, "");
+        let payload = client.call("DUMP model0").bytes().to_vec();
+        limit_memory(&mut client, policy);
+        for n in 0..620 {
+            let (key, age) = if n < 20 { (format!("hot{n}"), age) } else { (format!("cold{n}"), "IDLETIME 1000") };
+            let (option, value) = age.split_once(' ').unwrap();
+            client.call_with(&format!("RESTORE {key} 0"), &[&payload, option.as_bytes(), value.as_bytes()]).is("OK");
+        }
+        assert_eq!(count(&mut client, "hot"), 20, "{policy}");
+        assert!(count(&mut client, "cold") < 300, "{policy}");
+    }
+}
+
+#[test]
+fn evictions_reach_the_replica() {
+    let pair = Pair::with("--repl-backlog-size 64kb");
+    let (mut primary, _) = pair.clients();
+    limit_memory(&mut primary, "allkeys-random");
+    assert_eq!(fill(&mut primary, "k", 600, ""), 600);
+    assert!(primary.info_int("evicted_keys") >= 250);
+    primary.call("CONFIG SET maxmemory 0").is("OK");
+    pair.assert_same_data();
+}
