@@ -6,6 +6,7 @@ mod bitmaps;
 mod context;
 mod deadline;
 mod effects;
+mod geo;
 mod hashes;
 mod hyperloglog;
 mod key_spec;
@@ -16,7 +17,9 @@ mod random;
 mod scan;
 mod sets;
 mod sort;
+mod sorted_sets;
 mod spec;
+mod streams;
 mod strings;
 mod tx;
 mod vectors;
@@ -38,6 +41,9 @@ const MODULES: &[&[Family]] = &[
     sort::FAMILIES,
     bitmaps::FAMILIES,
     hyperloglog::FAMILIES,
+    sorted_sets::FAMILIES,
+    geo::FAMILIES,
+    streams::FAMILIES,
 ];
 
 pub fn families() -> impl Iterator<Item = &'static Family> {

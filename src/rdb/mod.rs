@@ -10,6 +10,7 @@ pub mod payload;
 mod read_snapshot;
 mod read_value;
 mod reader;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod write_snapshot;

@@ -49,7 +49,7 @@ impl ValueReader {
             (REDIS_HASH_DEADLINES, Dialect::Redis) => self.redis_hash(input, key),
             (REDIS_HASH_LISTPACK_DEADLINES, Dialect::Redis) => packed_redis_hash(input, key),
             (STREAM_1 | STREAM_2 | STREAM_3, _) | (STREAM_4 | STREAM_5, Dialect::Redis) => {
-                Err(Error::Unsupported("a stream"))
+                Ok(Some(Record::large(key, super::stream::read(input, layout)?)))
             }
             (EARLY_MODULE | MODULE, _) => Err(Error::Unsupported("a value that belongs to a module")),
             (ARRAY, Dialect::Redis) => Err(Error::Unsupported("an array")),

@@ -2,6 +2,7 @@
 
 use super::format::layout;
 use super::{Dialect, Writer};
+use crate::store::stream::Stream;
 use crate::store::{Hash, HashView, Kind, List, Record, Set, SortedSet, Type};
 
 /// Overdue fields are written too: only a primary's own deletions remove them.
@@ -45,7 +46,7 @@ pub fn write_value(out: &mut Writer, record: &Record, dialect: Dialect) {
             }
         }
         Kind::Hash => write_hash(out, Hash::view(record, NOTHING_OVERDUE), dialect),
-        Kind::Stream => unreachable!("no command makes a stream"),
+        Kind::Stream => super::stream::write(out, Stream::view(record, NOTHING_OVERDUE)),
     }
 }
 

@@ -146,6 +146,7 @@ large_collections! {
     List(super::list::Chunks),
     Set(super::Members<super::Set>),
     SortedSet(super::sorted_set::LargeSortedSet),
+    Stream(super::stream::Stream),
 }
 
 impl Record {

@@ -17,6 +17,7 @@ mod record;
 mod set;
 mod slot;
 mod sorted_set;
+pub mod stream;
 mod string;
 mod table;
 pub mod tree;

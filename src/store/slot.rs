@@ -245,6 +245,12 @@ impl<C: LargeVariant> Changed<'_, '_, C> {
         self.0.write(Change::Large(C::wrap(step)), bytes);
     }
 
+    /// As [`Changed::report`], for bookkeeping that neither trips `WATCH` nor wakes a blocked client.
+    #[inline]
+    pub fn report_unwatched(&mut self, step: C::Undo, bytes: &[u8]) {
+        self.0.write_unwatched(Change::Large(C::wrap(step)), bytes);
+    }
+
     /// Counts memory that a reported step keeps alive, such as a removed member, against the script's limit.
     #[inline]
     pub fn retains(&mut self, bytes: usize) {

@@ -1,5 +1,6 @@
 //! Makes a whole sorted set at once, for loading and for commands that store a result.
 
+use super::SortedSet;
 use super::large::{LargeSortedSet, Scored};
 use super::packed::{Head, MAX_MEMBER_LEN, MAX_MEMBERS};
 use crate::store::{Kind, Record};
@@ -22,15 +23,19 @@ impl SortedSetBuilder {
         self.0.push(Scored::new(member, score));
     }
 
+    pub fn pushed(&self) -> usize {
+        self.0.len()
+    }
+
     /// The set as a record for `key`, or `None` if it has no members.
     pub fn finish(self, key: &[u8]) -> Result<Option<Record>, InvalidSortedSet> {
         let mut items = self.0;
         if items.iter().any(|item| item.score.is_nan()) {
             return Err(InvalidSortedSet::NotANumber);
         }
-        // Adding zero turns -0 into 0, which it must tie with.
+
         items.sort_unstable_by(|a, b| {
-            (a.score + 0.0).total_cmp(&(b.score + 0.0)).then_with(|| a.member.key().cmp(b.member.key()))
+            SortedSet::compare_scores(a.score, b.score).then_with(|| a.member.key().cmp(b.member.key()))
         });
         if items.len() > MAX_MEMBERS || items.iter().any(|item| item.member.key().len() > MAX_MEMBER_LEN) {
             let set = LargeSortedSet::from_sorted(items.into_iter()).ok_or(InvalidSortedSet::Duplicate)?;

@@ -9,6 +9,7 @@ mod packed;
 mod tests;
 mod view;
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 pub use builder::{InvalidSortedSet, SortedSetBuilder};
@@ -28,6 +29,14 @@ impl Type for SortedSet {
     #[inline]
     fn view(record: &Record, _: u64) -> SortedSetView<'_> {
         SortedSetView::new(record)
+    }
+}
+
+impl SortedSet {
+    #[inline]
+    pub fn compare_scores(a: f64, b: f64) -> Ordering {
+        // Adding zero turns -0 into 0, which it must tie with.
+        (a + 0.0).total_cmp(&(b + 0.0))
     }
 }
 

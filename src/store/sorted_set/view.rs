@@ -55,6 +55,17 @@ impl<'a> SortedSetView<'a> {
         }
     }
 
+    pub fn is_packed(self) -> bool {
+        matches!(self.0, Form::Packed { .. })
+    }
+
+    pub fn get(self, rank: usize) -> Option<(&'a [u8], f64)> {
+        match self.0 {
+            Form::Packed { .. } => self.range(rank..rank + 1).next(),
+            Form::Large(set) => set.order.get(rank).map(|item| (item.member.key(), item.score)),
+        }
+    }
+
     /// A member's rank from the lowest, and its score.
     pub fn rank(self, member: &[u8]) -> Option<(usize, f64)> {
         match self.0 {
@@ -101,10 +112,29 @@ impl<'a> SortedSetView<'a> {
 
     #[inline]
     pub fn range(self, ranks: Range<usize>) -> impl Iterator<Item = (&'a [u8], f64)> {
+        self.items(ranks).map(|item| (item.member(), item.score()))
+    }
+
+    #[inline]
+    fn items(self, ranks: Range<usize>) -> Items<'a> {
         match self.0 {
-            Form::Packed { bytes, .. } => Members::Packed(packed::entries(bytes).pass(ranks.start).take(ranks.len())),
-            Form::Large(set) => Members::Large(set.order.range(ranks).preparing(Scored::prefetch)),
+            Form::Packed { bytes, .. } => Items::Packed(packed::entries(bytes).pass(ranks.start).take(ranks.len())),
+            Form::Large(set) => Items::Large(set.order.range(ranks).preparing(Scored::prefetch)),
         }
+    }
+
+    /// The members of a range whose scores `test` makes something of. No other member is fetched.
+    #[inline]
+    pub fn filter_by_score<T>(
+        self,
+        ranks: Range<usize>,
+        test: impl Fn(f64) -> Option<T>,
+    ) -> impl Iterator<Item = (&'a [u8], f64, T)> {
+        let items = match self.0 {
+            Form::Packed { .. } => self.items(ranks),
+            Form::Large(set) => Items::Large(set.order.range(ranks)),
+        };
+        items.filter_map(move |item| test(item.score()).map(|found| (item.member(), item.score(), found)))
     }
 
     /// Visits a range from its lowest rank up, or from its highest down.
@@ -161,19 +191,19 @@ impl<'a> Item<'a> {
     }
 }
 
-enum Members<'a> {
+enum Items<'a> {
     Packed(std::iter::Take<Entries<'a>>),
     Large(tree::Iter<'a, Scored>),
 }
 
-impl<'a> Iterator for Members<'a> {
-    type Item = (&'a [u8], f64);
+impl<'a> Iterator for Items<'a> {
+    type Item = Item<'a>;
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         match self {
-            Self::Packed(entries) => entries.next().map(|entry| (entry.member(), entry.score())),
-            Self::Large(items) => items.next().map(|item| (item.member.key(), item.score)),
+            Self::Packed(entries) => entries.next().map(Item::Packed),
+            Self::Large(items) => items.next().map(Item::Large),
         }
     }
 }

@@ -104,6 +104,7 @@ impl<T: Clone> Tree<T> {
             left -= root.remove_run(ranks.start, left, &mut sink);
             root.flatten();
         }
+        self.0.take_if(|root| root.len == 0);
     }
 }
 

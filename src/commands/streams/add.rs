@@ -1,0 +1,150 @@
+//! Adding entries to a stream, and setting where its ids go on from.
+
+use super::ids::{self, Wanted};
+use super::trim::{self, TrimOptions};
+use crate::commands::prelude::*;
+use crate::store::stream::{Counters, MAX_ENTRY_BYTES, NodeLimits, Stream, StreamId};
+
+const fn adding(command: Command) -> Command {
+    command.keys(Keys::WRITES_FIRST).deny_oom().fast()
+}
+
+pub const FAMILY: Family = Family {
+    group: Group::Streams,
+    commands: &[
+        adding(Command::write("xadd", xadd)).arity(AtLeast(5)).help(
+            "key [NOMKSTREAM] [KEEPREF | DELREF | ACKED] [<MAXLEN | MINID> [= | ~] threshold [LIMIT count]] \
+             <* | id> field value [field value ...]",
+            "Adds an entry to a stream.",
+        ),
+        adding(Command::write("xsetid", xsetid))
+            .arity(AtLeast(3))
+            .help("key last-id [ENTRIESADDED count] [MAXDELETEDID id]", "Sets a stream's last id and counters."),
+        Command::write("xcfgset", ignore_from_primary)
+            .arity(AtLeast(2))
+            .keys(Keys::WRITES_FIRST)
+            .fast()
+            .help("key [IDMP-DURATION seconds] [IDMP-MAXSIZE count]", "Ignored from a primary; refused otherwise."),
+        adding(Command::write("xidmprecord", ignore_from_primary))
+            .arity(Exactly(5))
+            .help("key producer token id", "Ignored from a primary; refused otherwise."),
+    ],
+};
+
+const NO_IDEMPOTENCY: Error = Error::fixed("ERR idempotent stream producers (IDMP) are not supported");
+
+/// A Redis primary weeds out repeated entries itself, so a replica has the right data without this state.
+fn ignore_from_primary(tx: &mut WriteTx, _: Args, reply: &mut dyn Reply) -> Outcome {
+    tx.replaying.then(|| reply.ok()).ok_or(NO_IDEMPOTENCY)
+}
+
+#[inline]
+fn next_id(wanted: Wanted, last: StreamId, now: u64) -> Result<StreamId, Error> {
+    let exhausted = Error::fixed("ERR The stream has exhausted the last possible ID, unable to add more items");
+    let least = last.next().ok_or(exhausted)?;
+    let id = match wanted {
+        Wanted::Any => least.max(StreamId::new(now, 0)),
+        Wanted::InMillisecond(ms) if ms == least.ms => least,
+        Wanted::InMillisecond(ms) => StreamId::new(ms, 0),
+        Wanted::Exactly(id) => id,
+    };
+    match id >= least {
+        true => Ok(id),
+        false => Err(Error::fixed("ERR The ID specified in XADD is equal or smaller than the target stream top item")),
+    }
+}
+
+fn xadd(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (mut options, mut creates, mut idempotent) = (TrimOptions::default(), true, false);
+    let (mut rest, mut wanted) = (&args[2..], Wanted::Any);
+    while let [option, after @ ..] = rest {
+        let keyword = Keyword::new(if matches!(option, [b'A'..=b'z', ..]) { option } else { &[] });
+        rest = match (&*keyword, after) {
+            (b"NOMKSTREAM", _) => {
+                creates = false;
+                after
+            }
+            (b"IDMP", [_, _, after @ ..]) | (b"IDMPAUTO", [_, after @ ..]) => {
+                idempotent = tx.replaying.then_some(true).ok_or(NO_IDEMPOTENCY)?;
+                after
+            }
+            (keyword, _) => match options.take(keyword, after)? {
+                Some(after) => after,
+                None => {
+                    (wanted, rest) = (ids::wanted(option)?, after);
+                    break;
+                }
+            },
+        };
+    }
+    let (trim, fields, now) = (options.finish(tx)?, rest, tx.now());
+    if fields.is_empty() || fields.len() % 2 == 1 {
+        return Err(Error::wrong_arity("xadd"));
+    }
+    if wanted == Wanted::Exactly(StreamId::MIN) {
+        return Err(Error::fixed("ERR The ID specified in XADD must be greater than 0-0"));
+    }
+    if fields.iter().map(|string| string.len() + 5).sum::<usize>() > MAX_ENTRY_BYTES {
+        return Err(Error::fixed("ERR Elements are too large to be stored"));
+    }
+    let limits = NodeLimits { entries: tx.config.stream_node_max_entries, bytes: tx.config.stream_node_max_bytes };
+    let (mut editor, mut effects) = tx.edit_with_effects::<Stream>(args[1])?;
+    // Redis passes a repeat on too, though it added nothing. Only that keeps its `*`.
+    if (idempotent && wanted == Wanted::Any) || !(creates || editor.exists()) {
+        reply.null();
+        return Ok(());
+    }
+    let id = next_id(wanted, editor.view().map_or(StreamId::MIN, |stream| stream.entries.counters.last_id), now)?;
+    let text = id.text();
+    editor.create_stream();
+    let trimmed = editor.change(|stream| {
+        stream.append(id, fields, limits);
+        let trimmed = trim.is_some_and(|trim| stream.trim(trim) > 0);
+        if wanted != Wanted::Exactly(id) || idempotent || trim.is_some_and(|trim| trim.whole_nodes.is_some()) {
+            trim::replicate(&mut effects, args, trim.map(|trim| (trim, &stream.entries)), &[&text], fields);
+        }
+        trimmed
+    });
+    editor.notify(EventClasses::STREAM, "xadd");
+    if trimmed == Some(true) {
+        editor.notify(EventClasses::STREAM, "xtrim");
+    }
+    reply.bulk(&text);
+    Ok(())
+}
+
+fn xsetid(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let too_small = |than| Err(Error::new(format!("ERR The ID specified in XSETID is smaller than {than}")));
+    let (last_id, mut added, mut max_deleted_id) = (ids::exact(args[2])?, None, StreamId::MIN);
+    for option in args[3..].chunks(2) {
+        match (&*Keyword::new(option[0]), option) {
+            (b"ENTRIESADDED", [_, count]) => {
+                let count = u64::try_from(parse::integer(count)?);
+                added = Some(count.map_err(|_| Error::fixed("ERR entries_added must be positive"))?);
+            }
+            (b"MAXDELETEDID", [_, id]) => max_deleted_id = ids::exact(id)?,
+            _ => return Err(Error::SYNTAX),
+        }
+        if last_id < max_deleted_id {
+            return too_small("the provided max_deleted_entry_id");
+        }
+    }
+    let mut editor = tx.edit::<Stream>(args[1])?;
+    let entries = &editor.view().ok_or(Error::NO_SUCH_KEY)?.entries;
+    let old = entries.counters;
+    if last_id < old.max_deleted_id {
+        return too_small("current max_deleted_entry_id");
+    }
+    if entries.last().is_some_and(|last| last_id < last.id) {
+        return too_small("the target stream top item");
+    }
+    if added.is_some_and(|added| added < entries.len() as u64) {
+        return Err(Error::fixed("ERR The entries_added specified in XSETID is smaller than the target stream length"));
+    }
+    let max_deleted_id = if max_deleted_id == StreamId::MIN { old.max_deleted_id } else { max_deleted_id };
+    editor
+        .change(|stream| stream.set_counters(Counters { last_id, max_deleted_id, added: added.unwrap_or(old.added) }));
+    editor.notify(EventClasses::STREAM, "xsetid");
+    reply.ok();
+    Ok(())
+}

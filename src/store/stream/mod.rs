@@ -1,0 +1,119 @@
+//! Streams: entries in order of id, and the consumer groups that read them.
+//!
+//! A stream is never packed, and unlike other collections it stays when it is empty.
+
+mod entries;
+mod group;
+mod id;
+mod node;
+#[cfg(test)]
+mod tests;
+mod undo;
+mod writer;
+
+pub use entries::{Counters, Entries};
+pub use group::{Consumer, Group, Name, Pending, Position};
+pub use id::{IdText, StreamId};
+pub use node::{Entry, Node};
+use triomphe::Arc;
+pub use writer::{GroupWriter, NodeLimits, References, StreamWriter, Threshold, Trim};
+
+use super::{Collection, Editor, Kind, Record, Tree, Type};
+
+/// The most bytes that the names and values of one entry may have.
+pub const MAX_ENTRY_BYTES: usize = 1 << 30;
+
+#[derive(Clone, Default)]
+pub struct Stream {
+    pub entries: Entries,
+    /// In order of name.
+    groups: Tree<Arc<Group>>,
+}
+
+impl Stream {
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = &Group> {
+        self.groups.iter().map(|group| &**group)
+    }
+
+    #[inline]
+    pub fn group(&self, name: &[u8]) -> Option<&Group> {
+        self.find_group(name).ok().map(|(_, group)| group)
+    }
+
+    #[inline]
+    fn find_group(&self, name: &[u8]) -> Result<(usize, &Group), usize> {
+        group::find(&self.groups, name, |group| &group.name)
+    }
+
+    #[inline]
+    fn open_group(&mut self, rank: usize) -> (&mut Group, &Entries) {
+        (Arc::make_mut(self.groups.get_mut(rank).expect("the group exists")), &self.entries)
+    }
+
+    /// Returns the new group's rank, or `None` if the name is taken.
+    pub fn add_group(&mut self, group: Group) -> Option<usize> {
+        let rank = self.find_group(&group.name).err()?;
+        self.groups.insert(rank, Arc::new(group));
+        Some(rank)
+    }
+
+    /// Whether some group has yet to read this far.
+    fn is_unread(&self, id: StreamId) -> bool {
+        self.groups().any(|group| group.position.last_id < id)
+    }
+
+    /// Whether some group has yet to read or to acknowledge this id.
+    pub fn is_needed(&self, id: StreamId) -> bool {
+        self.is_unread(id) || self.groups().any(|group| group.find_pending(id).is_some())
+    }
+}
+
+impl Type for Stream {
+    const KIND: Kind = Kind::Stream;
+    type View<'a> = &'a Self;
+
+    #[inline]
+    fn view(record: &Record, _: u64) -> &Self {
+        record.collection().expect("streams are never packed")
+    }
+}
+
+impl Collection for Stream {
+    type Undo = undo::Undo;
+
+    fn undo(&mut self, step: Self::Undo, bytes: &[u8]) {
+        self.revert(step, bytes);
+    }
+
+    fn allocations(&self) -> usize {
+        let of_group = |group: &Group| 1 + group.consumers.len() + group.pending().len() / 8;
+        self.entries.nodes.len() + self.groups().map(of_group).sum::<usize>()
+    }
+
+    fn memory(&self) -> usize {
+        self.entries.size + self.entries.nodes.overhead() + self.groups().map(Group::memory).sum::<usize>()
+    }
+}
+
+impl Editor<'_, Stream> {
+    /// Makes an empty stream if the key is missing.
+    #[inline]
+    pub fn create_stream(&mut self) {
+        if !self.exists() {
+            let record = Record::large(self.key(), Stream::default());
+            self.put_value(record);
+        }
+    }
+
+    /// Opens the stream for changes, if there is one.
+    #[inline]
+    pub fn change<R>(&mut self, change: impl FnOnce(&mut StreamWriter) -> R) -> Option<R> {
+        self.change_large(|stream, changed| change(&mut StreamWriter { stream, changed }))
+    }
+
+    /// Opens a group for changes, if there is one.
+    #[inline]
+    pub fn change_group<R>(&mut self, name: &[u8], change: impl FnOnce(&mut GroupWriter) -> R) -> Option<R> {
+        self.change(|stream| stream.group_mut(name).map(|mut group| change(&mut group)))?
+    }
+}
