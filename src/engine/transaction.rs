@@ -215,7 +215,7 @@ impl<'a> Transaction<'a> {
         let nanos = self.clock.read() - started;
         self.stats.commands[entry.id].nanos.add(nanos);
         if entry.spec.flags.contains(Flags::RUNS_SCRIPT) {
-            self.worker.interpreter.finish(nanos, &self.worker.config);
+            self.worker.interpreter.finish(nanos);
         }
     }
 

@@ -1,4 +1,4 @@
-//! The work that no client asks for: active expiry, and eviction that commands have left unfinished.
+//! The work that no client asks for: active expiry, and the eviction and garbage that commands have left.
 
 use super::{Conditions, Transaction};
 use crate::store::Sweep;
@@ -12,7 +12,7 @@ impl Transaction<'_> {
     /// Does a slice of upkeep, and returns whether the next should follow at once.
     pub fn upkeep(&mut self) -> bool {
         let sweeps = self.may_delete() && !self.engine.status.has(Conditions::ACTIVE_EXPIRY_OFF);
-        (sweeps && self.sweep()) | self.evict_some()
+        (sweeps && self.sweep()) | self.evict_some() | self.worker.interpreter.upkeep()
     }
 
     fn sweep(&mut self) -> bool {

@@ -130,8 +130,8 @@ impl Libraries {
         contents.remove(name).map(|_| Self(Arc::new(contents)))
     }
 
-    pub fn check_name_is_free(&self, name: &str) -> Outcome {
-        self.0.check_name_is_free(name)
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.by_name.contains_key(name.as_bytes())
     }
 }
 
@@ -142,16 +142,10 @@ impl Contents {
         self.functions.find(hash(name), |entry| is_named(entry.function.name.as_bytes()))
     }
 
-    fn check_name_is_free(&self, name: &str) -> Outcome {
-        match self.by_name.contains_key(name.as_bytes()) {
-            true => Err(Error::new(format!("ERR Library '{name}' already exists"))),
-            false => Ok(()),
-        }
-    }
-
     fn insert(&mut self, library: Arc<Library>) -> Outcome {
-        self.check_name_is_free(&library.name)?;
-        self.by_name.insert(library.name.as_bytes().into(), library.clone());
+        if self.by_name.insert(library.name.as_bytes().into(), library.clone()).is_some() {
+            return Err(Error::new(format!("ERR Library {} already exists", library.name)));
+        }
         for function in &library.functions {
             match self.entry(function.name.as_bytes()) {
                 // As in Redis, one library may register names that differ only in case, and one of them is reachable.

@@ -22,7 +22,9 @@ use crate::protocol::{Args, Error, RespReply};
 const JIT_SETTINGS: &[u8] = b"jit.opt.start('maxtrace=20000', 'maxmcode=32768', 'sizemcode=256')";
 
 /// A run that leaves this much more in the heap is followed by a collection, so that an idle server gives it back.
-const LARGE_GROWTH: usize = 64 << 20;
+const LARGE_GROWTH: usize = 16 << 20;
+/// The cycle that is under way may have marked what is garbage by now.
+const FULL_COLLECTION: u8 = 2;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -77,16 +79,8 @@ pub struct Vm {
     pub(super) compiler: Compiler,
     compiled: HashMap<usize, Compiled>,
     compiled_since_sweep: usize,
-    mess: Mess,
-}
-
-/// What the latest run left in the heap.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Mess {
-    #[default]
-    Little,
-    Large,
-    OverLimit,
+    /// How many cycles the collector should finish without waiting for the heap to grow.
+    cycles_owed: u8,
 }
 
 pub(super) struct Compiler {
@@ -106,7 +100,7 @@ impl Vm {
         let sandbox = Sandbox::new(stack);
         stack.push_function(failure::note_location);
         let compiler = Compiler { sandbox, error_handler: stack.pin() };
-        Self { lua, compiler, compiled: HashMap::new(), compiled_since_sweep: 0, mess: Mess::Little }
+        Self { lua, compiler, compiled: HashMap::new(), compiled_since_sweep: 0, cycles_owed: 0 }
     }
 
     pub fn alarm(&mut self) -> Arc<Alarm> {
@@ -172,22 +166,32 @@ impl Vm {
         stack.set_top(0);
         self.lua.end_run();
 
-        self.mess = match stop {
-            Some(Stop::MemoryLimit) => Mess::OverLimit,
-            _ if memory_after > memory_before + LARGE_GROWTH => Mess::Large,
-            _ => Mess::Little,
-        };
+        if stop == Some(Stop::MemoryLimit) || memory_after > memory_before + LARGE_GROWTH {
+            self.tidy_after(program, stop, memory_limit);
+        }
         outcome
     }
 
     /// Follows each `run`, with the time that the whole command took.
     #[inline]
-    pub fn finish(&mut self, program: Prepared, nanos: u64, memory_limit: usize) {
+    pub fn finish(&mut self, program: Prepared, nanos: u64) {
         if let Some(identity) = self.identity(program) {
             identity.recorder.record_call(nanos);
         }
-        if self.mess != Mess::Little {
-            self.tidy_after(program, memory_limit);
+        self.collect_owed(1 << 10);
+    }
+
+    /// Spends a fraction of a millisecond on the garbage of a large run or a flush. `true` if there is more.
+    pub fn collect_while_idle(&mut self) -> bool {
+        self.collect_owed(128 << 10);
+        self.lua.publish_memory_used();
+        self.cycles_owed > 0
+    }
+
+    #[inline]
+    fn collect_owed(&mut self, effort: u32) {
+        if self.cycles_owed > 0 && self.lua.stack().collect_some(effort) {
+            self.cycles_owed -= 1;
         }
     }
 
@@ -239,7 +243,12 @@ impl Vm {
     }
 
     /// Drops what was compiled from sources that no catalogue holds any more.
-    pub fn sweep(&mut self) {
+    pub fn release_unused(&mut self) {
+        self.sweep();
+        self.cycles_owed = FULL_COLLECTION;
+    }
+
+    fn sweep(&mut self) {
         self.compiled_since_sweep = 0;
         self.forget(|_, compiled| compiled.source.strong_count() == 0);
     }
@@ -253,8 +262,7 @@ impl Vm {
         stack.set_top(0);
         self.lua.end_run();
         if stopped {
-            self.sweep();
-            self.collect();
+            self.release_unused();
         }
         result
     }
@@ -277,15 +285,16 @@ impl Vm {
 
     /// Only a library's local variables outlast a run. If they fill the state, no script could run again, so they go.
     #[cold]
-    fn tidy_after(&mut self, program: Prepared, memory_limit: usize) {
+    fn tidy_after(&mut self, program: Prepared, stop: Option<Stop>, memory_limit: usize) {
         let stack = self.lua.stack();
         let nothing = Input { keys: &[], args: &[] };
         for access in [Access::Plain, Access::Guarded] {
             pass_input(stack, Kind::Script, self.compiler.sandbox.script_globals(access), nothing);
         }
-        self.sweep();
-        self.collect();
-        if std::mem::take(&mut self.mess) == Mess::OverLimit {
+        self.cycles_owed = FULL_COLLECTION;
+        if stop == Some(Stop::MemoryLimit) {
+            self.sweep();
+            self.collect();
             for only in [Some(program.key), None] {
                 if self.memory_used() > memory_limit / 2 {
                     self.forget(|key, _| only.is_none_or(|only| key == only));

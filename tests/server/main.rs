@@ -6,6 +6,10 @@ mod expiry;
 mod maxmemory;
 mod protocol;
 mod pubsub;
+mod cases;
+mod functions;
+mod runaways;
+mod sandbox;
 #[path = "../support/mod.rs"]
 mod support;
 mod tool;

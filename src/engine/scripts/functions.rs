@@ -84,8 +84,8 @@ fn load(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     let on_clash = if options.is_empty() { OnClash::Refuse } else { OnClash::Replace };
     let Header { name, .. } = Header::parse(source)?;
-    if on_clash == OnClash::Refuse {
-        libraries(tx)?.check_name_is_free(&name)?;
+    if on_clash == OnClash::Refuse && libraries(tx)?.contains(&name) {
+        return Err(Error::new(format!("ERR Library '{name}' already exists")));
     }
     let library = load_library(tx, source)?;
     install(tx, libraries(tx)?.with(vec![library], on_clash)?, args)?;

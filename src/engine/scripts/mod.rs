@@ -79,15 +79,20 @@ impl Interpreter {
 
     /// Follows each command that is marked `RUNS_SCRIPT`, with the time that it took.
     #[inline]
-    pub fn finish(&mut self, nanos: u64, config: &Config) {
+    pub fn finish(&mut self, nanos: u64) {
         if let (Some(vm), Some(program)) = (&mut self.vm, self.ran.take()) {
-            vm.finish(program, nanos, memory_limit(config));
+            vm.finish(program, nanos);
         }
+    }
+
+    /// Returns whether there is more to do.
+    pub fn upkeep(&mut self) -> bool {
+        self.vm.as_mut().is_some_and(|vm| vm.collect_while_idle())
     }
 
     fn sweep(&mut self) {
         if let Some(vm) = &mut self.vm {
-            vm.sweep();
+            vm.release_unused();
         }
     }
 }

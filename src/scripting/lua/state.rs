@@ -75,10 +75,17 @@ impl Lua {
         context.alarm.run.store((context.alarm.activity() + 1) | 1, Relaxed);
     }
 
+    /// For [`Alarm::memory_used`].
+    #[inline]
+    pub fn publish_memory_used(&mut self) {
+        let stack = self.stack();
+        stack.context.alarm.memory_used.store(stack.memory_used(), Relaxed);
+    }
+
     #[inline]
     pub fn end_run(&mut self) {
-        let stack @ Stack { context, .. } = self.stack();
-        context.alarm.memory_used.store(stack.memory_used(), Relaxed);
+        self.publish_memory_used();
+        let context = self.stack().context;
         context.alarm.run.store((context.alarm.activity() + 1) & !1, Relaxed);
         context.alarm.lower();
         context.heap.set_limit(usize::MAX);
