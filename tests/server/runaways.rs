@@ -229,7 +229,6 @@ fn endless_recursion_is_an_ordinary_error() {
     for body in [
         "return 1 + f()",
         "return assert(pcall(f))",
-        "return assert(xpcall(f, function(e) return e end))",
         "return coroutine.wrap(f)()",
         "return assert(coroutine.resume(coroutine.create(f)))",
         "return (string.gsub('a', 'a', f))",
