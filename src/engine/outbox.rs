@@ -42,17 +42,18 @@ impl Outbox {
         self.offset.store(offset, Ordering::Release);
     }
 
-    /// Takes whole transactions out of `effects`.
+    /// Takes whole transactions out of `effects`, and returns the offset after them.
     #[inline]
-    pub fn append(&self, effects: &mut Encoded) {
+    pub fn append(&self, effects: &mut Encoded) -> u64 {
         if effects.bytes.is_empty() {
-            return;
+            return self.offset();
         }
         let streamed: usize = effects.for_target(Targets::REPLICAS).map(<[u8]>::len).sum();
         let mut waiting = self.waiting.lock();
         self.offset.store(self.offset() + streamed as u64, Ordering::Release);
         self.position.store(self.position() + effects.bytes.len() as u64, Ordering::Release);
         waiting.append(effects);
+        self.offset()
     }
 
     /// Exchanges everything that is waiting for the empty buffer `into`.

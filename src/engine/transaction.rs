@@ -140,6 +140,11 @@ impl<'a> Transaction<'a> {
         &self.moment
     }
 
+    /// What a data command would be told.
+    pub fn context(&self) -> Context<'_> {
+        context(self.worker, self.moment, self.caller, self.session.db)
+    }
+
     /// The frozen time, in microseconds since the Unix epoch.
     #[inline]
     pub fn unix_micros(&self) -> u64 {

@@ -41,7 +41,9 @@ const CUT: u64 = u64::MAX;
 
 impl Backlog {
     /// Adds the bytes that end at `end`. If they do not follow the last ones, the stream starts afresh with them.
-    pub fn append(&self, bytes: &[u8], end: u64) {
+    ///
+    /// Returns how many bytes are kept.
+    pub fn append(&self, bytes: &[u8], end: u64) -> usize {
         let mut state = self.0.lock();
         let start = end - bytes.len() as u64;
         if start != state.kept.end {
@@ -49,11 +51,12 @@ impl Backlog {
         }
         if state.size.is_none() {
             state.kept = end..end;
-            return;
+            return 0;
         }
         state.push(bytes);
         state.trim();
         state.cursors.iter().for_each(|cursor| cursor.woken.notify_one());
+        (state.kept.end - state.kept.start) as usize
     }
 
     /// Forgets the stream and cuts off every reader.
@@ -86,9 +89,10 @@ impl Backlog {
         state.size.map(|_| state.kept.clone())
     }
 
+    /// `offset` may be ahead of the end, where the bytes before it are still on their way through the log.
     pub fn reader(self: &Arc<Self>, offset: u64) -> Option<Reader> {
         let mut state = self.0.lock();
-        if state.size.is_none() || !(state.kept.start..=state.kept.end).contains(&offset) {
+        if state.size.is_none() || offset < state.kept.start {
             return None;
         }
         let cursor = Arc::new(Cursor { offset: offset.into(), woken: Notify::new() });
@@ -155,15 +159,19 @@ pub struct Reader {
 impl Reader {
     /// How many bytes are waiting, or `None` if the stream was replaced.
     pub fn behind(&self) -> Option<u64> {
-        self.backlog.end().checked_sub(self.cursor.offset.load(Relaxed))
+        Some(self.backlog.end().saturating_sub(self.offset()?))
     }
 
-    /// Moves waiting bytes to `out`, stopping once it has passed `enough` of them.
-    pub fn take(&mut self, enough: u64, out: &mut VecDeque<Bytes>) {
+    fn offset(&self) -> Option<u64> {
+        Some(self.cursor.offset.load(Relaxed)).filter(|offset| *offset != CUT)
+    }
+
+    /// Moves waiting bytes to `out`, stopping once it has passed `enough` of them. `None` if the stream was replaced.
+    pub fn take(&mut self, enough: u64, out: &mut VecDeque<Bytes>) -> Option<()> {
         let mut state = self.backlog.0.lock();
-        let from = self.cursor.offset.load(Relaxed);
+        let from = self.offset()?;
         if from >= state.kept.end {
-            return;
+            return Some(());
         }
         state.share();
         let first = state.pieces.partition_point(|(start, _)| *start <= from) - 1;
@@ -173,6 +181,7 @@ impl Reader {
             offset = start + piece.len() as u64;
         }
         self.cursor.offset.store(offset, Relaxed);
+        Some(())
     }
 
     /// Ends when the stream has changed since this last ended.
@@ -241,7 +250,7 @@ mod tests {
         assert_eq!(take(&mut first, 99)[0].as_ptr(), take(&mut second, 99)[0].as_ptr());
         backlog.append(b"a", 11);
         assert_eq!(backlog.kept(), Some(7..11));
-        assert!(backlog.reader(6).is_none() && backlog.reader(12).is_none());
+        assert!(backlog.reader(6).is_none());
     }
 
     #[test]

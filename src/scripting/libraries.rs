@@ -37,6 +37,12 @@ impl Library {
             self.source().starts_with(BYTE_ORDER_MARK).then_some("a byte-order mark")
         }
     }
+
+    /// The same, as a sentence for someone who wants such a replica.
+    pub fn stock_obstacle(&self) -> Option<String> {
+        let (name, extension) = (&self.name, self.extension()?);
+        Some(format!("Library '{name}' uses {extension}, which a Redis or Valkey replica cannot load"))
+    }
 }
 
 /// What to do with a library whose name is taken.

@@ -33,6 +33,7 @@ impl Server {
     pub fn flush(&self) {
         let mut batch = self.commit.batch.lock();
         let taken = self.engine.outbox.take(&mut batch);
+        self.replication.forward(&self.engine, &batch, taken.offset);
         batch.clear();
         self.commit.flushed.store(taken.position, Ordering::Release);
     }

@@ -5,6 +5,7 @@ mod connection;
 mod housekeeping;
 mod listeners;
 pub mod process;
+mod replication;
 mod shutdown;
 pub mod tls;
 mod workers;
@@ -27,6 +28,8 @@ type ServerFn = fn(&mut Peer, &mut Transaction, Args, &mut dyn Reply) -> Outcome
 
 const FAMILIES: &[Family<ServerFn>] = &[
     // One line for each family.
+    replication::FAMILY,
+    replication::WAITS,
     shutdown::FAMILY,
 ];
 
@@ -36,6 +39,7 @@ struct Server {
     handlers: Vec<ServerFn>,
     workers: workers::Workers,
     commit: commit::Commit,
+    replication: replication::Replication,
     traffic: connection::Traffic,
     shutdown: shutdown::Requests,
 }
@@ -72,6 +76,7 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
         let signals = shutdown::Signals::catch()?;
         let listeners = listeners::bind(&config)?;
         let server = Server::new(config)?;
+        replication::start(&server, None).await?;
         listeners.into_iter().for_each(|listener| drop(tokio::spawn(listener.accept_for(server.clone()))));
         server.workers.first().spawn(housekeeping::run(server.clone()));
         let watched = server.clone();
@@ -93,6 +98,7 @@ impl Server {
             handlers: commands.clone().map(|(_, command)| command.handler).collect(),
             engine: Engine::new(config, commands.map(|(group, command)| (group, command.spec))),
             commit: commit::Commit::default(),
+            replication: replication::Replication::default(),
             traffic: connection::Traffic::default(),
             shutdown: shutdown::Requests::default(),
         }))

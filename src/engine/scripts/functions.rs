@@ -59,13 +59,14 @@ fn load_library(tx: &mut Transaction, source: &[u8]) -> Result<Library, Error> {
     let limits = Limits { memory: memory_limit(tx.config()), load_time: Some(Limits::LOAD_TIME) };
     let scripts = &tx.engine.scripts;
     let library = tx.worker.interpreter.vm(scripts).load_library(source, if is_new { limits } else { Limits::NONE })?;
-    match library.extension() {
-        Some(extension) if is_new && scripts.stock_replicas.load(Relaxed) > 0 => Err(Error::new(format!(
-            "ERR Library '{}' uses {extension}, which an attached Redis or Valkey replica cannot load",
-            library.name
-        ))),
-        _ => Ok(library),
+    if let Some(obstacle) = library.stock_obstacle() {
+        if is_new && scripts.stock_replicas.load(Relaxed) > 0 {
+            return Err(Error::new(format!("ERR {obstacle}, and one is attached")));
+        }
+        let catalogue = &mut tx.state_mut()?.catalogue;
+        (catalogue.extended_loads, catalogue.last_obstacle) = (catalogue.extended_loads + 1, obstacle);
     }
+    Ok(library)
 }
 
 /// Puts the new catalogue in place, with the command as its effect.

@@ -34,6 +34,9 @@ const fn family(commands: &'static [Command<EngineFn>]) -> Family<EngineFn> {
 #[derive(Default)]
 pub struct Catalogue {
     pub libraries: Libraries,
+    /// How many libraries that stock servers cannot load have gone into the stream, and what is wrong with the latest.
+    pub extended_loads: u64,
+    pub last_obstacle: String,
     /// It has a lock of its own because `EVAL` adds to it from beside other readers. Readers share no cache line.
     scripts: ShardedLock<ScriptCache>,
 }

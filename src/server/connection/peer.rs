@@ -8,6 +8,7 @@ use super::Socket;
 use crate::engine::{Host, Transaction};
 use crate::protocol::{Args, Outcome, Reply};
 use crate::server::Server;
+use crate::server::replication::Introduction;
 
 type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
@@ -27,6 +28,7 @@ pub struct Addresses {
 pub struct Peer {
     pub server: Arc<Server>,
     pub addresses: Addresses,
+    pub introduction: Introduction,
     /// The replication offset that covers this connection's writes in earlier turns.
     pub(super) write_offset: u64,
     pub(super) suspended: Option<BoxFuture<Answer>>,
@@ -35,7 +37,14 @@ pub struct Peer {
 
 impl Peer {
     pub(super) fn new(server: Arc<Server>, addresses: Addresses) -> Self {
-        Self { server, addresses, write_offset: 0, suspended: None, successor: None }
+        Self {
+            server,
+            addresses,
+            introduction: Introduction::default(),
+            write_offset: 0,
+            suspended: None,
+            successor: None,
+        }
     }
 
     /// The replication offset that covers everything this connection has written.

@@ -1,0 +1,152 @@
+//! Waiting until writes have reached replicas or disks.
+
+use std::future::{pending, poll_fn};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::role::DEMOTED;
+use super::{command, until};
+use crate::commands::Arity::Exactly;
+use crate::commands::{Command, Flags};
+use crate::engine::{Caller, Client, Conditions, Signals, Transaction};
+use crate::protocol::{Args, Error, Outcome, Reply, parse};
+use crate::server::{Peer, Server, ServerFn};
+
+pub const WAIT: Command<ServerFn> = command("wait", wait)
+    .arity(Exactly(3))
+    .flags(Flags::BLOCKING)
+    .help("numreplicas timeout", "Waits until enough replicas have this connection's writes, and counts them.");
+pub const WAITAOF: Command<ServerFn> = command("waitaof", waitaof)
+    .arity(Exactly(4))
+    .flags(Flags::BLOCKING)
+    .help("numlocal numreplicas timeout", "Waits until this connection's writes are fsynced here and on replicas.");
+
+fn wait(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    refuse_on_replica(tx, "WAIT")?;
+    let (wanted, patience) = (parse::integer(args[1])?.max(0) as usize, patience(tx, args[2])?);
+    let (server, offset) = (peer.server.clone(), peer.write_offset(tx));
+    let count = move |server: &Server| {
+        server.replication.state.lock().replicas.iter().filter(|replica| replica.has_applied(offset)).count()
+    };
+    let answer = move |server: &Server, reply: &mut dyn Reply| {
+        reply.count(count(server));
+        Ok(())
+    };
+    if count(&server) >= wanted {
+        return answer(&server, reply);
+    }
+    let enough = async move { until_acknowledged(&server, offset, || count(&server) >= wanted).await };
+    block(peer, tx, reply, patience, enough, answer)
+}
+
+fn waitaof(_: &mut Peer, tx: &mut Transaction, _: Args, _: &mut dyn Reply) -> Outcome {
+    refuse_on_replica(tx, "WAITAOF")?;
+    Err(Error::fixed("ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."))
+}
+
+fn refuse_on_replica(tx: &Transaction, name: &str) -> Outcome {
+    match tx.engine.status.has(Conditions::REPLICA) {
+        true => Err(Error::new(format!("ERR {name} cannot be used with replica instances. Their writes stay local."))),
+        false => Ok(()),
+    }
+}
+
+/// Asks the replicas to acknowledge `offset`, and waits until that is enough.
+async fn until_acknowledged(server: &Server, offset: u64, is_enough: impl Fn() -> bool) -> Outcome {
+    if !is_enough() {
+        server.replication.state.lock().ask_for_acks(&server.engine, offset);
+        server.settle().await;
+    }
+    let is_demoted = || server.engine.status.has(Conditions::REPLICA);
+    until(&server.replication.acks, || if is_demoted() { Some(Err(DEMOTED)) } else { is_enough().then_some(Ok(())) })
+        .await
+}
+
+/// How long a command may block. `None` is for ever.
+pub fn patience(tx: &Transaction, arg: &[u8]) -> Result<Option<Duration>, Error> {
+    let context = tx.context();
+    Ok(context.timeout_in_millis(arg)?.map(|deadline| Duration::from_millis(deadline - context.now())))
+}
+
+/// Blocks the client until `ready` ends or time is up, and then answers. Where nothing may block, it answers at once.
+pub fn block<F: Future<Output = Outcome> + Send + 'static>(
+    peer: &mut Peer,
+    tx: &mut Transaction,
+    reply: &mut dyn Reply,
+    patience: Option<Duration>,
+    ready: F,
+    answer: impl FnOnce(&Server, &mut dyn Reply) -> Outcome + Send + 'static,
+) -> Outcome {
+    if tx.caller != Caller::Client {
+        return answer(&peer.server, reply);
+    }
+    let (server, blocked) = (peer.server.clone(), Blocked::new(tx.session.client.clone()));
+    peer.suspend(tx, async move {
+        let time_up = async {
+            match patience {
+                Some(patience) => tokio::time::sleep(patience).await,
+                None => pending().await,
+            }
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = ready => outcome,
+            outcome = blocked.called_off() => outcome,
+            () = time_up => Ok(()),
+        };
+        Box::new(move |reply: &mut dyn Reply| outcome.and_then(|()| answer(&server, reply))) as _
+    });
+    Ok(())
+}
+
+/// Shows a client as blocked.
+struct Blocked(Arc<Client>);
+
+impl Blocked {
+    fn new(client: Arc<Client>) -> Self {
+        client.is_blocked.store(true, Relaxed);
+        Self(client)
+    }
+
+    /// A signal wakes the connection's task, in which this runs.
+    fn called_off(&self) -> impl Future<Output = Outcome> {
+        poll_fn(|_| match self.0.signals() {
+            signals if signals.contains(Signals::UNBLOCK_WITH_ERROR) => {
+                Poll::Ready(Err(Error::fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK")))
+            }
+            signals if signals.contains(Signals::UNBLOCK) => Poll::Ready(Ok(())),
+            _ => Poll::Pending,
+        })
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        self.0.is_blocked.store(false, Relaxed);
+        self.0.clear(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR);
+    }
+}
+
+/// Gives the replicas up to `shutdown-timeout` to get every write. Stop the writes first.
+pub async fn wait_for_replicas(server: &Server) {
+    let offset = server.replication.state.lock().tail.last_write(server.engine.outbox.offset());
+    let all_have_it = || {
+        let state = server.replication.state.lock();
+        state
+            .replicas
+            .iter()
+            .all(|replica| !replica.acknowledges || !replica.is_online() || replica.has_applied(offset))
+    };
+    if all_have_it() || server.engine.status.has(Conditions::REPLICA) {
+        return;
+    }
+    info!("Waiting for replicas to catch up");
+    let caught_up = until_acknowledged(server, offset, all_have_it);
+    if tokio::time::timeout(server.engine.config().shutdown_timeout, caught_up).await.is_err() {
+        warn!("A replica is still behind after shutdown-timeout");
+    }
+}
