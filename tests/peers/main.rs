@@ -4,5 +4,6 @@
 mod support;
 
 mod applications;
+mod generated;
 mod harness;
 mod tool;

@@ -10,6 +10,8 @@ mod cases;
 mod functions;
 mod runaways;
 mod sandbox;
+mod bitmaps;
+mod hyperloglog;
 #[path = "../support/mod.rs"]
 mod support;
 mod tool;

@@ -1,7 +1,7 @@
 -- Number functions that differ from LuaJIT's only for rare arguments.
 --
--- Here and in the other parts, a built-in is called directly only with arguments that it cannot refuse. All else ends in
--- a tail call, so that an error names the script's line and the function as the script called it.
+-- Here and in the other parts, a built-in is called directly only with arguments that it cannot refuse. All else ends
+-- in a tail call, so that an error names the script's line and the function as the script called it.
 local native = ...
 local select, tonumber, tostring, type = select, tonumber, tostring, type
 local byte, find = string.byte, string.find

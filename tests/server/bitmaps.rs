@@ -1,0 +1,73 @@
+//! Bitmaps, bit fields, and the longest common subsequence.
+
+use crate::support::{Server, Tap};
+
+#[test]
+fn bits_are_set_counted_and_found() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.call("SETBIT k 9 1").is(0);
+    client.call("SETBIT k 9 1").is(1);
+    client.call("SETBIT k 5000 1").is(0);
+    client.call("GETBIT k 99999").is(0);
+    client.call("BITCOUNT k").is(2);
+    client.call("BITCOUNT k 10 -8 BIT").is(1);
+    client.call("BITPOS k 1 2").is(5000);
+    client.call("BITPOS k 1 10 4999 BIT").is(-1);
+    client.call("SET full \"\\xff\\xff\"").is("OK");
+    client.call("BITPOS full 0").is(16);
+    client.call("BITPOS full 0 0 -1").is(-1);
+    client.call("SETBIT k 4294967296 1").fails_with("ERR bit offset");
+}
+
+#[test]
+fn bitop_pads_shorter_strings_with_zeros() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.call("MSET a \"\\xf0\" b \"\\xcc\\x01\" c \"\\xaa\"").is("OK");
+    for (operation, expected) in [
+        ("AND", b"\x80\x00"),
+        ("OR", b"\xfe\x01"),
+        ("XOR", b"\x96\x01"),
+        ("DIFF", b"\x10\x00"),
+        ("DIFF1", b"\x0e\x01"),
+        ("ANDOR", b"\xe0\x00"),
+        ("ONE", b"\x16\x01"),
+    ] {
+        client.call(format!("BITOP {operation} out a b c")).is(2);
+        assert_eq!(client.call("GET out").bytes(), expected, "{operation}");
+    }
+    client.call("BITOP NOT out missing").is(0);
+    client.call("EXISTS out").is(0);
+}
+
+#[test]
+fn fields_wrap_saturate_or_fail() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.call("BITFIELD k SET i8 3 120 INCRBY i8 3 10 GET u4 3").is("[0, -126, 8]");
+    client.call("BITFIELD k OVERFLOW SAT INCRBY i8 3 -99 OVERFLOW FAIL INCRBY i8 3 -1").is("[-128, nil]");
+    client.call("BITFIELD k SET i64 #1 -1 GET u63 65").is("[0, 9223372036854775807]");
+    client.call("BITFIELD_RO k SET u8 0 1").fails_with("ERR BITFIELD_RO");
+    client.call("BITFIELD missing GET u8 0").is("[0]");
+    client.call("EXISTS missing").is(0);
+}
+
+#[test]
+fn only_a_change_is_replicated() {
+    let server = Server::start();
+    let mut tap = Tap::attach(&server);
+    server.client().pipeline(["SETBIT k 0 0", "SETBIT k 1 0", "BITFIELD k SET u8 0 0", "BITFIELD k SET u8 8 0"]);
+    assert_eq!(tap.writes(), ["SETBIT k 0 0", "BITFIELD k SET u8 8 0"]);
+}
+
+#[test]
+fn lcs_gives_the_text_or_its_places() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.call("MSET a moonlight b noonflight").is("OK");
+    client.call("LCS a b").is("oonlight");
+    client.call("LCS a b IDX MINMATCHLEN 4 WITHMATCHLEN").is("[matches, [[[4, 8], [5, 9], 5]], len, 8]");
+    client.call(["MSET", "a", &"ab".repeat(100), "b", &"ba".repeat(70)]).is("OK");
+    client.call("LCS a b LEN").is(140);
+}
