@@ -38,5 +38,6 @@ pub(super) fn int_or(stack: Stack, position: Index, default: i32) -> LuaResult<i
 /// What C code sees of a string.
 #[inline]
 pub(super) fn before_zero(text: &[u8]) -> &[u8] {
-    &text[..memchr::memchr(0, text).unwrap_or(text.len())]
+    let zero = if text.len() < 16 { text.iter().position(|&byte| byte == 0) } else { memchr::memchr(0, text) };
+    &text[..zero.unwrap_or(text.len())]
 }

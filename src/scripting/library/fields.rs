@@ -21,7 +21,7 @@ pub(super) struct Field<'a> {
 
 impl<'a> Field<'a> {
     #[inline]
-    fn new(key: Slot<'a>, value: Slot<'a>) -> Self {
+    pub fn new(key: Slot<'a>, value: Slot<'a>) -> Self {
         let (group, leading_bits) = match key.view() {
             View::Number(number) if number < 0.0 => (0, !number.to_bits()),
             View::Number(number) => (0, number.to_bits() | 1 << 63),
@@ -33,7 +33,7 @@ impl<'a> Field<'a> {
     }
 
     #[inline]
-    fn compare(&self, other: &Self) -> Ordering {
+    pub fn compare(&self, other: &Self) -> Ordering {
         self.rank.cmp(&other.rank).then_with(|| match (self.key.view(), other.key.view()) {
             (View::Number(left), View::Number(right)) => left.total_cmp(&right),
             (View::String(left), View::String(right)) => left.cmp(right),

@@ -1,7 +1,6 @@
 -- Leaves each library with the names that it has in Redis.
 local native = ...
 
-string.gfind = native.gmatch
 table.move, table.setn = nil, native.setn
 math.mod = math.fmod
 os = { clock = native.clock }

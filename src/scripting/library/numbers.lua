@@ -11,8 +11,6 @@ local exact_tonumber, check_number, nan_text = native.tonumber, native.check_num
 local RADIANS_PER_DEGREE = math.pi / 180
 local DIGIT_ZERO = 48
 
-native.keep_positive_nan(-tonumber('nan'))
-
 -- LuaJIT also reads binary numbers such as 0b1, which start with a zero, a sign or a space.
 function _G.tonumber(...)
   local value, base = ...

@@ -5,9 +5,7 @@ use std::time::Instant;
 
 use super::arguments::{before_zero, int, int_or};
 use super::c_library;
-use crate::scripting::lua::{LuaError, LuaResult, REGISTRY, Stack, Type};
-
-const POSITIVE_NAN: &str = "positive NaN";
+use crate::scripting::lua::{LuaError, LuaResult, Stack, Type};
 
 /// Into the table on top of the stack.
 pub(super) fn register(stack: Stack) {
@@ -23,20 +21,6 @@ pub(super) fn register(stack: Stack) {
         stack.push_bytes(nan_text(stack.check_number(1)?));
         Ok(1)
     });
-    stack.set_function(-1, "keep_positive_nan", |stack| {
-        stack.set_field(REGISTRY, POSITIVE_NAN);
-        Ok(0)
-    });
-}
-
-/// Redis prints a NaN's sign, and the C API makes every NaN negative.
-#[inline]
-pub(super) fn push_keeping_sign(stack: Stack, number: f64) {
-    if number.is_nan() && number.is_sign_positive() {
-        stack.get_field(REGISTRY, POSITIVE_NAN);
-    } else {
-        stack.push_number(number);
-    }
 }
 
 pub(super) fn nan_text(nan: f64) -> &'static [u8] {
@@ -44,7 +28,7 @@ pub(super) fn nan_text(nan: f64) -> &'static [u8] {
 }
 
 fn one(stack: Stack, number: f64) -> LuaResult {
-    push_keeping_sign(stack, number);
+    stack.push_number(number);
     Ok(1)
 }
 
@@ -68,7 +52,7 @@ fn tonumber(stack: Stack) -> LuaResult {
         }
     };
     match number {
-        Some(number) => push_keeping_sign(stack, number),
+        Some(number) => stack.push_number(number),
         None => stack.push_nil(),
     }
     Ok(1)

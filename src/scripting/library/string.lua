@@ -3,13 +3,29 @@ local native = ...
 local ipairs, type = ipairs, type
 local find, format, rep, sub = string.find, string.format, string.rep, string.sub
 local exact_find, exact_format, exact_rep, exact_sub = native.find, native.format, native.rep, native.sub
-local gmatch, match = native.gmatch, native.match
+local check_texts, match, next_match = native.check_texts, native.match, native.next_match
 
 -- Up to this length LuaJIT is done before a kill could matter, even where its search is quadratic.
 local SHORT = 8192
+local IS_TEXT = { string = true, number = true }
 local MOST_TEMPLATES, LONGEST_TEMPLATE = 512, 256
 
-string.match, string.gmatch, string.gsub = match, gmatch, native.gsub
+-- The iterator is Lua's, because each new Rust closure would have the loop that calls it compiled again.
+local function gmatch(...)
+  local text, pattern = ...
+  if type(text) ~= 'string' or type(pattern) ~= 'string' then
+    if not (IS_TEXT[type(text)] and IS_TEXT[type(pattern)]) then
+      return check_texts(...)
+    end
+    text, pattern = text .. '', pattern .. ''
+  end
+  local search = { text, pattern, 0 }
+  return function()
+    return next_match(search)
+  end
+end
+
+string.gfind, string.gmatch, string.gsub, string.match = gmatch, gmatch, native.gsub, match
 
 -- LuaJIT keeps positions in 32 bits, and Lua 5.1 in 64.
 function string.sub(text, first, last)

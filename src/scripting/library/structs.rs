@@ -2,7 +2,6 @@
 
 use super::arguments::{before_zero, long_or, to_unsigned_long};
 use super::buffer::Buffer;
-use super::numbers::push_keeping_sign;
 use crate::scripting::lua::{LuaError, LuaResult, Stack};
 
 const WIDEST_INTEGER: usize = 32;
@@ -173,8 +172,8 @@ fn unpack(stack: Stack) -> LuaResult {
                 let unused_bits = 64 - 8 * size.clamp(1, 8);
                 stack.push_number(((format.read(bytes) as i64) << unused_bits >> unused_bits) as f64);
             }
-            Kind::Float => push_keeping_sign(stack, f32::from_bits(format.read(bytes) as u32).into()),
-            Kind::Double => push_keeping_sign(stack, f64::from_bits(format.read(bytes))),
+            Kind::Float => stack.push_number(f32::from_bits(format.read(bytes) as u32).into()),
+            Kind::Double => stack.push_number(f64::from_bits(format.read(bytes))),
             Kind::Padding => {}
             Kind::Bytes => {
                 if size == 0 {

@@ -3,7 +3,8 @@ local native = ...
 local rawget, rawset, select, tonumber, type = rawget, rawset, select, tonumber, type
 local floor = math.floor
 local concat, insert, remove = table.concat, table.insert, table.remove
-local exact_concat, less_than, refuse_sort, to_int = native.concat, native.less_than, native.refuse_sort, native.to_int
+local exact_concat, to_int = native.concat, native.to_int
+local less_than, refuse_sort, sort_plain = native.less_than, native.refuse_sort, native.sort_plain
 
 -- LuaJIT joins this many items before a kill could matter.
 local SHORT = 65536
@@ -116,26 +117,11 @@ local function quicksort(list, before)
   end
 end
 
-local function rising(left, right)
-  return left < right
-end
-
--- An error from Lua code would name this file, so Rust compares anything that might not compare.
-local function default_order(list)
-  local kind = type(list[1])
-  for index = 1, #list do
-    local item = list[index]
-    if type(item) ~= kind or item ~= item then
-      return less_than
-    end
-  end
-  return (kind == 'number' or kind == 'string') and rising or less_than
-end
-
 function table.sort(...)
   local list, before = ...
   if type(list) == 'table' and (before == nil or type(before) == 'function') then
-    if quicksort(list, before or default_order(list)) then
+    -- Rust does the default comparison, since an error from Lua code would name this file.
+    if not before and sort_plain(list) or quicksort(list, before or less_than) then
       return
     end
   end

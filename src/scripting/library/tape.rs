@@ -7,7 +7,6 @@ use std::cell::Cell;
 use smallvec::SmallVec;
 
 use super::buffer::KEPT_BYTES;
-use super::numbers::push_keeping_sign;
 use crate::scripting::lua::{Index, LuaError, LuaResult, Stack};
 
 /// The stack slots that a document may need: one for each open list and two for each open map.
@@ -15,6 +14,7 @@ pub(super) const MOST_SLOTS: usize = 7990;
 
 /// A table is followed by its contents.
 #[derive(Clone, Copy)]
+#[repr(C, u64)] // Whole words, which are copied without stalling on their parts.
 pub(super) enum Node {
     Nil,
     Null,
@@ -62,7 +62,7 @@ impl<'a> Tape<'a> {
         Self { stack, spare, nodes: spare.0.take() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, node: Node) -> LuaResult<()> {
         if self.nodes.len() == self.nodes.capacity() {
             self.stack.check_memory(size_of_val(&self.nodes[..]))?;
@@ -82,7 +82,7 @@ impl<'a> Tape<'a> {
                 Node::Nil => stack.push_nil(),
                 Node::Null => stack.push_null(),
                 Node::Boolean(value) => stack.push_boolean(value),
-                Node::Number(value) => push_keeping_sign(stack, value),
+                Node::Number(value) => stack.push_number(value),
                 Node::Verbatim { start, end } => stack.push_bytes(&document[start as usize..end as usize]),
                 Node::Unescaped { start, end } => stack.push_bytes(&unescaped[start as usize..end as usize]),
                 Node::List { .. } | Node::Map { .. } => {

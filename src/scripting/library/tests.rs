@@ -226,6 +226,19 @@ fn structs() {
 }
 
 #[test]
+fn a_weak_table_survives_a_collection_while_it_is_encoded() {
+    for encode in ["cjson.encode", "cmsgpack.pack"] {
+        let source = format!(
+            "collectgarbage('stop') local weak = setmetatable({{}}, {{__mode = 'v'}})
+            for i = 1, 30 do weak['k' .. i] = {{('x'):rep(1e5) .. i}} end
+            for i = 1, 90 do local garbage = ('y'):rep(1e5 + i) end
+            return #{encode}(weak) > 3e6"
+        );
+        assert_eq!(Session::new().run(&source), "true");
+    }
+}
+
+#[test]
 fn output_that_explodes_ends_at_the_memory_limit() {
     let shared = "local t = {('x'):rep(4000)} for i = 1, 14 do t = {t, t, t, t} end";
     for source in [

@@ -93,8 +93,8 @@ impl Value {
 
     #[inline]
     pub fn from_number(number: f64) -> Self {
-        // Any other NaN could pass for an address.
-        Self(if number.is_nan() { 0xfff8 << 48 } else { number.to_bits() })
+        // Any other NaN could pass for an address. The sign stays, as Redis prints it.
+        Self(if number.is_nan() { number.to_bits() & 1 << 63 | 0x7ff8 << 48 } else { number.to_bits() })
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Reads values straight from LuaJIT's memory, several times faster than the C API can walk a table.
 //!
-//! A view is used only until Lua next runs or allocates.
+//! A view is used only until Lua code next runs. The collector may run meanwhile, so a table that might be weak goes
+//! through [`Stack::hold_contents`] before it is read.
 
 use std::marker::PhantomData;
 use std::slice;
@@ -29,7 +30,36 @@ pub struct TableView<'a>(&'a Table);
 impl<'a> Stack<'a> {
     #[inline]
     pub fn view(self, index: Index) -> View<'a> {
-        Slot(self.value(index), PhantomData).view()
+        self.slot(index).view()
+    }
+
+    #[inline]
+    pub fn slot(self, index: Index) -> Slot<'a> {
+        Slot(self.value(index), PhantomData)
+    }
+
+    #[inline]
+    pub fn push_slot(self, slot: Slot) {
+        self.push_value(slot.0);
+    }
+
+    /// If `table` is weak, keeps what it holds alive by adding that to a chain of lists on top of the stack.
+    #[inline]
+    pub fn hold_contents(self, table: TableView) {
+        if table.metafield("__mode").is_some() {
+            self.hold_weak_contents(table);
+        }
+    }
+
+    #[cold]
+    fn hold_weak_contents(self, table: TableView) {
+        self.push_table(0, 0);
+        self.insert(-2);
+        self.set_item(-2, 0);
+        for (position, slot) in (1..).zip(table.pairs().flat_map(<[Slot; 2]>::from)) {
+            self.push_slot(slot);
+            self.set_item(-2, position);
+        }
     }
 }
 
@@ -87,8 +117,15 @@ impl<'a> TableView<'a> {
         listed.map(|(key, &value)| (Slot::number(key as f64), value)).chain(self.hashed())
     }
 
+    /// A field of the metatable.
     #[inline]
-    pub fn metatable(self) -> Option<Self> {
+    pub fn metafield(self, name: &str) -> Option<Slot<'a>> {
+        let is_named = |key: Slot| matches!(key.view(), View::String(text) if text == name.as_bytes());
+        self.metatable()?.hashed().find_map(|(key, value)| is_named(key).then_some(value))
+    }
+
+    #[inline]
+    fn metatable(self) -> Option<Self> {
         // SAFETY: it is null or a table.
         unsafe { self.0.metatable.as_ref() }.map(Self)
     }

@@ -36,32 +36,19 @@ struct Parser<'a, 'b> {
     unescaped: Buffer<'a>,
 }
 
-enum Failure {
-    /// What is wrong with the text at the parser's position.
-    Invalid(&'static str),
-    Lua(LuaError),
-}
-
-impl From<LuaError> for Failure {
-    fn from(error: LuaError) -> Self {
-        Self::Lua(error)
-    }
-}
-
 impl Parser<'_, '_> {
     fn parse(&mut self) -> LuaResult<()> {
         // Where on the tape the open arrays and objects are.
         let mut open = SmallVec::<[usize; 16]>::new();
         let mut slots = 0;
         loop {
-            let (node, closer, needed_slots) = match self.peek() {
-                b'[' => (Node::List { items: 0 }, b']', 1),
-                b'{' => (Node::Map { pairs: 0 }, b'}', 2),
-                _ => (self.scalar("value")?, 0, 0),
+            let opened = match self.peek() {
+                b'[' => self.tape.push(Node::List { items: 0 }).map(|()| Some((b']', 1))),
+                b'{' => self.tape.push(Node::Map { pairs: 0 }).map(|()| Some((b'}', 2))),
+                _ => self.scalar("value").map(|()| None),
             };
-            self.tape.push(node)?;
             let mut is_first = false;
-            if needed_slots > 0 {
+            if let Some((closer, needed_slots)) = opened? {
                 self.at += 1;
                 self.check_depth(open.len() + 1, slots + needed_slots)?;
                 is_first = !self.take(closer);
@@ -126,39 +113,40 @@ impl Parser<'_, '_> {
         if self.peek() != b'"' {
             return Err(self.unexpected(EXPECTED));
         }
-        let key = self.string().map_err(|failure| self.error(EXPECTED, failure))?;
-        self.tape.push(key)?;
+        self.string(EXPECTED)?;
         self.expect(b':', "colon")
     }
 
+    /// `expected` is for the error message, here and below.
     #[inline(always)]
-    fn scalar(&mut self, expected: &str) -> LuaResult<Node> {
+    fn scalar(&mut self, expected: &str) -> LuaResult<()> {
         let rest = &self.document[self.at..];
-        let (node, length) = match rest {
-            [b'"', ..] => return self.string().map_err(|failure| self.error(expected, failure)),
-            [b'-' | b'0'..=b'9', ..] => return self.number().map_err(|failure| self.error(expected, failure)),
-            [b't', b'r', b'u', b'e', ..] => (Node::Boolean(true), 4),
-            [b'f', b'a', b'l', b's', b'e', ..] => (Node::Boolean(false), 5),
-            [b'n', b'u', b'l', b'l', ..] => (Node::Null, 4),
-            _ if self.allows_invalid_numbers() && is_invalid_number(rest) => {
-                return self.number().map_err(|failure| self.error(expected, failure));
-            }
-            _ => return Err(self.error(expected, Failure::Invalid(symbol_name(rest).unwrap_or("invalid token")))),
-        };
-        self.at += length;
-        Ok(node)
+        match rest {
+            [b'"', ..] => self.string(expected),
+            [b'-' | b'0'..=b'9', ..] => self.number(expected),
+            [b't', b'r', b'u', b'e', ..] => self.accept(Node::Boolean(true), 4),
+            [b'f', b'a', b'l', b's', b'e', ..] => self.accept(Node::Boolean(false), 5),
+            [b'n', b'u', b'l', b'l', ..] => self.accept(Node::Null, 4),
+            _ if self.allows_invalid_numbers() && is_invalid_number(rest) => self.number(expected),
+            _ => Err(self.error(expected, symbol_name(rest).unwrap_or("invalid token"))),
+        }
     }
 
     #[inline(always)]
-    fn string(&mut self) -> Result<Node, Failure> {
+    fn accept(&mut self, node: Node, length: usize) -> LuaResult<()> {
+        self.at += length;
+        self.tape.push(node)
+    }
+
+    #[inline(always)]
+    fn string(&mut self, expected: &str) -> LuaResult<()> {
         self.at += 1;
         let start = self.at;
         self.skip_plain();
-        if self.document.get(self.at) != Some(&b'"') {
-            return self.escaped_string(start);
+        match self.document.get(self.at) {
+            Some(b'"') => self.accept(Node::Verbatim { start: start as u32, end: self.at as u32 }, 1),
+            _ => self.escaped_string(start, expected),
         }
-        self.at += 1;
-        Ok(Node::Verbatim { start: start as u32, end: self.at as u32 - 1 })
     }
 
     #[inline(always)]
@@ -167,18 +155,15 @@ impl Parser<'_, '_> {
         self.at += plain_length(&rest[..rest.len().min(BYTES_PER_POLL)], 1, *b"\"\\");
     }
 
-    fn escaped_string(&mut self, mut plain_start: usize) -> Result<Node, Failure> {
+    fn escaped_string(&mut self, mut plain_start: usize, expected: &str) -> LuaResult<()> {
         let start = self.unescaped.len() as u32;
         loop {
             self.stack.interrupted()?;
             self.unescaped.append(&self.document[plain_start..self.at])?;
             match self.document[self.at..] {
-                [] | [0, ..] => return Err(Failure::Invalid("unexpected end of string")),
-                [b'"', ..] => {
-                    self.at += 1;
-                    return Ok(Node::Unescaped { start, end: self.unescaped.len() as u32 });
-                }
-                [b'\\', ..] => self.escape()?,
+                [] | [0, ..] => return Err(self.error(expected, "unexpected end of string")),
+                [b'"', ..] => return self.accept(Node::Unescaped { start, end: self.unescaped.len() as u32 }, 1),
+                [b'\\', ..] => self.escape(expected)?,
                 _ => {}
             }
             plain_start = self.at;
@@ -186,7 +171,7 @@ impl Parser<'_, '_> {
         }
     }
 
-    fn escape(&mut self) -> Result<(), Failure> {
+    fn escape(&mut self, expected: &str) -> LuaResult<()> {
         let rest = &self.document[self.at..];
         let (character, length) = match rest.get(1) {
             Some(&byte @ (b'"' | b'\\' | b'/')) => (byte.into(), 2),
@@ -195,11 +180,11 @@ impl Parser<'_, '_> {
             Some(b'n') => ('\n', 2),
             Some(b'f') => ('\x0c', 2),
             Some(b'r') => ('\r', 2),
-            Some(b'u') => unicode_escape(rest).ok_or(Failure::Invalid("invalid unicode escape code"))?,
-            _ => return Err(Failure::Invalid("invalid escape code")),
+            Some(b'u') => unicode_escape(rest).ok_or_else(|| self.error(expected, "invalid unicode escape code"))?,
+            _ => return Err(self.error(expected, "invalid escape code")),
         };
         self.at += length;
-        Ok(self.unescaped.append(character.encode_utf8(&mut [0; 4]).as_bytes())?)
+        self.unescaped.append(character.encode_utf8(&mut [0; 4]).as_bytes())
     }
 
     fn allows_invalid_numbers(&self) -> bool {
@@ -207,10 +192,16 @@ impl Parser<'_, '_> {
     }
 
     #[inline]
-    fn number(&mut self) -> Result<Node, Failure> {
+    fn number(&mut self, expected: &str) -> LuaResult<()> {
         let rest = &self.document[self.at..];
         if !self.allows_invalid_numbers() && is_invalid_number(rest) {
-            return Err(Failure::Invalid("invalid number"));
+            return Err(self.error(expected, "invalid number"));
+        }
+        let digits = rest.iter().take(16).take_while(|byte| byte.is_ascii_digit());
+        let (whole, length) =
+            digits.fold((0, 0), |(sum, count), digit| (sum * 10 + i64::from(digit - b'0'), count + 1));
+        if length > 0 && matches!(rest.get(length), Some(b',' | b'}' | b']')) {
+            return self.accept(Node::Number(whole as f64), length);
         }
         let (value, length) = match fast_float2::parse_partial::<f64, _>(rest) {
             Ok((value, length)) if !value.is_nan() && !matches!(rest.get(length), Some(b'x' | b'X')) => (value, length),
@@ -219,33 +210,27 @@ impl Parser<'_, '_> {
                 c_library::read_double(&rest[..rest.iter().take_while(in_number).count()])
             }
         };
-        self.at += length;
-        if length == 0 { Err(Failure::Invalid("invalid number")) } else { Ok(Node::Number(value)) }
+        if length == 0 { Err(self.error(expected, "invalid number")) } else { self.accept(Node::Number(value), length) }
     }
 
     /// Names the token that stands where another should.
     #[cold]
     fn unexpected(&mut self, expected: &str) -> LuaError {
         let start = self.at;
-        let found = match self.scalar(expected) {
-            Ok(Node::Boolean(_)) => "T_BOOLEAN",
-            Ok(Node::Number(_)) => "T_NUMBER",
-            Ok(Node::Null) => "T_NULL",
+        let found = match self.scalar(expected).map(|()| self.tape.nodes.last()) {
+            Ok(Some(Node::Boolean(_))) => "T_BOOLEAN",
+            Ok(Some(Node::Number(_))) => "T_NUMBER",
+            Ok(Some(Node::Null)) => "T_NULL",
             Ok(_) => "T_STRING",
             Err(error) => return error,
         };
         self.at = start;
-        self.error(expected, Failure::Invalid(found))
+        self.error(expected, found)
     }
 
     #[cold]
-    fn error(&self, expected: &str, failure: Failure) -> LuaError {
-        match failure {
-            Failure::Invalid(found) => {
-                LuaError::message(format!("Expected {expected} but found {found} at character {}", self.at + 1))
-            }
-            Failure::Lua(error) => error,
-        }
+    fn error(&self, expected: &str, found: &str) -> LuaError {
+        LuaError::message(format!("Expected {expected} but found {found} at character {}", self.at + 1))
     }
 }
 

@@ -98,9 +98,10 @@ impl<'a> Encoder<'a, '_> {
         if depth > self.settings[Setting::EncodeMaxDepth].min(DEEPEST) {
             return Err(LuaError::message(format!("Cannot serialise, excessive nesting ({depth})")));
         }
+        self.stack.hold_contents(table);
         let fields_below = self.fields.len();
         let scattered = Open::ScatteredArray { fields_below, written: 0 };
-        let open = if table.metatable().is_some_and(marks_array) {
+        let open = if table.metafield(ARRAY_MARK).is_some_and(|mark| !matches!(mark.view(), View::Boolean(false))) {
             fields::append_sorted(self.stack, table, self.fields)?;
             self.keep_only_items(fields_below);
             scattered
@@ -200,13 +201,6 @@ impl<'a> Encoder<'a, '_> {
         };
         self.output.append(&[b'\\', letter])
     }
-}
-
-fn marks_array(metatable: TableView) -> bool {
-    metatable.hashed().any(|(key, value)| {
-        matches!(key.view(), View::String(name) if name == ARRAY_MARK.as_bytes())
-            && !matches!(value.view(), View::Boolean(false))
-    })
 }
 
 #[cold]

@@ -21,7 +21,10 @@ pub(super) fn pack(stack: Stack) -> LuaResult {
         return Err(LuaError::message("bad argument #0 to 'pack' (MessagePack pack needs input.)"));
     }
     let mut packer = Packer { stack, output: Buffer::new(stack), fields: &mut Fields::new() };
-    (1..=stack.top()).try_for_each(|position| packer.value(stack.view(position), 0))?;
+    // The copy is for `hold_contents` to replace.
+    let count = stack.top();
+    stack.push_copy(count);
+    (1..=count).try_for_each(|position| packer.value(stack.view(position), 0))?;
     packer.output.finish()
 }
 
@@ -86,6 +89,7 @@ impl<'a> Packer<'a, '_> {
     }
 
     fn table(&mut self, table: TableView<'a>, depth: usize) -> LuaResult<()> {
+        self.stack.hold_contents(table);
         let list = List::of(table).filter(|list| list.count == list.last_key);
         if let Some(List { items: Some(items), .. }) = list {
             self.table_header(SHORT_ARRAY, ARRAY_16, items.len())?;

@@ -39,6 +39,7 @@ static CLASSES_OF_BYTE: [(u32, u32); 256] = {
 pub(super) enum Class<'a> {
     Any,
     Byte(u8),
+    AllBut(u8),
     Named {
         bit: u32,
     },
@@ -54,6 +55,7 @@ impl<'a> Class<'a> {
             [b'.', rest @ ..] => Ok((Self::Any, rest)),
             [b'%', escaped, rest @ ..] => Ok((Self::escaped(*escaped), rest)),
             [b'%'] | [] => Err(LuaError::message("malformed pattern (ends with '%')")),
+            [b'[', b'^', byte, b']', rest @ ..] if *byte != b'%' => Ok((Self::AllBut(*byte), rest)),
             [b'[', rest @ ..] => Self::take_set(rest),
             [byte, rest @ ..] => Ok((Self::Byte(*byte), rest)),
         }
@@ -85,6 +87,7 @@ impl<'a> Class<'a> {
         match self {
             Self::Any => true,
             Self::Byte(wanted) => byte == wanted,
+            Self::AllBut(unwanted) => byte != unwanted,
             Self::Named { bit } => is_in_class(bit, byte),
             Self::Set([b'^', members @ ..]) => !is_in_set(members, byte),
             Self::Set(members) => is_in_set(members, byte),

@@ -58,7 +58,7 @@ pub(super) struct Matcher<'a> {
 
 impl<'a> Matcher<'a> {
     /// Takes a leading `^` as an ordinary character until [`Self::honour_anchor`] is called.
-    #[inline]
+    #[inline(always)]
     pub fn new(stack: Stack<'a>, subject: &'a [u8], pattern: &'a [u8]) -> Self {
         let pattern = before_zero(pattern);
         let matched = Progress { pattern, at: 0, captures: 0, open_captures: 0 };
@@ -74,7 +74,7 @@ impl<'a> Matcher<'a> {
 
     /// The first match that starts at `start` or later.
     pub fn find_from(&mut self, mut start: usize) -> LuaResult<Option<Range<usize>>> {
-        let first = if self.anchored { None } else { self.class_of_first_byte() };
+        let first = if self.anchored { None } else { class_of_first_byte(self.pattern) };
         while start <= self.subject.len() {
             if let Some(first) = first {
                 start = self.end_of_run(start, |byte| !first.contains(byte))?;
@@ -88,18 +88,6 @@ impl<'a> Matcher<'a> {
             start += 1;
         }
         Ok(None)
-    }
-
-    /// What every match must start with, if that is plain to see.
-    #[inline]
-    fn class_of_first_byte(&self) -> Option<Class<'a>> {
-        match self.pattern.strip_prefix(b"(").unwrap_or(self.pattern) {
-            [] | [b'$'] | [b'(' | b')', ..] | [b'%', b'b' | b'f' | b'0'..=b'9', ..] => None,
-            pattern => match Class::take(pattern).ok()? {
-                (_, [b'*' | b'?' | b'-', ..]) => None,
-                (class, _) => Some(class),
-            },
-        }
     }
 
     pub fn capture_count(&self) -> usize {
@@ -129,7 +117,7 @@ impl<'a> Matcher<'a> {
         while !progress.pattern.is_empty() {
             self.stack.interrupted()?;
             if !self.step(&mut progress)? {
-                let Some(retried) = self.go_back() else { return Ok(false) };
+                let Some(retried) = self.go_back()? else { return Ok(false) };
                 progress = retried;
             }
         }
@@ -137,22 +125,26 @@ impl<'a> Matcher<'a> {
         Ok(true)
     }
 
+    /// Takes the latest choice that is left, passing over places where what follows it cannot start.
     #[inline(always)]
-    fn go_back(&mut self) -> Option<Progress<'a>> {
-        loop {
-            let Choice { tried, next } = self.choices.last_mut()?;
-            match *next {
-                Retry::Shorter { down_to } if tried.at > down_to => tried.at -= 1,
-                Retry::Longer(class) if self.subject.get(tried.at).is_some_and(|&byte| class.contains(byte)) => {
-                    tried.at += 1;
+    fn go_back(&mut self) -> LuaResult<Option<Progress<'a>>> {
+        let is_in = |class: Class, at: usize| self.subject.get(at).is_some_and(|&byte| class.contains(byte));
+        while let Some(Choice { tried, next }) = self.choices.last_mut() {
+            let follower = class_of_first_byte(tried.pattern);
+            loop {
+                self.stack.interrupted()?;
+                match *next {
+                    Retry::Shorter { down_to } if tried.at > down_to => tried.at -= 1,
+                    Retry::Longer(class) if is_in(class, tried.at) => tried.at += 1,
+                    _ => break,
                 }
-                _ => {
-                    self.choices.pop();
-                    continue;
+                if follower.is_none_or(|follower| is_in(follower, tried.at)) {
+                    return Ok(Some(*tried));
                 }
             }
-            return Some(*tried);
+            self.choices.pop();
         }
+        Ok(None)
     }
 
     /// Matches the pattern's next item.
@@ -191,8 +183,12 @@ impl<'a> Matcher<'a> {
             (b'-', _) => at,
             (b'?', _) => at + 1,
             (_, Class::Any) => self.subject.len(),
+            (_, Class::AllBut(unwanted)) => self.end_of_run(at + 1, |byte| byte != unwanted)?,
             _ => self.end_of_run(at + 1, |byte| class.contains(byte))?,
         };
+        if rest.is_empty() {
+            return Ok(true);
+        }
         let next = match quantifier {
             b'-' => Retry::Longer(class),
             _ => Retry::Shorter { down_to: at + usize::from(*quantifier == b'+') },
@@ -258,5 +254,20 @@ impl<'a> Matcher<'a> {
         let (start, end) = self.spans[number.ok_or_else(|| LuaError::message("invalid capture index"))? as usize];
         let text = self.subject.get(start as usize..end as usize);
         Ok(text.filter(|text| self.subject[progress.at..].starts_with(text)).map(|text| progress.at + text.len()))
+    }
+}
+
+/// What every match of `pattern` must start with, if that is plain to see.
+#[inline(always)]
+fn class_of_first_byte(mut pattern: &[u8]) -> Option<Class<'_>> {
+    while let [b'(' | b')', rest @ ..] = pattern {
+        pattern = rest;
+    }
+    if let [] | [b'$'] | [b'%', b'b' | b'f' | b'0'..=b'9', ..] = pattern {
+        return None;
+    }
+    match Class::take(pattern).ok()? {
+        (_, [b'*' | b'?' | b'-', ..]) => None,
+        (class, _) => Some(class),
     }
 }

@@ -14,7 +14,8 @@ use crate::scripting::lua::{Index, LuaResult, Stack};
 pub(super) fn register(stack: Stack) {
     stack.set_function(-1, "find", search::find);
     stack.set_function(-1, "match", search::match_first);
-    stack.set_function(-1, "gmatch", search::gmatch);
+    stack.set_function(-1, "check_texts", search::check_texts);
+    stack.set_function(-1, "next_match", search::next_match);
     stack.set_function(-1, "gsub", search::gsub);
     stack.set_function(-1, "format", format::format);
     stack.set_function(-1, "rep", rep);

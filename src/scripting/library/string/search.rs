@@ -6,7 +6,7 @@ use super::matcher::{Capture, Matcher};
 use super::{bytes_through, text_of};
 use crate::scripting::library::arguments::{int_or, long_or};
 use crate::scripting::library::buffer::{BYTES_PER_POLL, Buffer};
-use crate::scripting::lua::{Index, LuaError, LuaResult, Stack, Type, upvalue};
+use crate::scripting::lua::{Index, LuaError, LuaResult, Stack, Type, View};
 
 const REPLACEMENT: Index = 3;
 
@@ -67,21 +67,23 @@ pub(super) fn match_first(stack: Stack) -> LuaResult {
     }
 }
 
-pub(super) fn gmatch(stack: Stack) -> LuaResult {
+/// Raises the error for what `gmatch` cannot take.
+pub(super) fn check_texts(stack: Stack) -> LuaResult {
     stack.check_bytes(1)?;
-    stack.check_bytes(2)?;
-    stack.set_top(2);
-    stack.push_number(0.0);
-    stack.push_closure(next_match, 3);
-    Ok(1)
+    stack.check_bytes(2).map(|_| 0)
 }
 
-fn next_match(stack: Stack) -> LuaResult {
-    let [subject, pattern, start] = [1, 2, 3].map(upvalue);
-    let mut matcher = Matcher::new(stack, stack.check_bytes(subject)?, stack.check_bytes(pattern)?);
-    let Some(found) = matcher.find_from(stack.check_number(start)? as usize)? else { return Ok(0) };
-    stack.push_number((found.end + usize::from(found.is_empty())) as f64);
-    stack.replace(start);
+/// Takes a list of the subject, the pattern and the offset to search from, and moves the offset on.
+pub(super) fn next_match(stack: Stack) -> LuaResult {
+    let View::Table(search) = stack.view(1) else { unreachable!("only `gmatch` calls this") };
+    let item = |position: usize| search.array()[position].view();
+    let (View::String(subject), View::String(pattern), View::Number(start)) = (item(1), item(2), item(3)) else {
+        unreachable!("only `gmatch` calls this")
+    };
+    let mut matcher = Matcher::new(stack, subject, pattern);
+    let Some(found) = matcher.find_from(start as u32 as usize)? else { return Ok(0) };
+    stack.push_number((found.end as u32 + u32::from(found.is_empty())).into());
+    stack.set_item(1, 3);
     push_captures(stack, &matcher, &found, 1)
 }
 
