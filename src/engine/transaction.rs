@@ -289,7 +289,9 @@ impl<'a> Transaction<'a> {
 
     #[cold]
     fn follow_up_read(&mut self) {
-        if !self.may_delete() || self.write(self.session.db, |mut tx| tx.expire_noted()).is_err() {
+        // A replay finds nothing overdue, but its `PFCOUNT` stores a count as the primary's did.
+        let may_write = self.may_delete() || self.caller == Caller::Replay;
+        if !may_write || self.write(self.session.db, |mut tx| tx.expire_noted()).is_err() {
             self.worker.notes.overdue.take();
         }
         for name in self.worker.notes.missed.take() {

@@ -1,8 +1,10 @@
 //! Tests of our own programs, a module per topic.
 
 mod bad_clients;
+mod bitmaps;
 mod blocking;
 mod expiry;
+mod hyperloglog;
 mod maxmemory;
 mod protocol;
 mod pubsub;
@@ -10,8 +12,6 @@ mod cases;
 mod functions;
 mod runaways;
 mod sandbox;
-mod bitmaps;
-mod hyperloglog;
 #[path = "../support/mod.rs"]
 mod support;
 mod tool;
