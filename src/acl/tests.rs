@@ -6,7 +6,9 @@ use crate::config::{Config, Line};
 
 fn users(config: &Config) -> Users {
     let commands = families().flat_map(|family| family.commands.iter().map(|command| (&command.spec, family.group)));
-    Users::new(Catalog::new(commands), config).unwrap()
+    let users = Users::new(Catalog::new(commands));
+    users.load(config).unwrap();
+    users
 }
 
 const RULES: &[&str] = &[

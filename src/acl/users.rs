@@ -26,6 +26,14 @@ pub struct User {
     rules: ArcSwap<Rules>,
 }
 
+/// The server itself, which may do anything.
+impl Default for User {
+    fn default() -> Self {
+        let rules = ArcSwap::from_pointee(Rules::new(true));
+        Self { name: b"(superuser)".into(), is_unrestricted: true.into(), is_deleted: false.into(), rules }
+    }
+}
+
 impl User {
     fn new(name: &[u8], rules: Rules) -> Arc<Self> {
         let (is_unrestricted, is_deleted) = (rules.allows_everything().into(), false.into());
@@ -76,17 +84,20 @@ pub struct Users {
 }
 
 impl Users {
-    /// The users of the config file's `user` lines or of its `aclfile`.
-    pub fn new(catalog: Catalog, config: &Config) -> Result<Self, LoadError> {
+    /// Nobody can log in until [`Users::load`].
+    pub fn new(catalog: Catalog) -> Self {
         let default = User::new(DEFAULT_USER, Rules::new(false));
         let by_name = RwLock::new(BTreeMap::from([(DEFAULT_USER.to_vec(), default.clone())]));
-        let users = Self { catalog, default, by_name };
+        Self { catalog, default, by_name }
+    }
+
+    /// Takes the users of the config file's `user` lines or of its `aclfile`.
+    pub fn load(&self, config: &Config) -> Result<(), LoadError> {
         match (&config.aclfile, config.users.first()) {
-            (None, _) => users.replace_all(&config.users, config)?,
-            (Some(path), None) => users.load_file(path, config)?,
-            (Some(_), Some(line)) => return Err(line.error("users go either in aclfile or in 'user' lines, not both")),
+            (None, _) => self.replace_all(&config.users, config),
+            (Some(path), None) => self.load_file(path, config),
+            (Some(_), Some(line)) => Err(line.error("users go either in aclfile or in 'user' lines, not both")),
         }
-        Ok(users)
     }
 
     pub fn default_user(&self) -> &Arc<User> {

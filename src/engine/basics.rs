@@ -1,7 +1,8 @@
 //! The commands that concern only the caller's own connection, and the time.
 
 use super::{Conditions, EngineFn, Transaction};
-use crate::commands::Arity::Exactly;
+use crate::acl::DEFAULT_USER;
+use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Family, Flags, Group};
 use crate::protocol::{Args, Error, Keyword, Outcome, Protocol, Reply, parse};
 use crate::text::parse_integer;
@@ -27,6 +28,7 @@ pub const CONNECTION: Family<EngineFn> = Family {
             "[protover [AUTH username password] [SETNAME name]]",
             "Chooses the protocol and describes the server.",
         ),
+        command("auth", auth).arity(AtLeast(2)).flags(ALWAYS).help("[username] password", "Logs in."),
         command("quit", quit).flags(AT_ONCE).help("", "Closes the connection."),
         command("reset", reset).arity(Exactly(1)).flags(AT_ONCE).help("", "Makes the connection as good as new."),
     ],
@@ -78,6 +80,20 @@ pub fn check_client_name(name: &[u8]) -> Outcome {
     }
 }
 
+fn auth(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    match args[1..] {
+        [_] if tx.engine.users.default_user().rules().needs_no_password() => Err(Error::fixed(
+            "ERR AUTH <password> called without any password configured for the default user. Are you sure your \
+             configuration is correct?",
+        )),
+        [password] => tx.log_in(args[0], DEFAULT_USER, password),
+        [name, password] => tx.log_in(args[0], name, password),
+        _ => Err(Error::SYNTAX),
+    }?;
+    reply.ok();
+    Ok(())
+}
+
 fn hello(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     let protocol = match args.get(1).map(|version| parse_integer(version)) {
         None => reply.protocol(),
@@ -86,7 +102,7 @@ fn hello(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
         Some(Some(_)) => return Err(Error::fixed("NOPROTO unsupported protocol version")),
         Some(None) => return Err(Error::fixed("ERR Protocol version is not an integer or out of range")),
     };
-    let (mut options, mut name) = (args.get(2..).unwrap_or_default(), None);
+    let (mut options, mut name, mut login) = (args.get(2..).unwrap_or_default(), None, None);
     while let [option, rest @ ..] = options {
         options = match (&*Keyword::new(option), rest) {
             (b"SETNAME", [value, rest @ ..]) => {
@@ -94,8 +110,21 @@ fn hello(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
                 name = Some(value);
                 rest
             }
+            (b"AUTH", [user, password, rest @ ..]) => {
+                login = Some((user, password));
+                rest
+            }
             _ => return Err(Error::quoting("ERR Syntax error in HELLO option '", option, "'")),
         };
+    }
+    if let Some((user, password)) = login {
+        tx.log_in(args[0], user, password)?;
+    }
+    if tx.still_needs_login() {
+        return Err(Error::fixed(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH <user> \
+             <pass> option can be used to authenticate the client and select the RESP protocol version at the same time",
+        ));
     }
     if let Some(name) = name {
         *tx.session.client.name.lock() = name.to_vec();
@@ -131,8 +160,9 @@ fn reset(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
     if let Ok(state) = tx.state_mut() {
         engine.leftovers.clear_away(state);
     }
-    *tx.session = super::Session { wrote: tx.session.wrote, ..super::Session::new(tx.session.client.clone()) };
+    *tx.session = super::Session { wrote: tx.session.wrote, ..super::Session::new(tx.session.client.clone(), engine) };
     tx.session.client.name.lock().clear();
+    tx.session.client.details.lock().no_evict = false;
     tx.session.client.set_protocol(Protocol::Resp2);
     reply.set_protocol(Protocol::Resp2);
     reply.status(b"RESET");

@@ -1,13 +1,14 @@
 //! A connection as other connections see it: something to list, send messages to, and close.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::{Counter, Details, unix_millis};
 use crate::config::BufferLimit;
 use crate::protocol::{Protocol, Reply, RespReply};
 
@@ -30,9 +31,23 @@ pub struct Client {
     pub name: Mutex<Vec<u8>>,
     /// Waiting in a blocking command.
     pub is_blocked: AtomicBool,
+    /// Waiting for anything else, such as replicas or the end of a pause.
+    pub is_suspended: AtomicBool,
+    pub details: Mutex<Details>,
+    pub traffic: Traffic,
     signals: AtomicU8,
     waker: OnceLock<Waker>,
     mailbox: Mutex<Mailbox>,
+}
+
+/// In bytes, written only by the connection's own task.
+#[derive(Default)]
+pub struct Traffic {
+    pub received: Counter,
+    pub sent: Counter,
+    pub unread: Counter,
+    pub unsent: Counter,
+    pub buffers: Counter,
 }
 
 #[derive(Default)]
@@ -103,36 +118,70 @@ impl Client {
     }
 }
 
-/// The open connections, by id.
+/// Figures over all connections, open and closed.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub accepted: u64,
+    pub rejected: u64,
+    pub received: u64,
+    pub sent: u64,
+}
+
 #[derive(Default)]
-pub struct Clients {
-    open: Mutex<BTreeMap<u64, Arc<Client>>>,
-    latest_id: AtomicU64,
+pub struct Clients(Mutex<Register>);
+
+#[derive(Default)]
+struct Register {
+    open: BTreeMap<u64, Arc<Client>>,
+    latest_id: u64,
+    /// The totals, less the bytes of the open connections. After a reset that is below zero, so they wrap.
+    base: Totals,
+}
+
+impl Totals {
+    fn with(self, client: &Arc<Client>) -> Self {
+        let Traffic { received, sent, .. } = &client.traffic;
+        Self { received: self.received.wrapping_add(received.get()), sent: self.sent.wrapping_add(sent.get()), ..self }
+    }
 }
 
 impl Clients {
     /// Registers a connection, unless `limit` are open already.
     pub fn admit(&self, limit: usize) -> Option<Arc<Client>> {
-        let mut open = self.open.lock();
-        (open.len() < limit).then(|| {
-            let id = self.latest_id.fetch_add(1, Ordering::Relaxed) + 1;
-            open.entry(id).or_insert(Arc::new(Client { id, ..Client::default() })).clone()
-        })
+        let register = &mut *self.0.lock();
+        if register.open.len() >= limit {
+            register.base.rejected += 1;
+            return None;
+        }
+        register.base.accepted += 1;
+        register.latest_id += 1;
+        let details = Mutex::new(Details { connected_at: unix_millis(), ..Details::default() });
+        let client = Client { id: register.latest_id, details, ..Client::default() };
+        Some(register.open.entry(client.id).or_insert(Arc::new(client)).clone())
     }
 
     pub fn remove(&self, id: u64) {
-        self.open.lock().remove(&id);
+        let register = &mut *self.0.lock();
+        register.base = register.open.remove(&id).iter().fold(register.base, Totals::with);
     }
 
     pub fn get(&self, id: u64) -> Option<Arc<Client>> {
-        self.open.lock().get(&id).cloned()
+        self.0.lock().open.get(&id).cloned()
     }
 
+    /// Those that have not been told to close.
     pub fn all(&self) -> Vec<Arc<Client>> {
-        self.open.lock().values().cloned().collect()
+        self.0.lock().open.values().filter(|client| !client.signals().contains(Signals::KILL)).cloned().collect()
     }
 
-    pub fn count(&self) -> usize {
-        self.open.lock().len()
+    pub fn totals(&self) -> Totals {
+        let register = self.0.lock();
+        register.open.values().fold(register.base, Totals::with)
+    }
+
+    pub fn reset_totals(&self) {
+        let register = &mut *self.0.lock();
+        let Totals { received, sent, .. } = register.open.values().fold(Totals::default(), Totals::with);
+        register.base = Totals { received: received.wrapping_neg(), sent: sent.wrapping_neg(), ..Totals::default() };
     }
 }

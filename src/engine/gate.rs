@@ -1,6 +1,7 @@
 //! Whether a command may run just now. The checks come in Redis's order, which decides the error when several fail.
 
 use super::{Access, Conditions, Entry, Transaction};
+use crate::acl::Place;
 use crate::commands::Flags;
 use crate::protocol::{Args, Error, Outcome, Protocol, Reply};
 
@@ -20,10 +21,15 @@ impl<'a> Transaction<'a> {
         protocol: Protocol,
     ) -> Result<&'a Entry, Error> {
         let entry = entry.ok_or_else(|| self.engine.table.unknown(args))?;
+        self.session.latest_command = Some(entry.spec.name);
         entry.check_arity(args)?;
+        if self.session.needs_login && !entry.spec.flags.contains(Flags::NO_AUTH) && self.still_needs_login() {
+            return Err(Error::fixed("NOAUTH Authentication required."));
+        }
         if self.session.multi.is_open() && entry.spec.flags.contains(Flags::NO_MULTI) {
             return Err(Error::fixed("ERR Command not allowed inside a transaction"));
         }
+        self.authorize(entry, args, Place::TopLevel)?;
         self.over_memory = self.config().maxmemory != 0 && !self.make_room();
         let is_unusual = self.over_memory
             || !self.engine.status.conditions().is_empty()
@@ -60,6 +66,11 @@ impl<'a> Transaction<'a> {
         }
         if matches!(self.access, Access::None) && !flags.contains(Flags::ALLOW_BUSY) {
             return Err(self.engine.status.busy_error());
+        }
+        // A script that is busy can be killed, pause or no pause.
+        if self.engine.status.has(Conditions::WRITES_PAUSED) && self.state().is_ok() && self.engine.holds_back(flags) {
+            (self.session.held_back, self.session.ends_turn) = (Some(flags), true);
+            return Err(Error::fixed("ERR Clients are paused"));
         }
         Ok(())
     }
@@ -100,6 +111,9 @@ impl<'a> Transaction<'a> {
     /// Answers a command that was not admitted. That dooms an open `MULTI`.
     #[cold]
     pub(super) fn reject(&mut self, entry: Option<&Entry>, mut error: Error, reply: &mut dyn Reply) {
+        if self.session.held_back.is_some() {
+            return;
+        }
         if let Some(entry) = entry {
             self.stats().commands[entry.id].rejected.add(1);
         }

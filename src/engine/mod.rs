@@ -3,15 +3,19 @@
 //! A plain command, `EXEC`, a script and a replicated batch are all transactions. The engine has no sockets or files:
 //! effects leave through the [`Outbox`], and messages through each [`Client`]'s mailbox.
 
+mod access;
 mod basics;
 mod blocking;
 mod client;
+mod client_details;
 mod clock;
 mod eviction;
 mod gate;
 mod lock;
 mod multi;
+mod observe;
 mod outbox;
+mod pause;
 mod pubsub;
 mod replay;
 mod scripts;
@@ -25,23 +29,27 @@ mod upkeep;
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use basics::{REDIS_VERSION, check_client_name};
 pub use blocking::{Blocked, Waiting};
 pub use client::{Client, Clients, Signals};
+pub use client_details::{Details, Role};
 pub use clock::unix_millis;
 pub use outbox::{Outbox, Taken};
+pub use pause::{Pause, PauseCause};
 pub use pubsub::{Channels, Subscription};
 pub use replay::ReplayError;
 pub use scripts::{Catalogue, Scripts};
-pub use session::Session;
+pub use session::{Replies, Session};
 pub use stats::{CommandStats, Counter, Stats};
 pub use status::{Conditions, Status};
 pub use table::{Entry, Table};
 pub use transaction::{Access, Caller, Host, Savepoint, Transaction};
 pub use turn::Turn;
 
+use crate::acl::{Catalog, DenialLog, Users};
 use crate::commands::{Effects, Family, Group, Notes, Spec};
 use crate::config::{Config, MaxmemoryPolicy};
 use crate::protocol::{Args, Outcome, Reply};
@@ -67,6 +75,11 @@ pub struct Engine {
     pub outbox: Outbox,
     pub status: Status,
     pub scripts: Scripts,
+    pub users: Users,
+    pub denials: Mutex<DenialLog>,
+    pub monitors: observe::Monitors,
+    pub slow_calls: Mutex<observe::SlowCalls>,
+    pauses: pause::Pauses,
     /// One for each worker, and a last one for commands that run while a script is busy.
     stats: Box<[crossbeam_utils::CachePadded<Stats>]>,
     config: watch::Sender<Arc<Config>>,
@@ -107,6 +120,11 @@ impl Engine {
             outbox: Outbox::default(),
             status: Status::default(),
             scripts: Scripts::default(),
+            users: Users::new(Catalog::new(table.entries().iter().map(|entry| (&entry.spec, entry.group)))),
+            denials: Mutex::default(),
+            monitors: observe::Monitors::default(),
+            slow_calls: Mutex::default(),
+            pauses: pause::Pauses::default(),
             stats: (0..=workers).map(|_| Stats::new(table.entries().len()).into()).collect(),
             lock: lock::Lock::new(State::new(config.clone()), (0..workers).map(worker)),
             bystander: worker(workers).into(),

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::session::Leftover;
 use super::{Caller, EngineFn, Entry, Transaction};
+use crate::acl::Place;
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Family, Flags, Group, KeyAccess, Keys};
 use crate::protocol::{Args, Error, Outcome, Reply};
@@ -167,7 +168,12 @@ fn exec(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
         let args: SmallVec<[&[u8]; 32]> = queue.args.iter().map(|arg| &queue.bytes[arg.clone()]).collect();
         reply.array(queue.commands.len());
         tx.caller = Caller::Exec;
-        queue.commands.iter().for_each(|(id, range)| tx.run_timed(&entries[*id], &args[range.clone()], reply));
+        for (entry, args) in queue.commands.iter().map(|(id, range)| (&entries[*id], &args[range.clone()])) {
+            match tx.authorize(entry, args, Place::Exec) {
+                Ok(()) => tx.run_timed(entry, args, reply),
+                Err(error) => tx.answer_error(&error, reply),
+            }
+        }
         tx.caller = Caller::Client;
     }
     queue.clear();

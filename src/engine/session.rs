@@ -8,13 +8,23 @@ use parking_lot::Mutex;
 use super::multi::{Multi, Watch};
 use super::pubsub::Subscriptions;
 use super::{Client, Engine, State, Subscription, Waiting};
+use crate::acl::User;
+use crate::commands::Flags;
 use crate::store::KeyName;
 
 /// The default is a session of the server's own, with no connection behind it.
 #[derive(Default)]
 pub struct Session {
     pub client: Arc<Client>,
+    pub user: Arc<User>,
+    pub needs_login: bool,
     pub db: usize,
+    pub replies: Replies,
+    pub is_monitor: bool,
+    pub latest_command: Option<&'static str>,
+    pub commands: u64,
+    /// Set, with the call's flags, when a pause holds the latest request back. It has not run.
+    pub held_back: Option<Flags>,
     /// Its commands do not count as uses of keys.
     pub no_touch: bool,
     /// Close the connection once the replies so far are sent.
@@ -30,9 +40,40 @@ pub struct Session {
     pub(super) watches: hashbrown::HashMap<KeyName, Watch>,
 }
 
+/// What `CLIENT REPLY` has asked for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Replies {
+    #[default]
+    On,
+    Off,
+    SkipOne,
+    /// The request to skip gets no reply either.
+    SkipTwo,
+}
+
 impl Session {
-    pub fn new(client: Arc<Client>) -> Self {
+    /// A client's session, as the default user.
+    pub fn new(client: Arc<Client>, engine: &Engine) -> Self {
+        let user = engine.users.default_user().clone();
+        client.details.lock().user = user.clone();
+        Self { client, user, needs_login: !engine.users.is_open(), ..Self::default() }
+    }
+
+    /// A session of the server's own that is listed as a client.
+    pub fn internal(client: Arc<Client>) -> Self {
         Self { client, ..Self::default() }
+    }
+
+    /// Takes back the reply that begins at `start`, if the client has asked not to get it.
+    #[inline]
+    pub fn filter_reply(&mut self, output: &mut Vec<u8>, start: usize) {
+        self.replies = match self.replies {
+            Replies::On => return,
+            Replies::Off => Replies::Off,
+            Replies::SkipOne => Replies::On,
+            Replies::SkipTwo => Replies::SkipOne,
+        };
+        output.truncate(start);
     }
 
     #[inline]
@@ -50,8 +91,11 @@ impl Session {
         self.watches.len()
     }
 
-    /// Gives up its watches and subscriptions.
+    /// Gives up its watches and subscriptions, and stops monitoring.
     pub fn leave(&mut self, engine: &Engine) {
+        if self.is_monitor {
+            engine.monitors.set(&self.client, false);
+        }
         engine.leftovers.add(self.watches.drain().map(|(name, _)| Leftover::Watch(name)));
         let id = self.client.id;
         engine.leftovers.add(self.subscriptions.take().map(|(kind, name)| Leftover::Subscription(kind, name, id)));

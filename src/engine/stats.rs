@@ -27,8 +27,13 @@ impl Counter {
         self.0.load(Ordering::Relaxed)
     }
 
+    #[inline]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Ordering::Relaxed);
+    }
+
     pub fn reset(&self) {
-        self.0.store(0, Ordering::Relaxed);
+        self.set(0);
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::clock::TurnClock;
+use super::observe::threshold_nanos;
 use super::table::Run;
 use super::{Conditions, Engine, Entry, Session, State, Stats, Worker, tracking};
 use crate::commands::{Context, EffectsMark, Flags, Handler, ReadTx, WriteTx};
@@ -61,6 +62,8 @@ pub struct Transaction<'a> {
     stats: &'a Stats,
     host: Option<&'a mut dyn Host>,
     frozen_micros: u64,
+    /// From this long, a command is recorded as slow.
+    slow_nanos: u64,
     /// The store's change count at the latest commit.
     committed_changes: u64,
 }
@@ -89,6 +92,7 @@ impl<'a> Transaction<'a> {
             caller: Caller::Client,
             over_memory: false,
             frozen_micros: 0,
+            slow_nanos: threshold_nanos(&worker.config),
             engine,
             access,
             session,
@@ -110,6 +114,7 @@ impl<'a> Transaction<'a> {
         let config = Arc::new(config);
         self.state_mut()?.configure(config.clone());
         self.moment.tracking = tracking(&config);
+        self.slow_nanos = threshold_nanos(&config);
         self.worker.config = config.clone();
         self.engine.config.send_replace(config);
         Ok(())
@@ -219,6 +224,9 @@ impl<'a> Transaction<'a> {
         }
         let nanos = self.clock.read() - started;
         self.stats.commands[entry.id].nanos.add(nanos);
+        if nanos >= self.slow_nanos {
+            self.record_slow_call(entry, args, nanos);
+        }
         if entry.spec.flags.contains(Flags::RUNS_SCRIPT) {
             self.worker.interpreter.finish(nanos);
         }
@@ -233,6 +241,27 @@ impl<'a> Transaction<'a> {
     /// Runs a command that has passed its gate, inside the open transaction.
     #[inline]
     pub fn run(&mut self, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
+        if self.engine.monitors.any() {
+            self.run_monitored(entry, args, reply)
+        } else {
+            self.dispatch(entry, args, reply)
+        }
+    }
+
+    /// A script is shown before its calls, and anything else once it has run.
+    #[cold]
+    fn run_monitored(&mut self, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
+        if entry.spec.flags.contains(Flags::RUNS_SCRIPT) {
+            self.show_to_monitors(entry, args);
+            return self.dispatch(entry, args, reply);
+        }
+        let outcome = self.dispatch(entry, args, reply);
+        self.show_to_monitors(entry, args);
+        outcome
+    }
+
+    #[inline]
+    fn dispatch(&mut self, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
         let outcome = match entry.run {
             Run::Data(handler) => self.run_data(handler, self.session.db, args, reply),
             Run::Engine(handler) => handler(self, args, reply),

@@ -1,5 +1,6 @@
 //! Sockets, threads and time: what turns the engine into a running server.
 
+mod admin;
 mod commit;
 mod connection;
 mod housekeeping;
@@ -30,6 +31,13 @@ const FAMILIES: &[Family<ServerFn>] = &[
     // One line for each family.
     replication::FAMILY,
     replication::WAITS,
+    admin::ACL,
+    admin::CLIENT,
+    admin::COMMAND,
+    admin::CONFIG,
+    admin::DEBUG,
+    admin::INFO,
+    admin::OBSERVE,
     shutdown::FAMILY,
 ];
 
@@ -40,7 +48,7 @@ struct Server {
     workers: workers::Workers,
     commit: commit::Commit,
     replication: replication::Replication,
-    traffic: connection::Traffic,
+    admin: admin::Admin,
     shutdown: shutdown::Requests,
 }
 
@@ -76,6 +84,8 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
         let signals = shutdown::Signals::catch()?;
         let listeners = listeners::bind(&config)?;
         let server = Server::new(config)?;
+        server.engine.users.load(&server.engine.config())?;
+        admin::start(&server);
         replication::start(&server, None).await?;
         listeners.into_iter().for_each(|listener| drop(tokio::spawn(listener.accept_for(server.clone()))));
         server.workers.first().spawn(housekeeping::run(server.clone()));
@@ -94,12 +104,12 @@ impl Server {
     fn new(config: Config) -> anyhow::Result<Arc<Self>> {
         let commands = FAMILIES.iter().flat_map(|family| family.commands.iter().map(|command| (family.group, command)));
         Ok(Arc::new(Self {
+            admin: admin::Admin::new(&config)?,
             workers: workers::Workers::start(config.worker_threads())?,
             handlers: commands.clone().map(|(_, command)| command.handler).collect(),
             engine: Engine::new(config, commands.map(|(group, command)| (group, command.spec))),
             commit: commit::Commit::default(),
             replication: replication::Replication::default(),
-            traffic: connection::Traffic::default(),
             shutdown: shutdown::Requests::default(),
         }))
     }

@@ -3,13 +3,13 @@
 mod bad_clients;
 mod bitmaps;
 mod blocking;
+mod cases;
 mod expiry;
+mod functions;
 mod hyperloglog;
 mod maxmemory;
 mod protocol;
 mod pubsub;
-mod cases;
-mod functions;
 mod runaways;
 mod sandbox;
 #[path = "../support/mod.rs"]

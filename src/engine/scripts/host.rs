@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::watchdog::{LongRun, Registration};
+use crate::acl::Place;
 use crate::commands::{Flags, Targets};
 use crate::engine::gate::OUT_OF_MEMORY;
 use crate::engine::{Access, Entry, Savepoint, Transaction};
@@ -47,6 +48,7 @@ impl<'t, 'a> ScriptHost<'t, 'a> {
         {
             return Err(Error::fixed("ERR This Redis command is not allowed from script"));
         }
+        tx.authorize(entry, args, Place::Script)?;
         if self.program.flags.contains(scripting::Flags::ALLOW_STALE) && !flags.contains(Flags::STALE) && tx.is_stale()
         {
             return Err(Error::fixed("ERR Can not execute the command on a stale replica"));
@@ -89,7 +91,7 @@ impl Host for ScriptHost<'_, '_> {
         if !entry.spec.arity.accepts(args.len()) {
             return Err(Error::fixed("ERR Wrong number of args for redis.acl_check_cmd()"));
         }
-        Ok(true)
+        Ok(self.tx.session.user.check(entry.id, &entry.spec, args).is_ok())
     }
 
     fn set_propagation(&mut self, Propagation { disk, replicas }: Propagation) {

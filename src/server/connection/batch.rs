@@ -1,13 +1,16 @@
 //! Running a connection's requests, many under one holding of the lock.
 
+use std::sync::atomic::Ordering;
+
 use moonwake_replica::resp::Limits;
 use smallvec::SmallVec;
 use tracing::{debug, warn};
 
 use super::input::Input;
-use super::{Connection, MAX_UNSENT};
+use super::{Answer, Connection, MAX_UNSENT};
+use crate::commands::Flags;
 use crate::config::Config;
-use crate::engine::{Entry, Transaction};
+use crate::engine::{Entry, Replies, Transaction};
 use crate::protocol::{Error, Reply, RespReply};
 
 /// After this long, a deep pipeline lets other clients have the lock.
@@ -28,7 +31,7 @@ impl Connection {
         let mut tx = turn.transaction(&mut self.session, Some(&mut self.peer));
         let room = self.sent + MAX_UNSENT;
         while run_window(&mut tx, &mut self.input, &mut self.output, room) {
-            match self.input.parse(limits(tx.config())) {
+            match self.input.parse(limits(tx.config()), tx.session.needs_login) {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(fault) => {
@@ -37,7 +40,16 @@ impl Connection {
                 }
             }
         }
+        tx.publish_activity();
         drop(tx);
+        if let Some(flags) = self.session.held_back.take() {
+            let released = engine.until_released(flags);
+            self.peer.suspended = Some(Box::pin(async {
+                released.await;
+                Box::new(|_: &mut dyn Reply| Ok(())) as Answer
+            }));
+        }
+        self.session.client.is_suspended.store(self.peer.suspended.is_some(), Ordering::Relaxed);
         drop(turn);
         self.session.ends_turn = false;
         if std::mem::take(&mut self.session.wrote) {
@@ -48,7 +60,7 @@ impl Connection {
     #[inline]
     fn has_requests(&mut self) -> bool {
         let limits = limits(self.config());
-        self.input.parse(limits).unwrap_or_else(|fault| {
+        self.input.parse(limits, self.session.needs_login).unwrap_or_else(|fault| {
             refuse(&mut self.output, &mut self.session, &fault);
             false
         })
@@ -64,6 +76,7 @@ impl Connection {
 
 #[cold]
 pub(super) fn refuse(output: &mut RespReply, session: &mut crate::engine::Session, fault: &dyn std::fmt::Display) {
+    let fault = fault.to_string().replace("invalid", if session.needs_login { "unauthenticated" } else { "invalid" });
     debug!("Closing client {}: {fault}", session.client.id);
     output.error(&Error::new(format!("ERR Protocol error: {fault}")));
     session.closing = true;
@@ -89,8 +102,15 @@ fn run_window(tx: &mut Transaction, input: &mut Input, output: &mut RespReply, r
         }
         // Messages that were published earlier come before this reply.
         tx.session.client.collect_mail(&mut output.bytes);
+        let start = output.bytes.len();
         tx.execute(*entry, args, output);
-        done += 1;
+        // A command that waits is answered later, and a subscription is confirmed whatever `CLIENT REPLY` says.
+        if tx.session.replies != Replies::On && !tx.session.ends_turn {
+            let confirms = entry.is_some_and(|entry| entry.spec.flags.contains(Flags::PUBSUB | Flags::SUBSCRIBED));
+            let start = if confirms { output.bytes.len() } else { start };
+            tx.session.filter_reply(&mut output.bytes, start);
+        }
+        done += usize::from(tx.session.held_back.is_none());
         goes_on = tx.session.goes_on() && output.bytes.len() < room && tx.turn_nanos() < TURN_NANOS;
         if !goes_on {
             break;
@@ -99,6 +119,7 @@ fn run_window(tx: &mut Transaction, input: &mut Input, output: &mut RespReply, r
     drop(calls);
     drop(args);
     input.advance(done);
+    tx.session.commands += done as u64;
     goes_on
 }
 

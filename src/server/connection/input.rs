@@ -6,6 +6,7 @@ use moonwake_replica::resp::{Limits, Parser, ProtocolError, Span};
 
 /// Requests parsed, and keys prefetched, at a time.
 const WINDOW: usize = 32;
+const LIMITS_BEFORE_LOGIN: Limits = Limits { max_args: 10, max_bulk_len: 16 * 1024 };
 const FIRST_CAPACITY: usize = 1024;
 /// A buffer that reads keep filling grows up to this even if nothing is left over.
 const READ_AHEAD: usize = 64 * 1024;
@@ -52,14 +53,16 @@ impl Input {
     /// Makes sure that there is a window of requests to run, if the buffer holds any. A fault is reported only once
     /// the requests before it have run.
     #[inline]
-    pub fn parse(&mut self, limits: Limits) -> Result<bool, ProtocolError> {
+    pub fn parse(&mut self, limits: Limits, needs_login: bool) -> Result<bool, ProtocolError> {
+        // The limits change with a login, so nothing behind one is parsed ahead.
+        let (limits, window) = if needs_login { (LIMITS_BEFORE_LOGIN, 1) } else { (limits, WINDOW) };
         if self.done < self.requests.len() {
             return Ok(true);
         }
         self.args.clear();
         self.requests.clear();
         self.done = 0;
-        while self.is_fresh && self.fault.is_none() && self.requests.len() < WINDOW {
+        while self.is_fresh && self.fault.is_none() && self.requests.len() < window {
             let first_arg = self.args.len();
             match self.parser.parse(&mut self.buffer, self.parsed_len, limits, &mut self.args) {
                 Ok(Some(end)) => self.parsed_len = end,

@@ -11,7 +11,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -32,17 +32,16 @@ const MAX_UNSENT: usize = 1 << 20;
 /// Buffers larger than this are cut back every so often, so that idle connections stay small.
 const KEPT_BYTES: usize = 8 * 1024;
 const TRIM_PERIOD: Duration = Duration::from_secs(2);
+/// The query limit until a client has logged in.
+const MAX_INPUT_BEFORE_LOGIN: usize = 1 << 20;
+
+const PROTECTED: &str = "-DENIED The server is in protected mode: the default user has no password, so only clients on \
+    the same machine are accepted. Set a password with requirepass, or set protected-mode to no if the network is \
+    trusted.\r\n";
 
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
-
-/// Totals over all connections.
-#[derive(Default)]
-pub struct Traffic {
-    pub accepted: AtomicU64,
-    pub rejected: AtomicU64,
-}
 
 struct Connection {
     server: Arc<Server>,
@@ -82,15 +81,19 @@ pub async fn serve(
 ) -> io::Result<()> {
     let mut config_changes = server.engine.config_changes();
     let config = config_changes.borrow_and_update().clone();
+    if config.protected_mode && !addresses.is_local() && server.engine.users.default_user().rules().needs_no_password()
+    {
+        socket.write_all(PROTECTED.as_bytes()).await?;
+        return socket.shutdown().await;
+    }
     let Some(client) = server.engine.clients.admit(config.maxclients) else {
-        server.traffic.rejected.fetch_add(1, Ordering::Relaxed);
         socket.write_all(b"-ERR max number of clients reached\r\n").await?;
         return socket.shutdown().await;
     };
-    server.traffic.accepted.fetch_add(1, Ordering::Relaxed);
+    addresses.describe(&config, &mut client.details.lock());
     let mut connection = Connection {
         peer: Peer::new(server.clone(), addresses),
-        session: Session::new(client),
+        session: Session::new(client, &server.engine),
         socket: Some(socket),
         input: Input::default(),
         input_ended: false,
@@ -173,11 +176,14 @@ impl Connection {
     fn check_limits(&mut self) -> io::Result<()> {
         let held = self.input.unparsed().len() + self.session.multi.held_bytes();
         let id = self.session.client.id;
-        if held > self.config().client_query_buffer_limit {
+        if held > self.config().client_query_buffer_limit || self.session.needs_login && held > MAX_INPUT_BEFORE_LOGIN {
             warn!("Closing client {id}: its {held} bytes of waiting input exceed client-query-buffer-limit");
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         let (unsent, limit) = (self.output.bytes.len() - self.sent, &self.config.client_output_buffer_limit.normal);
+        let traffic = &self.session.client.traffic;
+        traffic.unread.set(held as u64);
+        traffic.buffers.set((self.input.capacity() + self.output.bytes.capacity()) as u64);
         if limit.is_exceeded(unsent, &mut self.over_soft_limit_since) && !self.session.is_subscribed() {
             warn!("Closing client {id}: its {unsent} bytes of unread replies exceed client-output-buffer-limit");
             return Err(io::ErrorKind::QuotaExceeded.into());
@@ -220,8 +226,12 @@ impl Connection {
         while self.sent < self.settled {
             match socket.as_mut().poll_write(cx, &self.output.bytes[self.sent..self.settled])? {
                 Poll::Ready(0) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                Poll::Ready(written) => self.sent += written,
+                Poll::Ready(written) => {
+                    self.sent += written;
+                    self.session.client.traffic.sent.add(written as u64);
+                }
                 Poll::Pending => {
+                    self.session.client.traffic.unsent.set((self.output.bytes.len() - self.sent) as u64);
                     if self.sent > self.output.bytes.len() / 2 {
                         self.forget_sent();
                     }
@@ -230,6 +240,7 @@ impl Connection {
             }
         }
         ready!(socket.poll_flush(cx))?;
+        self.session.client.traffic.unsent.set(0);
         self.forget_sent();
         Poll::Ready(Ok(()))
     }
@@ -245,6 +256,7 @@ impl Connection {
     fn poll_receive(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         let Some(socket) = self.socket.as_mut().filter(|_| !self.input_ended) else { return Poll::Pending };
         let read = ready!(self.input.fill(|buffer| tokio_util::io::poll_read_buf(Pin::new(socket), cx, buffer)))?;
+        self.session.client.traffic.received.add(read as u64);
         self.input_ended = read == 0;
         if self.input_ended { Poll::Pending } else { Poll::Ready(Ok(())) }
     }
@@ -262,8 +274,13 @@ impl Connection {
         if let Some(suspended) = &mut self.peer.suspended {
             let answer = ready!(suspended.as_mut().poll(cx));
             self.peer.suspended = None;
+            self.session.client.is_suspended.store(false, Ordering::Relaxed);
+            let start = self.output.bytes.len();
             if let Err(error) = answer(&mut self.output) {
                 self.output.error(&error);
+            }
+            if self.output.bytes.len() > start {
+                self.session.filter_reply(&mut self.output.bytes, start);
             }
         } else if let Some(waiting) = &mut self.session.waiting {
             let Poll::Ready(answer) = Pin::new(&mut waiting.answer).poll(cx) else {
@@ -296,6 +313,7 @@ impl Connection {
         self.session.client.is_blocked.store(false, Ordering::Relaxed);
         self.session.client.clear(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR);
         self.peer.write_offset = self.server.engine.outbox.offset();
+        let start = self.output.bytes.len();
         match answer {
             Some(answer) => self.output.bytes.extend_from_slice(&answer),
             None if signals.contains(Signals::UNBLOCK_WITH_ERROR) => {
@@ -303,6 +321,7 @@ impl Connection {
             }
             None => self.output.null_array(),
         }
+        self.session.filter_reply(&mut self.output.bytes, start);
     }
 
     #[inline]
@@ -313,6 +332,7 @@ impl Connection {
                 self.trim_timer = None;
                 self.input.trim();
                 self.output.bytes.shrink_to(self.output.bytes.len() * 2);
+                self.session.client.traffic.buffers.set((self.input.capacity() + self.output.bytes.capacity()) as u64);
             }
         }
     }

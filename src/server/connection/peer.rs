@@ -5,10 +5,11 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use super::Socket;
-use crate::engine::{Host, Transaction};
+use crate::config::Config;
+use crate::engine::{Details, Host, Transaction};
 use crate::protocol::{Args, Outcome, Reply};
-use crate::server::Server;
 use crate::server::replication::Introduction;
+use crate::server::{Server, admin};
 
 type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
@@ -23,6 +24,22 @@ type Successor = Box<dyn FnOnce(Box<dyn Socket>, Vec<u8>) -> BoxFuture<()> + Sen
 pub struct Addresses {
     pub remote: Option<SocketAddr>,
     pub local: Option<SocketAddr>,
+    pub descriptor: i32,
+}
+
+impl Addresses {
+    /// Whether the client is on this machine.
+    pub fn is_local(&self) -> bool {
+        self.remote.is_none_or(|address| address.ip().to_canonical().is_loopback())
+    }
+
+    /// Fills them in for `CLIENT LIST`.
+    pub(super) fn describe(&self, config: &Config, details: &mut Details) {
+        let path = || format!("{}:0", config.dir.join(config.unixsocket.clone().unwrap_or_default()).display());
+        [details.address, details.local_address] =
+            [self.remote, self.local].map(|it| it.map_or_else(path, |it| it.to_string()));
+        details.descriptor = self.descriptor;
+    }
 }
 
 pub struct Peer {
@@ -75,6 +92,7 @@ impl Peer {
 
 impl Host for Peer {
     fn run(&mut self, index: usize, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+        admin::check_debug_is_enabled(self, tx, args)?;
         self.server.handlers[index](self, tx, args, reply)
     }
 }

@@ -14,7 +14,7 @@ use super::{CAPABILITY, State, command, full_sync, role};
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Flags};
 use crate::config::{Address, Host};
-use crate::engine::{Caller, Catalogue, Conditions, Transaction};
+use crate::engine::{Caller, Catalogue, Conditions, Role, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 use crate::replication::{Reader, ReplicationId};
 use crate::server::{Peer, Server, ServerFn};
@@ -168,6 +168,7 @@ fn attach(peer: &mut Peer, tx: &mut Transaction, request: Request) -> Outcome {
         }
     };
     tx.session.leave(engine);
+    tx.session.client.introduce(Role::Replica, None);
     peer.hand_over(tx, |socket, input| feed::run(attachment, start, socket, input));
     Ok(())
 }

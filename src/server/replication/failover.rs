@@ -14,7 +14,7 @@ use super::follow::Upstream;
 use super::{State, command, role, until};
 use crate::commands::{Command, Flags};
 use crate::config::Address;
-use crate::engine::{Session, Transaction};
+use crate::engine::{Pause, PauseCause, Session, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 use crate::server::{Peer, Server, ServerFn};
 
@@ -156,5 +156,8 @@ fn give_up(server: &Server, state: &mut State, tx: &mut Transaction, cause: &str
 }
 
 fn pause_writes(server: &Server, paused: bool) {
-    server.engine.status.set(crate::engine::Conditions::WRITES_PAUSED, paused);
+    match paused {
+        true => server.engine.pause(PauseCause::Failover, Pause { all: false, until: None }),
+        false => server.engine.unpause(PauseCause::Failover),
+    }
 }

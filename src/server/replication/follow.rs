@@ -21,7 +21,7 @@ use tracing::{info, warn};
 use super::role::set_history;
 use super::{CAPABILITY, State, Tail, failover, load};
 use crate::config::{Address, Config};
-use crate::engine::{Conditions, Session, Signals, Transaction, Turn};
+use crate::engine::{Conditions, Role, Session, Signals, Transaction, Turn};
 use crate::protocol::Error;
 use crate::replication::{History, ReplicationId};
 use crate::scripting::{Program, ScriptCache};
@@ -168,7 +168,8 @@ impl Task {
         let clients = &self.server.engine.clients;
         let client = clients.admit(usize::MAX).ok_or(Failure::Replaced)?;
         let _listing = Listing(&self.server, client.id);
-        let mut stream = pin!(self.apply_stream(&mut link, Session::new(client.clone())));
+        client.introduce(Role::Primary, Some(self.address.to_string()));
+        let mut stream = pin!(self.apply_stream(&mut link, Session::internal(client.clone())));
         poll_fn(|cx| {
             client.attach(cx.waker());
             if client.signals().contains(Signals::KILL) {

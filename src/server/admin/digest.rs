@@ -1,0 +1,54 @@
+//! Hashes of data that depend on its content alone, not on how or in which order it is stored.
+
+use sha1::{Digest as _, Sha1};
+
+use crate::store::{Hash, Kind, List, Record, Set, SortedSet, Store, Type};
+
+/// All zeroes stands for nothing at all.
+pub type Digest = [u8; 20];
+
+/// Whatever is overdue still counts, so that a primary and its replica agree.
+const NOTHING_OVERDUE: u64 = 0;
+
+fn in_order(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Digest {
+    let add = |hash: Sha1, part: &[u8]| hash.chain_update(part.len().to_le_bytes()).chain_update(part);
+    parts.into_iter().fold(Sha1::new(), |hash, part| add(hash, part.as_ref())).finalize().into()
+}
+
+fn of(parts: &[&[u8]]) -> Digest {
+    in_order(parts)
+}
+
+fn in_any_order(digests: impl Iterator<Item = Digest>) -> Digest {
+    digests.fold(Digest::default(), |sum, digest| std::array::from_fn(|index| sum[index] ^ digest[index]))
+}
+
+fn number(number: Option<u64>) -> [u8; 8] {
+    number.unwrap_or(u64::MAX).to_le_bytes()
+}
+
+pub fn of_store(store: &Store) -> Digest {
+    in_any_order(store.databases().iter().enumerate().flat_map(|(db, database)| {
+        let of_key = move |it: &Record| of(&[&db.to_le_bytes(), it.key(), &number(it.deadline()), &of_value(it)]);
+        database.table().iter().map(of_key)
+    }))
+}
+
+pub fn of_value(record: &Record) -> Digest {
+    let content = match record.kind() {
+        Kind::String => of(&[record.value()]),
+        Kind::List => in_order(List::view(record, NOTHING_OVERDUE).iter()),
+        Kind::Set => in_any_order(Set::view(record, NOTHING_OVERDUE).iter().map(|member| of(&[&member]))),
+        Kind::SortedSet => {
+            // Adding zero makes the two zeroes one.
+            let members = SortedSet::view(record, NOTHING_OVERDUE).iter();
+            in_order(members.map(|(member, score)| of(&[member, &(score + 0.0).to_le_bytes()])))
+        }
+        Kind::Hash => {
+            let fields = Hash::view(record, NOTHING_OVERDUE).iter();
+            in_any_order(fields.map(|field| of(&[field.name, field.value, &number(field.deadline)])))
+        }
+        Kind::Stream => of(&[&crate::rdb::payload::dump_value(record)]),
+    };
+    of(&[record.kind().name().as_bytes(), &content])
+}
