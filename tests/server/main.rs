@@ -12,6 +12,8 @@ mod protocol;
 mod pubsub;
 mod runaways;
 mod sandbox;
+mod sorted_sets;
+mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 mod tool;
