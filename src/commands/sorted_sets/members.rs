@@ -204,10 +204,7 @@ fn zscan(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         Scan::begin_reply(reply, 0, 0);
         return Ok(());
     };
-    let scan = Scan::parse(&args[2..], |option, _| match option {
-        b"NOVALUES" => Err(Error::fixed("ERR NOVALUES option can only be used in HSCAN")),
-        _ => Err(Error::SYNTAX),
-    })?;
+    let scan = Scan::parse(&args[2..], |option, _| Err(Scan::unknown_option(option)))?;
     let mut found = SmallVec::<[_; 32]>::new();
     let cursor = set.scan(scan.cursor, scan.count, |member, score| {
         if scan.matches(member) {

@@ -8,7 +8,7 @@ mod ranges;
 
 pub(super) use members::{AddOptions, add};
 
-use super::keys::delete;
+use super::keys::store_result;
 use super::prelude::*;
 use crate::protocol::Protocol;
 use crate::store::{SortedSet, SortedSetBuilder, SortedSetView, Type};
@@ -41,12 +41,7 @@ pub(super) fn store(
     let record = result.finish(key).map_err(|invalid| Error::new(format!("ERR {invalid}")))?;
     let (mut slot, copy) = (tx.slot(key), record.as_ref().filter(|_| travels == Travels::AsResult).cloned());
     let existed = slot.exists();
-    if let Some(record) = record {
-        slot.put(record);
-        slot.notify(EventClasses::ZSET, event);
-    } else {
-        delete(&mut slot);
-    }
+    store_result(&mut slot, record, EventClasses::ZSET, event);
     if existed && travels == Travels::AsResult {
         tx.effect(&[b"DEL", key]);
     }
