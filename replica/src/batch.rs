@@ -34,6 +34,11 @@ struct TransactionEnd {
 }
 
 impl Batch {
+    /// Takes the whole transactions from the front of a stream that was stored, as in a log.
+    pub fn cut(input: &mut BytesMut, start_offset: u64) -> Result<Option<Self>, Error> {
+        Ok(Cutter::default().cut(input, start_offset)?.map(|(batch, _)| batch))
+    }
+
     /// The bytes as the primary sent them.
     pub fn raw(&self) -> &[u8] {
         &self.raw

@@ -99,6 +99,8 @@ pub struct State {
     config: Arc<Config>,
     evictions: eviction::Candidates,
     sweeping_db: usize,
+    /// The libraries that the outbox has.
+    collected_libraries: crate::scripting::Libraries,
 }
 
 /// What one worker needs to run commands. A primary uses only the first.
@@ -161,6 +163,7 @@ impl State {
             config: config.clone(),
             evictions: eviction::Candidates::default(),
             sweeping_db: 0,
+            collected_libraries: Default::default(),
         };
         state.configure(config);
         state

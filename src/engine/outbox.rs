@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use crate::commands::{Encoded, Targets};
+use crate::scripting::Libraries;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -14,6 +15,11 @@ pub struct Outbox {
     /// Both change only under the lock.
     position: AtomicU64,
     offset: AtomicU64,
+    /// The store's change count, as of the latest turn.
+    changes: AtomicU64,
+    /// The libraries, and the offset of the turn that made them. The edition moves on under this lock.
+    libraries: Mutex<(Libraries, u64)>,
+    libraries_edition: AtomicU64,
 }
 
 /// Where the effects that were taken end.
@@ -54,6 +60,35 @@ impl Outbox {
         self.position.store(self.position() + effects.bytes.len() as u64, Ordering::Release);
         waiting.append(effects);
         self.offset()
+    }
+
+    /// Takes what an exclusive turn leaves behind.
+    #[inline]
+    pub(super) fn collect(&self, state: &mut super::State) {
+        let offset = self.append(&mut state.effects.encoded);
+        self.changes.store(state.store.change_count(), Ordering::Relaxed);
+        if !state.catalogue.libraries.is(&state.collected_libraries) {
+            state.collected_libraries = state.catalogue.libraries.clone();
+            let mut latest = self.libraries.lock();
+            *latest = (state.collected_libraries.clone(), offset);
+            self.libraries_edition.fetch_add(1, Ordering::Release);
+        }
+    }
+
+    pub fn change_count(&self) -> u64 {
+        self.changes.load(Ordering::Relaxed)
+    }
+
+    /// Counts the turns that have changed the libraries.
+    #[inline]
+    pub fn libraries_edition(&self) -> u64 {
+        self.libraries_edition.load(Ordering::Acquire)
+    }
+
+    /// The latest libraries, their edition, and an offset at which they held.
+    pub fn libraries(&self) -> (Libraries, u64, u64) {
+        let latest = self.libraries.lock();
+        (latest.0.clone(), self.libraries_edition(), latest.1)
     }
 
     /// Exchanges everything that is waiting for the empty buffer `into`.

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use moonwake_replica::Batch;
 
-use super::{Caller, Entry, Transaction};
-use crate::commands::Targets;
+use super::{Caller, Conditions, Entry, Transaction};
+use crate::commands::{Flags, Targets};
 use crate::protocol::{Args, Discard, Error};
 
 /// Commands whose keys are fetched ahead together.
@@ -89,6 +89,11 @@ impl<'a> Transaction<'a> {
     fn replay_command(&mut self, entry: Option<&Entry>, args: Args) -> Result<(), Error> {
         let entry = entry.ok_or_else(|| self.engine.table.unknown(args))?;
         entry.check_arity(args)?;
+        // A log holds the whole stream, but messages were delivered long ago and scripts do not outlive a restart.
+        let is_passing = || entry.spec.flags.contains(Flags::PUBSUB) || entry.spec.name.starts_with("script|");
+        if self.engine.status.has(Conditions::LOADING) && is_passing() {
+            return Ok(());
+        }
         self.state_mut()?.effects.targets = Targets::empty();
         let outcome = self.run(entry, args, &mut Discard);
         self.state_mut()?.effects.targets = Targets::all();

@@ -108,7 +108,7 @@ impl Drop for Turn<'_> {
         let (access, worker) = self.parts();
         engine.stats[worker.index].absorb(&worker.notes);
         if let Access::Exclusive(state) = access {
-            engine.outbox.append(&mut state.effects.encoded);
+            engine.outbox.collect(state);
         }
     }
 }

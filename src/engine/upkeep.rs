@@ -15,6 +15,24 @@ impl Transaction<'_> {
         (sweeps && self.sweep()) | self.evict_some() | self.worker.interpreter.upkeep()
     }
 
+    /// Deletes every overdue key at once.
+    pub fn expire_all(&mut self) {
+        for db in 0..self.config().databases {
+            let (now, may_delete) = (self.moment.now, self.may_delete());
+            let Some(state) = self.state_mut().ok().filter(|_| may_delete) else { return };
+            let due = state.store.sweep(db, now, usize::MAX).due;
+            self.expire_keys(db, due);
+        }
+    }
+
+    fn expire_keys(&mut self, db: usize, keys: Vec<Box<[u8]>>) {
+        for key in keys {
+            if self.write(db, |mut tx| tx.expire(db, &key)).is_ok() {
+                self.commit();
+            }
+        }
+    }
+
     fn sweep(&mut self) -> bool {
         let (now, databases) = (self.moment.now, self.config().databases);
         let (mut examined, mut found) = (0, 0);
@@ -25,11 +43,7 @@ impl Transaction<'_> {
             // Each slice starts in the next database, so that a big one cannot starve the others.
             state.sweeping_db = (db + 1) % databases;
             (examined, found) = (examined + more, found + due.len());
-            for key in due {
-                if self.write(db, |mut tx| tx.expire(db, &key)).is_ok() {
-                    self.commit();
-                }
-            }
+            self.expire_keys(db, due);
             if examined >= SLICE_KEYS {
                 return found * HURRY_RATIO > examined;
             }

@@ -20,7 +20,7 @@ mod ziplist;
 
 pub use error::{Error, Result};
 pub use format::Dialect;
-pub use read_snapshot::{Loaded, read_snapshot};
+pub use read_snapshot::{Loaded, read_leading_aux, read_snapshot};
 pub use reader::Reader;
 pub use write_snapshot::{Image, VERSION_FIELD, has_field_deadlines, write_snapshot};
 pub use writer::Writer;

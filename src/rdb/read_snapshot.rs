@@ -28,6 +28,16 @@ impl Loaded {
     }
 }
 
+/// The aux fields at the front of a snapshot, as far as they can be read.
+pub fn read_leading_aux(input: &mut Reader) -> Aux {
+    let has_header = input.array::<9>().is_ok();
+    let field = || {
+        input.byte().ok().filter(|opcode| has_header && *opcode == opcode::AUX)?;
+        Some((input.string().ok()?.to_vec(), input.string().ok()?.to_vec()))
+    };
+    std::iter::from_fn(field).collect()
+}
+
 /// Reads up to the end of the checksum. After an error, the reader's position is where it was found.
 pub fn read_snapshot(input: &mut Reader, databases: usize, moment: &Moment) -> Result<Loaded> {
     let (dialect, version) = Dialect::of_header(&input.array()?)?;

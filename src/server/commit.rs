@@ -1,40 +1,154 @@
 //! Writing out committed effects: once for all the connections that are ready, and before any of them replies.
+//!
+//! The log gets each round first, and the replicas only what the log has taken. A round that the log refuses is held
+//! and tried again; meanwhile writes are refused, and its own writers get an error in place of their replies.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use super::Server;
+use super::persistence::Fault;
 use crate::commands::Encoded;
+use crate::engine::Taken;
+use crate::persistence::Synced;
+use crate::protocol::{Error, Outcome};
 
 #[derive(Default)]
 pub struct Commit {
     /// Whoever holds it is flushing.
-    batch: Mutex<Encoded>,
+    round: Mutex<Round>,
     /// The outbox position that has been written out.
     flushed: AtomicU64,
+}
+
+#[derive(Default)]
+struct Round {
+    effects: Encoded,
+    /// Where the effects end, while the log has yet to take them.
+    held: Option<Taken>,
+}
+
+/// What a connection has done since it last settled.
+#[derive(Clone, Copy, Default)]
+pub struct Unsettled {
+    pub wrote: bool,
+    /// The edition of the libraries that it made, or 0.
+    pub libraries: u64,
 }
 
 impl Server {
     /// Returns once everything committed so far may be shown to a client.
     #[inline]
     pub async fn settle(&self) {
+        self.flush_to(self.engine.outbox.position()).await;
+    }
+
+    /// As [`Server::settle`], for a caller whose writes are to be acknowledged. After an error they must not be.
+    #[inline]
+    pub async fn settle_writes(&self, unsettled: Unsettled, syncs_always: bool) -> Outcome {
         let position = self.engine.outbox.position();
-        let is_flushed = || self.commit.flushed.load(Ordering::Acquire) >= position;
-        if !is_flushed() {
+        self.flush_to(position).await;
+        if !unsettled.wrote {
+            return Ok(());
+        }
+        if !self.is_flushed(position) {
+            return Err(self.unlogged());
+        }
+        if syncs_always || unsettled.libraries != 0 || self.persistence.is_replacing() {
+            return Box::pin(self.persistence.until_durable(position, unsettled.libraries)).await;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn unlogged(&self) -> Error {
+        self.fault(Fault::Append).unwrap_or_else(|| Fault::Append.error("it failed a moment ago"))
+    }
+
+    #[inline]
+    fn is_flushed(&self, position: u64) -> bool {
+        self.commit.flushed.load(Ordering::Acquire) >= position
+    }
+
+    #[inline]
+    async fn flush_to(&self, position: u64) {
+        if !self.is_flushed(position) {
             // The other ready connections run first, and one write then serves them all.
             tokio::task::yield_now().await;
-            if !is_flushed() {
+            if !self.is_flushed(position) {
                 self.flush();
             }
         }
     }
 
     pub fn flush(&self) {
-        let mut batch = self.commit.batch.lock();
-        let taken = self.engine.outbox.take(&mut batch);
-        self.replication.forward(&self.engine, &batch, taken.offset);
-        batch.clear();
+        self.flush_round(&mut self.commit.round.lock());
+    }
+
+    /// Runs `then` at a point where the log has everything that was committed.
+    pub fn flush_then<T>(&self, then: impl FnOnce() -> T) -> Result<T, Error> {
+        let round = &mut *self.commit.round.lock();
+        self.flush_round(round);
+        if round.held.is_none() { Ok(then()) } else { Err(self.unlogged()) }
+    }
+
+    /// Tries again whatever the log has refused.
+    pub fn retry_flush(&self) {
+        let round = &mut *self.commit.round.lock();
+        if let Some(taken) = round.held {
+            self.write_out(round, taken);
+        }
+        self.flush_round(round);
+        if round.held.is_none() {
+            self.note(Fault::Space, &self.persistence.log.make_room(0));
+            self.clear(Fault::Append);
+        }
+    }
+
+    /// Jumps to another stream at `offset`. What is left of the old one is dropped, like the data that it belongs to.
+    pub fn restart_stream<T>(&self, offset: u64, restart_log: impl FnOnce() -> T) -> T {
+        let round = &mut *self.commit.round.lock();
+        let taken = self.engine.outbox.take(&mut Encoded::default());
+        *round = Round::default();
         self.commit.flushed.store(taken.position, Ordering::Release);
+        self.engine.outbox.set_offset(offset);
+        restart_log()
+    }
+
+    /// Makes sure that the log has room for `bytes` more than are waiting for it, or else starts refusing writes.
+    pub fn make_room(&self, bytes: usize) -> Outcome {
+        let flushed = self.commit.flushed.load(Ordering::Acquire);
+        let outcome = self.persistence.log.make_room(self.engine.outbox.position() - flushed + bytes as u64);
+        if outcome.is_err() {
+            self.note(Fault::Space, &outcome);
+        }
+        outcome.map_err(|cause| Fault::Space.error(cause))
+    }
+
+    #[inline]
+    fn flush_round(&self, round: &mut Round) {
+        if round.held.is_none() {
+            let taken = self.engine.outbox.take(&mut round.effects);
+            if !round.effects.bytes.is_empty() {
+                self.write_out(round, taken);
+            }
+        }
+    }
+
+    #[inline]
+    fn write_out(&self, round: &mut Round, taken: Taken) {
+        let log = &self.persistence.log;
+        let appended = log.append(&round.effects, Synced { ticket: taken.position, offset: taken.offset });
+        round.held = appended.is_err().then_some(taken);
+        if appended.is_err() {
+            return self.note(Fault::Append, &appended);
+        }
+        self.replication.forward(&self.engine, &round.effects, taken.offset);
+        round.effects.clear();
+        self.commit.flushed.store(taken.position, Ordering::Release);
+        if let room @ Err(_) = log.make_room(0) {
+            self.note(Fault::Space, &room);
+        }
     }
 }

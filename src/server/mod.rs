@@ -5,6 +5,7 @@ mod commit;
 mod connection;
 mod housekeeping;
 mod listeners;
+mod persistence;
 pub mod process;
 mod replication;
 mod shutdown;
@@ -14,15 +15,21 @@ mod workers;
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::Context;
 use tracing::info;
 
 use self::connection::Peer;
 use self::process::Process;
 use crate::commands::Family;
 use crate::config::Config;
-use crate::engine::{Engine, Transaction};
+use crate::engine::{Conditions, Engine, Transaction};
+use crate::persistence::{Disk, LocalDisk};
 use crate::protocol::{Args, Outcome, Reply};
+
+/// Connections wait this long for the data before they are accepted, so that a short load never shows.
+const LOADING_GRACE: Duration = Duration::from_millis(250);
 
 /// A command that needs the connection or the server around the engine.
 type ServerFn = fn(&mut Peer, &mut Transaction, Args, &mut dyn Reply) -> Outcome;
@@ -39,6 +46,7 @@ const FAMILIES: &[Family<ServerFn>] = &[
     admin::INFO,
     admin::OBSERVE,
     shutdown::FAMILY,
+    persistence::FAMILY,
 ];
 
 struct Server {
@@ -47,6 +55,7 @@ struct Server {
     handlers: Vec<ServerFn>,
     workers: workers::Workers,
     commit: commit::Commit,
+    persistence: persistence::Persistence,
     replication: replication::Replication,
     admin: admin::Admin,
     shutdown: shutdown::Requests,
@@ -81,16 +90,27 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
     // Listeners and signals have a thread of their own, so that no script can hold them up.
     let control = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = control.block_on(async {
-        let signals = shutdown::Signals::catch()?;
+        let mut signals = shutdown::Signals::catch()?;
         let listeners = listeners::bind(&config)?;
-        let server = Server::new(config)?;
+        let dir = || format!("cannot use the directory {}", config.dir.display());
+        let disk = Arc::new(LocalDisk::lock(&config.dir).with_context(dir)?);
+        let server = Server::new(config, disk)?;
         server.engine.users.load(&server.engine.config())?;
         admin::start(&server);
-        replication::start(&server, None).await?;
-        listeners.into_iter().for_each(|listener| drop(tokio::spawn(listener.accept_for(server.clone()))));
-        server.workers.first().spawn(housekeeping::run(server.clone()));
         let watched = server.clone();
         std::thread::Builder::new().name("watchdog".into()).spawn(move || watched.engine.watch_scripts())?;
+
+        let (is_loaded, loaded) = tokio::sync::oneshot::channel();
+        let accepting = server.clone();
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(LOADING_GRACE, loaded).await;
+            listeners.into_iter().for_each(|listener| drop(tokio::spawn(listener.accept_for(accepting.clone()))));
+        });
+        tokio::select! {
+            outcome = server.load() => outcome?,
+            () = shutdown::requested(&server, &mut signals) => return Ok(()),
+        }
+        let _ = is_loaded.send(());
         process.announce_ready(&server.engine.config());
         info!("Ready to accept connections");
         shutdown::run(&server, signals, &process).await;
@@ -101,7 +121,7 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
 }
 
 impl Server {
-    fn new(config: Config) -> anyhow::Result<Arc<Self>> {
+    fn new(config: Config, disk: Arc<dyn Disk>) -> anyhow::Result<Arc<Self>> {
         let commands = FAMILIES.iter().flat_map(|family| family.commands.iter().map(|command| (family.group, command)));
         Ok(Arc::new(Self {
             admin: admin::Admin::new(&config)?,
@@ -109,8 +129,20 @@ impl Server {
             handlers: commands.clone().map(|(_, command)| command.handler).collect(),
             engine: Engine::new(config, commands.map(|(group, command)| (group, command.spec))),
             commit: commit::Commit::default(),
+            persistence: persistence::Persistence::new(disk),
             replication: replication::Replication::default(),
             shutdown: shutdown::Requests::default(),
         }))
+    }
+
+    /// Recovers the data and takes up the server's role. Clients get `LOADING` meanwhile.
+    async fn load(self: &Arc<Self>) -> anyhow::Result<()> {
+        self.engine.status.set(Conditions::LOADING, true);
+        self.replication.keep_backlog(&self.engine.config());
+        let position = persistence::load(self).await?;
+        replication::start(self, Some(&position.history)).await?;
+        persistence::finish_start(self).await?;
+        self.workers.first().spawn(housekeeping::run(self.clone()));
+        Ok(())
     }
 }

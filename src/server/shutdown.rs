@@ -1,16 +1,18 @@
 //! Stopping, on `SHUTDOWN` or a signal.
 
 use std::io;
+use std::sync::Arc;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
-use tracing::info;
+use tracing::{info, warn};
 
+use super::persistence::save_for_shutdown;
 use super::process::Process;
-use super::{Peer, Server, ServerFn};
+use super::{Peer, Server, ServerFn, replication};
 use crate::commands::{Command, Family, Flags, Group};
 use crate::config::ShutdownFlags;
-use crate::engine::Transaction;
+use crate::engine::{Pause, PauseCause, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply};
 
 pub const FAMILY: Family<ServerFn> = Family {
@@ -36,11 +38,15 @@ impl Signals {
     }
 }
 
-fn shutdown(peer: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn Reply) -> Outcome {
+fn shutdown(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut flags = ShutdownFlags::empty();
     for option in &args[1..] {
         flags |= match &*Keyword::new(option) {
-            b"ABORT" if args.len() == 2 => return Err(Error::fixed("ERR No shutdown in progress.")),
+            b"ABORT" if args.len() == 2 => {
+                peer.server.shutdown.0.send_replace(None).ok_or(Error::fixed("ERR No shutdown in progress."))?;
+                reply.ok();
+                return Ok(());
+            }
             option => str::from_utf8(option).ok().and_then(ShutdownFlags::from_name).ok_or(Error::SYNTAX)?,
         };
     }
@@ -51,22 +57,62 @@ fn shutdown(peer: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn Reply
         tx.state()?;
     }
     peer.server.shutdown.0.send_replace(Some(flags));
+    let mut requests = peer.server.shutdown.0.subscribe();
     // Success has no reply: the connection closes.
-    peer.suspend(tx, std::future::pending());
+    peer.suspend(tx, async move {
+        let _ = requests.wait_for(Option::is_none).await;
+        Box::new(|_: &mut dyn Reply| Err(Error::fixed("ERR Errors trying to SHUTDOWN. Check logs."))) as _
+    });
     Ok(())
 }
 
-/// Returns when the process should exit.
-pub async fn run(server: &Server, mut signals: Signals, process: &Process) {
-    let mut requests = server.shutdown.0.subscribe();
-    let cause = tokio::select! {
-        _ = signals.interrupt.recv() => "SIGINT",
-        _ = signals.terminate.recv() => "SIGTERM",
-        _ = requests.wait_for(Option::is_some) => "SHUTDOWN",
+/// Waits for a signal, and records it as a request.
+async fn signalled(server: &Server, signals: &mut Signals) {
+    let (name, flags) = tokio::select! {
+        _ = signals.interrupt.recv() => ("SIGINT", server.engine.config().shutdown_on_sigint),
+        _ = signals.terminate.recv() => ("SIGTERM", server.engine.config().shutdown_on_sigterm),
     };
-    info!("Shutting down on {cause}");
-    process.announce_stopping();
-    // The turn is never given back, so nothing is committed after the last flush.
-    std::mem::forget(server.engine.turn(None).await);
-    server.flush();
+    info!("Received {name}");
+    // A second one stops the wait for replicas.
+    let hurry = |request: &Option<_>| if request.is_some() { ShutdownFlags::NOW } else { ShutdownFlags::empty() };
+    server.shutdown.0.send_modify(|request| *request = Some(flags | hurry(request)));
+}
+
+/// Returns once a signal or a client has asked for a shutdown.
+pub async fn requested(server: &Server, signals: &mut Signals) {
+    let mut requests = server.shutdown.0.subscribe();
+    tokio::select! {
+        () = signalled(server, signals) => {}
+        _ = requests.wait_for(Option::is_some) => {}
+    }
+    info!("Shutting down");
+}
+
+/// Returns when the process should exit. A shutdown that would lose data is called off, unless it is forced.
+pub async fn run(server: &Arc<Server>, mut signals: Signals, process: &Process) {
+    loop {
+        requested(server, &mut signals).await;
+        server.engine.pause(PauseCause::Shutdown, Pause { all: false, until: None });
+        let mut requests = server.shutdown.0.subscribe();
+        tokio::select! {
+            biased;
+            _ = requests.wait_for(|request| request.is_none_or(|flags| flags.contains(ShutdownFlags::NOW))) => {}
+            () = signalled(server, &mut signals) => {}
+            () = replication::wait_for_replicas(server) => {}
+        }
+        let request = *requests.borrow();
+        if let Some(flags) = request {
+            let asks = flags.intersects(ShutdownFlags::SAVE | ShutdownFlags::NOSAVE);
+            let outcome = save_for_shutdown(server, asks.then_some(flags.contains(ShutdownFlags::SAVE))).await;
+            if let Err(error) = &outcome {
+                warn!("Cannot finish the files: {error:#}");
+            }
+            if outcome.is_ok() || flags.intersects(ShutdownFlags::FORCE | ShutdownFlags::NOSAVE) {
+                return process.announce_stopping();
+            }
+        }
+        warn!("The shutdown is called off");
+        server.shutdown.0.send_replace(None);
+        server.engine.unpause(PauseCause::Shutdown);
+    }
 }

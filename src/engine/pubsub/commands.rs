@@ -96,7 +96,7 @@ fn unsubscribe(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Su
 
 fn publish(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Subscription) -> Outcome {
     let receivers = tx.state()?.channels.audience(kind, args[1]).map(|(_, clients)| clients.len()).sum();
-    if !tx.engine.status.has(Conditions::REPLICA | Conditions::LOADING) {
+    if !tx.engine.status.has(Conditions::REPLICA | Conditions::LOADING | Conditions::DISK_FAILED) {
         let db = tx.session.db;
         tx.state_mut()?.effects.add(Some(db), args);
     }

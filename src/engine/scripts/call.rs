@@ -154,8 +154,15 @@ fn run(
 
     let read_only = mode == Mode::ReadOnly || program.flags.contains(scripting::Flags::NO_WRITES);
     let mut host = ScriptHost::new(tx, program, command, read_only);
-    let outcome = vm.run(program, input, limit, &mut host, reply);
+    let reply_start = reply.bytes.len();
+    let mut outcome = vm.run(program, input, limit, &mut host, reply);
     let (savepoint, _long_run) = host.finish();
+    if let Some(state) = tx.access.state().filter(|state| state.effects.any())
+        && let Err(error) = tx.engine.status.check_room(state.effects.encoded.bytes.len())
+    {
+        reply.bytes.truncate(reply_start);
+        outcome = Err(scripting::Failure { error, undo: true, counted: false });
+    }
     match &outcome {
         Err(failure) if failure.undo => tx.roll_back(savepoint),
         _ => tx.keep(savepoint),

@@ -9,6 +9,7 @@ use super::permits;
 use super::prelude::*;
 use crate::config::{Config, Line, SetError};
 use crate::engine::Stats;
+use crate::server::persistence::answer_once_log_is_switched;
 use crate::server::process::{make_room_for_clients, set_log_level};
 use crate::server::tls::Tls;
 
@@ -57,7 +58,9 @@ fn set(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply)
     if named("requirepass").is_some() {
         tx.engine.users.set_default_password(tx.config().requirepass.as_deref());
     }
-    reply.ok();
+    if named("appendonly").is_none() || !answer_once_log_is_switched(peer, tx) {
+        reply.ok();
+    }
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::prelude::*;
 use super::sampling::commands_processed;
-use crate::engine::{CommandStats, Conditions, Counter, REDIS_VERSION, Stats, Subscription};
+use crate::engine::{CommandStats, Counter, REDIS_VERSION, Stats, Subscription};
 use crate::scripting::{Kind, Summary};
 use crate::store::reclaim;
 
@@ -25,7 +25,7 @@ const SECTIONS: &[(&str, &[Part])] = &[
     ("Server", &[identity]),
     ("Clients", &[clients]),
     ("Memory", &[memory]),
-    ("Persistence", &[persistence]),
+    ("Persistence", &[crate::server::persistence::info]),
     ("Stats", &[stats]),
     ("Replication", &[replication]),
     ("CPU", &[cpu]),
@@ -187,10 +187,6 @@ fn memory_stats(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn 
     reply.bulk(b"fragmentation");
     reply.double(memory.fragmentation());
     Ok(())
-}
-
-fn persistence(_: &Server, tx: &Transaction, report: &mut Report) {
-    report.field("loading", u8::from(tx.engine.status.has(Conditions::LOADING)));
 }
 
 fn replication(server: &Server, tx: &Transaction, report: &mut Report) {

@@ -28,6 +28,9 @@ impl Connection {
         let engine = &self.server.engine;
         let reader = engine.reads_may_share().then(|| self.reader_seat()).flatten();
         let mut turn = engine.turn(reader).await;
+        let libraries_edition = engine.outbox.libraries_edition();
+        // On a disk that is too full for these requests, this makes the gate refuse their writes.
+        let _ = engine.status.check_room(self.input.waiting_len() + self.session.multi.held_bytes());
         let mut tx = turn.transaction(&mut self.session, Some(&mut self.peer));
         let room = self.sent + MAX_UNSENT;
         while run_window(&mut tx, &mut self.input, &mut self.output, room) {
@@ -54,6 +57,10 @@ impl Connection {
         self.session.ends_turn = false;
         if std::mem::take(&mut self.session.wrote) {
             self.peer.write_offset = engine.outbox.offset();
+            self.unsettled.wrote = true;
+            if engine.outbox.libraries_edition() != libraries_edition {
+                self.unsettled.libraries = engine.outbox.libraries_edition();
+            }
         }
     }
 

@@ -21,6 +21,7 @@ pub struct Input {
     /// Ranges of `args`. Those before `done` have run.
     requests: Vec<Range<usize>>,
     done: usize,
+    run_count: u64,
     /// Bytes have arrived that the parser has not seen.
     is_fresh: bool,
     was_filled: bool,
@@ -91,6 +92,19 @@ impl Input {
     #[inline]
     pub fn advance(&mut self, requests: usize) {
         self.done += requests;
+        self.run_count += requests as u64;
+    }
+
+    /// How many requests have run so far.
+    #[inline]
+    pub fn run_count(&self) -> u64 {
+        self.run_count
+    }
+
+    /// The size of the requests that have yet to run.
+    #[inline]
+    pub fn waiting_len(&self) -> usize {
+        self.buffer.len() - self.requests().first().map_or(self.parsed_len, |request| self.args[request.start].start)
     }
 
     #[inline]

@@ -23,7 +23,8 @@ use tracing::warn;
 use self::input::Input;
 pub use self::peer::{Addresses, Answer, Peer};
 use super::Server;
-use crate::config::Config;
+use super::commit::Unsettled;
+use crate::config::{AppendFsync, Config};
 use crate::engine::{Session, Signals, unix_millis};
 use crate::protocol::{Error, Reply, RespReply};
 
@@ -57,6 +58,7 @@ struct Connection {
     /// How much of the output is on its way, and how much more the log has cleared for sending.
     sent: usize,
     settled: usize,
+    unsettled: Unsettled,
     over_soft_limit_since: Option<std::time::Instant>,
     block_timer: Option<Pin<Box<Sleep>>>,
     trim_timer: Option<Pin<Box<Sleep>>>,
@@ -100,6 +102,7 @@ pub async fn serve(
         output: RespReply::default(),
         sent: 0,
         settled: 0,
+        unsettled: Unsettled::default(),
         over_soft_limit_since: None,
         block_timer: None,
         trim_timer: None,
@@ -124,6 +127,7 @@ impl Connection {
                 Event::GaveUp(signals) => Box::pin(self.give_up_waiting(signals)).await,
                 Event::Ended => return Ok(()),
             }
+            let (had_answer, run_before) = (self.settled < self.output.bytes.len(), self.input.run_count());
             if self.can_run() {
                 self.run_batch().await;
                 self.start_block_timer();
@@ -132,10 +136,23 @@ impl Connection {
                 self.session.client.collect_mail(&mut self.output.bytes);
             }
             self.check_limits()?;
-            if self.settled < self.output.bytes.len() {
-                self.server.settle().await;
+            if self.settled < self.output.bytes.len() || self.unsettled.wrote {
+                let syncs_always = self.config.appendfsync == AppendFsync::Always && self.config.appendonly;
+                if let Err(error) = self.server.settle_writes(std::mem::take(&mut self.unsettled), syncs_always).await {
+                    self.retract(&error, u64::from(had_answer) + self.input.run_count().saturating_sub(run_before));
+                }
                 self.settled = self.output.bytes.len();
             }
+        }
+    }
+
+    /// Replaces the answers to `requests` whose writes the disk has failed. One error can stand for only one reply.
+    #[cold]
+    fn retract(&mut self, error: &Error, requests: u64) {
+        if self.settled < self.output.bytes.len() {
+            self.output.bytes.truncate(self.settled);
+            self.output.error(&Error::new(format!("{error}. This write may or may not last")));
+            self.session.closing |= requests != 1 || self.session.is_subscribed();
         }
     }
 
@@ -313,6 +330,7 @@ impl Connection {
         self.session.client.is_blocked.store(false, Ordering::Relaxed);
         self.session.client.clear(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR);
         self.peer.write_offset = self.server.engine.outbox.offset();
+        self.unsettled.wrote |= answer.is_some();
         let start = self.output.bytes.len();
         match answer {
             Some(answer) => self.output.bytes.extend_from_slice(&answer),

@@ -117,6 +117,8 @@ fn announce_role(server: &Server, state: &State, tx: &mut Transaction) -> Outcom
 
 /// Changes the history. Replicas learn it only by connecting, so they are dropped.
 pub(super) fn set_history(server: &Server, state: &mut State, history: History) {
+    server.flush();
+    server.persistence.log.set_history(history.to_string().as_bytes());
     state.replicas.iter().for_each(|replica| replica.disconnect());
     (state.history, state.full_syncs) = (history, full_sync::Queue::default());
     state.tail = Tail { quiet: state.tail.quiet.clone(), ..Tail::default() };
