@@ -150,7 +150,10 @@ impl Target {
             None if error.is_connection_refusal() => {
                 anyhow!("nothing is listening at {self}: check the address, or start a server with `moonwake up`")
             }
-            None if error.is_timeout() => anyhow!("{self} did not answer in time: check the address and {scheme}"),
+            None if error.is_timeout() => {
+                let tls = if self.uses_tls() { ", with TLS on that port" } else { "" };
+                anyhow!("{self} did not answer in time: check that it is up and reachable{tls}")
+            }
             None => anyhow!("cannot talk to {self} ({error}): check the address and {scheme}"),
         }
     }

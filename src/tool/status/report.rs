@@ -1,6 +1,6 @@
 //! The figures that `status` shows. The fields are those of its JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use serde::Serialize;
@@ -32,12 +32,18 @@ pub struct Server {
     pub link: Option<&'static str>,
     pub offset: Option<u64>,
     pub lag_bytes: Option<u64>,
-    /// Zero when it lacks nothing. Otherwise the time since its last acknowledgement, or since the link broke.
+    /// Zero when it lacks nothing. Otherwise the longest that it is known to have been behind.
     pub lag_seconds: Option<u64>,
     pub memory_bytes: Option<u64>,
     pub keys: Option<u64>,
     pub ops_per_second: Option<u64>,
+    /// Its primary's offsets that it has yet to reach, and when each was seen. The oldest dates its lag.
+    #[serde(skip)]
+    owed: VecDeque<(Instant, u64)>,
 }
+
+/// An hour's refreshes. Later ones are not noted, which can only understate the lag.
+const MAX_OWED: usize = 3600;
 
 #[derive(Default, Serialize)]
 pub struct Function {
@@ -55,14 +61,16 @@ impl Report {
     pub fn new(topology: &Topology, previous: Option<&Self>) -> Self {
         let mut servers = Vec::new();
         for member in &topology.members {
-            servers.push(Server::new(member, member.primary.map(|at| &servers[at])));
+            let address = member.target.to_string();
+            let earlier = previous.and_then(|report| report.servers.iter().find(|server| server.address == address));
+            servers.push(Server::new(member, member.primary.map(|at| &servers[at]), earlier));
         }
         Self { servers, functions: functions(topology, previous), taken: Instant::now() }
     }
 }
 
 impl Server {
-    fn new(member: &Member, primary: Option<&Self>) -> Self {
+    fn new(member: &Member, primary: Option<&Self>, earlier: Option<&Self>) -> Self {
         let (info, listed) = (member.info.as_ref().ok(), member.link.as_ref());
         let text = |name| info?.text(name);
         let number = |name| info?.number::<u64>(name);
@@ -76,7 +84,12 @@ impl Server {
         };
         let offset = number("slave_repl_offset").or(number("master_repl_offset")).or_else(|| listed?.number("offset"));
         let lag_bytes = primary.and_then(|primary| Some(primary.offset?.saturating_sub(offset?)));
-        let lag_seconds = match (link, lag_bytes) {
+        let mut owed = earlier.map(|earlier| earlier.owed.clone()).unwrap_or_default();
+        owed.extend(primary.and_then(|primary| primary.offset).map(|offset| (Instant::now(), offset)));
+        owed.retain(|(_, due)| lag_bytes > Some(0) && offset < Some(*due));
+        owed.truncate(MAX_OWED);
+        let watched_lag = owed.front().map(|(seen, _)| seen.elapsed().as_secs());
+        let reported_lag = match (link, lag_bytes) {
             (Some("up"), Some(0)) => Some(0),
             (Some("up"), _) => listed.and_then(|link| link.number("lag")),
             _ => number("master_link_down_since_seconds"),
@@ -91,7 +104,8 @@ impl Server {
             link,
             offset,
             lag_bytes,
-            lag_seconds,
+            lag_seconds: reported_lag.max(watched_lag),
+            owed,
             memory_bytes: number("used_memory"),
             keys: info
                 .map(|info| info.records("db").filter_map(|(_, db)| db.number("keys")).fold(0, u64::saturating_add)),
