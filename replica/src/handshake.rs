@@ -31,7 +31,7 @@ pub struct Options {
     pub announced_port: Option<u16>,
     pub announced_host: Option<String>,
     /// Announced beside `eof` and `psync2`.
-    pub capabilities: Vec<&'static str>,
+    pub capabilities: Vec<String>,
     /// Where an earlier link stopped. Without it, the primary sends a snapshot.
     pub resume: Option<Position>,
     /// Asks the other side, so far our replica, to become the primary first.
@@ -122,7 +122,7 @@ impl Handshake {
             send(Request::Replconf, &[b"REPLCONF", b"ip-address", host.as_bytes()]);
         }
         let mut capabilities: Vec<&[u8]> = vec![b"REPLCONF"];
-        for name in ["eof", "psync2"].iter().chain(&self.options.capabilities) {
+        for name in ["eof", "psync2"].into_iter().chain(self.options.capabilities.iter().map(String::as_str)) {
             capabilities.extend([b"capa", name.as_bytes()]);
         }
         send(Request::Replconf, &capabilities);

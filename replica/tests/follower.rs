@@ -153,7 +153,7 @@ fn the_handshake_goes_in_three_rounds() {
         credentials: Some(Credentials { user: Some("ann".into()), password: "secret".into() }),
         announced_port: Some(7000),
         announced_host: Some("replica.test".into()),
-        capabilities: vec!["extra"],
+        capabilities: vec!["extra".into()],
         failover: true,
         ..resuming()
     });

@@ -9,6 +9,7 @@ use super::keys::store_result;
 use super::prelude::*;
 use crate::store::{Kind, List, ListBuilder, Member, Set, SortedSet, Str, Type};
 use crate::text::parse_float;
+use crate::text::{hash_tag, key_slot};
 
 /// The most items in one `RPUSH` that stands for a stored result.
 const PUSH_BATCH: usize = 1024;
@@ -136,8 +137,26 @@ impl<'a> Sort<'a> {
         Ok(sort)
     }
 
+    /// In cluster mode a pattern needs a hash tag ahead of its `*`, of the same slot as the key.
+    fn check_slots(&self) -> Outcome {
+        for (option, pattern) in std::iter::once(("BY", &self.by)).chain(self.gets.iter().map(|get| ("GET", get))) {
+            if let Pattern::Key { before, .. } = *pattern
+                && (hash_tag(before) == before || key_slot(before) != key_slot(self.key))
+            {
+                return Err(Error::new(format!(
+                    "ERR {option} option of SORT denied in Cluster mode when keys formed by the pattern may be in \
+                     different slots."
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// The items within the limit, in order.
     fn items<'t>(&self, tx: &ReadTx<'t>) -> Result<Vec<Member<'t>>, Error> {
+        if tx.config.cluster_enabled && !tx.replaying {
+            self.check_slots()?;
+        }
         let Some(record) = tx.record(self.key) else { return Ok(Vec::new()) };
         let mut items: Vec<_> = match record.kind() {
             Kind::List => List::view(record, 0).iter().map(Member::Bytes).collect(),

@@ -59,6 +59,9 @@ fn echo(_: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn select(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if tx.config().cluster_enabled && parse::integer(args[1])? != 0 {
+        return Err(Error::fixed("ERR SELECT is not allowed in cluster mode"));
+    }
     tx.session.db = parse::database(args[1], tx.config().databases, Error::NOT_AN_INTEGER)?;
     reply.ok();
     Ok(())

@@ -1,8 +1,8 @@
 //! A connection as other connections see it: something to list, send messages to, and close.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -36,7 +36,7 @@ pub struct Client {
     pub details: Mutex<Details>,
     pub traffic: Traffic,
     signals: AtomicU8,
-    waker: OnceLock<Waker>,
+    waker: Mutex<Option<Waker>>,
     mailbox: Mutex<Mailbox>,
 }
 
@@ -57,14 +57,16 @@ struct Mailbox {
 }
 
 impl Client {
-    /// Names the task to wake. It stays the same for the life of the connection.
+    /// Names the task to wake.
     pub fn attach(&self, waker: &Waker) {
-        self.waker.get_or_init(|| waker.clone());
+        *self.waker.lock() = Some(waker.clone());
     }
 
     pub fn signal(&self, signals: Signals) {
         let before = Signals::from_bits_retain(self.signals.fetch_or(signals.bits(), Ordering::AcqRel));
-        if let Some(waker) = self.waker.get().filter(|_| !before.contains(signals)) {
+        if !before.contains(signals)
+            && let Some(waker) = &*self.waker.lock()
+        {
             waker.wake_by_ref();
         }
     }

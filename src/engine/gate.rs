@@ -34,6 +34,7 @@ impl<'a> Transaction<'a> {
         let is_unusual = self.over_memory
             || !self.engine.status.conditions().is_empty()
             || self.session.is_subscribed()
+            || self.config().cluster_enabled
             || matches!(self.access, Access::None);
         if is_unusual {
             self.check_conditions(entry, args, protocol)?;
@@ -43,6 +44,9 @@ impl<'a> Transaction<'a> {
 
     fn check_conditions(&mut self, entry: &Entry, args: Args, protocol: Protocol) -> Outcome {
         let flags = self.flags_of_call(entry, args);
+        if self.config().cluster_enabled {
+            self.check_slot(entry, args, flags)?;
+        }
         // Whatever is queued takes memory.
         let is_queued = self.session.multi.is_open() && !flags.contains(Flags::NOT_QUEUED);
         if self.over_memory && (flags.contains(Flags::DENY_OOM) || is_queued) {
@@ -77,10 +81,10 @@ impl<'a> Transaction<'a> {
 
     /// A command's flags, adjusted for what this call of it will run.
     pub fn flags_of_call(&mut self, entry: &Entry, args: Args) -> Flags {
-        match entry.spec.name {
-            "exec" => self.session.multi.flags_for_exec(entry.spec.flags),
-            _ if entry.spec.flags.contains(Flags::RUNS_SCRIPT) => self.flags_of_script_call(entry, args),
-            _ => entry.spec.flags,
+        match entry.spec.flags {
+            flags if flags.contains(Flags::RUNS_SCRIPT) => self.flags_of_script_call(entry, args),
+            flags if entry.is_exec() => self.session.multi.flags_for_exec(flags),
+            flags => flags,
         }
     }
 
@@ -117,10 +121,13 @@ impl<'a> Transaction<'a> {
         if let Some(entry) = entry {
             self.stats().commands[entry.id].rejected.add(1);
         }
-        if entry.is_some_and(|entry| entry.spec.name == "exec") {
+        if entry.is_some_and(Entry::is_exec) {
             self.discard();
-            let reason = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());
-            error = Error::quoting("EXECABORT Transaction discarded because of: ", reason, "");
+            // Cluster clients act on these two codes.
+            if !matches!(error.code(), b"CROSSSLOT" | b"MOVED") {
+                let reason = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());
+                error = Error::quoting("EXECABORT Transaction discarded because of: ", reason, "");
+            }
         }
         self.session.multi.doom();
         self.answer_error(&error, reply);

@@ -30,19 +30,10 @@ pub struct Guard<'a, S, W> {
     _other_seats: Vec<MutexGuard<'a, W>>,
 }
 
-pub enum Borrowed<'a, S> {
-    Exclusive(&'a mut S),
-    Shared(&'a S),
-}
-
 impl<S, W> Lock<S, W> {
     pub fn new(state: S, workers: impl Iterator<Item = W>) -> Self {
         let seats = workers.map(|worker| Mutex::new(worker).into()).collect();
         Self { state: state.into(), seats, parallel: false.into() }
-    }
-
-    pub fn seats(&self) -> usize {
-        self.seats.len()
     }
 
     #[inline]
@@ -91,12 +82,20 @@ impl<S, W> Lock<S, W> {
 
 impl<S, W> Guard<'_, S, W> {
     #[inline]
-    pub fn parts(&mut self) -> (Borrowed<'_, S>, &mut W) {
-        let state = self.lock.state.get();
-        // SAFETY: an exclusive guard holds the first seat, and the others too if readers may be using them. A shared
-        // guard saw the lock parallel while holding a seat, which keeps it parallel and keeps exclusive guards out.
-        let state =
-            unsafe { if self.exclusive { Borrowed::Exclusive(&mut *state) } else { Borrowed::Shared(&*state) } };
-        (state, &mut self.seat)
+    pub fn seat(&mut self) -> &mut W {
+        &mut self.seat
+    }
+
+    #[inline]
+    pub fn state(&self) -> &S {
+        // SAFETY: a shared guard saw the lock parallel while holding a seat, which keeps it parallel and so keeps
+        // exclusive guards out. An exclusive guard has the state to itself.
+        unsafe { &*self.lock.state.get() }
+    }
+
+    #[inline]
+    pub fn state_mut(&mut self) -> Option<&mut S> {
+        // SAFETY: an exclusive guard holds the first seat, and the others too if readers may be using them.
+        self.exclusive.then(|| unsafe { &mut *self.lock.state.get() })
     }
 }

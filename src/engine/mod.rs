@@ -20,6 +20,7 @@ mod pubsub;
 mod replay;
 mod scripts;
 mod session;
+mod slots;
 mod stats;
 mod status;
 mod table;
@@ -43,6 +44,7 @@ pub use pubsub::{Channels, Subscription};
 pub use replay::ReplayError;
 pub use scripts::{Catalogue, Scripts};
 pub use session::{Replies, Session};
+pub use slots::CLUSTER_DISABLED;
 pub use stats::{CommandStats, Counter, Stats};
 pub use status::{Conditions, Status};
 pub use table::{Entry, Table};
@@ -63,11 +65,15 @@ const FAMILIES: &[Family<EngineFn>] = &[
     basics::CONNECTION,
     basics::SERVER,
     multi::FAMILY,
+    slots::FAMILY,
     pubsub::FAMILY,
     scripts::CALLS,
     scripts::FUNCTION,
     scripts::SCRIPT,
 ];
+
+/// Further slow readers keep their seats, and so hold up replication until they end or are killed.
+const MAX_DETACHED_READERS: usize = 16;
 
 pub struct Engine {
     pub table: Table,
@@ -80,11 +86,13 @@ pub struct Engine {
     pub monitors: observe::Monitors,
     pub slow_calls: Mutex<observe::SlowCalls>,
     pauses: pause::Pauses,
-    /// One for each worker, and a last one for commands that run while a script is busy.
+    /// By [`Worker::index`].
     stats: Box<[crossbeam_utils::CachePadded<Stats>]>,
     config: watch::Sender<Arc<Config>>,
-    lock: lock::Lock<State, Worker>,
-    bystander: tokio::sync::Mutex<Worker>,
+    lock: lock::Lock<State, turn::Seated>,
+    bystander: tokio::sync::Mutex<turn::Seated>,
+    /// They take the seats of readers that detach.
+    spare_workers: Mutex<Vec<turn::Seated>>,
     leftovers: session::Leftovers,
     timer: quanta::Clock,
 }
@@ -116,7 +124,8 @@ impl Engine {
     /// `host_commands` are run through [`Host::run`], by their position in this sequence.
     pub fn new(config: Config, host_commands: impl Iterator<Item = (Group, Spec)>) -> Self {
         let (table, workers, config) = (Table::new(host_commands), config.worker_threads(), Arc::new(config));
-        let worker = |index| Worker::new(index, config.clone());
+        let worker = |index| Some(Box::new(Worker::new(index, config.clone())));
+        let spares = workers + 1..workers + 1 + MAX_DETACHED_READERS;
         Self {
             clients: Clients::default(),
             outbox: Outbox::default(),
@@ -127,9 +136,10 @@ impl Engine {
             monitors: observe::Monitors::default(),
             slow_calls: Mutex::default(),
             pauses: pause::Pauses::default(),
-            stats: (0..=workers).map(|_| Stats::new(table.entries().len()).into()).collect(),
+            stats: (0..spares.end).map(|_| Stats::new(table.entries().len()).into()).collect(),
             lock: lock::Lock::new(State::new(config.clone()), (0..workers).map(worker)),
             bystander: worker(workers).into(),
+            spare_workers: Mutex::new(spares.map(worker).collect()),
             leftovers: session::Leftovers::default(),
             timer: quanta::Clock::new(),
             config: watch::Sender::new(config),
@@ -167,6 +177,12 @@ impl State {
         };
         state.configure(config);
         state
+    }
+
+    /// All that a read-only script can reach, as it is now.
+    fn copy_for_reading(&self) -> Self {
+        let (channels, catalogue) = (self.channels.clone(), self.catalogue.clone());
+        Self { store: self.store.snapshot().into(), channels, catalogue, ..Self::new(self.config.clone()) }
     }
 
     fn configure(&mut self, config: Arc<Config>) {

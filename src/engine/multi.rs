@@ -54,6 +54,10 @@ pub struct Multi {
     commands: Vec<(usize, Range<usize>)>,
     flags_of_any: Flags,
     flags_not_of_all: Flags,
+    pub(super) needs_exclusive: bool,
+    /// In cluster mode: the slot of the first keys queued, and whether any others differ.
+    pub(super) slot: Option<u16>,
+    pub(super) crosses_slots: bool,
 }
 
 impl Multi {
@@ -108,6 +112,7 @@ impl Transaction<'_> {
         let flags = self.flags_of_call(entry, args);
         let multi = &mut self.session.multi;
         if !multi.doomed {
+            multi.needs_exclusive |= !entry.can_share();
             multi.flags_of_any |= flags;
             multi.flags_not_of_all |= !flags;
             multi.commands.push((entry.id, multi.args.len()..multi.args.len() + args.len()));

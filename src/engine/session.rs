@@ -21,6 +21,8 @@ pub struct Session {
     pub db: usize,
     pub replies: Replies,
     pub is_monitor: bool,
+    /// It has sent `READONLY`, so a replica in cluster mode serves its reads.
+    pub reads_from_replica: bool,
     pub latest_command: Option<&'static str>,
     pub commands: u64,
     /// Set, with the call's flags, when a pause holds the latest request back. It has not run.
@@ -85,6 +87,12 @@ impl Session {
     #[inline]
     pub fn goes_on(&self) -> bool {
         !(self.closing || self.ends_turn)
+    }
+
+    /// Whether a command of this session can run beside other readers.
+    #[inline]
+    pub fn can_share(&self, entry: &super::Entry) -> bool {
+        entry.can_share() || entry.is_exec() && !self.multi.needs_exclusive
     }
 
     pub fn watch_count(&self) -> usize {

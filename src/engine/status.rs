@@ -26,6 +26,8 @@ bitflags::bitflags! {
         /// Expiry and eviction hold off too.
         const WRITES_PAUSED = 1 << 5;
         const ACTIVE_EXPIRY_OFF = 1 << 6;
+        /// Set through [`Status::set_busy`].
+        const BUSY = 1 << 7;
     }
 }
 
@@ -78,11 +80,13 @@ impl Status {
 
     /// While set, clients stop waiting for the lock and get this error.
     pub fn set_busy(&self, error: Option<Error>) {
+        self.set(Conditions::BUSY, error.is_some());
         self.busy.send_replace(error);
     }
 
+    #[inline]
     pub fn is_busy(&self) -> bool {
-        self.busy.borrow().is_some()
+        self.has(Conditions::BUSY)
     }
 
     pub(super) fn busy_error(&self) -> Error {

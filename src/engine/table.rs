@@ -42,6 +42,11 @@ impl Entry {
         }
     }
 
+    #[inline]
+    pub fn is_exec(&self) -> bool {
+        self.spec.name == "exec"
+    }
+
     /// The name without its parent's.
     pub fn own_name(&self) -> &'static str {
         self.spec.name.rsplit('|').next().unwrap_or_default()

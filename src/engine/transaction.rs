@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::clock::TurnClock;
 use super::observe::threshold_nanos;
 use super::table::Run;
+use super::turn::Reader;
 use super::{Conditions, Engine, Entry, Session, State, Stats, Worker, tracking};
 use crate::commands::{Context, EffectsMark, Flags, Handler, ReadTx, WriteTx};
 use crate::config::Config;
@@ -17,12 +18,14 @@ const PREFETCHED_KEYS: usize = 64;
 /// Runs the commands that belong to the layers above the engine.
 pub trait Host {
     fn run(&mut self, index: usize, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome;
+    /// On a replica, where cluster clients find its primary.
+    fn primary_address(&self) -> Option<String>;
 }
 
 pub enum Access<'a> {
     Exclusive(&'a mut State),
     /// Beside other readers, on a replica.
-    Shared(&'a State),
+    Shared(&'a mut dyn Reader),
     /// While a script is busy.
     None,
 }
@@ -32,7 +35,7 @@ impl Access<'_> {
     pub fn state(&self) -> Option<&State> {
         match self {
             Self::Exclusive(state) => Some(state),
-            Self::Shared(state) => Some(state),
+            Self::Shared(reader) => reader.state(),
             Self::None => None,
         }
     }
@@ -60,7 +63,7 @@ pub struct Transaction<'a> {
     pub(super) moment: Moment,
     pub(super) clock: TurnClock<'a>,
     stats: &'a Stats,
-    host: Option<&'a mut dyn Host>,
+    pub(super) host: Option<&'a mut dyn Host>,
     frozen_micros: u64,
     /// From this long, a command is recorded as slow.
     slow_nanos: u64,
@@ -162,10 +165,16 @@ impl<'a> Transaction<'a> {
         self.clock.elapsed_nanos()
     }
 
-    /// Whether this turn's access is enough for a command.
+    /// Whether this turn's access suits a command. On a replica, a script waits for a turn that it could detach from.
     #[inline]
     pub fn can_run(&self, entry: &Entry) -> bool {
-        !matches!(self.access, Access::Shared(_)) || entry.can_share()
+        match self.access {
+            Access::Shared(_) => self.session.can_share(entry),
+            Access::Exclusive(_) if self.engine.reads_may_share() => {
+                !(entry.spec.flags.contains(Flags::RUNS_SCRIPT) || entry.is_exec()) || !self.session.can_share(entry)
+            }
+            _ => true,
+        }
     }
 
     /// Starts loading the keys of commands that are about to run, so that their cache misses overlap.

@@ -118,7 +118,7 @@ impl Listener {
             Self::Tcp(listener, service) => (Socket::from(listener.accept().await?.0.into_std()?), Some(*service)),
             Self::Unix(listener, _) => (Socket::from(listener.accept().await?.0.into_std()?), None),
         };
-        let worker = server.workers.assign(server.engine.reads_in_parallel());
+        let worker = server.workers.assign(server.engine.reads_may_share());
         server.workers.get(worker).clone().spawn(async move {
             let [remote, local] = [socket.peer_addr()?, socket.local_addr()?].map(|address| address.as_socket());
             let addresses = Addresses { remote, local, descriptor: socket.as_raw_fd() };

@@ -38,6 +38,7 @@ const FAMILIES: &[Family<ServerFn>] = &[
     // One line for each family.
     replication::FAMILY,
     replication::WAITS,
+    replication::CLUSTER,
     admin::ACL,
     admin::CLIENT,
     admin::COMMAND,
@@ -86,6 +87,9 @@ The keys and the file's syntax are redis-server's. Examples:
 
 fn start(args: Vec<OsString>) -> anyhow::Result<()> {
     let mut config = Config::from_args(args)?;
+    if config.cluster_enabled {
+        config.databases = 1;
+    }
     let mut process = Process::start(&mut config)?;
     // Listeners and signals have a thread of their own, so that no script can hold them up.
     let control = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

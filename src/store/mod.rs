@@ -69,7 +69,7 @@ pub struct Savepoint {
 
 impl Store {
     pub fn new(databases: usize) -> Self {
-        Self { databases: vec![Database::default(); databases], changes: Changes::default() }
+        vec![Database::default(); databases].into()
     }
 
     #[inline]
@@ -193,6 +193,12 @@ impl Store {
         self.changes.count = savepoint.count;
         self.changes.interests.roll_back(savepoint.written);
         self.changes.events.pending.truncate(savepoint.events);
+    }
+}
+
+impl From<Snapshot> for Store {
+    fn from(databases: Snapshot) -> Self {
+        Self { databases, changes: Changes::default() }
     }
 }
 

@@ -52,7 +52,7 @@ impl Subscriptions {
 type Subscribers = HashMap<u64, Arc<Client>>;
 
 /// Every subscription.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Channels([HashMap<Arc<[u8]>, Subscribers>; 3]);
 
 impl Channels {

@@ -7,6 +7,7 @@ use super::watchdog::{LongRun, Registration};
 use crate::acl::Place;
 use crate::commands::{Flags, Targets};
 use crate::engine::gate::OUT_OF_MEMORY;
+use crate::engine::slots::slot_of;
 use crate::engine::{Access, Entry, Savepoint, Transaction};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::scripting::{self, Alarm, Host, Prepared, Propagation};
@@ -19,6 +20,8 @@ pub(super) struct ScriptHost<'t, 'a> {
     read_only: bool,
     /// Once it has, nothing that happens to the server refuses a write and leaves the script half done.
     has_written: bool,
+    /// In cluster mode: the slot of the keys that it has used.
+    slot: Option<u16>,
     savepoint: Savepoint,
     long_run: Option<Registration<'a>>,
 }
@@ -26,7 +29,16 @@ pub(super) struct ScriptHost<'t, 'a> {
 impl<'t, 'a> ScriptHost<'t, 'a> {
     #[inline]
     pub fn new(tx: &'t mut Transaction<'a>, program: Prepared, command: Args<'t>, read_only: bool) -> Self {
-        Self { savepoint: tx.savepoint(), tx, program, command, read_only, has_written: false, long_run: None }
+        Self {
+            savepoint: tx.savepoint(),
+            tx,
+            program,
+            command,
+            read_only,
+            has_written: false,
+            slot: None,
+            long_run: None,
+        }
     }
 
     #[inline]
@@ -66,7 +78,15 @@ impl<'t, 'a> ScriptHost<'t, 'a> {
             }
             self.has_written = true;
         }
-        Ok(())
+        if tx.config().cluster_enabled { self.check_slot(entry, args) } else { Ok(()) }
+    }
+
+    fn check_slot(&mut self, entry: &Entry, args: Args) -> Outcome {
+        if let (None, Some(own)) = (self.slot, self.tx.engine.table.find(self.command)) {
+            self.slot = slot_of(own, self.command)?;
+        }
+        let is_bound = !self.program.flags.contains(scripting::Flags::ALLOW_CROSS_SLOT_KEYS);
+        self.tx.check_slot_in_script(entry, args, is_bound.then_some(&mut self.slot))
     }
 }
 
@@ -109,6 +129,9 @@ impl Host for ScriptHost<'_, '_> {
         let libraries = self.tx.access.state().map(|state| state.catalogue.libraries.clone()).unwrap_or_default();
         let age = self.tx.clock.since_last_reading();
         let long_run = LongRun::new(self.program.kind, self.command, libraries, age, alarm.clone(), run);
+        if let Access::Shared(reader) = &mut self.tx.access {
+            reader.detach();
+        }
         self.long_run = Some(self.tx.engine.register_long_run(long_run));
     }
 }

@@ -31,14 +31,14 @@ const fn family(commands: &'static [Command<EngineFn>]) -> Family<EngineFn> {
 }
 
 /// What can be called.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Catalogue {
     pub libraries: Libraries,
     /// How many libraries that stock servers cannot load have gone into the stream, and what is wrong with the latest.
     pub extended_loads: u64,
     pub last_obstacle: String,
     /// It has a lock of its own because `EVAL` adds to it from beside other readers. Readers share no cache line.
-    scripts: ShardedLock<ScriptCache>,
+    scripts: std::sync::Arc<ShardedLock<ScriptCache>>,
 }
 
 impl Catalogue {

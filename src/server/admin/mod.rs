@@ -37,7 +37,7 @@ const NO_DATA: Flags = Flags::LOADING.union(Flags::STALE);
 pub struct Admin {
     pub tls: ArcSwap<Tls>,
     started: Instant,
-    run_id: String,
+    pub run_id: String,
     samples: Mutex<sampling::Samples>,
 }
 

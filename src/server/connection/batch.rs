@@ -10,7 +10,7 @@ use super::input::Input;
 use super::{Answer, Connection, MAX_UNSENT};
 use crate::commands::Flags;
 use crate::config::Config;
-use crate::engine::{Entry, Replies, Transaction};
+use crate::engine::{Replies, Transaction};
 use crate::protocol::{Error, Reply, RespReply};
 
 /// After this long, a deep pipeline lets other clients have the lock.
@@ -77,7 +77,7 @@ impl Connection {
     fn reader_seat(&self) -> Option<usize> {
         let request = self.input.requests().first()?;
         let name: SmallVec<[&[u8]; 2]> = self.input.args().skip(request.start).take(request.len().min(2)).collect();
-        self.server.engine.table.find(&name).is_none_or(Entry::can_share).then_some(self.worker)
+        self.server.engine.table.find(&name).is_none_or(|entry| self.session.can_share(entry)).then_some(self.worker)
     }
 }
 

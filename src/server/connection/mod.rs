@@ -6,7 +6,9 @@
 mod batch;
 mod input;
 mod peer;
+mod placement;
 
+use std::any::Any;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
@@ -40,13 +42,15 @@ const PROTECTED: &str = "-DENIED The server is in protected mode: the default us
     the same machine are accepted. Set a password with requirepass, or set protected-mode to no if the network is \
     trusted.\r\n";
 
-pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin + Any {}
 
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin + Any> Socket for S {}
 
 struct Connection {
     server: Arc<Server>,
     worker: usize,
+    /// Whether connections were being spread over the workers when this one was placed.
+    is_spread: bool,
     socket: Option<Box<dyn Socket>>,
     session: Session,
     peer: Peer,
@@ -93,7 +97,8 @@ pub async fn serve(
         return socket.shutdown().await;
     };
     addresses.describe(&config, &mut client.details.lock());
-    let mut connection = Connection {
+    let connection = Connection {
+        is_spread: server.engine.reads_may_share(),
         peer: Peer::new(server.clone(), addresses),
         session: Session::new(client, &server.engine),
         socket: Some(socket),
@@ -111,13 +116,11 @@ pub async fn serve(
         config,
         config_changes,
     };
-    connection.exchange().await?;
-    connection.run_successor().await;
-    Ok(())
+    Box::new(connection).run().await
 }
 
 impl Connection {
-    async fn exchange(&mut self) -> io::Result<()> {
+    async fn run(mut self: Box<Self>) -> io::Result<()> {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         self.session.client.attach(&waker);
         loop {
@@ -125,7 +128,10 @@ impl Connection {
                 Event::Work => {}
                 Event::Backlog => tokio::task::yield_now().await,
                 Event::GaveUp(signals) => Box::pin(self.give_up_waiting(signals)).await,
-                Event::Ended => return Ok(()),
+                Event::Ended => break,
+            }
+            if self.is_misplaced() {
+                return self.move_to_worker();
             }
             let (had_answer, run_before) = (self.settled < self.output.bytes.len(), self.input.run_count());
             if self.can_run() {
@@ -144,6 +150,8 @@ impl Connection {
                 self.settled = self.output.bytes.len();
             }
         }
+        self.run_successor().await;
+        Ok(())
     }
 
     /// Replaces the answers to `requests` whose writes the disk has failed. One error can stand for only one reply.

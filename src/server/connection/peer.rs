@@ -91,6 +91,10 @@ impl Peer {
 }
 
 impl Host for Peer {
+    fn primary_address(&self) -> Option<String> {
+        self.server.replication.primary_address()
+    }
+
     fn run(&mut self, index: usize, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
         admin::check_debug_is_enabled(self, tx, args)?;
         self.server.handlers[index](self, tx, args, reply)

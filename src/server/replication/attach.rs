@@ -47,6 +47,9 @@ fn replconf(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn R
                 introduction.takes_marked_snapshot |= value.eq_ignore_ascii_case(b"eof");
                 introduction.takes_new_id |= value.eq_ignore_ascii_case(b"psync2");
                 introduction.is_moonwake |= value == CAPABILITY.as_bytes();
+                if let Some(id) = value.strip_prefix(super::cluster::ID_CAPABILITY.as_bytes()) {
+                    introduction.node_id = hex::decode(id).ok().filter(|id| id.len() == 20).map(hex::encode);
+                }
             }
             // Only Valkey sends its version.
             b"VERSION" => introduction.is_valkey = true,

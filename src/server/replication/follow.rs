@@ -18,6 +18,7 @@ use tokio::net::TcpStream;
 use tokio::task::AbortHandle;
 use tracing::{info, warn};
 
+use super::cluster;
 use super::role::set_history;
 use super::{CAPABILITY, State, Tail, failover, load};
 use crate::config::{Address, Config};
@@ -55,6 +56,8 @@ pub struct Upstream {
     pub down_since: Option<Instant>,
     pub last_heard: Instant,
     pub last_error: Option<String>,
+    /// In cluster mode, as the primary last announced them.
+    pub(super) members: Vec<cluster::Member>,
     is_dropped: Arc<AtomicBool>,
     task: Option<AbortHandle>,
 }
@@ -62,7 +65,17 @@ pub struct Upstream {
 impl Upstream {
     pub fn new(address: Address, can_resume: bool) -> Self {
         let (stage, last_heard, is_dropped) = (Stage::Waiting, Instant::now(), Arc::default());
-        Self { address, can_resume, stage, down_since: None, last_heard, last_error: None, is_dropped, task: None }
+        Self {
+            address,
+            can_resume,
+            stage,
+            down_since: None,
+            last_heard,
+            last_error: None,
+            members: Vec::new(),
+            is_dropped,
+            task: None,
+        }
     }
 
     pub fn start(&mut self, server: &Arc<Server>) {
@@ -194,18 +207,15 @@ impl Task {
         let state = self.state()?;
         let can_resume = state.upstream.as_ref().is_some_and(|upstream| upstream.can_resume);
         let own_port = if config.tls_replication && config.tls_port != 0 { config.tls_port } else { config.port };
+        let ports = [config.replica_announce_port, config.cluster_announce_port, own_port];
         Ok(Options {
             credentials: config
                 .masterauth
                 .clone()
                 .map(|password| Credentials { user: config.masteruser.clone(), password }),
-            announced_port: Some(if config.replica_announce_port == 0 {
-                own_port
-            } else {
-                config.replica_announce_port
-            }),
-            announced_host: config.replica_announce_ip.clone(),
-            capabilities: vec![CAPABILITY],
+            announced_port: ports.into_iter().find(|port| *port != 0),
+            announced_host: config.replica_announce_ip.clone().or(config.cluster_announce_ip.clone()),
+            capabilities: vec![CAPABILITY.into(), format!("{}{}", cluster::ID_CAPABILITY, self.server.admin.run_id)],
             resume: can_resume
                 .then(|| Position { id: state.history.id().to_string(), offset: self.server.engine.outbox.offset() }),
             failover: state.failover.is_some(),
@@ -295,6 +305,9 @@ impl Task {
         }
         let upstream = state.upstream.as_mut().ok_or(Failure::Replaced)?;
         upstream.last_heard = heard;
+        if let Some(members) = tx.config().cluster_enabled.then(|| cluster::announced_members(batch)).flatten() {
+            upstream.members = members;
+        }
         if let Err(error) = outcome {
             upstream.can_resume = false;
             state.apply_errors += 1;

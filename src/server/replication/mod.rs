@@ -5,6 +5,7 @@
 //! keyspace, state, commit, backlog.
 
 mod attach;
+mod cluster;
 mod failover;
 mod feed;
 mod follow;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub use self::cluster::FAMILY as CLUSTER;
 pub use self::replica::Introduction;
 use self::replica::Replica;
 pub use self::role::start;
@@ -92,6 +94,8 @@ struct State {
     tail: Tail,
     extensions: attach::Extensions,
     apply_errors: u64,
+    /// The latest list of members that was put in the stream.
+    announced: Vec<u8>,
 }
 
 impl Default for State {
@@ -105,6 +109,7 @@ impl Default for State {
             tail: Tail::default(),
             extensions: attach::Extensions::default(),
             apply_errors: 0,
+            announced: Vec::new(),
         }
     }
 }
@@ -142,6 +147,10 @@ impl Replication {
             engine.status.uncounted_bytes.store(self.backlog.append(run, end), Relaxed);
         }
         self.progress.notify_waiters();
+    }
+
+    pub fn primary_address(&self) -> Option<String> {
+        self.state.lock().primary_address()
     }
 
     pub fn keep_backlog(&self, config: &Config) {
@@ -200,7 +209,7 @@ async fn keep_time(server: Arc<Server>) {
     loop {
         tokio::time::sleep(TICK).await;
         let (config, now) = (engine.config(), Instant::now());
-        let has_pinged = {
+        let has_sent = {
             let mut state = replication.state.lock();
             state.judge_replicas(engine);
             if state.upstream.is_some() || !state.replicas.is_empty() {
@@ -214,9 +223,10 @@ async fn keep_time(server: Arc<Server>) {
             if is_due || state.replicas.is_empty() {
                 last_ping = now;
             }
-            is_due && state.send_control(engine, PING).is_some()
+            (is_due && state.send_control(engine, PING).is_some())
+                | state.announce_members(engine, &server.admin.run_id)
         };
-        if has_pinged {
+        if has_sent {
             server.settle().await;
         }
     }

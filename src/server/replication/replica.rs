@@ -18,6 +18,7 @@ use crate::server::Server;
 pub struct Introduction {
     pub(super) host: Option<String>,
     pub(super) port: Option<u16>,
+    pub(super) node_id: Option<String>,
     pub(super) is_moonwake: bool,
     pub(super) is_valkey: bool,
     /// It can take a snapshot whose length is not known beforehand.
@@ -116,7 +117,11 @@ impl Attachment {
     }
 
     pub fn go_online(&self) {
-        self.update(|_| self.replica.enter(Phase::Online));
+        self.update(|state| {
+            self.replica.enter(Phase::Online);
+            // It may have missed the latest announcement, even if the members are the same as then.
+            state.announced.clear();
+        });
     }
 }
 

@@ -1,0 +1,87 @@
+//! Cluster mode: one shard, with Redis Cluster's key rules.
+
+use crate::support::{Pair, Server, wait_until};
+
+const CLUSTER: &str = "--cluster-enabled yes";
+
+/// The ports that `CLUSTER SLOTS` lists, the primary's first.
+fn ports(server: &Server) -> Vec<u16> {
+    let reply = server.client().call("CLUSTER SLOTS");
+    let range = reply.items()[0].items();
+    assert_eq!((range[0].int(), range[1].int()), (0, 16383));
+    range[2..].iter().map(|node| node.items()[1].int() as u16).collect()
+}
+
+#[test]
+fn every_member_lists_the_same_shard_and_follows_a_promotion() {
+    let Pair { mut primary, replica } = Pair::with(CLUSTER);
+    let second = Server::builder().args(CLUSTER).replica_of(&primary).start();
+    let all = [primary.port(), replica.port(), second.port()];
+    for server in [&primary, &replica, &second] {
+        wait_until("it knows all the members", || ports(server) == all);
+    }
+    let (primary_id, id) = (primary.client().call("CLUSTER MYID").text(), replica.client().call("CLUSTER MYID").text());
+    let line = format!("{id} 127.0.0.1:{}@0 slave {primary_id} 0 0 0 connected\n", replica.port());
+    second.client().call("CLUSTER NODES").contains(&line).contains("myself,slave");
+    second.client().call("CLUSTER INFO").contains("cluster_known_nodes:3");
+    assert_eq!(second.client3().call("CLUSTER SHARDS").items()[0].field("nodes").items()[1].field("id").text(), id);
+
+    primary.kill();
+    replica.client().call("REPLICAOF NO ONE").is("OK");
+    second.client().call(format!("REPLICAOF 127.0.0.1 {}", replica.port())).is("OK");
+    for server in [&replica, &second] {
+        wait_until("it knows the new primary", || ports(server) == all[1..]);
+    }
+}
+
+#[test]
+fn a_replica_redirects_all_but_the_reads_of_a_readonly_connection() {
+    let pair = Pair::of(
+        Server::builder().args("--cluster-enabled yes --cluster-announce-ip primary.test --cluster-announce-port 7000"),
+        Server::builder().args(CLUSTER),
+    );
+    let ((mut primary, mut replica), moved) = (pair.clients(), "(error) MOVED 15495 primary.test:7000");
+    primary.call("SET a 1").is("OK");
+    pair.wait_caught_up();
+    replica.wait_for_reply("GET a", moved);
+    replica.call("READONLY").is("OK");
+    replica.call("GET a").is("1");
+    replica.eval("#!lua flags=no-writes\nreturn redis.call('GET', KEYS[1])", "1 a").is("1");
+    replica.call("SET a 2").is(moved);
+    replica.eval("#!lua\nreturn 1", "1 a").is(moved);
+    replica.call("READWRITE").is("OK");
+    replica.call("GET a").is(moved);
+    replica.eval("return redis.call('GET', 'a')", "0").contains("non local key");
+}
+
+#[test]
+fn keys_of_one_command_transaction_or_script_must_share_a_slot() {
+    let server = Server::with(CLUSTER);
+    let mut client = server.client();
+    for (key, slot) in [("123456789", 12739), ("{a}b", 15495), ("x{a}{b}", 15495), ("{}a", 10875), ("a{", 14311)] {
+        client.call(["CLUSTER", "KEYSLOT", key]).is(slot);
+    }
+    client.call("MGET a b").fails_with("CROSSSLOT");
+    client.call("MSET a 1 {a}b 2").is("OK");
+    client.pipeline(["MULTI", "INCR a", "INCR b", "EXEC"])[3].fails_with("CROSSSLOT");
+    client.pipeline(["MULTI", "INCR a", "INCR {a}b", "EXEC"])[3].is("[2, 3]");
+    client.eval("return 1", "2 a b").fails_with("CROSSSLOT");
+    client.eval("return redis.call('GET', '{' .. KEYS[1] .. '}b')", "1 a").is("3");
+    for header in ["", "#!lua\n"] {
+        client.eval(&format!("{header}return redis.call('GET', 'b')"), "1 a").contains("do not hash to the same slot");
+    }
+    client.eval("#!lua flags=allow-cross-slot-keys\nreturn redis.call('GET', 'b')", "1 a").is("nil");
+    client.eval("#!lua flags=allow-cross-slot-keys\nreturn redis.call('MGET', 'a', 'b')", "0").contains("same slot");
+    client.eval("#!lua flags=no-cluster\nreturn 1", "0").contains("no-cluster");
+    client.call("SORT list BY weight_*").fails_with("ERR BY option of SORT denied in Cluster mode");
+    client.call("SORT list GET {list}name_*").is("[]");
+    client.call("SELECT 1").fails_with("ERR SELECT is not allowed in cluster mode");
+}
+
+#[test]
+fn without_the_setting_cluster_commands_are_refused() {
+    let server = Server::start();
+    for command in ["CLUSTER SLOTS", "CLUSTER KEYSLOT a", "READONLY"] {
+        server.client().call(command).fails_with("ERR This instance has cluster support disabled");
+    }
+}
