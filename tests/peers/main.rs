@@ -5,5 +5,6 @@ mod support;
 
 mod applications;
 mod generated;
+mod differential;
 mod harness;
 mod tool;

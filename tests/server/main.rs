@@ -8,6 +8,8 @@ mod cluster;
 mod expiry;
 mod functions;
 mod hyperloglog;
+mod functions;
+mod generator;
 mod maxmemory;
 mod parallel_reads;
 mod protocol;

@@ -16,6 +16,7 @@
 mod app;
 mod client;
 mod dataset;
+mod generator;
 mod pair;
 mod port;
 mod program;
@@ -29,6 +30,7 @@ mod wait;
 pub use app::run_app;
 pub use client::{Client, Request};
 pub use dataset::{assert_same_data, dataset};
+pub use generator::{Answer, Call, Generator};
 pub use pair::{Pair, wait_caught_up};
 pub use port::Port;
 pub use program::Program;

@@ -1,0 +1,39 @@
+//! The generator of random calls keeps up with the command table.
+
+use moonwake::commands::{Flags, families};
+
+use crate::support::{Generator, Server};
+
+/// Accepted from a Redis primary for a feature that is absent here, so they never change anything.
+const INERT: &[&str] = &["xcfgset", "xidmprecord"];
+
+#[test]
+fn every_command_has_a_template() {
+    let mut generator = Generator::new(1);
+    let names = families().flat_map(|family| family.commands).map(|command| command.spec.name);
+    let missing: Vec<_> = names.filter(|name| generator.call_of(name).is_none()).collect();
+    assert!(missing.is_empty(), "add these to tests/support/generator/templates.rs: {missing:?}");
+}
+
+#[test]
+fn every_write_command_can_be_made_to_change_data() {
+    let server = Server::start();
+    let (mut client, mut generator) = (server.client(), Generator::new(1));
+    let specs = families().flat_map(|family| family.commands).map(|command| command.spec);
+    let mut writes: Vec<_> = specs.filter(|spec| spec.flags.contains(Flags::WRITE)).map(|spec| spec.name).collect();
+    writes.retain(|name| !INERT.contains(name));
+    for _ in 0..100 {
+        client.call("FLUSHALL");
+        client.pipeline(generator.fill()).iter().for_each(|reply| _ = reply.succeeds());
+        generator.random.shuffle(&mut writes);
+        writes.retain(|name| {
+            let before = client.info_int("rdb_changes_since_last_save");
+            client.call(generator.call_of(name).expect("no template").args);
+            client.info_int("rdb_changes_since_last_save") == before
+        });
+        if writes.is_empty() {
+            return;
+        }
+    }
+    panic!("no generated call of these changed anything: {writes:?}");
+}

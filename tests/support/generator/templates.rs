@@ -1,0 +1,247 @@
+//! The calls that are generated, in the notation of `pattern`. `XGROUP:CREATE` is a subcommand.
+
+use Answer::*;
+
+/// How far two correct servers agree on a call's reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Exact,
+    /// The same items in some order.
+    Unordered,
+    /// The same pairs in some order.
+    Pairs,
+    /// A cursor, then items that agree if both cursors are 0.
+    Scan,
+    /// Times in it may be a little apart.
+    Timed,
+    /// Only its type and length.
+    Shape,
+    /// As `Shape`, and it names members that the server chose to remove.
+    Popped,
+    /// Nothing: the server chooses what is stored, or the command is not Redis's.
+    Unrepeatable,
+}
+
+/// The keys ending in 2 are left missing.
+pub const FILLERS: &[&str] = &[
+    "MSET string0 $value string1 $value counter0 $small counter1 $integer bits0 $value bits1 $value",
+    "MSET weight_m0 3 weight_m1 -1.5 weight_m2 3 weight_1 9",
+    "HSET row_m0 f 2 g x",
+    "HSET row_m3 f 1",
+    "RPUSH sortable m3 m0 m2 m1 m4 m0",
+    "EXPIREAT string0 4000000000",
+    "PFADD sketch0 *{$wide}",
+    "PFADD sketch1 *{$number}",
+    "HSET hash0 m0 1 m1 2 *{$wide $small}",
+    "HSET hash1 *{$member $value}",
+    "HEXPIREAT hash0 4000000000 FIELDS 2 m0 $member",
+    "RPUSH list0 *{$member}",
+    "RPUSH list1 *{$small}",
+    "SADD set0 *{$wide}",
+    "SADD set1 $small *{$number}",
+    "ZADD zset0 *{$score $wide}",
+    "ZADD zset1 *{$score $member}",
+    "ZADD lex0 *{0 $wide}",
+    "ZADD lex1 0 m1 0 m2 0 m5",
+    "GEOADD geo0 *{$place $wide}",
+    "GEOADD geo1 $place m0 $place m1 $place m2",
+    "XGROUP CREATE stream0 g0 0 MKSTREAM",
+    "XGROUP CREATE stream1 g0 0 MKSTREAM",
+    "XADD stream0 $new_id f $value",
+    "XADD stream1 $new_id f $value",
+    "XADD stream0 $new_id f $value",
+    "XADD stream1 $new_id f $value g $value",
+    "XADD stream0 $new_id g $value",
+    "XADD stream0 $new_id f $value",
+    "XREADGROUP GROUP g0 c0 COUNT 2 STREAMS stream0 stream1 > >",
+    "PEXPIREAT (hash0|list0|set0|zset0|stream0) 4000000000000",
+];
+
+pub const TEMPLATES: &[&[(Answer, &str)]] = &[KEYS, STRINGS, BITS, HASHES, LISTS, SETS, SORTED_SETS, GEO, STREAMS];
+
+const KEYS: &[(Answer, &str)] = &[
+    (Exact, "(DEL|UNLINK|EXISTS|TOUCH) {$key}"),
+    (Exact, "(TYPE|PERSIST) $key"),
+    (Exact, "(RENAME|RENAMENX) ($key $key|$hash $hash|$list $list|$stream $stream)"),
+    (Exact, "COPY ($key $key|$hash $hash|$list $list|$set $set|$zset $zset|$stream $stream) [DB $db] [REPLACE]"),
+    (Exact, "MOVE $key $db"),
+    (Exact, "EXPIRE $key $seconds $condition"),
+    (Exact, "PEXPIRE $key $millis $condition"),
+    (Exact, "EXPIREAT $key $unix $condition"),
+    (Exact, "PEXPIREAT $key $unix_millis $condition"),
+    (Timed, "(TTL|PTTL|EXPIRETIME|PEXPIRETIME) $key"),
+    (Shape, "(DUMP|OBJECT:ENCODING|OBJECT:REFCOUNT|OBJECT:IDLETIME|OBJECT:FREQ) $key"),
+    (Shape, "MEMORY:USAGE $key [SAMPLES $count]"),
+    (Exact, "RESTORE $key (0 $payload|$millis $payload|$unix_millis $payload ABSTTL) [REPLACE] [IDLETIME $count]"),
+    (Unordered, "KEYS $glob"),
+    (Scan, "SCAN 0 COUNT 9999 [MATCH $glob] [TYPE (string|hash|zset)]"),
+    (Shape, "RANDOMKEY"),
+    (Exact, "DBSIZE"),
+    (Exact, "(FLUSHDB|FLUSHALL) [ASYNC|SYNC]"),
+    (Exact, "SWAPDB 0 $db"),
+    (Exact, "(SORT|SORT_RO) ($list|$set|$zset) [$limit] [GET #] [GET weight_*] [ASC|DESC] [ALPHA]"),
+    (Exact, "(SORT|SORT_RO) sortable BY (weight_*|row_*->f|nosort) [$limit] [GET row_*->g] [DESC]"),
+    (Exact, "SORT sortable BY (weight_*|row_*->g) [GET row_*->f] [DESC] ALPHA [STORE $list]"),
+    (Exact, "SORT ($list|$set|$zset) [$limit] [DESC] [ALPHA] STORE $list"),
+];
+
+const STRINGS: &[(Answer, &str)] = &[
+    (Exact, "(GET|GETDEL|STRLEN|DIGEST) $string"),
+    (Exact, "MGET {$string}"),
+    (Exact, "SET $string $value [NX|XX|IFEQ $value|IFNE $value] [GET] [$renewal|KEEPTTL]"),
+    (Exact, "SET $counter $integer"),
+    (Exact, "(SETNX|GETSET|APPEND) $string $value"),
+    (Exact, "SETEX $string $seconds $value"),
+    (Exact, "PSETEX $string $millis $value"),
+    (Exact, "(MSET|MSETNX) {$string $value}"),
+    (Exact, "MSETEX #{$string $value} [NX|XX] [$renewal|KEEPTTL]"),
+    (Exact, "GETEX $string [$renewal|PERSIST]"),
+    (Exact, "DELEX $string [IFEQ $value|IFNE $value|IFDNE 0123456789abcdef]"),
+    (Unrepeatable, "DELIFEQ $counter $small"),
+    (Exact, "(INCR|DECR) $counter"),
+    (Exact, "(INCRBY|DECRBY) $counter $integer"),
+    (Exact, "INCRBYFLOAT $counter $float"),
+    (Exact, "(GETRANGE|SUBSTR) $string $index $index"),
+    (Exact, "SETRANGE $string $offset $value"),
+    (Exact, "LCS $string $counter [LEN|IDX [MINMATCHLEN $small] [WITHMATCHLEN]]"),
+];
+
+const BITS: &[(Answer, &str)] = &[
+    (Exact, "SETBIT $bits $offset (0|1)"),
+    (Exact, "GETBIT $bits $offset"),
+    (Exact, "BITCOUNT $bits [$index $index [BYTE|BIT]]"),
+    (Exact, "BITPOS $bits (0|1) [$index [$index [BYTE|BIT]]]"),
+    (Exact, "BITOP (AND|OR|XOR|NOT|DIFF|DIFF1|ANDOR|ONE) $bits {$bits}"),
+    (Exact, "BITFIELD $bits {GET $bitfield|(SET|INCRBY) $bitfield $integer|OVERFLOW (WRAP|SAT|FAIL)}"),
+    (Exact, "BITFIELD_RO $bits {GET $bitfield}"),
+    (Exact, "PFADD $sketch [*{$wide|$number}]"),
+    (Exact, "(PFCOUNT|PFMERGE) {$sketch}"),
+];
+
+const HASHES: &[(Answer, &str)] = &[
+    (Exact, "(HSET|HMSET) $hash ({$member $value}|*{$wide $value})"),
+    (Exact, "HSETNX $hash $member $value"),
+    (Exact, "(HGET|HEXISTS|HSTRLEN) $hash $member"),
+    (Exact, "(HMGET|HDEL) $hash ({$member}|{$member}|*{$wide})"),
+    (Exact, "HLEN $hash"),
+    (Pairs, "HGETALL $hash"),
+    (Unordered, "(HKEYS|HVALS) $hash"),
+    (Exact, "HINCRBY $hash $member $integer"),
+    (Exact, "HINCRBYFLOAT $hash $member $float"),
+    (Shape, "HRANDFIELD $hash [$index [WITHVALUES]]"),
+    (Scan, "HSCAN $hash 0 COUNT 9999 [MATCH $glob] [NOVALUES]"),
+    (Exact, "HEXPIRE $hash $seconds $condition FIELDS #{$member}"),
+    (Exact, "HPEXPIRE $hash $millis FIELDS #{$member} $condition"),
+    (Exact, "HEXPIREAT $hash $unix $condition FIELDS #{$member}"),
+    (Exact, "HPEXPIREAT $hash $unix_millis $condition FIELDS #{$member}"),
+    (Exact, "(HPERSIST|HGETDEL) $hash FIELDS #{$member}"),
+    (Timed, "(HTTL|HPTTL|HEXPIRETIME|HPEXPIRETIME) $hash FIELDS #{$member}"),
+    (Exact, "HGETEX $hash [$renewal|PERSIST] FIELDS #{$member}"),
+    (Exact, "HSETEX $hash [FNX|FXX] [$renewal|$renewal|KEEPTTL] FIELDS #{$member $value}"),
+];
+
+const LISTS: &[(Answer, &str)] = &[
+    (Exact, "(LPUSH|RPUSH|LPUSHX|RPUSHX) $list ({$member}|*{$member})"),
+    (Exact, "(LPOP|RPOP) $list [$count]"),
+    (Exact, "(BLPOP|BRPOP) {$list} $timeout"),
+    (Exact, "LMPOP #{$list} $end [COUNT $count]"),
+    (Exact, "BLMPOP $timeout #{$list} $end [COUNT $count]"),
+    (Exact, "LMOVE $list $list $end $end"),
+    (Exact, "BLMOVE $list $list $end $end $timeout"),
+    (Exact, "RPOPLPUSH $list $list"),
+    (Exact, "BRPOPLPUSH $list $list $timeout"),
+    (Exact, "LLEN $list"),
+    (Exact, "LINDEX $list $index"),
+    (Exact, "(LRANGE|LTRIM) $list $index $index"),
+    (Exact, "LPOS $list $member [RANK $small] [COUNT $index] [MAXLEN $count]"),
+    (Exact, "LSET $list $index $value"),
+    (Exact, "LINSERT $list (BEFORE|AFTER) $member $value"),
+    (Exact, "LREM $list (0|$index) $member"),
+];
+
+const SETS: &[(Answer, &str)] = &[
+    (Exact, "(SADD|SREM|SMISMEMBER) $set ({$member}|{$small}|*{$wide}|*{$number})"),
+    (Exact, "SISMEMBER $set ($member|$small)"),
+    (Exact, "SMOVE $set $set ($member|$small)"),
+    (Exact, "SCARD $set"),
+    (Unordered, "SMEMBERS $set"),
+    (Popped, "SPOP $set [$count]"),
+    (Shape, "SRANDMEMBER $set [$index]"),
+    (Scan, "SSCAN $set 0 COUNT 9999 [MATCH $glob]"),
+    (Unordered, "(SINTER|SUNION|SDIFF) ({$set}|{{{$set}}})"),
+    (Exact, "(SINTERSTORE|SUNIONSTORE|SDIFFSTORE) $set {$set}"),
+    (Exact, "SINTERCARD #{$set} [LIMIT $count]"),
+];
+
+const SORTED_SETS: &[(Answer, &str)] = &[
+    (Exact, "ZADD $zset [NX|XX] [GT|LT] [CH] ({$score $member}|INCR $score $member|*{$score $wide})"),
+    (Exact, "ZINCRBY $zset $score $member"),
+    (Exact, "(ZREM|ZMSCORE) $zset {$member}"),
+    (Exact, "ZCARD $zset"),
+    (Exact, "ZSCORE $zset $member"),
+    (Exact, "(ZRANK|ZREVRANK) $zset $member [WITHSCORE]"),
+    (Exact, "(ZCOUNT|ZREMRANGEBYSCORE) $zset $low $high"),
+    (Exact, "(ZLEXCOUNT|ZREMRANGEBYLEX) (lex0|lex1) $first $last"),
+    (Exact, "ZREMRANGEBYRANK $zset $index $index"),
+    (Exact, "ZRANGE $zset ($index $index [REV]|($low $high|$high $low REV) BYSCORE [$limit]) [WITHSCORES]"),
+    (Exact, "ZRANGE (lex0|lex1) ($first $last|$last $first REV) BYLEX [$limit]"),
+    (Exact, "ZRANGESTORE $zset $zset ($index $index [REV]|$low $high BYSCORE [$limit])"),
+    (Exact, "ZREVRANGE $zset $index $index [WITHSCORES]"),
+    (Exact, "ZRANGEBYSCORE $zset $low $high [WITHSCORES] [$limit]"),
+    (Exact, "ZREVRANGEBYSCORE $zset $high $low [$limit] [WITHSCORES]"),
+    (Exact, "ZRANGEBYLEX (lex0|lex1) $first $last [$limit]"),
+    (Exact, "ZREVRANGEBYLEX (lex0|lex1) $last $first [$limit]"),
+    (Exact, "(ZPOPMIN|ZPOPMAX) $zset [$count]"),
+    (Exact, "(BZPOPMIN|BZPOPMAX) {$zset} $timeout"),
+    (Exact, "ZMPOP #{$zset} (MIN|MAX) [COUNT $count]"),
+    (Exact, "BZMPOP $timeout #{$zset} (MIN|MAX) [COUNT $count]"),
+    (Exact, "(ZUNION|ZINTER) $weighed [WITHSCORES]"),
+    (Exact, "(ZUNIONSTORE|ZINTERSTORE) $zset $weighed"),
+    (Exact, "ZDIFF #{$zset|$set} [WITHSCORES]"),
+    (Exact, "ZDIFFSTORE $zset #{$zset|$set}"),
+    (Exact, "ZINTERCARD #{$zset|$set} [LIMIT $count]"),
+    (Shape, "ZRANDMEMBER $zset [$index [WITHSCORES]]"),
+    (Scan, "ZSCAN $zset 0 COUNT 9999 [MATCH $glob]"),
+];
+
+const GEO: &[(Answer, &str)] = &[
+    (Exact, "GEOADD $geo [NX|XX] [CH] {$place $member}"),
+    (Exact, "(GEOPOS|GEOHASH) $geo {$member}"),
+    (Exact, "GEODIST $geo $member $member [$unit]"),
+    (Exact, "GEOSEARCH $geo $search $nearest $details"),
+    (Exact, "GEOSEARCHSTORE $geo $geo $search [$nearest]"),
+    (Exact, "(GEORADIUS|GEORADIUS_RO) $geo $place $radius $nearest $details"),
+    (Exact, "(GEORADIUSBYMEMBER|GEORADIUSBYMEMBER_RO) $geo $member $radius $details $nearest"),
+    (Exact, "GEORADIUS $geo $place $radius [$nearest] STORE $geo"),
+    (Exact, "GEORADIUSBYMEMBER $geo $member $radius STORE $geo"),
+];
+
+const STREAMS: &[(Answer, &str)] = &[
+    (Exact, "XADD $stream [NOMKSTREAM] [$references $trim] $new_id {$member $value}"),
+    (Exact, "XADD $stream ($new_id|$new_id|$id) f $value"),
+    (Unrepeatable, "XADD stream9 * f $value"),
+    (Exact, "XLEN $stream"),
+    (Exact, "XRANGE $stream (-|$id|$after) (+|$id|$after) [COUNT $count]"),
+    (Exact, "XREVRANGE $stream (+|$id|$after) (-|$id|$after) [COUNT $count]"),
+    (Exact, "XDEL $stream {$id}"),
+    (Exact, "XDELEX $stream $references IDS #{$id}"),
+    (Exact, "XTRIM $stream $trim $references"),
+    (Exact, "XSETID $stream ($id|$next_id) [ENTRIESADDED $count] [MAXDELETEDID $id]"),
+    (Exact, "XREAD [COUNT $count] [BLOCK 1] STREAMS ($stream ($id|$|+)|$stream $stream $id 0)"),
+    (Exact, "XREADGROUP GROUP $group $consumer [COUNT $count] [BLOCK 1] [NOACK] STREAMS $stream (>|>|0|$id)"),
+    (Exact, "XACK $stream $group {$id}"),
+    (Exact, "XACKDEL $stream $group $references IDS #{$id}"),
+    (Exact, "XNACK $stream $group (SILENT|FAIL|FATAL) IDS #{$id} [RETRYCOUNT $count] [FORCE]"),
+    (Exact, "XCLAIM $stream $group $consumer $idle {$id} [RETRYCOUNT $count] [FORCE] [JUSTID] [LASTID $id]"),
+    (Exact, "XAUTOCLAIM $stream $group $consumer $idle (0|$id) [COUNT $count] [JUSTID]"),
+    (Timed, "XPENDING $stream $group [[IDLE $idle] (-|$id|$after) + $count [$consumer]]"),
+    (Exact, "XGROUP:CREATE $stream $group ($|0|$id) [MKSTREAM] [ENTRIESREAD $small]"),
+    (Exact, "XGROUP:SETID $stream $group ($|0|$id) [ENTRIESREAD $small]"),
+    (Exact, "XGROUP:DESTROY $stream $group"),
+    (Exact, "(XGROUP:CREATECONSUMER|XGROUP:DELCONSUMER) $stream $group $consumer"),
+    (Timed, "XINFO:STREAM $stream [FULL [COUNT $count]]"),
+    (Timed, "XINFO:GROUPS $stream"),
+    (Timed, "XINFO:CONSUMERS $stream $group"),
+    (Unrepeatable, "XCFGSET $stream IDMP-MAXSIZE 10"),
+    (Unrepeatable, "XIDMPRECORD $stream producer token $id"),
+];
