@@ -21,7 +21,7 @@ pub enum Keys {
     Range { first: usize, last: isize, step: usize, access: KeyAccess },
     /// A count at this position, then that many keys.
     Counted { at: usize, access: KeyAccess },
-    /// For keys that follow a keyword, or whose access depends on options.
+    /// For keys that follow a keyword, or whose access depends on options. The arity may be wrong.
     Found(FindKeys),
 }
 

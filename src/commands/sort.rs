@@ -96,8 +96,10 @@ struct Sort<'a> {
 
 impl<'a> Sort<'a> {
     fn parse(args: Args<'a>, may_store: bool) -> Result<Self, Error> {
+        // The arity may not have been checked yet when a call's keys are sought.
+        let mut rest = args[1..].iter();
         let mut sort = Self {
-            key: args[1],
+            key: parse::value(&mut rest)?,
             by: Pattern::Itself,
             gets: SmallVec::new(),
             offset: 0,
@@ -106,7 +108,6 @@ impl<'a> Sort<'a> {
             alphabetic: false,
             destination: None,
         };
-        let mut rest = args[2..].iter();
         while let Some(option) = rest.next() {
             match &*Keyword::new(option) {
                 b"ASC" => sort.descending = false,

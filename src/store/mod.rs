@@ -3,6 +3,8 @@
 //! Everything is shared by reference count and copied on write in small pieces, so a snapshot is a cheap clone that
 //! another thread can read without a lock.
 
+#[cfg(test)]
+mod collection_tests;
 mod database;
 mod deadlines;
 mod events;

@@ -4,7 +4,7 @@
 mod support;
 
 mod applications;
-mod generated;
 mod differential;
+mod generated;
 mod harness;
 mod tool;

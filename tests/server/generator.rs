@@ -37,3 +37,22 @@ fn every_write_command_can_be_made_to_change_data() {
     }
     panic!("no generated call of these changed anything: {writes:?}");
 }
+
+#[test]
+fn no_malformed_call_brings_the_connection_down() {
+    let server = Server::start();
+    let (mut client, mut generator) = (server.client(), Generator::new(2));
+    client.pipeline(generator.fill());
+    for command in families().flat_map(|family| family.commands) {
+        let mut call = generator.call_of(command.spec.name).expect("no template");
+        call.args.truncate(12);
+        let mut calls: Vec<_> = (1..call.args.len()).map(|len| call.args[..len].to_vec()).collect();
+        for _ in 0..8 {
+            generator.spoil(&mut call);
+            calls.push(call.args.clone());
+        }
+        // In a transaction nothing blocks.
+        client.pipeline(calls.into_iter().flat_map(|args| [vec!["MULTI".into()], args, vec!["EXEC".into()]]));
+        client.call("PING").is("PONG");
+    }
+}
