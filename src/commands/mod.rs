@@ -26,6 +26,7 @@ mod vectors;
 
 pub use context::{Block, Context, Notes};
 pub use effects::{Effects, EffectsMark, Encoded, Targets};
+pub use hashes::EXPIRY_BATCH;
 pub use key_spec::{KeyAccess, Keys};
 pub use spec::{Arity, Command, Family, Flags, Group, Handler, ReadFn, Spec, WriteFn};
 pub use tx::{EffectSink, ReadTx, WriteTx};

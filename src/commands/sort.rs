@@ -179,7 +179,7 @@ impl<'a> Sort<'a> {
                 Ok(self.ordered(&items, items.iter().map(|item| by.look_up(tx, *item)).collect()))
             }
             (by, _) => {
-                let weigh = |item| Weight::parse(by.look_up(tx, item).as_deref().unwrap_or_default());
+                let weigh = |item| Weight::parse(by.look_up(tx, item).as_deref().unwrap_or(b"0"));
                 let weights = items.iter().map(|item| Ok((weigh(*item)?, item)));
                 Ok(self.ordered(&items, weights.collect::<Result<_, Error>>()?))
             }
@@ -223,8 +223,7 @@ struct Weight(i64);
 
 impl Weight {
     fn parse(text: &[u8]) -> Result<Self, Error> {
-        let weight = if text.is_empty() { Some(0.0) } else { parse_float(text.trim_ascii_start()) };
-        let weight = weight.ok_or(Error::fixed("ERR One or more scores can't be converted into double"))?;
+        let weight = parse_float(text).ok_or(Error::fixed("ERR One or more scores can't be converted into double"))?;
         let magnitude = weight.abs().to_bits() as i64;
         Ok(Self(if weight < 0.0 { -magnitude } else { magnitude }))
     }

@@ -1,6 +1,7 @@
 //! The work that no client asks for: active expiry, and the eviction and garbage that commands have left.
 
 use super::{Conditions, Transaction};
+use crate::commands::EXPIRY_BATCH;
 use crate::store::Sweep;
 
 /// Keys examined in one slice, which keeps a slice under a millisecond.
@@ -21,21 +22,19 @@ impl Transaction<'_> {
             let (now, may_delete) = (self.moment.now, self.may_delete());
             let Some(state) = self.state_mut().ok().filter(|_| may_delete) else { return };
             let due = state.store.sweep(db, now, usize::MAX).due;
-            self.expire_keys(db, due);
+            due.iter().for_each(|key| self.expire_key(db, key));
         }
     }
 
-    fn expire_keys(&mut self, db: usize, keys: Vec<Box<[u8]>>) {
-        for key in keys {
-            if self.write(db, |mut tx| tx.expire(db, &key)).is_ok() {
-                self.commit();
-            }
+    fn expire_key(&mut self, db: usize, key: &[u8]) {
+        if self.write(db, |mut tx| tx.expire(db, key)).is_ok() {
+            self.commit();
         }
     }
 
     fn sweep(&mut self) -> bool {
         let (now, databases) = (self.moment.now, self.config().databases);
-        let (mut examined, mut found) = (0, 0);
+        let (mut examined, mut found, fields_before) = (0, 0, self.worker.notes.expired_fields.get());
         for _ in 0..databases {
             let Ok(state) = self.state_mut() else { break };
             let db = state.sweeping_db;
@@ -43,11 +42,17 @@ impl Transaction<'_> {
             // Each slice starts in the next database, so that a big one cannot starve the others.
             state.sweeping_db = (db + 1) % databases;
             (examined, found) = (examined + more, found + due.len());
-            self.expire_keys(db, due);
+            for key in due {
+                // One hash can have any number of overdue fields. What is left stays due.
+                if self.worker.notes.expired_fields.get() - fields_before >= SLICE_KEYS as u64 {
+                    return true;
+                }
+                self.expire_key(db, &key);
+            }
             if examined >= SLICE_KEYS {
                 return found * HURRY_RATIO > examined;
             }
         }
-        false
+        self.worker.notes.expired_fields.get() - fields_before >= EXPIRY_BATCH as u64
     }
 }

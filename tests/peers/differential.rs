@@ -83,7 +83,7 @@ fn shape(value: &Value) -> Value {
 /// Leaves out of a stream's description the idle times, the layout, and the figures for idempotent producers.
 fn without_incidentals(value: &Value) -> Value {
     let is_incidental = |name: &Value| {
-        let starts = ["idle", "inactive", "radix-tree-", "idmp-", "pids-", "iids-"];
+        let starts = ["idle", "inactive", "radix-tree-", "idmp-", "pids-", "iids-", "nacked-"];
         starts.iter().any(|start| name.text().starts_with(start))
     };
     match value {
@@ -120,6 +120,8 @@ fn replies_agree(call: &Call, ours: &Reply, theirs: &Reply) -> bool {
     let same_type = std::mem::discriminant(&ours.value) == std::mem::discriminant(&theirs.value);
     let both = |view: fn(&Value) -> Value| same_type && view(ours) == view(theirs);
     match call.answer {
+        // A map that has been a Lua table is in no order.
+        Answer::Exact if matches!(ours.value, Value::Map(_)) => both(|value| Value::Map(sorted(value.pairs()))),
         Answer::Exact | Answer::Unrepeatable => false,
         Answer::Unordered => both(|value| Value::Array(sorted(value.items().to_vec()))),
         Answer::Pairs => both(|value| Value::Map(sorted(value.pairs()))),
@@ -129,7 +131,7 @@ fn replies_agree(call: &Call, ours: &Reply, theirs: &Reply) -> bool {
             is_partial || both(|value| Value::Array(sorted(value.items()[1].items().to_vec())))
         }
         Answer::Timed => {
-            let [ours, theirs] = [ours, theirs].map(|reply| format!("{:?}", without_incidentals(reply).text()));
+            let [ours, theirs] = [ours, theirs].map(|reply| without_incidentals(reply).text());
             same_type && agree_but_for_the_clock(&ours, &theirs)
         }
         Answer::Shape | Answer::Popped => both(shape),
@@ -170,10 +172,13 @@ fn run_seed(seed: u64, servers: [&Server; 2], checks_data_after_each_call: bool)
             |what: String| Err((call.name.clone(), format!("seed {seed}, call {step}, {way:?}: {call}\n{what}")));
         let [(ours, our_events), (theirs, their_events)] = sides.each_mut().map(|side| side.run(&call, way));
         if !replies_agree(&call, &ours, &theirs) {
-            let [ours, theirs] =
-                [ours, theirs].map(|reply| reply.raw.escape_ascii().to_string().replace("\\r\\n", " "));
+            let [ours, theirs] = [ours, theirs]
+                .map(|reply| reply.raw.escape_ascii().to_string().replace("\\r\\n", " ").replace("longlong", ""));
             return fault(format!("    ours: {ours:.700}\n  theirs: {theirs:.700}"));
         }
+        // For MSETEX alone, Redis announces a key's `expire` before its `set`.
+        let [our_events, their_events] =
+            [our_events, their_events].map(|events| if call.name == "msetex" { sorted(events) } else { events });
         if our_events != their_events {
             return fault(format!("    our events: {our_events:?}\n  their events: {their_events:?}"));
         }

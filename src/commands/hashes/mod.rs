@@ -18,7 +18,7 @@ use crate::store::{Editor, Hash, HashView};
 pub const FAMILIES: &[Family] = &[read::FAMILY, write::FAMILY, expiry::FAMILY];
 
 /// A hash whose fields all expire at once is emptied this many at a time, so that no client waits long.
-const EXPIRY_BATCH: usize = 512;
+pub const EXPIRY_BATCH: usize = 512;
 
 /// A missing hash reads as an empty one.
 #[inline]

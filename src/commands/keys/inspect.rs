@@ -82,18 +82,23 @@ fn fact(tx: &ReadTx, args: Args, reply: &mut dyn Reply, of: impl Fn(&Record) -> 
     Ok(())
 }
 
+fn not_tracked(why_and_what: &str) -> Error {
+    Error::new(format!(
+        "ERR An LFU maxmemory policy is {why_and_what} not tracked. Please note that when switching between policies \
+         at runtime LRU and LFU data will take some time to adjust."
+    ))
+}
+
 fn idletime(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     fact(tx, args, reply, |record| match tx.moment.tracking {
         Tracking::Recency => Ok(tx.moment.idle_seconds(record) as usize),
-        _ => Err(Error::fixed("ERR An LFU maxmemory policy is selected, idle time not tracked.")),
+        _ => Err(not_tracked("selected, idle time")),
     })
 }
 
 fn freq(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     fact(tx, args, reply, |record| match tx.moment.tracking {
-        Tracking::Recency => {
-            Err(Error::fixed("ERR An LFU maxmemory policy is not selected, access frequency not tracked."))
-        }
+        Tracking::Recency => Err(not_tracked("not selected, access frequency")),
         _ => Ok(tx.moment.frequency(record).into()),
     })
 }

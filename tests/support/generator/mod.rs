@@ -91,7 +91,7 @@ impl Generator {
     /// Makes one mistake in a call's arguments. It may turn out harmless.
     pub fn spoil(&mut self, call: &mut Call) {
         const JUNK: &[&str] =
-            &["", "x", "0", "-1", "nan", "-inf", "1e400", " 1", "01", "9223372036854775807", "-9223372036854775808"];
+            &["", "x", "0", "-1", "nan", "-inf", "1e5000", " 1", "01", "9223372036854775807", "-9223372036854775808"];
         const SMALL: &[&str] = &["1", "2", "1.5"];
         let (random, args) = (&mut self.random, &mut call.args);
         let junk = if call.takes_duration || random.u8(..4) > 0 { JUNK } else { SMALL };

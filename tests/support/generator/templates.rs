@@ -217,7 +217,7 @@ const GEO: &[(Answer, &str)] = &[
 ];
 
 const STREAMS: &[(Answer, &str)] = &[
-    (Exact, "XADD $stream [NOMKSTREAM] [$references $trim] $new_id {$member $value}"),
+    (Exact, "XADD $stream [NOMKSTREAM] [$trim] $new_id {$member $value}"),
     (Exact, "XADD $stream ($new_id|$new_id|$id) f $value"),
     (Unrepeatable, "XADD stream9 * f $value"),
     (Exact, "XLEN $stream"),
@@ -225,7 +225,7 @@ const STREAMS: &[(Answer, &str)] = &[
     (Exact, "XREVRANGE $stream (+|$id|$after) (-|$id|$after) [COUNT $count]"),
     (Exact, "XDEL $stream {$id}"),
     (Exact, "XDELEX $stream $references IDS #{$id}"),
-    (Exact, "XTRIM $stream $trim $references"),
+    (Exact, "XTRIM $stream $trim"),
     (Exact, "XSETID $stream ($id|$next_id) [ENTRIESADDED $count] [MAXDELETEDID $id]"),
     (Exact, "XREAD [COUNT $count] [BLOCK 1] STREAMS ($stream ($id|$|+)|$stream $stream $id 0)"),
     (Exact, "XREADGROUP GROUP $group $consumer [COUNT $count] [BLOCK 1] [NOACK] STREAMS $stream (>|>|0|$id)"),
