@@ -113,7 +113,7 @@ impl Context<'_> {
     }
 
     /// A database index.
-    pub fn database(&self, arg: &[u8], not_a_number: Error) -> Result<usize, Error> {
-        parse::database(arg, self.config.databases, not_a_number)
+    pub fn database(&self, arg: &[u8]) -> Result<usize, Error> {
+        parse::database(arg, self.config.databases)
     }
 }

@@ -41,7 +41,10 @@ impl<'a> Scan<'a> {
     }
 
     pub fn parse_cursor(arg: &[u8]) -> Result<u64, Error> {
-        str::from_utf8(arg).ok().and_then(|cursor| cursor.parse().ok()).ok_or(Error::fixed("ERR invalid cursor"))
+        str::from_utf8(arg.trim_ascii_start())
+            .ok()
+            .and_then(|cursor| cursor.parse().ok())
+            .ok_or(Error::fixed("ERR invalid cursor"))
     }
 
     #[inline]

@@ -62,7 +62,7 @@ fn select(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     if tx.config().cluster_enabled && parse::integer(args[1])? != 0 {
         return Err(Error::fixed("ERR SELECT is not allowed in cluster mode"));
     }
-    tx.session.db = parse::database(args[1], tx.config().databases, Error::NOT_AN_INTEGER)?;
+    tx.session.db = parse::database(args[1], tx.config().databases)?;
     reply.ok();
     Ok(())
 }

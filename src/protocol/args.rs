@@ -27,10 +27,14 @@ pub mod parse {
     }
 
     /// The index of one of `count` databases.
-    pub fn database(arg: &[u8], count: usize, not_a_number: Error) -> Result<usize, Error> {
-        let index = parse_integer(arg).and_then(|index| i32::try_from(index).ok()).ok_or(not_a_number)?;
-        let index = usize::try_from(index).ok().filter(|index| *index < count);
+    pub fn database(arg: &[u8], count: usize) -> Result<usize, Error> {
+        let index = usize::try_from(short_integer(arg)?).ok().filter(|index| *index < count);
         index.ok_or(Error::fixed("ERR DB index is out of range"))
+    }
+
+    pub fn short_integer(arg: &[u8]) -> Result<i32, Error> {
+        let error = Error::fixed("ERR value is out of range, value must between -2147483648 and 2147483647");
+        integer(arg)?.try_into().or(Err(error))
     }
 
     /// Accepts `ASYNC`, `SYNC` or nothing. They mean the same here, as huge values are always freed in the background.

@@ -91,7 +91,7 @@ fn without_incidentals(value: &Value) -> Value {
         Value::Array(row) if matches!(row[..], [Value::Bulk(_), Value::Bulk(_), Value::Int(_), Value::Int(_)]) => {
             Value::Array([&row[..2], &row[3..]].concat())
         }
-        Value::Array(items) if !items.iter().any(is_incidental) => {
+        Value::Array(items) if !items.first().is_some_and(|first| matches!(&*first.text(), "name" | "length")) => {
             Value::Array(items.iter().map(without_incidentals).collect())
         }
         Value::Array(_) | Value::Map(_) => {
@@ -138,13 +138,20 @@ fn replies_agree(call: &Call, ours: &Reply, theirs: &Reply) -> bool {
     }
 }
 
+/// Two texts, from a little before they part.
+fn side_by_side(ours: &str, theirs: &str) -> String {
+    let start = ours.chars().zip(theirs.chars()).take_while(|(a, b)| a == b).count().saturating_sub(80);
+    let [ours, theirs] = [ours, theirs].map(|text| String::from_iter(text.chars().skip(start).take(300)));
+    format!("    ours: {ours}\n  theirs: {theirs}")
+}
+
 /// The first key or library that differs.
 fn difference(ours: &mut Client, theirs: &mut Client) -> Option<String> {
     let (ours, theirs) = (dataset(ours), dataset(theirs));
     ours.keys().chain(theirs.keys()).find_map(|name| {
         let [ours, theirs] = [&ours, &theirs].map(|side| side.get(name).map_or("(missing)", String::as_str));
         let agree = agree_but_for_the_clock(ours, theirs);
-        (!agree).then(|| format!("{name}\n    ours: {ours:.400}\n  theirs: {theirs:.400}"))
+        (!agree).then(|| format!("{name}\n{}", side_by_side(ours, theirs)))
     })
 }
 
@@ -172,9 +179,9 @@ fn run_seed(seed: u64, servers: [&Server; 2], checks_data_after_each_call: bool)
             |what: String| Err((call.name.clone(), format!("seed {seed}, call {step}, {way:?}: {call}\n{what}")));
         let [(ours, our_events), (theirs, their_events)] = sides.each_mut().map(|side| side.run(&call, way));
         if !replies_agree(&call, &ours, &theirs) {
-            let [ours, theirs] = [ours, theirs]
-                .map(|reply| reply.raw.escape_ascii().to_string().replace("\\r\\n", " ").replace("longlong", ""));
-            return fault(format!("    ours: {ours:.700}\n  theirs: {theirs:.700}"));
+            let [ours, theirs] =
+                [ours, theirs].map(|reply| reply.raw.escape_ascii().to_string().replace("\\r\\n", " "));
+            return fault(side_by_side(&ours, &theirs));
         }
         // For MSETEX alone, Redis announces a key's `expire` before its `set`.
         let [our_events, their_events] =

@@ -50,6 +50,10 @@ fn parse_deadline(context: &Context, form: TimeForm, time: &[u8], command: &[u8]
         .ok_or_else(|| invalid_expire_time(command))
 }
 
+fn parse_count(arg: &[u8], error: &'static str) -> Result<usize, Error> {
+    parse::short_integer(arg).ok().filter(|count| *count > 0).map(|count| count as usize).ok_or(Error::fixed(error))
+}
+
 fn unknown(argument: &[u8]) -> Error {
     Error::quoting("ERR unknown argument: ", argument, "")
 }
@@ -61,7 +65,7 @@ impl<'a> Options<'a> {
 
     /// Takes `count` fields of `width` arguments each, and returns what follows them.
     fn take_fields(&mut self, rest: Args<'a>, count: usize, width: usize) -> Result<Args<'a>, Error> {
-        let split = rest.split_at_checked(count.saturating_mul(width));
+        let split = rest.split_at_checked(count * width);
         let (fields, rest) = split.ok_or(Error::fixed("ERR wrong number of arguments"))?;
         self.fields = fields;
         Ok(rest)
@@ -87,8 +91,7 @@ impl<'a> Options<'a> {
                 if rest.len() < 2 {
                     return Err(Error::fixed("ERR FIELDS requires at least numfields and one field argument"));
                 }
-                let count =
-                    parse::at_least(1, rest[0], Error::fixed("ERR Parameter `numFields` should be greater than 0"));
+                let count = parse_count(rest[0], "ERR Parameter `numFields` should be greater than 0");
                 rest = options.take_fields(&rest[1..], count?, 1)?;
             } else {
                 options.condition |= ExpireIf::of_option(keyword).ok_or_else(|| unknown(option))?;
@@ -122,7 +125,7 @@ impl<'a> Options<'a> {
                 (b"FIELDS", _) => {
                     options.check_no_fields_yet()?;
                     let (count, after) = rest.split_first().ok_or_else(|| Error::wrong_arity(command))?;
-                    let count = parse::at_least(1, count, Error::fixed("ERR invalid number of fields"))?;
+                    let count = parse_count(count, "ERR invalid number of fields")?;
                     rest = options.take_fields(after, count, 1 + usize::from(sets))?;
                 }
                 (b"FXX" | b"FNX", _) if sets => {

@@ -84,9 +84,9 @@ fn flush(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, databases: std::op
 }
 
 fn swapdb(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let first = tx.database(args[1], Error::fixed("ERR invalid first DB index"));
-    let second = tx.database(args[2], Error::fixed("ERR invalid second DB index"));
-    tx.swap_databases(first?, second?);
+    parse::short_integer(args[1]).or(Err(Error::fixed("ERR invalid first DB index")))?;
+    parse::short_integer(args[2]).or(Err(Error::fixed("ERR invalid second DB index")))?;
+    tx.swap_databases(tx.database(args[1])?, tx.database(args[2])?);
     reply.ok();
     Ok(())
 }

@@ -104,11 +104,12 @@ fn freq(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn memory_usage(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    match args[3..] {
-        [] => {}
-        // Collections keep their own totals, so nothing needs sampling.
-        [option, count] if option.eq_ignore_ascii_case(b"SAMPLES") && parse::integer(count)? >= 0 => {}
-        _ => return Err(Error::SYNTAX),
+    for option in args[3..].chunks(2) {
+        match option {
+            // Collections keep their own totals, so nothing needs sampling.
+            [name, count] if name.eq_ignore_ascii_case(b"SAMPLES") && parse::integer(count)? >= 0 => {}
+            _ => return Err(Error::SYNTAX),
+        }
     }
     fact(tx, args, reply, |record| Ok(record.memory() + size_of::<Record>()))
 }

@@ -108,7 +108,7 @@ fn renamenx(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn move_key(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (key, db) = (args[1], tx.database(args[2], Error::NOT_AN_INTEGER)?);
+    let (key, db) = (args[1], tx.database(args[2])?);
     if db == tx.db {
         return Err(SAME_OBJECT);
     }
@@ -126,7 +126,7 @@ fn copy(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     while let Some(option) = rest.next() {
         match &*Keyword::new(option) {
             b"REPLACE" => replaces = true,
-            b"DB" => db = tx.database(parse::value(&mut rest)?, Error::NOT_AN_INTEGER)?,
+            b"DB" => db = tx.database(parse::value(&mut rest)?)?,
             _ => return Err(Error::SYNTAX),
         }
     }

@@ -65,12 +65,17 @@ fn getdel(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 fn getex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (key, now) = (args[1], tx.now());
-    let (time, persist) = match args[2..] {
-        [] => (None, false),
-        [option] if option.eq_ignore_ascii_case(b"PERSIST") => (None, true),
-        [option, time] => (Some((TimeForm::of_option(&Keyword::new(option)).ok_or(Error::SYNTAX)?, time)), false),
-        _ => return Err(Error::SYNTAX),
-    };
+    let (mut time, mut persist, mut rest) = (None, false, args[2..].iter());
+    while let Some(option) = rest.next() {
+        // An option may be repeated, but not joined by another.
+        match TimeForm::of_option(&Keyword::new(option)) {
+            Some(form) if !persist && time.is_none_or(|(earlier, _)| earlier == form) => {
+                time = Some((form, parse::value(&mut rest)?));
+            }
+            None if time.is_none() && option.eq_ignore_ascii_case(b"PERSIST") => persist = true,
+            _ => return Err(Error::SYNTAX),
+        }
+    }
     let mut string = tx.edit::<Str>(key)?;
     let Some(value) = string.view() else {
         reply.null();

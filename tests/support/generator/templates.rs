@@ -94,7 +94,7 @@ const STRINGS: &[(Answer, &str)] = &[
     (Exact, "SETEX $string $seconds $value"),
     (Exact, "PSETEX $string $millis $value"),
     (Exact, "(MSET|MSETNX) {$string $value}"),
-    (Exact, "MSETEX #{$string $value} [NX|XX] [$renewal|KEEPTTL]"),
+    (Exact, "MSETEX #{$string $value} [NX|XX] [EX $seconds|PXAT 4000000000000|KEEPTTL]"),
     (Exact, "GETEX $string [$renewal|PERSIST]"),
     (Exact, "DELEX $string [IFEQ $value|IFNE $value|IFDNE 0123456789abcdef]"),
     (Unrepeatable, "DELIFEQ $counter $small"),
@@ -208,12 +208,12 @@ const GEO: &[(Answer, &str)] = &[
     (Exact, "GEOADD $geo [NX|XX] [CH] {$place $member}"),
     (Exact, "(GEOPOS|GEOHASH) $geo {$member}"),
     (Exact, "GEODIST $geo $member $member [$unit]"),
-    (Exact, "GEOSEARCH $geo $search $nearest $details"),
-    (Exact, "GEOSEARCHSTORE $geo $geo $search [$nearest]"),
-    (Exact, "(GEORADIUS|GEORADIUS_RO) $geo $place $radius $nearest $details"),
-    (Exact, "(GEORADIUSBYMEMBER|GEORADIUSBYMEMBER_RO) $geo $member $radius $details $nearest"),
-    (Exact, "GEORADIUS $geo $place $radius [$nearest] STORE $geo"),
-    (Exact, "GEORADIUSBYMEMBER $geo $member $radius STORE $geo"),
+    (Exact, "GEOSEARCH $map $search $nearest $details"),
+    (Exact, "GEOSEARCHSTORE $geo $map $search [$nearest]"),
+    (Exact, "(GEORADIUS|GEORADIUS_RO) $map $place $radius $nearest $details"),
+    (Exact, "(GEORADIUSBYMEMBER|GEORADIUSBYMEMBER_RO) $map $member $radius $details $nearest"),
+    (Exact, "GEORADIUS $map $place $radius [$nearest] STORE $geo"),
+    (Exact, "GEORADIUSBYMEMBER $map $member $radius STORE $geo"),
 ];
 
 const STREAMS: &[(Answer, &str)] = &[

@@ -34,6 +34,8 @@ fn phrase(name: &str) -> Option<&'static str> {
         "bitfield" => "(u1|u8|i5|i16|u31|u63|i64) ($offset|#1|#3)",
         "trim" => "($references (MAXLEN [=] $count|MINID [=] $id)|MAXLEN ~ $count [LIMIT $count]|MINID ~ $id)",
         "references" => "[KEEPREF|DELREF|ACKED]",
+        // No plain sorted set: its members would be at equal distances, and so in no set order.
+        "map" => "(geo0|geo0|geo1|geo1|geo2|string0)",
         "place" => "$longitude $latitude",
         "radius" => "(50|300|2000|40000) $unit",
         "nearest" => "(ASC|DESC) [COUNT $count]",
