@@ -272,7 +272,14 @@ impl<'a> Transaction<'a> {
     #[inline]
     fn dispatch(&mut self, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
         let outcome = match entry.run {
-            Run::Data(handler) => self.run_data(handler, self.session.db, args, reply),
+            Run::Data(handler) => {
+                let outcome = self.run_data(handler, self.session.db, args, reply);
+                let is_own_write = matches!(handler, Handler::Write(_)) && self.caller != Caller::Replay;
+                if is_own_write && self.engine.status.has(Conditions::REPLICA) {
+                    self.note_local_write(entry, args);
+                }
+                outcome
+            }
             Run::Engine(handler) => handler(self, args, reply),
             Run::Host(index) => self.run_in_host(index, args, reply),
             Run::Help => {

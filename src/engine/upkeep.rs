@@ -13,7 +13,7 @@ impl Transaction<'_> {
     /// Does a slice of upkeep, and returns whether the next should follow at once.
     pub fn upkeep(&mut self) -> bool {
         let sweeps = self.may_delete() && !self.engine.status.has(Conditions::ACTIVE_EXPIRY_OFF);
-        (sweeps && self.sweep()) | self.evict_some() | self.worker.interpreter.upkeep()
+        (sweeps && self.sweep()) | self.expire_local_keys() | self.evict_some() | self.worker.interpreter.upkeep()
     }
 
     /// Deletes every overdue key at once.

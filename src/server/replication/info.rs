@@ -53,7 +53,7 @@ fn role(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -
 impl Replication {
     /// Appends the section's lines. Publish the turn's effects first, so that the offset covers them.
     pub fn write_info(&self, engine: &Engine, out: &mut String) {
-        let field = &mut |name: &str, value: &dyn Display| drop(write!(out, "{name}:{value}\r\n"));
+        let field = &mut |name: &str, value: &dyn Display| _ = write!(out, "{name}:{value}\r\n");
         let (state, config, offset) = (self.state.lock(), engine.config(), engine.outbox.offset());
         field("role", &if state.upstream.is_some() { "slave" } else { "master" });
         if let Some(upstream) = &state.upstream {

@@ -1,0 +1,58 @@
+//! Expiry of the keys that a writable replica's own clients wrote. No primary will ever delete those.
+
+use std::collections::VecDeque;
+
+use super::{Conditions, Entry, Transaction};
+use crate::protocol::Args;
+use crate::store::{KeyName, Record, Store};
+
+const SLICE_KEYS: usize = 1000;
+
+/// The keys take turns at being checked, and leave once they have no deadline.
+#[derive(Default)]
+pub struct LocalKeys {
+    queue: VecDeque<KeyName>,
+    queued: hashbrown::HashSet<KeyName>,
+}
+
+fn is_volatile(store: &Store, name: &KeyName) -> bool {
+    let has_deadline = |record: &Record| record.deadline().is_some() || record.has_part_with_deadline();
+    store.databases()[name.db].table().get(&name.key).is_some_and(has_deadline)
+}
+
+impl Transaction<'_> {
+    /// Follows a client's write on a replica.
+    #[cold]
+    pub(super) fn note_local_write(&mut self, entry: &Entry, args: Args) {
+        let db = self.session.db;
+        let Ok(state) = self.state_mut() else { return };
+        entry.spec.for_each_key(args, |position, _| {
+            let name = KeyName { db, key: args[position].into() };
+            if is_volatile(&state.store, &name) && state.local_keys.queued.insert(name.clone()) {
+                state.local_keys.queue.push_back(name);
+            }
+        });
+    }
+
+    /// Checks a slice of them, and returns whether the next should follow at once.
+    pub(super) fn expire_local_keys(&mut self) -> bool {
+        let held = Conditions::LOADING | Conditions::DISK_FAILED | Conditions::WRITES_PAUSED;
+        let is_held = self.engine.status.has(held | Conditions::ACTIVE_EXPIRY_OFF);
+        let Some(state) = self.state_mut().ok().filter(|_| !is_held) else { return false };
+        let queue = &mut state.local_keys.queue;
+        let (slice, mut gone): (Vec<_>, _) = (queue.drain(..queue.len().min(SLICE_KEYS)).collect(), 0);
+        for name in slice {
+            if self.write(name.db, |mut tx| tx.expire(name.db, &name.key)).is_ok() {
+                self.commit();
+            }
+            let Ok(state) = self.state_mut() else { break };
+            if is_volatile(&state.store, &name) {
+                state.local_keys.queue.push_back(name);
+            } else {
+                state.local_keys.queued.remove(&name);
+                gone += 1;
+            }
+        }
+        gone > SLICE_KEYS / 10
+    }
+}
