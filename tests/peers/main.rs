@@ -7,4 +7,6 @@ mod applications;
 mod differential;
 mod generated;
 mod harness;
+mod replication;
+mod sentinel;
 mod tool;
