@@ -104,14 +104,10 @@ impl Follower {
         self.timeout = timeout;
     }
 
-    /// Says how much of the stream is safe on disk, for the primary's `WAITAOF`. It goes out with the next ACK.
+    /// Says how much of the stream is safe on disk, for the primary's `WAITAOF`. News goes out with an ACK of its own.
     pub fn set_durable(&mut self, offset: Option<u64>) {
+        self.ack_due |= offset > self.durable;
         self.durable = offset;
-    }
-
-    /// Makes the next [`Follower::poll`] send an ACK.
-    pub fn acknowledge(&mut self) {
-        self.ack_due = true;
     }
 
     /// Counts the last event as dealt with.

@@ -144,7 +144,7 @@ impl Server {
         self.engine.status.set(Conditions::LOADING, true);
         self.replication.keep_backlog(&self.engine.config());
         let position = persistence::load(self).await?;
-        replication::start(self, Some(&position.history)).await?;
+        replication::start(self, &position.history).await?;
         persistence::finish_start(self).await?;
         self.workers.first().spawn(housekeeping::run(self.clone()));
         Ok(())

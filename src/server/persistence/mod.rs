@@ -22,6 +22,7 @@ pub use self::faults::Fault;
 pub use self::info::info;
 use self::jobs::Interruption;
 pub use self::jobs::save_for_shutdown;
+pub use self::replacement::Replacement;
 pub use self::schedule::answer_once_log_is_switched;
 pub use self::startup::{finish_start, load};
 pub use self::syncer::Durable;

@@ -53,13 +53,7 @@ fn replconf(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn R
             }
             // Only Valkey sends its version.
             b"VERSION" => introduction.is_valkey = true,
-            b"RDB-ONLY" => {
-                let flag = parse::integer(value)?;
-                if !(0..=1).contains(&flag) {
-                    return Err(Error::fixed("ERR value is out of range, value must between 0 and 1"));
-                }
-                introduction.snapshot_only = flag == 1;
-            }
+            b"RDB-ONLY" => introduction.snapshot_only = parse_flag(value)?,
             b"RDB-FILTER-ONLY" if value.eq_ignore_ascii_case(b"functions") => introduction.libraries_only = true,
             b"RDB-FILTER-ONLY" => return Err(Error::quoting("ERR Unsupported rdb-filter-only option: ", value, "")),
             // These mean something only on a link, and never have a reply.
@@ -69,6 +63,13 @@ fn replconf(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn R
     }
     reply.ok();
     Ok(())
+}
+
+pub fn parse_flag(text: &[u8]) -> Result<bool, Error> {
+    match parse::integer(text)? {
+        flag @ 0..=1 => Ok(flag == 1),
+        _ => Err(Error::fixed("ERR value is out of range, value must between 0 and 1")),
+    }
 }
 
 pub fn parse_port(text: &[u8]) -> Option<u16> {

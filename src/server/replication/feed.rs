@@ -42,7 +42,6 @@ async fn send(attachment: &Attachment, start: Start, mut socket: impl AsyncWrite
     let outflow = match start {
         Start::Partial { opening, reader } => {
             let mut outflow = Outflow::resuming(attachment, socket, reader);
-            attachment.server.settle().await;
             outflow.write(&opening).await?;
             outflow
         }
@@ -50,7 +49,7 @@ async fn send(attachment: &Attachment, start: Start, mut socket: impl AsyncWrite
             let (snapshot, reader) = receive_share(ticket, &mut socket).await?;
             let mut outflow = Outflow::syncing(attachment, socket, reader);
             // The snapshot may hold writes that the log has not taken yet.
-            attachment.server.settle().await;
+            attachment.server.flush_then(|| ()).map_err(io::Error::other)?;
             let is_marked = send_snapshot(attachment, &snapshot, &mut outflow).await?;
             drop(snapshot);
             if attachment.replica.introduction.snapshot_only {

@@ -20,13 +20,15 @@ use tracing::{info, warn};
 
 use super::cluster;
 use super::role::set_history;
-use super::{CAPABILITY, State, Tail, failover, load};
+use super::wait::synced_log;
+use super::{CAPABILITY, State, TICK, Tail, failover, load};
 use crate::config::{Address, Config};
 use crate::engine::{Conditions, Role, Session, Signals, Transaction, Turn};
 use crate::protocol::Error;
 use crate::replication::{History, ReplicationId};
 use crate::scripting::{Program, ScriptCache};
 use crate::server::Server;
+use crate::server::commit::Unsettled;
 use crate::server::connection::Socket;
 use crate::server::tls::Tls;
 
@@ -246,16 +248,15 @@ impl Task {
             false => None,
         };
 
-        // Effects of the old history must not reach the log or the backlog after the new one has begun.
         let (mut turn, mut session) = (self.turn(link).await?, Session::default());
-        self.server.flush();
         let (tx, state) = (&mut turn.transaction(&mut session, None), &mut *self.state()?);
         match loaded {
             Some(loaded) => {
-                loaded.install(&self.server, tx, position.offset)?;
+                let history = history.unwrap_or(History::new(id));
+                loaded.install(&self.server, tx, &history, position.offset)?;
                 state.tail = Tail::default();
                 state.extensions.end = 0;
-                set_history(&self.server, state, history.unwrap_or(History::new(id)));
+                set_history(&self.server, state, history);
             }
             None if id == state.history.id() => {}
             None => {
@@ -273,23 +274,39 @@ impl Task {
     }
 
     async fn apply_stream(&self, link: &mut Link, mut session: Session) -> Result<Infallible, Failure> {
-        let mut config = self.server.engine.config_changes();
+        let server = &*self.server;
+        let (mut config, mut durable) = (server.engine.config_changes(), server.persistence.durable.subscribe());
+        // What was synced before this point may have been another history's.
+        let start = server.engine.outbox.position();
         loop {
+            link.keep_alive_during(self.until_logged()).await;
             let event = tokio::select! {
                 biased;
-                event = link.next() => event?,
+                Ok(()) = durable.changed() => {
+                    let synced = synced_log(server).filter(|synced| synced.ticket > start);
+                    link.follower().set_durable(synced.map(|synced| synced.offset));
+                    continue;
+                }
                 Ok(()) = config.changed() => {
                     link.follower().set_timeout(config.borrow_and_update().repl_timeout);
                     continue;
                 }
+                event = link.next() => event?,
             };
             let Event::Batch(batch) = event else { continue };
             let heard = link.follower().last_heard();
             let outcome = self.apply(&mut self.turn(link).await?.transaction(&mut session, None), &batch, heard);
-            // The ACK that follows promises that the log has these writes.
-            link.keep_alive_during(self.server.settle()).await;
+            server.flush();
             outcome?;
         }
+    }
+
+    /// Waits until the log has all that was applied, which an ACK promises, and can take more.
+    async fn until_logged(&self) {
+        while self.server.settle_writes(Unsettled { wrote: true, libraries: 0 }, false).await.is_err() {
+            tokio::time::sleep(TICK).await;
+        }
+        self.server.writable().await;
     }
 
     fn apply(&self, tx: &mut Transaction, batch: &Batch, heard: Instant) -> Result<(), Failure> {

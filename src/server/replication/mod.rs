@@ -157,11 +157,6 @@ impl Replication {
         self.backlog.keep(config.repl_backlog_size as u64);
     }
 
-    /// The id and its ancestry, in the form that [`start`] takes back.
-    pub fn history_text(&self) -> Vec<u8> {
-        self.state.lock().history.to_string().into_bytes()
-    }
-
     /// Follows a change of the settings.
     pub fn configured(&self, engine: &Engine) {
         if self.backlog.kept().is_some() {

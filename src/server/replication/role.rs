@@ -12,7 +12,7 @@ use crate::commands::{Command, Flags};
 use crate::config::{Address, Config};
 use crate::engine::{Conditions, Session, Transaction};
 use crate::protocol::{Args, Error, Outcome, Reply};
-use crate::replication::History;
+use crate::replication::{History, ReplicationId};
 use crate::server::{Peer, Server, ServerFn, process};
 
 const fn role_command(name: &'static str) -> Command<ServerFn> {
@@ -28,11 +28,12 @@ pub const DEMOTED: Error =
 
 /// Takes up the configured role, once the data, the offset and the stream's database have been recovered.
 ///
-/// `recovered` is the history that they belong to, if the disk knows it.
-pub async fn start(server: &Arc<Server>, recovered: Option<&[u8]>) -> Outcome {
+/// `recovered` is the history that they belong to: empty if the disk knows none, a bare id from a stock snapshot.
+pub async fn start(server: &Arc<Server>, recovered: &[u8]) -> Outcome {
     let (mut turn, mut session) = (server.engine.exclusive().await, Session::default());
     let (tx, state) = (&mut turn.transaction(&mut session, None), &mut *server.replication.state.lock());
-    let (recovered, offset) = (recovered.and_then(History::parse), server.engine.outbox.offset());
+    let recovered = History::parse(recovered).or_else(|| ReplicationId::parse(recovered).map(History::new));
+    let offset = server.engine.outbox.offset();
     if server.replication.backlog.end() != offset {
         server.replication.backlog.restart(offset);
     }

@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
+use super::attach::parse_flag;
+use super::replica::Replica;
 use super::role::DEMOTED;
-use super::{command, until};
+use super::{TICK, command, until};
 use crate::commands::Arity::Exactly;
 use crate::commands::{Command, Flags};
 use crate::engine::{Caller, Client, Conditions, Signals, Transaction};
+use crate::persistence::Synced;
 use crate::protocol::{Args, Error, Outcome, Reply, parse};
 use crate::server::{Peer, Server, ServerFn};
 
@@ -29,9 +32,7 @@ fn wait(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply
     refuse_on_replica(tx, "WAIT")?;
     let (wanted, patience) = (parse::integer(args[1])?.max(0) as usize, patience(tx, args[2])?);
     let (server, offset) = (peer.server.clone(), peer.write_offset(tx));
-    let count = move |server: &Server| {
-        server.replication.state.lock().replicas.iter().filter(|replica| replica.has_applied(offset)).count()
-    };
+    let count = move |server: &Server| count_replicas(server, |replica| replica.has_applied(offset));
     let answer = move |server: &Server, reply: &mut dyn Reply| {
         reply.count(count(server));
         Ok(())
@@ -43,9 +44,47 @@ fn wait(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply
     block(peer, tx, reply, patience, enough, answer)
 }
 
-fn waitaof(_: &mut Peer, tx: &mut Transaction, _: Args, _: &mut dyn Reply) -> Outcome {
+fn waitaof(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let wants_local = parse_flag(args[1])?;
+    let (wanted, patience) = (parse::at_least(0, args[2], Error::NOT_POSITIVE)?, patience(tx, args[3])?);
     refuse_on_replica(tx, "WAITAOF")?;
-    Err(Error::fixed("ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."))
+    if wants_local && !tx.config().appendonly {
+        return Err(Error::fixed("ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."));
+    }
+    let (server, offset) = (peer.server.clone(), peer.write_offset(tx));
+    // A write that a script kept from the replicas has no offset.
+    let ticket = if wants_local && tx.caller == Caller::Client { server.engine.outbox.position() } else { 0 };
+    let is_local =
+        move |server: &Server| synced_log(server).is_some_and(|log| log.offset >= offset && log.ticket >= ticket);
+    let count =
+        move |server: &Server| count_replicas(server, |replica| replica.progress.lock().durable >= Some(offset));
+    let answer = move |server: &Server, reply: &mut dyn Reply| {
+        reply.array(2);
+        reply.count(is_local(server).into());
+        reply.count(count(server));
+        Ok(())
+    };
+    let enough = async move {
+        let mut durable = server.persistence.durable.subscribe();
+        while wants_local && !is_local(&server) && server.engine.config().appendonly {
+            server.settle().await;
+            server.persistence.sync_soon();
+            // The log can also become durable by getting its base, with no news of a sync.
+            let _ = tokio::time::timeout(TICK, durable.changed()).await;
+        }
+        until_acknowledged(&server, offset, || count(&server) >= wanted).await
+    };
+    block(peer, tx, reply, patience, enough, answer)
+}
+
+/// How far the log is on the disk, unless there is no log that a restart would use.
+pub fn synced_log(server: &Server) -> Option<Synced> {
+    let (log, synced) = (&server.persistence.log, server.persistence.durable.borrow().log);
+    (log.segment_number().is_some() && !log.is_detached()).then_some(synced)
+}
+
+fn count_replicas(server: &Server, counts: impl Fn(&Replica) -> bool) -> usize {
+    server.replication.state.lock().replicas.iter().filter(|replica| counts(replica)).count()
 }
 
 fn refuse_on_replica(tx: &Transaction, name: &str) -> Outcome {
