@@ -18,13 +18,13 @@ fn a_failover_loses_no_acknowledged_write() {
         old.client().call(format!("FAILOVER TO 127.0.0.1 {}", new.port())).is("OK");
         writes.join().unwrap()
     });
+    old.client().wait_for_info("master_failover_state", "no-failover");
     new.client().call("INCR n").is(acknowledged + 1);
     for replica in [&old, &other] {
         in_step(&new, replica);
         replica.client().call("GET n").is(acknowledged + 1);
     }
     assert_eq!(resyncs(&new), [0, 1]);
-    assert_eq!(old.client().info("master_failover_state"), "no-failover");
 }
 
 #[test]
