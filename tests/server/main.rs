@@ -1,5 +1,6 @@
 //! Tests of our own programs, a module per topic.
 
+mod access;
 mod bad_clients;
 mod bitmaps;
 mod blocking;
@@ -7,10 +8,13 @@ mod cases;
 mod cluster;
 mod collections;
 mod correctness;
+mod clients;
+mod configuration;
 mod expiry;
 mod functions;
 mod generator;
 mod hyperloglog;
+mod introspection;
 mod maxmemory;
 mod parallel_reads;
 mod protocol;
@@ -22,5 +26,6 @@ mod sorted_sets;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod tls;
 mod tool;
 mod transactions;

@@ -103,7 +103,7 @@ impl Metrics {
             ("role", _) => ("is_replica".into(), flag(text == "slave")),
             ("state", _) => ("online".into(), flag(text == "online")),
             ("master_link_status", _) => ("master_link_up".into(), flag(text == "up")),
-            ("count", number) => ("replies".into(), number),
+            ("count", number) => ("replies_by_code".into(), number),
             _ if field.ends_with("_status") => (field.replace("_status", "_ok"), flag(text == "ok")),
             _ if ["_id", "replid", "_per_", "kbps", "_days", "arch_bits", "_host"]
                 .iter()

@@ -1,0 +1,87 @@
+//! Config files, `CONFIG`, and the server as a Unix process.
+
+use std::fs;
+use std::os::unix::net::UnixDatagram;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Client, PATIENCE, Server, wait_until};
+
+#[test]
+fn a_bad_setting_stops_start_up_with_one_line() {
+    let output = Server::builder().config("# Mine\nmaxmemory lots\n").fails_to_start();
+    assert!(output.contains(":2: 'maxmemory': argument must be a memory value"), "{output}");
+    assert_eq!(output.lines().count(), 1, "{output}");
+}
+
+#[test]
+fn config_set_changes_all_or_nothing() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.call("CONFIG SET maxmemory 1gb LUA-TIME-LIMIT 7").is("OK");
+    client.call("CONFIG SET maxmemory 2gb timeout soon").contains("(possibly related to argument 'timeout')");
+    client.call("CONFIG SET maxmemory 2gb databases 1").contains("can't set immutable config");
+    client.call("CONFIG SET maxmemory 2gb tls-replication yes").contains("tls-ca-cert-file");
+    client.call("CONFIG SET nonsense 1").fails_with("ERR Unknown option");
+    client.call("CONFIG GET maxmemory busy-* maxmemor?").is("[maxmemory, 1073741824, busy-reply-threshold, 7]");
+    client.call("CONFIG GET nonsense").is("[]");
+}
+
+#[test]
+fn a_rewritten_file_brings_back_settings_and_users() {
+    let mut server = Server::builder().config("# Keep me\ntimeout 100\n").start();
+    let mut client = server.client();
+    client.call(["CONFIG", "SET", "timeout", "200", "masterauth", "a \"b\"\nport 1"]).is("OK");
+    client.call("ACL SETUSER app on >secret (+get ~k)").is("OK");
+    client.call("CONFIG REWRITE").is("OK");
+    assert!(fs::read_to_string(server.config_path()).unwrap().starts_with("# Keep me\ntimeout 200\n"));
+    server.restart();
+    let mut client = server.client();
+    client.call("CONFIG GET masterauth").is("[masterauth, a \"b\"\nport 1]");
+    client.pipeline(["AUTH app secret", "GET k"])[1].is("nil");
+}
+
+#[test]
+fn a_daemon_writes_its_pid_and_its_log() {
+    let mut server = Server::builder().args("--daemonize yes --pidfile server.pid --logfile daemon.log").prepare();
+    server.spawn();
+    assert!(server.wait_for_exit().success());
+    let pidfile = server.dir().join("server.pid");
+    let pid = fs::read_to_string(&pidfile).unwrap();
+    let reported = Client::connect(server.port()).info("process_id");
+    kill_process(Pid::from_raw(reported.parse().unwrap()).unwrap(), Signal::TERM).unwrap();
+    assert_eq!(pid.trim(), reported);
+    wait_until("the pid file is gone", || !pidfile.exists());
+    assert!(fs::read_to_string(server.dir().join("daemon.log")).unwrap().contains("Ready to accept"));
+}
+
+#[test]
+fn a_daemon_that_cannot_listen_fails_in_the_foreground() {
+    let first = Server::start();
+    let output = Server::builder().args(&format!("--daemonize yes --port {}", first.port())).fails_to_start();
+    assert!(output.contains(&first.port().to_string()), "{output}");
+}
+
+#[test]
+fn systemd_hears_when_the_server_is_ready() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("notify");
+    let systemd = UnixDatagram::bind(&path).unwrap();
+    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    let launcher = format!("env NOTIFY_SOCKET={}", path.display());
+    let _server = Server::builder().launcher(&launcher).args("--supervised systemd --daemonize yes").start();
+    let mut message = [0; 256];
+    let len = systemd.recv(&mut message).unwrap();
+    assert!(message[..len].ends_with(b"READY=1\n"));
+}
+
+#[test]
+fn the_log_follows_its_level_and_keeps_text_on_one_line() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.eval("redis.log(redis.LOG_VERBOSE, 'unheard')", "0");
+    client.call("CONFIG SET loglevel verbose").is("OK");
+    client.eval("redis.log(redis.LOG_VERBOSE, 'one\\ntwo\\27[31m')", "0");
+    server.wait_for_log(r"- one\ntwo\u{1b}[31m");
+    assert!(!server.log().contains("unheard"));
+}

@@ -1,0 +1,85 @@
+//! TLS for clients and replicas. The `openssl` program makes the certificates and plays the client.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::support::{Builder, Port, Server};
+
+/// An authority `ca`, a certificate `own` that it has signed, and an unrelated, self-signed `stranger`.
+struct Certificates(TempDir);
+
+impl Certificates {
+    fn make() -> Self {
+        let certificates = Self(tempfile::tempdir().unwrap());
+        let signed = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE";
+        for (name, options) in [("ca", ""), ("own", signed), ("stranger", "")] {
+            let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+            certificates.openssl(&format!("{new} -subj /CN={name} -keyout {name}.key -out {name}.crt {options}"), "");
+        }
+        certificates
+    }
+
+    fn openssl(&self, line: &str, input: &str) -> String {
+        let mut command = Command::new("openssl");
+        command.args(line.split_whitespace()).current_dir(&self.0).stderr(Stdio::null());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("openssl is installed");
+        let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+        String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap()
+    }
+
+    fn path(&self, file: &str) -> String {
+        self.0.path().join(file).display().to_string()
+    }
+
+    fn server(&self, identity: &str, trusted: &str) -> Builder {
+        let [cert, key, ca] =
+            [(identity, "crt"), (identity, "key"), (trusted, "crt")].map(|(a, b)| self.path(&format!("{a}.{b}")));
+        Server::builder().args(&format!("--tls-cert-file {cert} --tls-key-file {key} --tls-ca-cert-file {ca}"))
+    }
+
+    fn can_ping(&self, port: &Port, options: &str) -> bool {
+        let line = format!("s_client -quiet -verify_return_error -connect 127.0.0.1:{} {options}", port.number);
+        self.openssl(&line, "PING\r\nQUIT\r\n") == "+PONG\r\n+OK\r\n"
+    }
+}
+
+#[test]
+fn clients_need_a_trusted_certificate_unless_that_is_turned_off() {
+    let (certificates, port) = (Certificates::make(), Port::reserve());
+    let server = certificates.server("own", "ca").args(&format!("--tls-port {}", port.number)).start();
+    assert!(certificates.can_ping(&port, "-CAfile ca.crt -cert own.crt -key own.key"));
+    assert!(!certificates.can_ping(&port, "-CAfile ca.crt -cert stranger.crt -key stranger.key"));
+    assert!(!certificates.can_ping(&port, "-CAfile ca.crt"));
+
+    let mut admin = server.client();
+    admin.call("CONFIG SET tls-auth-clients no tls-protocols TLSv1.3").is("OK");
+    assert!(certificates.can_ping(&port, "-CAfile ca.crt"));
+    assert!(!certificates.can_ping(&port, "-CAfile ca.crt -tls1_2"));
+
+    let [cert, key] = ["stranger.crt", "stranger.key"].map(|file| certificates.path(file));
+    admin.call(format!("CONFIG SET tls-cert-file {cert}")).contains("does not belong to the certificate");
+    admin.call(format!("CONFIG SET tls-cert-file {cert} tls-key-file {key}")).is("OK");
+    assert!(certificates.can_ping(&port, "-CAfile stranger.crt"));
+}
+
+#[test]
+fn a_replica_follows_only_a_primary_that_it_trusts() {
+    let certificates = Certificates::make();
+    for (identity, trusted, other) in [("own", "ca", "stranger"), ("stranger", "stranger", "ca")] {
+        let port = Port::reserve();
+        let primary = certificates.server(identity, trusted).args(&format!("--tls-port {}", port.number)).start();
+        let follow = format!("--tls-replication yes --replicaof 127.0.0.1 {}", port.number);
+        let [replica, wary] = [trusted, other].map(|ca| certificates.server(identity, ca).args(&follow).start());
+        primary.client().call("SET k v").is("OK");
+        replica.client().wait_for_reply("GET k", "v");
+        wary.wait_for_log("invalid peer certificate");
+    }
+}
+
+#[test]
+fn missing_files_stop_start_up() {
+    let output = Server::builder().args("--tls-port 1 --tls-cert-file no.crt --tls-key-file no.key").fails_to_start();
+    assert!(output.contains("cannot read an unencrypted private key from \"no.key\""), "{output}");
+}
