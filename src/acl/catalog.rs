@@ -34,6 +34,7 @@ impl Categories {
     pub fn of(spec: &Spec, group: Group) -> Self {
         let mut categories = match (group, spec.name) {
             (_, "sort" | "sort_ro") => Self::SET | Self::SORTEDSET | Self::LIST,
+            (_, "role") => Self::ADMIN,
             (_, "memory|usage") | (Group::Server | Group::Cluster, _) => Self::empty(),
             (Group::Keys, _) => Self::KEYSPACE,
             (Group::Strings, _) => Self::STRING,
@@ -54,7 +55,7 @@ impl Categories {
         categories.set(Self::WRITE, has(Flags::WRITE));
         // `+@read` must not hand out scripting.
         categories.set(Self::READ, has(Flags::READ_ONLY) && group != Group::Scripting && !spec.name.ends_with("|help"));
-        categories.set(Self::ADMIN, has(Flags::ADMIN));
+        categories.set(Self::ADMIN, has(Flags::ADMIN) || categories.contains(Self::ADMIN));
         categories.set(Self::DANGEROUS, has(Flags::ADMIN | Flags::DANGEROUS));
         categories.set(Self::BLOCKING, has(Flags::BLOCKING));
         categories | if has(Flags::FAST) { Self::FAST } else { Self::SLOW }
@@ -67,6 +68,23 @@ impl Categories {
     pub fn names(self) -> impl Iterator<Item = String> {
         self.iter_names().map(|(name, _)| name.to_ascii_lowercase())
     }
+}
+
+/// Redis's commands that this server lacks. Rules may still name them, so that Redis's ACL files load.
+pub const ABSENT_COMMANDS: &[(&str, &str)] = &[
+    ("Client-side caching", "client|tracking client|trackinginfo client|caching client|getredir"),
+    ("Modules", "module|load module|loadex module|unload"),
+    ("Moving keys between servers", "migrate restore-asking"),
+    (
+        "Redis's own diagnostics",
+        "latency|doctor latency|graph latency|histogram memory|doctor memory|malloc-stats memory|purge pfdebug \
+         pfselftest lolwut",
+    ),
+];
+
+pub(super) fn is_absent(name: &[u8]) -> bool {
+    let mut absent = ABSENT_COMMANDS.iter().flat_map(|(_, names)| names.split(' '));
+    name.starts_with(b"debug|") || name.starts_with(b"cluster|") || absent.any(|absent| absent.as_bytes() == name)
 }
 
 /// Every command and subcommand, in the order of their ids.

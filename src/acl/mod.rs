@@ -12,7 +12,7 @@ mod selector;
 mod tests;
 mod users;
 
-pub use catalog::{Catalog, Categories};
+pub use catalog::{ABSENT_COMMANDS, Catalog, Categories};
 pub use denial::{Denial, Place, Reason};
 pub use log::{DenialLog, LogEntry};
 pub use rules::{RuleError, Rules};

@@ -1,6 +1,6 @@
 //! One set of permissions: commands, keys and channels. A call must be allowed in full by a single selector.
 
-use super::catalog::is_or_is_under;
+use super::catalog::{is_absent, is_or_is_under};
 use super::{Catalog, Categories, Denial, Reason};
 use crate::commands::{Flags, KeyAccess, Spec};
 use crate::protocol::{Args, Keyword};
@@ -102,17 +102,21 @@ impl Selector {
     }
 
     fn set_commands(&mut self, name: &[u8], allow: bool, catalog: &Catalog) -> Result<(), &'static str> {
+        one_word(name)?;
         let ids = match name.strip_prefix(b"@") {
             Some(category) => catalog.in_category(Categories::named(category).ok_or(UNKNOWN)?).collect(),
             None => catalog.named(name),
         };
-        if ids.is_empty() && !name.starts_with(b"@") {
+        if ids.is_empty() && !name.starts_with(b"@") && !is_absent(name) {
             let bar = name.iter().rposition(|byte| *byte == b'|').filter(|_| allow).ok_or(UNKNOWN)?;
             let (command, first_arg) = (&name[..bar], &name[bar + 1..]);
             return match catalog.named(command)[..] {
                 [_] if command.contains(&b'|') => Err("Allowing first-arg of a subcommand is not supported"),
                 [_, ..] if first_arg.is_empty() => Err(SYNTAX),
-                [id] => one_word(first_arg).map(|first_arg| self.first_args.push((id, first_arg))),
+                [id] => {
+                    self.first_args.push((id, first_arg.to_vec()));
+                    Ok(())
+                }
                 _ => Err(UNKNOWN),
             };
         }

@@ -21,7 +21,9 @@ pub enum Keys {
     Range { first: usize, last: isize, step: usize, access: KeyAccess },
     /// A count at this position, then that many keys.
     Counted { at: usize, access: KeyAccess },
-    /// For keys that follow a keyword, or whose access depends on options. The arity may be wrong.
+    /// The first argument, with an access that depends on the options.
+    First(fn(Args) -> KeyAccess),
+    /// For keys that follow a keyword. Here and above, the arity may be wrong.
     Found(FindKeys),
 }
 
@@ -52,6 +54,7 @@ impl Keys {
                 let count = args.get(at).and_then(|count| usize::try_from(parse_integer(count)?).ok());
                 (at + 1, at + 1 + count.unwrap_or(0), 1, access)
             }
+            Self::First(access) => (1, 2, 1, access(args)),
             Self::Found(find) => {
                 return find(args, &mut |position, access| {
                     if position < args.len() {

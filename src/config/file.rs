@@ -58,14 +58,12 @@ impl Config {
             }
         }
         while let Some(option) = args.next() {
-            let option =
-                option.strip_prefix(b"--").ok_or_else(|| failure("only one config file can be given".into()))?;
             // A whole directive may come as one argument: "--port 6380".
+            let option = option.strip_prefix(b"--").unwrap_or(&option);
             let mut words = words_of(option).map_err(|error| failure(error.to_string()))?;
-            // The first value may itself start with dashes, unless it is plainly the next option.
-            let is_option = |arg: &Vec<u8>| arg.strip_prefix(b"--").and_then(Setting::named).is_some();
-            if words.len() == 1 {
-                words.extend(args.next_if(|arg| !is_option(arg)));
+            // The first value may itself start with dashes. Only `--save` can do without one.
+            if words.len() == 1 && !option.eq_ignore_ascii_case(b"save") {
+                words.extend(args.next());
             }
             words.extend(std::iter::from_fn(|| args.next_if(|arg| !arg.starts_with(b"--"))));
             loader.apply(&words, "command line")?;

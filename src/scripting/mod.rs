@@ -23,7 +23,7 @@ mod to_reply;
 mod vm;
 
 pub use cache::{DIGEST_LEN, ScriptCache};
-pub use dialect::lexer;
+pub use dialect::{lexer, translate};
 pub use failure::Failure;
 pub use flags::Flags;
 pub use host::{Host, Propagation};

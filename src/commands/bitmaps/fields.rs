@@ -13,7 +13,7 @@ use crate::text::parse_integer;
 pub const FAMILY: Family = Family {
     group: Group::Bitmaps,
     commands: &[
-        Command::write("bitfield", bitfield).arity(AtLeast(2)).keys(&[Keys::Found(find_key)]).deny_oom().help(
+        Command::write("bitfield", bitfield).arity(AtLeast(2)).keys(&[Keys::First(access)]).deny_oom().help(
             "key [GET type offset | SET type offset value | INCRBY type offset increment | OVERFLOW WRAP|SAT|FAIL] ...",
             "Reads and changes integers of any width inside a string.",
         ),
@@ -25,14 +25,14 @@ pub const FAMILY: Family = Family {
     ],
 };
 
-fn find_key(args: Args, visit: &mut dyn FnMut(usize, KeyAccess)) {
+fn access(args: Args) -> KeyAccess {
     let mut rest = args.get(2..).unwrap_or_default();
     loop {
         rest = match rest {
-            [] => return visit(1, KeyAccess::Read),
+            [] => return KeyAccess::Read,
             [name, _, _, rest @ ..] if name.eq_ignore_ascii_case(b"GET") => rest,
             [name, _, rest @ ..] if name.eq_ignore_ascii_case(b"OVERFLOW") => rest,
-            _ => return visit(1, KeyAccess::ReadWrite),
+            _ => return KeyAccess::ReadWrite,
         };
     }
 }

@@ -11,7 +11,7 @@ const ALTERNATE: &[Keys] = &[Keys::Range { first: 1, last: -1, step: 2, access: 
 pub const FAMILY: Family = Family {
     group: Group::Strings,
     commands: &[
-        Command::write("set", set).arity(AtLeast(3)).keys(&[Keys::Found(set_key)]).deny_oom().help(
+        Command::write("set", set).arity(AtLeast(3)).keys(&[Keys::First(set_access)]).deny_oom().help(
             "key value [NX | XX | IFEQ value | IFNE value | IFDEQ digest | IFDNE digest] [GET] \
              [EX seconds | PX milliseconds | EXAT unix-seconds | PXAT unix-milliseconds | KEEPTTL]",
             "Stores a string, replacing a value of any type.",
@@ -56,9 +56,9 @@ pub const FAMILY: Family = Family {
     ],
 };
 
-fn set_key(args: Args, visit: &mut dyn FnMut(usize, KeyAccess)) {
+fn set_access(args: Args) -> KeyAccess {
     let reads = args.len() > 3 && Options::parse(&args[3..]).is_ok_and(|options| options.reads());
-    visit(1, if reads { KeyAccess::ReadWrite } else { KeyAccess::Write });
+    if reads { KeyAccess::ReadWrite } else { KeyAccess::Write }
 }
 
 fn msetex_keys(args: Args, visit: &mut dyn FnMut(usize, KeyAccess)) {

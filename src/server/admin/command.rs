@@ -123,6 +123,7 @@ fn fixed_range(keys: &[Keys]) -> ([i64; 3], bool) {
             (Keys::Range { first, last, step: 1, .. }, [start, end, 1]) if first as i64 == end + 1 => {
                 [start, last as i64, 1]
             }
+            (Keys::First(_), [0, ..]) => [1, 1, 1],
             _ => return (range, true),
         };
     }
@@ -147,6 +148,7 @@ fn write_key_spec(keys: &Keys, reply: &mut dyn Reply) {
         Keys::Counted { at, access } => {
             (access, Some(at), "keynum", vec![("keynumidx", 0), ("firstkey", 1), ("keystep", 1)])
         }
+        Keys::First(_) => return write_key_spec(&Keys::at(1, KeyAccess::ReadWrite), reply),
         // This tells a client to ask `COMMAND GETKEYS`.
         Keys::Found(_) => (KeyAccess::ReadWrite, None, "unknown", vec![]),
     };

@@ -2,6 +2,7 @@
 
 use sha1::{Digest as _, Sha1};
 
+use crate::store::stream::{Stream, StreamId};
 use crate::store::{Hash, Kind, List, Record, Set, SortedSet, Store, Type};
 
 /// All zeroes stands for nothing at all.
@@ -48,7 +49,21 @@ pub fn of_value(record: &Record) -> Digest {
             let fields = Hash::view(record, NOTHING_OVERDUE).iter();
             in_any_order(fields.map(|field| of(&[field.name, field.value, &number(field.deadline)])))
         }
-        Kind::Stream => of(&[&crate::rdb::payload::dump_value(record)]),
+        Kind::Stream => of_stream(Stream::view(record, NOTHING_OVERDUE)),
     };
     of(&[record.kind().name().as_bytes(), &content])
+}
+
+/// Consumers' times of last contact are left out: they are not replicated.
+fn of_stream(stream: &Stream) -> Digest {
+    let id = |id: StreamId| id.to_bits().to_le_bytes();
+    let entries = stream
+        .entries
+        .range(StreamId::MIN, StreamId::MAX)
+        .map(|entry| of(&[&id(entry.id), &in_order(entry.fields().flat_map(|(name, value)| [name, value]))]));
+    let groups = stream.groups().map(|group| {
+        let consumers = group.consumers().map(|it| of(&[&it.name, &in_order(it.pending_from(StreamId::MIN).map(id))]));
+        of(&[&group.name, &id(group.position.last_id), &in_order(consumers)])
+    });
+    of(&[&id(stream.entries.counters.last_id), &in_order(entries), &in_order(groups)])
 }

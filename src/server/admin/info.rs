@@ -15,6 +15,9 @@ pub const FAMILY: Family<ServerFn> = Family {
     commands: &[
         open("info", info).flags(Flags::DANGEROUS).help("[section ...]", "Reports on the server."),
         open("memory|stats", memory_stats).arity(Exactly(2)).help("", "Says where the memory goes."),
+        restricted("module|list", list_modules)
+            .arity(Exactly(2))
+            .help("", "Returns an empty list, for tools that ask."),
     ],
 };
 
@@ -77,6 +80,11 @@ fn info(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply
     let is_wanted = |title: &str| all || asks_for(title) || default && !NOT_BY_DEFAULT.contains(&title);
     tx.publish_effects();
     reply.verbatim(*b"txt", Report::new(&peer.server, tx, is_wanted).text.as_bytes());
+    Ok(())
+}
+
+fn list_modules(_: &mut Peer, _: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.array(0);
     Ok(())
 }
 

@@ -111,6 +111,7 @@ impl Metrics {
             {
                 return;
             }
+            ("used_memory_vm_total", _) => return,
             ("avg_ttl", number) => ("avg_ttl_seconds".into(), number.map(|millis| millis / 1e3)),
             (_, number) if field.ends_with("usec") => (field.replace("usec", "seconds"), number.map(|it| it / 1e6)),
             (_, number) if field.ends_with("_ms") => (field.replace("_ms", "_seconds"), number.map(|it| it / 1e3)),

@@ -7,6 +7,8 @@ mod config;
 mod debug;
 mod digest;
 mod info;
+#[cfg(test)]
+mod manual;
 mod metrics;
 mod observe;
 mod sampling;

@@ -1,16 +1,21 @@
 //! `MONITOR`, `SLOWLOG` and `LATENCY`.
 
 use super::prelude::*;
+use crate::commands::Command;
 use crate::engine::Caller;
 use crate::text::parse_integer;
+
+const fn slowlog(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
+    open(name, handler).flags(Flags::ADMIN)
+}
 
 pub const FAMILY: Family<ServerFn> = Family {
     group: Group::Server,
     commands: &[
         restricted("monitor", monitor).arity(Exactly(1)).help("", "Streams every command, a script's calls included."),
-        restricted("slowlog|get", slow_calls).arity(AtLeast(2)).help("[count]", "Returns the latest slow commands."),
-        restricted("slowlog|len", count_slow_calls).arity(Exactly(2)).help("", "Counts the slow commands kept."),
-        restricted("slowlog|reset", forget_slow_calls).arity(Exactly(2)).help("", "Forgets the slow commands."),
+        slowlog("slowlog|get", slow_calls).arity(AtLeast(2)).help("[count]", "Returns the latest slow commands."),
+        slowlog("slowlog|len", count_slow_calls).arity(Exactly(2)).help("", "Counts the slow commands kept."),
+        slowlog("slowlog|reset", forget_slow_calls).arity(Exactly(2)).help("", "Forgets the slow commands."),
         restricted("latency|latest", latest).arity(Exactly(2)).help("", "Returns each event's latest and worst spike."),
         restricted("latency|history", history).arity(Exactly(3)).help("event", "Returns an event's spikes."),
         restricted("latency|reset", forget_spikes).arity(AtLeast(2)).help("[event ...]", "Forgets spikes."),
