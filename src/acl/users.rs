@@ -1,6 +1,6 @@
 //! The set of users, and reading and writing it as `user` lines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -170,13 +170,15 @@ impl Users {
     }
 
     fn replace_all(&self, lines: &[Line], config: &Config) -> Result<(), LoadError> {
-        let mut loaded = BTreeMap::new();
+        let (mut loaded, mut seen) = (BTreeMap::new(), BTreeSet::new());
         for line in lines {
             let words: Vec<&[u8]> = line.words.iter().map(Vec::as_slice).collect();
             let named = words.split_first().filter(|(name, _)| !name.is_empty() && one_word(name).is_ok());
             let (name, rules) = named.ok_or_else(|| line.error("a user needs a name, without spaces"))?;
             let rules = self.build(None, rules, config).map_err(|error| line.error(without_secrets(error)))?;
-            if loaded.insert(*name, rules).is_some() {
+            // A later file overrides an earlier one, which is how `CONFIG REWRITE` saves a user of an included file.
+            loaded.insert(*name, rules);
+            if !seen.insert((line.file(), *name)) {
                 return Err(line.error(format!("Duplicate user '{}' found", name.escape_ascii())));
             }
         }

@@ -14,7 +14,7 @@ use crate::text::glob_matches;
 /// Deeper than any real set-up, so reaching it means that a file includes itself.
 const MAX_INCLUDE_DEPTH: usize = 16;
 
-pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// One line, naming the place and the cause.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +33,10 @@ pub struct Line {
 }
 
 impl Line {
+    pub fn file(&self) -> &str {
+        self.place.rsplit_once(':').map_or(&self.place, |(file, _)| file)
+    }
+
     pub fn error(&self, problem: impl Into<String>) -> LoadError {
         LoadError { place: self.place.clone(), problem: problem.into() }
     }
@@ -73,7 +77,13 @@ impl Config {
 
     /// Reads the text of a config file; `name` stands for it in errors.
     pub fn from_text(text: &[u8], name: &str) -> Result<Self, LoadError> {
+        Self::default().reread(text, name)
+    }
+
+    /// The same, with relative paths starting where they did for these settings.
+    pub(super) fn reread(&self, text: &[u8], name: &str) -> Result<Self, LoadError> {
         let mut loader = Loader::default();
+        loader.config.dir.clone_from(&self.started_in);
         loader.read_text(text, name)?;
         Ok(loader.config)
     }
@@ -160,6 +170,12 @@ fn expand(path: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// Each line with its end, which may be LF, CRLF or CR.
+pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    text.chunk_by(|byte, next| *byte != b'\n' && (*byte != b'\r' || *next == b'\n'))
+}
+
 /// Splits a file into its lines that are neither blank nor comments, and those into words.
 pub fn lines_of_words(
     text: &[u8],
@@ -169,9 +185,8 @@ pub fn lines_of_words(
     if text.contains(&0) {
         return Err(LoadError { place: name.into(), problem: "this is not UTF-8 text (is it UTF-16?)".into() });
     }
-    let lines = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text).split(|byte| *byte == b'\n').zip(1..);
     let mut found = Vec::new();
-    for (line, number) in lines.filter(|(line, _)| !line.trim_ascii_start().starts_with(b"#")) {
+    for (line, number) in lines(text).zip(1..).filter(|(line, _)| !line.trim_ascii_start().starts_with(b"#")) {
         let place = format!("{name}:{number}");
         match split(line) {
             Ok(words) if words.is_empty() => {}

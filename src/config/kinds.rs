@@ -221,12 +221,12 @@ impl Kind<Option<PathBuf>> for File {
     }
 }
 
-/// A path, made absolute when it is read.
+/// A path, made absolute when it is read. A relative one starts from the value before.
 pub struct Directory;
 
 impl Kind<PathBuf> for Directory {
     fn read(&self, text: &[u8], value: &mut PathBuf) -> Result<(), String> {
-        let path = std::path::absolute(OsStr::from_bytes(text)).map_err(|error| error.to_string())?;
+        let path = std::path::absolute(value.join(OsStr::from_bytes(text))).map_err(|error| error.to_string())?;
         *value = path.components().collect();
         Ok(())
     }

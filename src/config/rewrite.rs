@@ -4,8 +4,8 @@
 
 use std::{fs, io};
 
-use super::file::{BYTE_ORDER_MARK, quote, replace_file, words_of};
-use super::{Config, Setting};
+use super::file::{lines, quote, replace_file, words_of};
+use super::{Config, Line, LoadError, Setting};
 
 const HEADING: &str = "# Written by CONFIG REWRITE";
 
@@ -21,12 +21,11 @@ impl Config {
     }
 
     /// The text of a config file, changed so that it gives these settings.
-    pub fn rewritten(&self, old: &[u8], name: &str) -> Result<Vec<u8>, super::LoadError> {
-        let old = old.strip_prefix(BYTE_ORDER_MARK).unwrap_or(old);
+    pub fn rewritten(&self, old: &[u8], name: &str) -> Result<Vec<u8>, LoadError> {
         let line_end = if old.ends_with(b"\r\n") { "\r\n" } else { "\n" };
-        let changed = self.differences(&Self::from_text(old, name)?);
+        let changed = self.differences(&self.reread(old, name)?);
         let (mut text, mut replaced) = (Vec::new(), Vec::new());
-        for line in old.split_inclusive(|byte| *byte == b'\n') {
+        for line in lines(old) {
             let directive = words_of(line).unwrap_or_default().into_iter().next().unwrap_or_default();
             match Setting::named(&directive).filter(|setting| changed.iter().any(|it| it.name() == setting.name())) {
                 Some(setting) if replaced.contains(&setting.name()) => {}
@@ -35,13 +34,16 @@ impl Config {
                     text.extend((self.line_for(setting) + line_end).bytes());
                 }
                 None if directive.eq_ignore_ascii_case(b"user") => {}
-                None if line.ends_with(b"\n") => text.extend(line),
-                None => text.extend([line, line_end.as_bytes()].concat()),
+                None => text.extend([line.trim_ascii_end(), line_end.as_bytes()].concat()),
             }
         }
 
         // What still differs is absent from the file, or overridden by one that it includes.
-        let so_far = Self::from_text(&text, name)?;
+        let so_far = self.reread(&text, name)?;
+        let is_deleted = |line: &&Line| self.users.iter().all(|user| user.words[0] != line.words[0]);
+        if let Some(line) = so_far.users.iter().find(is_deleted) {
+            return Err(line.error("this user was deleted, but an included file is never written: remove the line"));
+        }
         let mut added = Vec::new();
         for setting in self.differences(&so_far) {
             if setting.name() == "save" && !self.save.is_empty() {

@@ -34,6 +34,8 @@ macro_rules! settings {
             pub file: Option<PathBuf>,
             /// The `user` lines, without that word, for the access layer to read.
             pub users: Vec<Line>,
+            /// The working directory at start-up.
+            pub(super) started_in: PathBuf,
             /// The values given to settings that have no effect.
             pub(super) stored: BTreeMap<&'static str, Vec<u8>>,
         }
@@ -44,6 +46,7 @@ macro_rules! settings {
                     $($($field: Default::default(),)*)*
                     file: None,
                     users: Vec::new(),
+                    started_in: std::env::current_dir().unwrap_or_default(),
                     stored: BTreeMap::new(),
                 };
                 for setting in SECTIONS.iter().flat_map(|(_, settings)| *settings) {

@@ -44,6 +44,12 @@ fn a_file_saved_on_windows_reads_like_a_clean_one() {
 }
 
 #[test]
+fn a_comment_ends_at_a_lone_carriage_return() {
+    assert_eq!(load("# Mine\rport 7000\r").port, 7000);
+    assert!(error_of("# Mine\r\n\rport x").starts_with("test.conf:3:"));
+}
+
+#[test]
 fn an_error_names_the_line_and_never_the_value() {
     assert_eq!(error_of("port 1\n\nprot 2"), "test.conf:3: unknown setting 'prot'");
     assert_eq!(error_of("port 65536"), "test.conf:1: 'port': argument must be between 0 and 65535 inclusive");

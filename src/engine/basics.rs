@@ -14,6 +14,9 @@ const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
     Command::new(name, handler).flags(Flags::SHARES).fast()
 }
 
+/// `SLOWLOG` and `ACL LOG` keep copies of a name.
+const MAX_NAME_LEN: usize = 64 * 1024;
+
 const NO_DATA: Flags = Flags::LOADING.union(Flags::STALE);
 const ALWAYS: Flags = NO_DATA.union(Flags::NO_SCRIPT).union(Flags::NO_AUTH).union(Flags::ALLOW_BUSY);
 const AT_ONCE: Flags = ALWAYS.union(Flags::SUBSCRIBED).union(Flags::NOT_QUEUED);
@@ -76,10 +79,11 @@ fn time(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 /// Names appear in `CLIENT LIST`, between spaces.
-pub fn check_client_name(name: &[u8]) -> Outcome {
+pub fn check_client_name(what: &[u8], name: &[u8]) -> Outcome {
     match name.iter().all(u8::is_ascii_graphic) {
+        _ if name.len() > MAX_NAME_LEN => Err(Error::quoting("ERR ", what, " cannot be longer than 64 KiB.")),
         true => Ok(()),
-        false => Err(Error::fixed("ERR Client names cannot contain spaces, newlines or special characters.")),
+        false => Err(Error::quoting("ERR ", what, " cannot contain spaces, newlines or special characters.")),
     }
 }
 
@@ -109,7 +113,7 @@ fn hello(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     while let [option, rest @ ..] = options {
         options = match (&*Keyword::new(option), rest) {
             (b"SETNAME", [value, rest @ ..]) => {
-                check_client_name(value)?;
+                check_client_name(b"Client names", value)?;
                 name = Some(value);
                 rest
             }

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::session::Leftover;
 use super::table::Run;
-use super::{Caller, Engine, Entry, State, Transaction};
+use super::{Caller, Client, Engine, Entry, State, Transaction};
 use crate::acl::{Place, User};
 use crate::commands::{Block, Flags};
 use crate::protocol::{Args, Error, Protocol, Reply, RespReply};
@@ -44,6 +44,7 @@ impl Waiting {
 
 struct Waiter {
     entry: usize,
+    client: Arc<Client>,
     user: Arc<User>,
     db: usize,
     args: Vec<Vec<u8>>,
@@ -109,7 +110,7 @@ impl State {
 
 impl Transaction<'_> {
     pub(super) fn start_waiting(&mut self, entry: &Entry, args: Args, block: Block, protocol: Protocol) {
-        let (db, user) = (self.session.db, self.session.user.clone());
+        let (db, client, user) = (self.session.db, self.session.client.clone(), self.session.user.clone());
         let Ok(state) = self.state_mut() else { return };
         state.blocked.latest_ticket += 1;
         let ticket = state.blocked.latest_ticket;
@@ -121,7 +122,8 @@ impl Transaction<'_> {
         let Block { kind, wakes_on_loss, deadline, retry_with, .. } = block;
         let args = retry_with.unwrap_or_else(|| args.iter().map(|arg| arg.to_vec()).collect());
         let (sender, answer) = oneshot::channel();
-        let waiter = Waiter { entry: entry.id, user, db, args, keys, kind, wakes_on_loss, protocol, answer: sender };
+        let waiter =
+            Waiter { entry: entry.id, client, user, db, args, keys, kind, wakes_on_loss, protocol, answer: sender };
         state.blocked.waking_on_loss += usize::from(wakes_on_loss);
         state.blocked.waiters.insert(ticket, waiter);
         self.session.client.is_blocked.store(true, std::sync::atomic::Ordering::Relaxed);
@@ -173,7 +175,7 @@ impl Transaction<'_> {
         let args: SmallVec<[&[u8]; 8]> = waiter.args.iter().map(Vec::as_slice).collect();
         if let Err(denial) = waiter.user.check(entry.id, &entry.spec, &args) {
             self.stats().commands[entry.id].rejected.add(1);
-            self.answer_error(&self.deny(&waiter.user, denial, &args, Place::TopLevel), &mut reply);
+            self.answer_error(&self.deny(&waiter.client, &waiter.user, denial, &args, Place::TopLevel), &mut reply);
         } else if let Run::Data(handler) = entry.run
             && let Err(error) = self.run_data(handler, waiter.db, &args, &mut reply)
         {

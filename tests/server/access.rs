@@ -97,6 +97,7 @@ fn a_blocked_client_that_lost_its_key_gets_no_data() {
     admin.call("RPUSH jobs one").is(1);
     app.read().fails_with("NOPERM");
     admin.call("LLEN jobs").is(1);
+    admin.call("ACL LOG").contains("cmd=blpop user=app");
 }
 
 #[test]

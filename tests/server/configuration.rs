@@ -42,6 +42,20 @@ fn a_rewritten_file_brings_back_settings_and_users() {
 }
 
 #[test]
+fn a_rewrite_copes_with_an_included_file() {
+    let how = Server::builder().file("users.conf", "user app on nopass +get ~*").config("include users.conf\n");
+    let mut server = how.args("--dir data").prepare();
+    fs::create_dir(server.dir().join("data")).unwrap();
+    server.start_again();
+    server.client().pipeline(["ACL SETUSER app +set", "CONFIG REWRITE"])[1].is("OK");
+    server.restart();
+    let mut client = server.client();
+    client.call("ACL DRYRUN app SET k v").is("OK");
+    client.call("ACL DELUSER app").is(1);
+    client.call("CONFIG REWRITE").contains("users.conf:1: this user was deleted");
+}
+
+#[test]
 fn a_daemon_writes_its_pid_and_its_log() {
     let mut server = Server::builder().args("--daemonize yes --pidfile server.pid --logfile daemon.log").prepare();
     server.spawn();

@@ -71,9 +71,12 @@ fn command_says_where_the_keys_are() {
     client.call("COMMAND GETKEYS EVAL body 2 a b c").is("[a, b]");
     client.call("COMMAND GETKEYSANDFLAGS GET a").is("[[a, [RO, access]]]");
     client.call("COMMAND GETKEYS PING").fails_with("ERR The command has no key arguments");
-    client
-        .call("COMMAND LIST FILTERBY PATTERN slowlog|?e*")
-        .is("[slowlog|get, slowlog|help, slowlog|len, slowlog|reset]");
+    client.call("COMMAND LIST FILTERBY PATTERN slowlog|?e*").is_unordered(&[
+        "slowlog|get",
+        "slowlog|help",
+        "slowlog|len",
+        "slowlog|reset",
+    ]);
     assert_eq!(client.call("COMMAND").items().len() as i64, client.call("COMMAND COUNT").int());
     let arguments = client.call("COMMAND DOCS del").field("del").field("arguments");
     assert_eq!(arguments.text(), "[[name, key, type, key, flags, [multiple]]]");

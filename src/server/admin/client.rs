@@ -57,7 +57,7 @@ fn get_name(_: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) 
 }
 
 fn set_name(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    check_client_name(args[2])?;
+    check_client_name(b"Client names", args[2])?;
     *tx.session.client.name.lock() = args[2].to_vec();
     reply.ok();
     Ok(())
@@ -70,8 +70,7 @@ fn set_info(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
         b"LIB-VER" => &mut details.library_version,
         _ => return Err(Error::quoting("ERR Unrecognized option '", args[2], "'")),
     };
-    check_client_name(args[3])
-        .map_err(|_| Error::quoting("ERR ", args[2], " cannot contain spaces, newlines or special characters."))?;
+    check_client_name(args[2], args[3])?;
     *field = String::from_utf8_lossy(args[3]).into_owned();
     reply.ok();
     Ok(())
