@@ -1,13 +1,12 @@
 //! The scripts that EVALSHA can name.
 //!
-//! One from SCRIPT LOAD stays until a flush. Those from EVAL are bounded, and one not used lately makes way. Lookups
+//! One from SCRIPT LOAD stays until a flush. Those from EVAL are bounded, and the least recently used makes way. Lookups
 //! need only shared access, and write nothing while no script is being added.
 
-use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -20,8 +19,8 @@ pub const DIGEST_LEN: usize = 40;
 
 struct Entry {
     script: Arc<Program>,
-    /// Since it last joined the queue.
-    used: AtomicBool,
+    /// The cache's clock at its latest use.
+    last_used: AtomicU64,
     kept: AtomicBool,
 }
 
@@ -31,17 +30,18 @@ pub struct ScriptCache {
     /// Finding a body here is several times quicker than taking its SHA-1.
     by_source: HashTable<Arc<Entry>>,
     hasher: RandomState,
-    /// Oldest first.
-    evictable: VecDeque<Arc<Entry>>,
+    /// Moves only when a script is added, so uses in between count as simultaneous.
+    clock: u64,
+    evictable: Vec<Arc<Entry>>,
     evictable_bytes: usize,
     bytes: usize,
 }
 
 impl Entry {
     #[inline]
-    fn touch(&self) -> &Arc<Program> {
-        if !self.used.load(Relaxed) {
-            self.used.store(true, Relaxed);
+    fn touch(&self, now: u64) -> &Arc<Program> {
+        if self.last_used.load(Relaxed) != now {
+            self.last_used.store(now, Relaxed);
         }
         &self.script
     }
@@ -51,13 +51,13 @@ impl ScriptCache {
     /// The digest may be in either case.
     #[inline]
     pub fn by_digest(&self, digest: &[u8]) -> Option<&Arc<Program>> {
-        self.entry(digest).map(|entry| entry.touch())
+        self.entry(digest).map(|entry| entry.touch(self.clock))
     }
 
     #[inline]
     pub fn by_source(&self, source: &[u8]) -> Option<&Arc<Program>> {
         let entry = self.by_source.find(self.hasher.hash_one(source), |entry| entry.script.source() == source);
-        entry.map(|entry| entry.touch())
+        entry.map(|entry| entry.touch(self.clock))
     }
 
     /// As `by_digest`, but not counted as a use.
@@ -76,7 +76,7 @@ impl ScriptCache {
         let entry = self.entry(script.name.as_bytes()).cloned().unwrap_or_else(|| self.insert(script));
         entry.kept.store(true, Relaxed);
         if let Some(place) = self.evictable.iter().position(|queued| Arc::ptr_eq(queued, &entry)) {
-            self.evictable.remove(place);
+            self.evictable.swap_remove(place);
             self.evictable_bytes -= entry.script.source().len();
         }
     }
@@ -86,23 +86,22 @@ impl ScriptCache {
         let mut evicted = 0;
         self.evictable_bytes += script.source().len();
         while (self.evictable.len() >= MOST_EVICTABLE || self.evictable_bytes > MOST_EVICTABLE_BYTES)
-            && let Some(oldest) = self.evictable.pop_front()
+            && let Some(stalest) =
+                (0..self.evictable.len()).min_by_key(|place| self.evictable[*place].last_used.load(Relaxed))
         {
-            if oldest.used.swap(false, Relaxed) {
-                self.evictable.push_back(oldest);
-            } else {
-                self.evict(&oldest);
-                evicted += 1;
-            }
+            let entry = self.evictable.swap_remove(stalest);
+            self.evict(&entry);
+            evicted += 1;
         }
         let entry = self.insert(script);
-        self.evictable.push_back(entry);
+        self.evictable.push(entry);
         evicted
     }
 
     fn insert(&mut self, script: Arc<Program>) -> Arc<Entry> {
         self.bytes += script.source().len();
-        let entry = Arc::new(Entry { script, used: false.into(), kept: false.into() });
+        let entry = Arc::new(Entry { script, last_used: (self.clock + 1).into(), kept: false.into() });
+        self.clock += 2;
         let by_digest = |entry: &Arc<Entry>| self.hasher.hash_one(entry.script.name.as_bytes());
         self.by_digest.insert_unique(by_digest(&entry), entry.clone(), by_digest);
         let by_source = |entry: &Arc<Entry>| self.hasher.hash_one(entry.script.source());

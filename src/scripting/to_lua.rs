@@ -86,10 +86,10 @@ impl<'a> LuaReply<'a> {
     #[inline]
     fn open(&mut self, shape: Shape, wanted: usize, size_hint: usize) {
         let size = size_hint.min(LARGEST_PRESIZED);
-        if shape == Shape::List {
-            self.stack.push_table(size, 0)
-        } else {
-            self.stack.push_table(0, size)
+        match shape {
+            Shape::List if size == wanted => self.stack.push_list(size),
+            Shape::List => self.stack.push_table(size, 0),
+            Shape::Map | Shape::Set => self.stack.push_table(0, size),
         }
         self.outer.extend(self.innermost.replace(Unfinished { shape, given: 0, wanted }));
         if wanted == 0 {

@@ -57,6 +57,7 @@ pub struct Prepared {
 
 struct Callable {
     function: Pinned,
+    keeps_nothing: bool,
     /// Set when it is first prepared.
     identity: Option<Identity>,
 }
@@ -145,6 +146,9 @@ impl Vm {
 
         stack.push_pinned(&self.compiler.error_handler);
         stack.push_pinned(&callable.function);
+        if callable.keeps_nothing {
+            stack.recycle_lists();
+        }
         let script_globals = self.compiler.sandbox.script_globals(compiled.access);
         let arguments = pass_input(stack, program.kind, script_globals, input);
         let replied = stack.lend_host(host, || {
@@ -183,6 +187,7 @@ impl Vm {
 
     /// Spends a fraction of a millisecond on the garbage of a large run or a flush. `true` if there is more.
     pub fn collect_while_idle(&mut self) -> bool {
+        self.lua.stack().empty_pool();
         self.collect_owed(128 << 10);
         self.lua.publish_memory_used();
         self.cycles_owed > 0
@@ -272,7 +277,14 @@ impl Vm {
         if self.compiled_since_sweep > self.compiled.len() / 8 {
             self.sweep();
         }
-        let callables = functions.into_iter().map(|function| Callable { function, identity: None }).collect();
+        let stack = self.lua.stack();
+        let callable = |function| {
+            stack.push_pinned(&function);
+            let keeps_nothing = stack.keeps_nothing(-1);
+            stack.pop(1);
+            Callable { function, keeps_nothing, identity: None }
+        };
+        let callables = functions.into_iter().map(callable).collect();
         self.compiled.insert(key_of(source), Compiled { source: Arc::downgrade(source), access, callables });
     }
 
@@ -287,6 +299,7 @@ impl Vm {
     #[cold]
     fn tidy_after(&mut self, program: Prepared, stop: Option<Stop>, memory_limit: usize) {
         let stack = self.lua.stack();
+        stack.empty_pool();
         let nothing = Input { keys: &[], args: &[] };
         for access in [Access::Plain, Access::Guarded] {
             pass_input(stack, Kind::Script, self.compiler.sandbox.script_globals(access), nothing);
@@ -341,7 +354,7 @@ fn pass_input(stack: Stack, kind: Kind, script_globals: &Pinned, input: Input) -
 
 #[inline]
 fn push_list(stack: Stack, items: Args) {
-    stack.push_table(items.len(), 0);
+    stack.push_list(items.len());
     for (item, position) in items.iter().zip(1..) {
         stack.push_bytes(item);
         stack.set_item(-2, position);

@@ -125,6 +125,51 @@ fn settings_last_for_one_run() {
 }
 
 #[test]
+fn what_one_run_does_to_its_lists_is_not_seen_by_the_next() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.call("MSET a 1 b 2").is("OK");
+    let lists = "KEYS, ARGV, redis.call('MGET', 'a', 'b'), redis.call('MGET', 'b', 'none')";
+    let look = format!(
+        "local seen = {{}}
+        for _, list in ipairs{{{lists}}} do
+            for key, value in pairs(list) do seen[#seen + 1] = key .. '=' .. tostring(value) end
+            seen[#seen + 1] = list.missing
+        end
+        return seen"
+    );
+    for change in [
+        "list[0] = 1",
+        "list[1] = nil",
+        "list[3] = 1",
+        "list.field = 1",
+        "setmetatable(list, {__index = {missing = 1}})",
+    ] {
+        client.eval(&format!("for _, list in ipairs{{{lists}}} do {change} end"), "0 x y").is("nil");
+        client.eval(&look, "0 p q").is("[1=p, 2=q, 1=1, 2=2, 1=2, 2=false]");
+    }
+}
+
+#[test]
+fn lists_that_a_library_keeps_stay_as_they_were() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.load(
+        "#!lua name=keeper
+        local all, last = {}, nil
+        local function note(args) last = args end
+        redis.register_function('in_table', function(_, args) all[#all + 1] = args return all end)
+        redis.register_function('in_local', function(_, args) local before = last note(args) return before end)
+        redis.register_function('nowhere', function(_, args) return args end)",
+    );
+    let replies = client.pipeline(
+        ["in_table 0 a", "in_local 0 b", "nowhere 0 c", "in_table 0 d", "in_local 0 e"]
+            .map(|call| format!("FCALL {call}")),
+    );
+    assert_eq!([replies[3].text(), replies[4].text()], ["[[a], [d]]", "[b]"]);
+}
+
+#[test]
 fn a_loading_library_sees_only_what_it_needs_to_register() {
     let server = Server::start();
     let mut client = server.client();

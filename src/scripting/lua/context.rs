@@ -9,12 +9,14 @@ use std::time::Instant;
 use super::layout::Value;
 use super::memory::Heap;
 use super::pinned::WORDS;
+use super::recycling::Pool;
 use super::{Alarm, Stack, Stop};
 use crate::protocol::Protocol;
 use crate::scripting::Host;
 
 pub(super) struct Context {
     pub heap: Heap,
+    pub pool: Pool,
     /// Lua code is running, with no Rust frame between it and the nearest protected call.
     pub may_raise: Cell<bool>,
     /// How many protected calls are under way.
@@ -33,6 +35,7 @@ impl Context {
     pub fn new() -> Self {
         Self {
             heap: Heap::new(),
+            pool: Pool::new(),
             may_raise: Cell::new(false),
             depth: Cell::new(0),
             alarm: Arc::default(),

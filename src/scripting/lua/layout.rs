@@ -49,6 +49,26 @@ pub(super) struct Table {
     pub node_mask: u32,
 }
 
+/// Followed by the address of each upvalue, if it is written in Lua.
+#[repr(C)]
+struct Function {
+    next: u64,
+    colour_and_type: [u8; 2],
+    /// 0 for a function written in Lua.
+    builtin: u8,
+    upvalue_count: u8,
+    links: [u64; 3],
+}
+
+#[repr(C)]
+struct Upvalue {
+    next: u64,
+    flags: [u8; 3],
+    never_assigned: bool,
+    storage: [u64; 2],
+    value: *const Value,
+}
+
 /// The collector has finished with a black table, and must be told of a store into it.
 const BLACK: u8 = 0x04;
 
@@ -59,7 +79,7 @@ const CONTINUATION_FRAME: u64 = 2;
 const CALL: u8 = 66;
 
 /// A float, or a NaN whose upper 17 bits are a type and whose lower 47 are an address.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub(super) struct Value(u64);
 
@@ -141,6 +161,34 @@ impl Value {
     #[inline]
     pub fn table(self) -> *mut Table {
         self.object(tag::TABLE).expect("a table")
+    }
+
+    /// Whether it is a table with room for exactly `len` items, and nothing else: no field, no item 0, no metatable.
+    ///
+    /// # Safety
+    /// Lua holds the value.
+    #[inline]
+    pub unsafe fn is_bare_list(self, len: usize) -> bool {
+        // SAFETY: as the caller promises. An array that is not empty starts with item 0.
+        self.object::<Table>(tag::TABLE).is_some_and(|table| unsafe {
+            let Table { array, array_len, metatable, node_mask, .. } = *table;
+            let has_the_room =
+                if len == 0 { array_len == 0 } else { array_len as usize == len + 1 && *array == Self::NIL };
+            has_the_room && node_mask == 0 && metatable.is_null()
+        })
+    }
+
+    /// What a Lua function closes over, unless any of that is ever assigned.
+    ///
+    /// # Safety
+    /// Lua holds the value.
+    pub unsafe fn constant_upvalues(self) -> Option<Vec<Self>> {
+        // SAFETY: as the caller promises, and a function holds its upvalues.
+        unsafe {
+            let function = self.object::<Function>(tag::FUNCTION).filter(|function| (**function).builtin == 0)?;
+            let upvalues = slice::from_raw_parts(function.add(1).cast::<&Upvalue>(), (*function).upvalue_count.into());
+            upvalues.iter().map(|upvalue| upvalue.never_assigned.then(|| *upvalue.value)).collect()
+        }
     }
 
     /// # Safety

@@ -179,6 +179,7 @@ impl Stack<'_> {
         // With no margin, a script that lives just under the limit would do nothing but collect.
         let wanted = bytes.saturating_add(heap.limit.get() / 32);
         if bytes <= Self::LONGEST_STRING && wanted <= heap.allowed.get() {
+            self.empty_pool();
             // The first cycle may have marked what has since become garbage.
             for _ in 0..2 {
                 self.finish_collection()?;

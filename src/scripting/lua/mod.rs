@@ -13,6 +13,7 @@ mod layout;
 mod memory;
 mod native;
 mod pinned;
+mod recycling;
 mod stack;
 mod state;
 mod view;

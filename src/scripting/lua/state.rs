@@ -47,6 +47,7 @@ impl Lua {
         stack.verify_layout();
         stack.pin_words();
         stack.add_ballast();
+        stack.make_pool();
         *stack.context.alarm.state.lock() = Some(StateAddress(state.as_ptr()));
         lua
     }
@@ -88,6 +89,7 @@ impl Lua {
         let context = self.stack().context;
         context.alarm.run.store((context.alarm.activity() + 1) & !1, Relaxed);
         context.alarm.lower();
+        context.pool.allow(false);
         context.heap.set_limit(usize::MAX);
         context.stop.set(None);
     }
