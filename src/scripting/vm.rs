@@ -3,6 +3,7 @@
 //! A state compiles a program when it is first asked to run it, so any number of states follow one catalogue without
 //! being told of changes. A library's local variables last for as long as the state keeps the library.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -20,6 +21,9 @@ use crate::protocol::{Args, Error, RespReply};
 
 /// With LuaJIT's defaults, a few hundred functions fill the code cache, and it is then emptied again and again.
 const JIT_SETTINGS: &[u8] = b"jit.opt.start('maxtrace=20000', 'maxmcode=32768', 'sizemcode=256')";
+
+/// A script that has run this often is worth compiling a second time.
+const HOT_USES: u64 = 100;
 
 /// A run that leaves this much more in the heap is followed by a collection, so that an idle server gives it back.
 const LARGE_GROWTH: usize = 16 << 20;
@@ -65,6 +69,7 @@ struct Callable {
 struct Identity {
     name: String,
     recorder: Recorder,
+    uses: Cell<u64>,
 }
 
 struct Compiled {
@@ -117,8 +122,12 @@ impl Vm {
     pub fn prepare(&mut self, program: &Program, memory_limit: usize) -> Result<Prepared, Error> {
         let prepared =
             Prepared { kind: program.kind, flags: program.flags, key: key_of(&program.source), index: program.index };
-        if self.identity(prepared).is_none() {
-            self.compile(program, memory_limit)?;
+        match self.identity(prepared) {
+            None => self.compile(program, memory_limit)?,
+            Some(Identity { uses, .. }) if program.kind == Kind::Script && uses.replace(uses.get() + 1) == HOT_USES => {
+                self.recompile_hot_script(program);
+            }
+            Some(_) => {}
         }
         Ok(prepared)
     }
@@ -158,7 +167,7 @@ impl Vm {
                 && to_reply::write(stack, reply).is_ok()
         });
         let outcome = match &callable.identity {
-            Some(Identity { name, recorder }) if !replied => {
+            Some(Identity { name, recorder, .. }) if !replied => {
                 let failure = Failure::new(stack, name, program.flags);
                 reply.bytes.truncate(reply_start);
                 recorder.record_failure(failure.undo);
@@ -209,8 +218,23 @@ impl Vm {
         let callable = self.compiled.get_mut(&key).and_then(|compiled| compiled.callables.get_mut(program.index));
         let callable =
             callable.ok_or(Error::fixed("ERR The library registers different functions each time it loads"))?;
-        callable.identity = Some(Identity { name: program.name.clone(), recorder: program.statistics.recorder() });
+        callable.identity =
+            Some(Identity { name: program.name.clone(), recorder: program.statistics.recorder(), uses: Cell::new(0) });
         Ok(())
+    }
+
+    /// LuaJIT traces only the loops of a function that takes `...`, as every chunk does. Compiling a script again as a
+    /// plain function lets it trace the rest.
+    #[cold]
+    fn recompile_hot_script(&mut self, script: &Program) {
+        // The body is known to be a whole chunk, so it cannot close the function early.
+        let source = [b"return function() ", shebang::body(script.source()), b"\nend"].concat();
+        let function = self.limited(Limits::NONE, |compiler, stack| {
+            compiler.sandbox.compile_script(stack, &source).and_then(|_| stack.call(0, 1)).map(|()| stack.pin())
+        });
+        if let (Ok(function), Some(compiled)) = (function, self.compiled.get_mut(&key_of(&script.source))) {
+            self.lua.stack().unpin(std::mem::replace(&mut compiled.callables[0].function, function));
+        }
     }
 
     fn compile_source(&mut self, program: &Program, memory_limit: usize) -> Result<(), Error> {

@@ -187,6 +187,20 @@ fn compiled_code_gets_the_replies_that_it_uses() {
 }
 
 #[test]
+fn a_script_behaves_the_same_once_it_is_hot() {
+    let server = Server::start();
+    let mut client = server.client();
+    for (script, expected) in [
+        ("return tonumber(ARGV[1]) + 1 -- no line end", "8"),
+        ("return select('#', ...)", "0"),
+        ("local m = math return (pcall(function() m.pi = ARGV[1] end))", "nil"),
+        ("#!lua\n\nreturn select(2, pcall(function() error(ARGV[1]) end))", "user_script:3: 7"),
+    ] {
+        client.pipeline([["EVAL", script, "0", "7"]; 400]).iter().for_each(|reply| reply.is(expected));
+    }
+}
+
+#[test]
 fn each_function_and_script_has_statistics() {
     let server = Server::start();
     let mut client = server.client();

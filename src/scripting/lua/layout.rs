@@ -17,7 +17,7 @@ const _: () = assert!(size_of::<usize>() == 8, "these layouts are those of 64-bi
 #[repr(C)]
 struct Thread {
     header: [u64; 2],
-    global: *const Global,
+    global: *mut Global,
     gray_list: u64,
     base: *mut Value,
     top: *mut Value,
@@ -28,6 +28,8 @@ struct Thread {
 struct Global {
     allocator: *const c_void,
     context: *const Context,
+    collector_and_more: [u32; 37],
+    string_count: u32,
 }
 
 #[repr(C)]
@@ -316,6 +318,20 @@ impl Stack<'_> {
             ptr::with_exposed_provenance::<u32>(after_call as usize).sub(1).read()
         };
         call as u8 == CALL && call >> 24 == 1
+    }
+
+    /// LuaJIT uses its count of strings only to size their table, which this keeps from shrinking below four times `extra`.
+    pub(super) fn pad_string_count(self, extra: u32) {
+        // SAFETY: the state is live, and the field is checked before it is written.
+        unsafe {
+            let count = &raw mut (*(*self.thread()).global).string_count;
+            self.collect_garbage().expect("nothing is running");
+            let before = *count;
+            self.push_bytes(b"a string that nothing else has made");
+            assert_eq!(*count, before + 1);
+            *count += extra;
+        }
+        self.pop(1);
     }
 
     /// Panics unless the structures above agree with the LuaJIT that is linked.

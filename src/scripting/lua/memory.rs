@@ -17,12 +17,14 @@ use super::{LuaResult, Stack, Stop};
 
 /// The collector starts a cycle when the heap has doubled. An untouched block of this size counts as part of the heap,
 /// so that a small state is not marked again every few hundred calls.
-const BALLAST: usize = 256 << 10;
+const BALLAST: usize = 64 << 10;
+/// Otherwise each cycle halves the table of strings, and the next keys that arrive double it again.
+const STRING_BALLAST: u32 = 4096;
 
 const GRAIN: usize = 16;
 const CLASSES: usize = 17;
 /// The most that is kept in free lists: about what one cycle of a small state frees.
-const MOST_SPARE: usize = 4 * BALLAST;
+const MOST_SPARE: usize = 512 << 10;
 
 pub(super) struct Heap {
     used: Cell<usize>,
@@ -147,6 +149,7 @@ impl Stack<'_> {
     pub(super) fn add_ballast(self) {
         api!(self, lua_newuserdata, BALLAST);
         self.pin();
+        self.pad_string_count(STRING_BALLAST);
     }
 
     /// The bytes that Lua holds, garbage included.
