@@ -62,14 +62,31 @@ pub fn sample<P: Pool>(pool: P, count: i64, reply_bytes: impl Fn(&P::Item) -> us
 }
 
 fn repeated<P: Pool>(pool: P, count: usize) -> Picks<P::Item> {
-    if count == 1 || pool.is_quick() && count < pool.size() {
+    if pool.is_quick() && count < pool.size() {
         return (0..count).filter_map(|_| pool.pick()).collect();
+    }
+    if count <= FEW {
+        let mut picks = at_indexes(pool, (0..count).map(|_| fastrand::usize(..pool.size())).collect());
+        fastrand::shuffle(&mut picks);
+        return picks;
     }
     let all: SmallVec<[_; 128]> = pool.items().collect();
     (0..count).map(|_| all[fastrand::usize(..all.len())]).collect()
 }
 
 fn distinct<P: Pool>(pool: P, count: usize) -> Picks<P::Item> {
+    if count >= pool.size() {
+        return pool.items().collect();
+    }
+    if !pool.is_quick() && count <= FEW {
+        // Floyd's method: one draw for each pick, from a range that widens by one.
+        let mut indexes = Picks::new();
+        for last in pool.size() - count..pool.size() {
+            let index = fastrand::usize(..=last);
+            indexes.push(if indexes.contains(&index) { last } else { index });
+        }
+        return at_indexes(pool, indexes);
+    }
     let mut picks = Picks::new();
     if !pool.is_quick() || count > pool.size() / 8 {
         // Taking each item with the chance wanted/left makes every subset equally likely.
@@ -84,6 +101,19 @@ fn distinct<P: Pool>(pool: P, count: usize) -> Picks<P::Item> {
         picks = without_repeats::<P>(&picks, count);
     }
     picks
+}
+
+/// The items at some indexes, found in one pass and given in their own order.
+fn at_indexes<P: Pool>(pool: P, mut indexes: Picks<usize>) -> Picks<P::Item> {
+    indexes.sort_unstable();
+    let (mut items, mut passed, mut latest) = (pool.items(), 0, None);
+    let pick = |index: &usize| {
+        if let Some(gap) = index.checked_sub(passed) {
+            (latest, passed) = (items.nth(gap), index + 1);
+        }
+        latest
+    };
+    indexes.iter().filter_map(pick).collect()
 }
 
 fn without_repeats<P: Pool>(picks: &[P::Item], most: usize) -> Picks<P::Item> {

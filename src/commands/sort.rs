@@ -38,6 +38,10 @@ pub const FAMILIES: &[Family] = &[Family {
     ],
 }];
 
+type Items<'t> = SmallVec<[Member<'t>; 32]>;
+/// For each item, an integer that settles most comparisons, and its index.
+type Ranking = SmallVec<[(u64, usize); 32]>;
+
 fn destination(args: Args, visit: &mut dyn FnMut(usize, KeyAccess)) {
     if let Some(position) = Sort::parse(args, true).ok().and_then(|sort| sort.destination) {
         visit(position, KeyAccess::Write);
@@ -154,12 +158,12 @@ impl<'a> Sort<'a> {
     }
 
     /// The items within the limit, in order.
-    fn items<'t>(&self, tx: &ReadTx<'t>) -> Result<Vec<Member<'t>>, Error> {
+    fn items<'t>(&self, tx: &ReadTx<'t>) -> Result<Items<'t>, Error> {
         if tx.config.cluster_enabled && !tx.replaying {
             self.check_slots()?;
         }
-        let Some(record) = tx.record(self.key) else { return Ok(Vec::new()) };
-        let mut items: Vec<_> = match record.kind() {
+        let Some(record) = tx.record(self.key) else { return Ok(Items::new()) };
+        let mut items: Items = match record.kind() {
             Kind::List => List::view(record, 0).iter().map(Member::Bytes).collect(),
             Kind::Set => Set::view(record, 0).iter().collect(),
             Kind::SortedSet => SortedSet::view(record, 0).iter().map(|(member, _)| Member::Bytes(member)).collect(),
@@ -167,8 +171,15 @@ impl<'a> Sort<'a> {
         };
         // A set has no order of its own, and a script or a stored result should not depend on chance.
         let needs_order = self.destination.is_some() || !tx.may_block;
+        let by_text = |texts: &[Option<Member>]| {
+            let shared = shared_prefix(texts.iter().flatten());
+            let keys = texts.iter().map(|text| text.map_or(0, |text| leading_bytes(&text[shared..])));
+            self.ordered(&items, keys.zip(0..).collect(), |a, b| texts[a].cmp(&texts[b]))
+        };
         match (self.by, record.kind()) {
-            (Pattern::Nothing, Kind::Set) if needs_order => Ok(self.ordered(&items, items.iter().collect())),
+            (Pattern::Nothing, Kind::Set) if needs_order => {
+                Ok(by_text(&Vec::from_iter(items.iter().copied().map(Some))))
+            }
             (Pattern::Nothing, kind) => {
                 if self.descending && kind != Kind::Set {
                     items.reverse();
@@ -176,28 +187,35 @@ impl<'a> Sort<'a> {
                 Ok(items.into_iter().skip(self.offset).take(self.count).collect())
             }
             (by, _) if self.alphabetic => {
-                Ok(self.ordered(&items, items.iter().map(|item| by.look_up(tx, *item)).collect()))
+                Ok(by_text(&items.iter().map(|item| by.look_up(tx, *item)).collect::<SmallVec<[_; 32]>>()))
             }
             (by, _) => {
-                let weigh = |item| Weight::parse(by.look_up(tx, item).as_deref().unwrap_or(b"0"));
-                let weights = items.iter().map(|item| Ok((weigh(*item)?, item)));
-                Ok(self.ordered(&items, weights.collect::<Result<_, Error>>()?))
+                let mut keys = Ranking::with_capacity(items.len());
+                for (index, item) in items.iter().enumerate() {
+                    keys.push((weight(by.look_up(tx, *item).as_deref().unwrap_or(b"0"))?, index));
+                }
+                Ok(self.ordered(&items, keys, |a, b| items[a].cmp(&items[b])))
             }
         }
     }
 
-    /// Orders items by a key for each. Those with equal keys keep their order.
-    fn ordered<'t, K: Ord>(&self, items: &[Member<'t>], keys: Vec<K>) -> Vec<Member<'t>> {
-        let mut keys: Vec<_> = keys.into_iter().zip(0usize..).collect();
-        let compare = |(a, a_index): &(K, usize), (b, b_index): &(K, usize)| -> Ordering {
-            (if self.descending { b.cmp(a) } else { a.cmp(b) }).then(a_index.cmp(b_index))
+    /// Orders items by their keys, and then by `tie`, which gets their indexes. Those still equal keep their order.
+    fn ordered<'t>(
+        &self,
+        items: &[Member<'t>],
+        mut keys: Ranking,
+        tie: impl Fn(usize, usize) -> Ordering,
+    ) -> Items<'t> {
+        let compare = |(a, a_index): &(u64, usize), (b, b_index): &(u64, usize)| {
+            let order = a.cmp(b).then_with(|| tie(*a_index, *b_index));
+            (if self.descending { order.reverse() } else { order }).then(a_index.cmp(b_index))
         };
         let end = self.offset.saturating_add(self.count);
         if end < keys.len() {
             keys.select_nth_unstable_by(end, compare);
             keys.truncate(end);
         }
-        keys.sort_unstable_by(compare);
+        keys.sort_by(compare);
         keys.iter().skip(self.offset).map(|(_, index)| items[*index]).collect()
     }
 
@@ -217,16 +235,21 @@ impl<'a> Sort<'a> {
     }
 }
 
-/// A float as an integer of the same order.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Weight(i64);
+/// A float's text as an integer of the same order.
+fn weight(text: &[u8]) -> Result<u64, Error> {
+    let weight = parse_float(text).ok_or(Error::fixed("ERR One or more scores can't be converted into double"))?;
+    let (zero, magnitude) = (1 << 63, weight.abs().to_bits());
+    Ok(if weight < 0.0 { zero - magnitude } else { zero + magnitude })
+}
 
-impl Weight {
-    fn parse(text: &[u8]) -> Result<Self, Error> {
-        let weight = parse_float(text).ok_or(Error::fixed("ERR One or more scores can't be converted into double"))?;
-        let magnitude = weight.abs().to_bits() as i64;
-        Ok(Self(if weight < 0.0 { -magnitude } else { magnitude }))
-    }
+/// How many leading bytes all the texts have in common.
+fn shared_prefix<'a>(mut texts: impl Iterator<Item = &'a Member<'a>>) -> usize {
+    let first = texts.next().map_or(&[][..], |first| first);
+    texts.fold(first.len(), |shared, text| first[..shared].iter().zip(text.iter()).take_while(|(a, b)| a == b).count())
+}
+
+fn leading_bytes(text: &[u8]) -> u64 {
+    text.iter().zip((0..u64::BITS).step_by(8).rev()).map(|(byte, shift)| u64::from(*byte) << shift).sum()
 }
 
 fn sort(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
@@ -235,6 +258,7 @@ fn sort(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (items, mut list) = (sort.items(&reader)?, ListBuilder::default());
     sort.values(&reader, &items).for_each(|value| list.push(value.as_deref().unwrap_or_default()));
     reply.count(items.len() * sort.gets.len());
+    drop(items);
     let record = list.finish(key);
     // On a replica, ties might fall differently and an overdue field would still be there, so the result travels.
     if let Some(list) = record.as_ref().filter(|_| sort.reads_other_keys()).map(|record| List::view(record, 0)) {

@@ -97,6 +97,8 @@ pub struct Spec {
     pub arity: Arity,
     pub flags: Flags,
     pub keys: &'static [Keys],
+    /// The position of a field or member of the first argument's collection, which is worth prefetching.
+    pub member: Option<u8>,
     /// The arguments after the name, as in `key [NX | XX] member [member ...]`.
     pub syntax: &'static str,
     pub summary: &'static str,
@@ -135,7 +137,15 @@ impl Command {
 
 impl<H: Copy> Command<H> {
     pub const fn new(name: &'static str, handler: H) -> Self {
-        let spec = Spec { name, arity: Arity::AtLeast(1), flags: Flags::empty(), keys: &[], syntax: "", summary: "" };
+        let spec = Spec {
+            name,
+            arity: Arity::AtLeast(1),
+            flags: Flags::empty(),
+            keys: &[],
+            member: None,
+            syntax: "",
+            summary: "",
+        };
         Self { spec, handler }
     }
 
@@ -146,6 +156,11 @@ impl<H: Copy> Command<H> {
 
     pub const fn keys(mut self, keys: &'static [Keys]) -> Self {
         self.spec.keys = keys;
+        self
+    }
+
+    pub const fn member_at(mut self, position: u8) -> Self {
+        self.spec.member = Some(position);
         self
     }
 

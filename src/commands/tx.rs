@@ -217,14 +217,16 @@ impl<'a> WriteTx<'a> {
         self.aside(db, |tx| super::hashes::remove_overdue(tx, key, []));
     }
 
-    /// Deletes the overdue keys that reads have come across, and stores the counts that `PFCOUNT` found stale.
+    /// Deletes a key that a read has found overdue, or stores the count that `PFCOUNT` found stale.
+    pub fn follow_up(&mut self, name: &KeyName) {
+        self.expire(name.db, &name.key);
+        self.aside(name.db, |tx| super::hyperloglog::store_count(tx, &name.key));
+    }
+
     #[inline]
-    pub fn expire_noted(&mut self) {
+    fn expire_noted(&mut self) {
         if !self.notes.overdue.borrow().is_empty() {
-            for name in self.notes.overdue.take() {
-                self.expire(name.db, &name.key);
-                self.aside(name.db, |tx| super::hyperloglog::store_count(tx, &name.key));
-            }
+            self.notes.overdue.take().iter().for_each(|name| self.follow_up(name));
         }
     }
 

@@ -182,7 +182,10 @@ impl<'a> Transaction<'a> {
     pub fn prefetch<'c>(&self, commands: impl Iterator<Item = (&'c Entry, Args<'c>)>) {
         let Some(state) = self.access.state() else { return };
         let (mut hashes, mut count) = ([0; PREFETCHED_KEYS], 0);
+        let mut members = smallvec::SmallVec::<[(usize, &[u8]); PREFETCHED_KEYS]>::new();
         for (entry, args) in commands {
+            let member = entry.spec.member.and_then(|position| args.get(usize::from(position)));
+            members.extend(member.filter(|_| count < PREFETCHED_KEYS).map(|member| (count, *member)));
             entry.spec.for_each_key(args, |position, _| {
                 if let Some(hash) = hashes.get_mut(count) {
                     *hash = hash_key(args[position]);
@@ -193,6 +196,11 @@ impl<'a> Transaction<'a> {
         if count > 1 {
             let table = state.store.databases()[self.session.db].table();
             hashes[..count].iter().for_each(|hash| table.prefetch(*hash));
+            // Hashing comes first, so that the loop that misses the cache is short enough to overlap its misses.
+            let large =
+                members.iter().filter_map(|(key, name)| Some((table.members_of(hashes[*key])?, hash_key(name))));
+            let large: smallvec::SmallVec<[_; PREFETCHED_KEYS]> = large.collect();
+            large.iter().for_each(|(members, hash)| members.prefetch(*hash));
         }
     }
 
@@ -336,8 +344,11 @@ impl<'a> Transaction<'a> {
     fn follow_up_read(&mut self) {
         // A replay finds nothing overdue, but its `PFCOUNT` stores a count as the primary's did.
         let may_write = self.may_delete() || self.caller == Caller::Replay;
-        if !may_write || self.write(self.session.db, |mut tx| tx.expire_noted()).is_err() {
-            self.worker.notes.overdue.take();
+        for name in self.worker.notes.overdue.take().into_iter().filter(|_| may_write) {
+            // A read on its own needs no `MULTI` around the deletions that it causes.
+            if self.write(name.db, |mut tx| tx.follow_up(&name)).is_ok() && self.caller == Caller::Client {
+                self.commit();
+            }
         }
         for name in self.worker.notes.missed.take() {
             match &mut self.access {

@@ -3,7 +3,7 @@
 //! There is no index by deadline for writes to maintain. Each table segment knows a lower bound on its deadlines, and a
 //! sweep looks only into the segments whose bound has passed.
 
-use super::{Large, Record, Table, reclaim};
+use super::{Hash, Kind, Record, Table, Type, reclaim};
 
 /// The word of a record that never expires.
 pub const NO_DEADLINE: u64 = 0;
@@ -31,14 +31,18 @@ impl Record {
     /// Whether this is a hash with a field that expires.
     #[inline]
     pub fn has_part_with_deadline(&self) -> bool {
-        self.as_large().and_then(Large::next_deadline).is_some()
+        self.part_deadline().is_some()
     }
 
     /// When the key or its first part expires; `u64::MAX` for never.
     #[inline]
     pub(super) fn next_deadline(&self) -> u64 {
-        let part = self.as_large().and_then(Large::next_deadline);
-        self.deadline().unwrap_or(u64::MAX).min(part.unwrap_or(u64::MAX))
+        self.deadline().unwrap_or(u64::MAX).min(self.part_deadline().unwrap_or(u64::MAX))
+    }
+
+    #[inline]
+    fn part_deadline(&self) -> Option<u64> {
+        if self.kind() == Kind::Hash { Hash::view(self, 0).next_deadline() } else { None }
     }
 }
 

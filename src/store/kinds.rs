@@ -1,6 +1,6 @@
 //! The types of value, and what the store needs to know of each.
 
-use super::Record;
+use super::{Record, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -66,6 +66,11 @@ pub trait Collection: Clone + Send + Sync {
     /// About how many bytes it holds. Must not visit every item.
     fn memory(&self) -> usize;
 
+    /// Its members by name, for types that keep such a table, so that they can be prefetched.
+    fn by_name(&self) -> Option<&Table> {
+        None
+    }
+
     /// The earliest deadline of any part, for types whose parts expire.
     fn next_deadline(&self) -> Option<u64> {
         None
@@ -103,8 +108,9 @@ macro_rules! large_collections {
                 match *self { $(Self::$kind(ref collection) => collection.memory(),)* }
             }
 
-            pub fn next_deadline(&self) -> Option<u64> {
-                match *self { $(Self::$kind(ref collection) => collection.next_deadline(),)* }
+            #[inline]
+            pub(super) fn by_name(&self) -> Option<&Table> {
+                match *self { $(Self::$kind(ref collection) => collection.by_name(),)* }
             }
 
             pub(super) fn undo(&mut self, step: LargeUndo, bytes: &[u8]) {

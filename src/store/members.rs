@@ -127,6 +127,11 @@ impl<T> Collection for Members<T> {
     }
 
     #[inline]
+    fn by_name(&self) -> Option<&Table> {
+        Some(&self.table)
+    }
+
+    #[inline]
     fn next_deadline(&self) -> Option<u64> {
         self.deadlines()?.first()
     }

@@ -177,10 +177,23 @@ impl<'a> Slot<'a> {
         self.record()?.as_large()?;
         let collection = C::of_mut(self.place.get_mut()?.as_large_mut()?)?;
         let result = change(collection, &mut Changed(&mut self.log, PhantomData));
-        if let Some(deadline) = collection.next_deadline() {
+        let deadline = collection.next_deadline();
+        self.note_part_deadline(deadline);
+        Some(result)
+    }
+
+    /// Has the sweep look at this key once a part of it is due.
+    #[inline]
+    pub(super) fn note_part_deadline(&mut self, deadline: Option<u64>) {
+        if let Some(deadline) = deadline {
             self.place.note_deadline(deadline);
         }
-        Some(result)
+    }
+
+    /// Counts the latest change as one with the change before it, as the two halves of a move are.
+    #[inline]
+    pub fn count_with_previous(&mut self) {
+        self.log.changes.count -= 1;
     }
 
     /// Reverses a change. The watchers, events and count are rolled back as a whole by the store.

@@ -121,6 +121,12 @@ impl Table {
         }
     }
 
+    /// The members by name of the large collection that a key with this hash probably holds.
+    #[inline]
+    pub fn members_of(&self, hash: u64) -> Option<&Self> {
+        self.records_for(hash).find(hash, |_| true)?.as_large()?.by_name()
+    }
+
     /// Looks `key` up once, for any number of reads and changes.
     #[inline]
     pub fn place(&mut self, key: &[u8]) -> Place<'_> {

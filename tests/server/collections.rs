@@ -54,7 +54,7 @@ fn the_stream_holds_what_happened_and_not_how_it_was_chosen() {
     let mut tap = Tap::attach(&server);
     for (request, effects) in [
         ("BLPOP none list 0", "LPOP list"),
-        ("BLMOVE list list left right 0", "LMOVE list list LEFT RIGHT"),
+        ("BLMOVE list list left right 0", "LMOVE list list left right"),
         ("BRPOPLPUSH list list 0", "RPOPLPUSH list list"),
         ("SORT list BY weight_* DESC STORE sorted", "MULTI; DEL sorted; RPUSH sorted d c b; EXEC"),
         ("LMPOP 2 none list RIGHT COUNT 9", "RPOP list 3"),

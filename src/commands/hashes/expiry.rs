@@ -15,11 +15,16 @@ const CHANGED: i64 = 1;
 const REMOVED: i64 = 2;
 
 const fn setter(command: Command) -> Command {
-    command.arity(AtLeast(6)).keys(Keys::WRITES_FIRST).fast()
+    command.member_at(5).arity(AtLeast(6)).keys(Keys::WRITES_FIRST).fast()
 }
 
 const fn getter(command: Command, summary: &'static str) -> Command {
-    command.arity(AtLeast(5)).keys(Keys::READS_FIRST).fast().help("key FIELDS numfields field [field ...]", summary)
+    command
+        .member_at(4)
+        .arity(AtLeast(5))
+        .keys(Keys::READS_FIRST)
+        .fast()
+        .help("key FIELDS numfields field [field ...]", summary)
 }
 
 pub const FAMILY: Family = Family {
@@ -42,6 +47,7 @@ pub const FAMILY: Family = Family {
             "Makes fields expire at a Unix time in milliseconds.",
         ),
         setter(Command::write("hpersist", hpersist))
+            .member_at(4)
             .arity(AtLeast(5))
             .help("key FIELDS numfields field [field ...]", "Stops fields from expiring."),
         getter(
@@ -60,12 +66,12 @@ pub const FAMILY: Family = Family {
             Command::read("hpexpiretime", |tx, args, reply| httl(tx, args, reply, UnixMillis)),
             "Returns the Unix times in milliseconds at which fields expire.",
         ),
-        Command::write("hgetex", hgetex).arity(AtLeast(5)).keys(Keys::READS_AND_WRITES_FIRST).fast().help(
+        Command::write("hgetex", hgetex).member_at(6).arity(AtLeast(5)).keys(Keys::READS_AND_WRITES_FIRST).fast().help(
             "key [EX seconds | PX milliseconds | EXAT unix-seconds | PXAT unix-milliseconds | PERSIST] \
              FIELDS numfields field [field ...]",
             "Returns the values of fields and changes when they expire.",
         ),
-        setter(Command::write("hsetex", hsetex)).deny_oom().help(
+        setter(Command::write("hsetex", hsetex)).member_at(6).deny_oom().help(
             "key [FNX | FXX] [EX seconds | PX milliseconds | EXAT unix-seconds | PXAT unix-milliseconds | KEEPTTL] \
              FIELDS numfields field value [field value ...]",
             "Sets fields and when they expire.",

@@ -48,16 +48,18 @@ fn edit<'n, R>(
 
 /// Deletes an overdue key of any type. Of a hash, it removes the overdue fields in `names` and a batch of the others.
 pub(super) fn remove_overdue<'n>(tx: &mut WriteTx, key: &[u8], names: impl IntoIterator<Item = &'n [u8]>) {
-    let notes = tx.context().notes;
+    let (notes, horizon) = (tx.context().notes, tx.moment.horizon);
     let Ok((mut hash, mut effects)) = tx.edit_with_effects::<Hash>(key) else { return };
     let view = hash.view().unwrap_or_default();
-    let named = names.into_iter().filter_map(|name| view.get_overdue(name));
-    let mut overdue: SmallVec<[Record; 16]> = view.overdue().take(EXPIRY_BATCH).chain(named).cloned().collect();
-    overdue.retain(|field| hash.remove_field(field.key()));
+    let named =
+        names.into_iter().filter_map(|name| view.unhidden().get(name)).filter(|field| field.is_overdue(horizon));
+    let overdue = view.overdue().take(EXPIRY_BATCH).chain(named).map(|field| SmallVec::from_slice(field.name));
+    let mut overdue: SmallVec<[SmallVec<[u8; 48]>; 8]> = overdue.collect();
+    overdue.retain(|name| hash.remove_field(name));
     if !overdue.is_empty() {
         overdue.iter().for_each(|_| bump(&notes.expired_fields));
         hash.notify(EventClasses::HASH, "hexpired");
-        effects.add_with(&[b"HDEL", key], overdue.len(), overdue.iter().map(Record::key));
+        effects.add_with(&[b"HDEL", key], overdue.len(), &overdue);
     }
 }
 

@@ -12,11 +12,13 @@ pub const FAMILY: Family = Family {
     group: Group::Hashes,
     commands: &[
         Command::read("hget", hget)
+            .member_at(2)
             .arity(Exactly(3))
             .keys(Keys::READS_FIRST)
             .fast()
             .help("key field", "Returns the value of a field."),
         Command::read("hmget", hmget)
+            .member_at(2)
             .arity(AtLeast(3))
             .keys(Keys::READS_FIRST)
             .fast()
@@ -39,11 +41,13 @@ pub const FAMILY: Family = Family {
             .fast()
             .help("key", "Counts the fields of a hash."),
         Command::read("hexists", hexists)
+            .member_at(2)
             .arity(Exactly(3))
             .keys(Keys::INSPECTS_FIRST)
             .fast()
             .help("key field", "Says whether a field exists."),
         Command::read("hstrlen", hstrlen)
+            .member_at(2)
             .arity(Exactly(3))
             .keys(Keys::INSPECTS_FIRST)
             .fast()

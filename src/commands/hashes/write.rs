@@ -7,11 +7,11 @@ use crate::store::{Editor, Hash};
 use crate::text::{LongDouble, parse_integer};
 
 const fn setter(command: Command) -> Command {
-    command.keys(Keys::WRITES_FIRST).deny_oom().fast()
+    command.member_at(2).keys(Keys::WRITES_FIRST).deny_oom().fast()
 }
 
 const fn counter(command: Command) -> Command {
-    command.arity(Exactly(4)).keys(Keys::READS_AND_WRITES_FIRST).deny_oom().fast()
+    command.member_at(2).arity(Exactly(4)).keys(Keys::READS_AND_WRITES_FIRST).deny_oom().fast()
 }
 
 pub const FAMILY: Family = Family {
@@ -30,11 +30,13 @@ pub const FAMILY: Family = Family {
         counter(Command::write("hincrbyfloat", hincrbyfloat))
             .help("key field increment", "Adds to a floating-point number in a field."),
         Command::write("hdel", hdel)
+            .member_at(2)
             .arity(AtLeast(3))
             .keys(Keys::WRITES_FIRST)
             .fast()
             .help("key field [field ...]", "Removes fields."),
         Command::write("hgetdel", hgetdel)
+            .member_at(4)
             .arity(AtLeast(5))
             .keys(Keys::READS_AND_WRITES_FIRST)
             .fast()

@@ -68,15 +68,21 @@ fn push(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, end: End, creates: 
 
 /// Returns false, having answered nothing, if there is no source.
 fn move_item(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, [from, to]: [End; 2]) -> Result<bool, Error> {
-    let item = tx.edit::<List>(args[1])?.view().map(|source| SmallVec::<[u8; 256]>::from_slice(source.peek(from)));
-    let Some(item) = item else { return Ok(false) };
+    let mut list = tx.edit::<List>(args[1])?;
+    let Some(source) = list.view() else { return Ok(false) };
+    let (item, is_rotation) = (SmallVec::<[u8; 256]>::from_slice(source.peek(from)), args[1] == args[2]);
     // The push comes first, so that rotating a list of one item never deletes its key.
-    let mut target = tx.edit::<List>(args[2])?;
-    target.push(to, &[&item]);
-    target.notify(EventClasses::LIST, by_end(to, "lpush", "rpush"));
-    let mut source = tx.edit::<List>(args[1])?;
-    source.trim(from, 1);
-    source.notify(EventClasses::LIST, by_end(from, "lpop", "rpop"));
+    if !is_rotation {
+        list = tx.edit::<List>(args[2])?;
+    }
+    list.push(to, &[&item]);
+    list.notify(EventClasses::LIST, by_end(to, "lpush", "rpush"));
+    if !is_rotation {
+        list = tx.edit::<List>(args[1])?;
+    }
+    list.trim(from, 1);
+    list.count_with_previous();
+    list.notify(EventClasses::LIST, by_end(from, "lpop", "rpop"));
     reply.bulk(&item);
     Ok(true)
 }
@@ -105,7 +111,5 @@ fn lmove(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn blmove(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let ends = [parse_end(args[3])?, parse_end(args[4])?];
-    let [from, to] = ends.map(|end| by_end::<&[u8]>(end, b"LEFT", b"RIGHT"));
-    move_or_block(tx, &[args[0], args[1], args[2], from, to, args[5]], reply, ends, b"LMOVE")
+    move_or_block(tx, args, reply, [parse_end(args[3])?, parse_end(args[4])?], b"LMOVE")
 }

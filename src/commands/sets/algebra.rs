@@ -8,7 +8,6 @@ use crate::commands::keys::store_result;
 use crate::commands::multi_pop::NO_KEYS;
 use crate::commands::prelude::*;
 use crate::store::{Member, SetBuilder, SetView};
-use crate::text::parse_integer;
 
 const fn reading(command: Command, summary: &'static str) -> Command {
     const KEYS: &[Keys] = &[Keys::from(1, KeyAccess::Read)];
@@ -40,7 +39,7 @@ pub const FAMILY: Family = Family {
             "Stores the result of SINTER.",
         ),
         storing(
-            Command::write("sunionstore", |tx, args, reply| store(tx, args, reply, concatenation, "sunionstore")),
+            Command::write("sunionstore", |tx, args, reply| store(tx, args, reply, union, "sunionstore")),
             "Stores the result of SUNION.",
         ),
         storing(
@@ -56,6 +55,7 @@ pub const FAMILY: Family = Family {
 
 type Sets<'a> = SmallVec<[SetView<'a>; 8]>;
 type Members<'a> = SmallVec<[Member<'a>; 32]>;
+type Integers = SmallVec<[i64; 128]>;
 type Operation = for<'a> fn(Sets<'a>, &mut Members<'a>);
 
 /// The sets that some keys name. Past the first few, repeats are dropped, so that they cannot multiply the work.
@@ -70,39 +70,93 @@ fn views<'a>(tx: &ReadTx<'a>, keys: Args) -> Result<Sets<'a>, Error> {
     Ok(sets)
 }
 
+/// Up to this many sets are searched one after another. With more, their members are gathered in one table.
+const FEW_SETS: usize = 4;
+/// A packed set with more members than this is worth indexing for as many searches.
+const FEW_MEMBERS: usize = 24;
+
+/// A set, made ready for a number of searches.
+enum Searched<'a> {
+    AsStored(SetView<'a>),
+    Indexed(HashSet<&'a [u8]>),
+}
+
+impl<'a> Searched<'a> {
+    fn new(set: SetView<'a>, searches: usize) -> Self {
+        match set.packed().filter(|_| set.len().min(searches) > FEW_MEMBERS) {
+            Some(members) => {
+                let mut index = HashSet::with_capacity(set.len());
+                index.extend(members);
+                Self::Indexed(index)
+            }
+            None => Self::AsStored(set),
+        }
+    }
+
+    fn all(sets: &[SetView<'a>], searches: usize) -> SmallVec<[Self; FEW_SETS]> {
+        sets.iter().map(|set| Self::new(*set, searches)).collect()
+    }
+
+    #[inline]
+    fn contains(&self, member: &[u8]) -> bool {
+        match self {
+            Self::AsStored(set) => set.contains(member),
+            Self::Indexed(index) => index.contains(member),
+        }
+    }
+}
+
 fn common<'a>(mut sets: Sets<'a>) -> impl Iterator<Item = Member<'a>> {
     sets.sort_by_key(|set| set.len());
-    sets[0].iter().filter(move |member| sets[1..].iter().all(|other| other.contains(member)))
+    let others = Searched::all(&sets[1..], sets[0].len());
+    sets[0].iter().filter(move |member| others.iter().all(|other| other.contains(member)))
 }
 
 fn intersection<'a>(sets: Sets<'a>, result: &mut Members<'a>) {
-    common(sets).for_each(|member| result.push(member));
+    if !sets.iter().all(|set| set.is_integers()) {
+        return common(sets).for_each(|member| result.push(member));
+    }
+    let mut values: Integers = sets[0].integers().collect();
+    for set in &sets[1..] {
+        let mut others = set.integers().peekable();
+        values.retain(|value| {
+            while others.next_if(|other| other < value).is_some() {}
+            others.peek() == Some(value)
+        });
+    }
+    result.extend(values.into_iter().map(Member::integer));
 }
 
-/// A union that still has its duplicates.
-fn concatenation<'a>(sets: Sets<'a>, result: &mut Members<'a>) {
-    sets.into_iter().flat_map(SetView::iter).for_each(|member| result.push(member));
+/// Adds the members of `set` that none of `others` has.
+fn add_only_in<'a>(set: SetView<'a>, others: &[SetView<'a>], result: &mut Members<'a>) {
+    let others = Searched::all(others, set.len());
+    let kept = set.iter().filter(|member| !others.iter().any(|other| other.contains(member)));
+    kept.for_each(|member| result.push(member));
 }
 
 fn union<'a>(sets: Sets<'a>, result: &mut Members<'a>) {
     if sets.iter().all(|set| set.is_integers()) {
-        concatenation(sets, result);
-        result.sort_by_cached_key(|member| parse_integer(member));
-        return result.dedup();
+        let mut values: Integers = sets.iter().flat_map(|set| set.integers()).collect();
+        values.sort();
+        values.dedup();
+        result.extend(values.into_iter().map(Member::integer));
+    } else if sets.len() <= FEW_SETS {
+        (0..sets.len()).for_each(|index| add_only_in(sets[index], &sets[..index], result));
+    } else {
+        let mut seen = HashSet::with_capacity(sets.iter().map(|set| set.len()).max().unwrap_or(0));
+        sets.into_iter()
+            .flat_map(SetView::iter)
+            .for_each(|member| result.extend(seen.insert(member).then_some(member)));
     }
-    concatenation(sets, result);
-    let mut seen = HashSet::with_capacity(result.len());
-    result.retain(|member| seen.insert(*member));
 }
 
 fn difference<'a>(mut sets: Sets<'a>, result: &mut Members<'a>) {
     let (first, others) = (sets[0], &mut sets[1..]);
     let others_len: usize = others.iter().map(|set| set.len()).sum();
-    if others.len() <= 4 || first.len().saturating_mul(others.len()) / 2 <= first.len() + others_len {
+    if others.len() <= FEW_SETS || first.len().saturating_mul(others.len()) / 2 <= first.len() + others_len {
         // The largest are the likeliest to end the search for a member.
         others.sort_by_key(|set| std::cmp::Reverse(set.len()));
-        let kept = first.iter().filter(|member| !others.iter().any(|other| other.contains(member)));
-        kept.for_each(|member| result.push(member));
+        add_only_in(first, others, result);
     } else {
         let taken: HashSet<_> = others.iter().flat_map(|set| set.iter()).collect();
         first.iter().filter(|member| !taken.contains(member)).for_each(|member| result.push(member));
@@ -118,9 +172,11 @@ fn answer(tx: &ReadTx, args: Args, reply: &mut dyn Reply, operation: Operation) 
 }
 
 fn store(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, operation: Operation, event: &'static str) -> Outcome {
-    let (mut set, mut members) = (SetBuilder::default(), Members::new());
+    let mut members = Members::new();
     operation(views(&tx.reader(), &args[2..])?, &mut members);
-    reply.count(members.into_iter().filter(|member| set.add(member).is_ok()).count());
+    let mut set = SetBuilder::expecting(members.len());
+    reply.count(members.len());
+    members.into_iter().for_each(|member| set.add_distinct(&member));
     store_result(&mut tx.slot(args[1]), set.finish(args[1]), EventClasses::SET, event);
     Ok(())
 }

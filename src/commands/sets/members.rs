@@ -15,17 +15,20 @@ pub const FAMILY: Family = Family {
     group: Group::Sets,
     commands: &[
         Command::write("sadd", sadd)
+            .member_at(2)
             .arity(AtLeast(3))
             .keys(Keys::WRITES_FIRST)
             .deny_oom()
             .fast()
             .help("key member [member ...]", "Adds members, and counts those that are new."),
         Command::write("srem", srem)
+            .member_at(2)
             .arity(AtLeast(3))
             .keys(Keys::WRITES_FIRST)
             .fast()
             .help("key member [member ...]", "Removes members."),
         Command::write("smove", smove)
+            .member_at(3)
             .arity(Exactly(4))
             .keys(&[Keys::at(1, KeyAccess::ReadWrite), Keys::at(2, KeyAccess::Write)])
             .fast()
@@ -41,11 +44,13 @@ pub const FAMILY: Family = Family {
             .fast()
             .help("key", "Counts the members of a set."),
         Command::read("sismember", sismember)
+            .member_at(2)
             .arity(Exactly(3))
             .keys(Keys::INSPECTS_FIRST)
             .fast()
             .help("key member", "Says whether a set has a member."),
         Command::read("smismember", smismember)
+            .member_at(2)
             .arity(AtLeast(3))
             .keys(Keys::READS_FIRST)
             .fast()

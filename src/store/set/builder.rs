@@ -28,6 +28,19 @@ impl SetBuilder {
     /// A duplicate is left out, and the builder stays usable.
     #[inline]
     pub fn add(&mut self, member: &[u8]) -> Result<(), Duplicate> {
+        if find(&self.packed, member).is_some() { Err(Duplicate) } else { self.push(member) }
+    }
+
+    /// Quicker than [`SetBuilder::add`], for a member that is known to be new.
+    #[inline]
+    pub fn add_distinct(&mut self, member: &[u8]) {
+        let outcome = self.push(member);
+        debug_assert_eq!(outcome, Ok(()));
+    }
+
+    /// Adds a member that is not among the packed ones.
+    #[inline]
+    fn push(&mut self, member: &[u8]) -> Result<(), Duplicate> {
         let integer = (self.large.is_none() && self.packed.is_empty()).then(|| parse_integer(member)).flatten();
         match integer.map(|value| (value, self.integers.binary_search(&value))) {
             Some((_, Ok(_))) => return Err(Duplicate),
@@ -43,9 +56,6 @@ impl SetBuilder {
         for value in self.integers.drain(..) {
             let text = NumberText::integer(value);
             packed::write(packed::grow(&mut self.packed, packed::size(text.len())), &text);
-        }
-        if find(&self.packed, member).is_some() {
-            return Err(Duplicate);
         }
         let (len, size) = (self.expected.max(self.len + 1), packed::size(member.len()));
         if self.large.is_none() && fits(len, self.packed.len() + size) {

@@ -38,7 +38,7 @@ pub enum Member<'a> {
 
 impl Member<'_> {
     #[inline]
-    fn integer(value: i64) -> Self {
+    pub fn integer(value: i64) -> Self {
         Self::Integer(NumberText::integer(value))
     }
 }
@@ -121,6 +121,17 @@ impl<'a> SetView<'a> {
     /// Whether it is stored as sorted integers.
     pub fn is_integers(self) -> bool {
         matches!(self.0, Form::Integers(_))
+    }
+
+    /// The members, if it is stored as packed strings, which a search has to walk.
+    pub fn packed(self) -> Option<impl Iterator<Item = &'a [u8]>> {
+        if let Form::Packed(bytes, _) = self.0 { Some(Items(bytes)) } else { None }
+    }
+
+    /// The members in ascending order, if it is stored as integers; otherwise none.
+    #[inline]
+    pub fn integers(self) -> impl Iterator<Item = i64> {
+        (if let Form::Integers(integers) = self.0 { integers } else { Integers::EMPTY }).iter()
     }
 
     #[inline]
@@ -232,7 +243,7 @@ impl Editor<'_, Set> {
     fn rebuild_with(&mut self, members: &[&[u8]]) -> usize {
         let old = self.view().unwrap_or_default();
         let mut set = SetBuilder::expecting(old.len() + members.len());
-        old.iter().for_each(|member| _ = set.add(&member));
+        old.iter().for_each(|member| set.add_distinct(&member));
         let added = members.iter().filter(|member| set.add(member).is_ok()).count();
         if let Some(record) = set.finish(self.key()) {
             self.put_value(record);
