@@ -38,6 +38,16 @@ pub fn resident_bytes(pid: u32) -> f64 {
     pages * rustix::param::page_size() as f64
 }
 
+/// The memory of a process and its children, with the pages that they share counted once.
+pub fn proportional_bytes(pid: u32) -> f64 {
+    // A child may end at any moment.
+    let read = |path: String| std::fs::read_to_string(format!("/proc/{path}")).unwrap_or_default();
+    let own = read(format!("{pid}/smaps_rollup"));
+    let own = own.lines().find_map(|line| line.strip_prefix("Pss:")?.trim_end_matches("kB").trim().parse().ok());
+    let children = read(format!("{pid}/task/{pid}/children"));
+    own.unwrap_or(0.0) * 1024.0 + children.split_whitespace().flat_map(str::parse).map(proportional_bytes).sum::<f64>()
+}
+
 pub fn processor_name() -> String {
     let info = read_proc("cpuinfo");
     let name = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));

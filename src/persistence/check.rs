@@ -32,18 +32,18 @@ pub fn check(disk: &Arc<dyn Disk>, config: &Config) -> Vec<Finding> {
             findings.push(check_snapshot(disk, &base_name(*numbers.start()), config));
             findings.push(check_log(disk, numbers));
         }
-        Ok(Some(_)) => findings.push(Ok(format!("{}: the log is off", manifest::FORMAT.file))),
+        Ok(Some(_)) => findings.push(Ok(format!("{} (the log is off)", manifest::FORMAT.file))),
         Ok(None) => {}
         Err(error) => findings.push(Err(error)),
     }
-    let describe = |sources: Vec<_>| format!("{}: {} libraries", libraries::FORMAT.file, sources.len());
+    let describe = |sources: Vec<_>| format!("{} (libraries: {})", libraries::FORMAT.file, sources.len());
     findings.extend(read_libraries(disk).transpose().map(|sources| sources.map(describe)));
     let snapshot = SnapshotFile::find(disk, &config.dbfilename).transpose();
     findings.extend(snapshot.map(|snapshot| check_snapshot(disk, &snapshot?.name, config)));
     findings.extend(AppendOnly::find(disk, config).transpose().map(|files| {
         let (files, mut tally) = (files?, Tally::default());
         files.load(config, &mut tally, &Progress::default())?;
-        Ok(format!("{}: {} keys and {} transactions", files.name, tally.keys, tally.transactions))
+        Ok(format!("{} (keys in its base: {}, transactions: {})", files.name, tally.keys, tally.transactions))
     }));
     findings
 }
@@ -54,7 +54,7 @@ fn key_count(store: &Store) -> usize {
 
 fn check_snapshot(disk: &Arc<dyn Disk>, name: &str, config: &Config) -> Finding {
     let loaded = read_snapshot_file(disk, name, config, &Progress::default())?;
-    Ok(format!("{name}: {} keys and {} libraries", key_count(&loaded.store), loaded.libraries.len()))
+    Ok(format!("{name} (keys: {}, libraries: {})", key_count(&loaded.store), loaded.libraries.len()))
 }
 
 /// Counts the transactions that write, which leaves out heartbeats and a lone `SELECT`.
@@ -81,11 +81,11 @@ fn survey(disk: &Arc<dyn Disk>, numbers: RangeInclusive<u64>) -> Result<(Ending,
 fn check_log(disk: &Arc<dyn Disk>, numbers: RangeInclusive<u64>) -> Finding {
     let names = numbers.clone().take(8).map(segment_name).collect::<Vec<_>>().join(", ");
     let (ending, transactions, offset) = survey(disk, numbers)?;
-    let sound = format!("{names}: {transactions} transactions, up to replication offset {offset}");
+    let sound = format!("{names} (transactions: {transactions}, replication offset: {offset})");
     match (ending.damage, ending.bytes_after) {
         (Some(damage), _) => Err(damage),
         (None, 0) => Ok(sound),
-        (None, torn) => Ok(format!("{sound}; then a torn tail of {torn} bytes, which start-up will cut")),
+        (None, torn) => Ok(format!("{sound}, then a torn tail of {torn} bytes, which start-up will cut")),
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::error::InFile;
 use super::foreign::fingerprint;
 use super::manifest::{self, Manifest, base_name, segment_name};
-use super::{Disk, Log, Result, Segment, Temporary};
+use super::{Disk, Log, Position, Result, Segment, Temporary};
 
 /// How many fingerprints are remembered beyond those of the files found at start.
 const RECENT_SNAPSHOTS: usize = 4;
@@ -24,8 +24,10 @@ impl Directory {
     /// A new directory gets its manifest first, so that a base or segment without one is always a fault.
     pub(super) fn new(disk: Arc<dyn Disk>, log: Arc<Log>, found: Option<Manifest>, base_size: u64) -> Result<Self> {
         let manifest = found.clone().unwrap_or_default();
-        if found.is_none() {
-            manifest::FORMAT.write(&disk, &manifest)?;
+        match found {
+            // The last process may have died before its manifest was safe from a power cut.
+            Some(_) => disk.sync().in_file(manifest::FORMAT.file)?,
+            None => manifest::FORMAT.write(&disk, &manifest)?,
         }
         let next_number = manifest.log.as_ref().map_or(1, |numbers| numbers.end() + 1);
         Ok(Self { found_at_start: manifest.known.len(), disk, log, manifest, next_number, base_size })
@@ -39,6 +41,14 @@ impl Directory {
         self.found_at_start = fingerprints.len();
         self.manifest.known = fingerprints;
         Ok(())
+    }
+
+    /// Starts a log on `base`, which accounts for the files with these fingerprints. Both take effect together.
+    pub(super) fn start_log(&mut self, base: Temporary, position: &Position, fingerprints: Vec<u64>) -> Result<()> {
+        let segment = self.prepare_first_segment()?;
+        self.log.restart(Some(segment), position)?;
+        self.manifest.known = fingerprints;
+        self.finish_base(base)
     }
 
     /// Lets go of the segments after `last`.
@@ -110,6 +120,8 @@ impl Directory {
 
     /// Replaces the snapshot file.
     pub fn keep_snapshot(&mut self, snapshot: Temporary, name: &str) -> Result<()> {
+        // Recovery prefers the log, so it must not be left older. The log itself remembers a failure.
+        let _ = self.log.sync();
         let (new, lasting) = (fingerprint([snapshot.file()]).in_file(name)?, self.found_at_start);
         self.change_manifest(|Manifest { known, .. }| {
             known.push(new);

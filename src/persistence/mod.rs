@@ -17,7 +17,11 @@ mod position;
 mod recovery;
 mod scan;
 mod sealed;
+#[cfg(test)]
+pub mod simulated;
 mod temporary;
+#[cfg(test)]
+mod tests;
 
 pub use check::{Finding, check, repair};
 pub use directory::Directory;

@@ -172,8 +172,7 @@ impl Recovery<'_> {
             }
             (source, _) if self.config.appendonly => {
                 let base = if let Source::Snapshot(Some(copy)) = source { copy } else { self.write_image()? };
-                log.restart(Some(directory.prepare_first_segment()?), &self.position)?;
-                directory.finish_base(base)?;
+                directory.start_log(base, &self.position, self.fingerprints()?)?;
             }
             (source, numbers) => {
                 if let Source::Log(ending) = &source {
@@ -187,9 +186,14 @@ impl Recovery<'_> {
                 }
             }
         }
-        let snapshot = SnapshotFile::find(disk, &self.config.dbfilename)?.map(|snapshot| snapshot.fingerprint);
-        directory.account_for(self.append_only.iter().map(|files| files.fingerprint).chain(snapshot).collect())?;
+        directory.account_for(self.fingerprints()?)?;
         Ok(directory)
+    }
+
+    /// Of the snapshot and the Redis log that are in the directory now.
+    fn fingerprints(&self) -> Result<Vec<u64>> {
+        let snapshot = SnapshotFile::find(self.disk, &self.config.dbfilename)?.map(|snapshot| snapshot.fingerprint);
+        Ok(self.append_only.iter().map(|files| files.fingerprint).chain(snapshot).collect())
     }
 
     fn write_image(&mut self) -> Result<Temporary> {

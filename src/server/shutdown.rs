@@ -34,6 +34,8 @@ pub struct Signals {
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
+        // Past a limit on file size, a write should fail and not end the process. The handler outlives this stream.
+        let _ = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
     }
 }

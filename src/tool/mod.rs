@@ -4,6 +4,7 @@
 //! on standard error, and never shows a password.
 
 mod call;
+mod check_data;
 mod connection;
 mod functions;
 mod output;
@@ -45,6 +46,7 @@ enum Command {
     Status(status::Status),
     #[command(subcommand)]
     Functions(functions::Functions),
+    CheckData(check_data::CheckData),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(moonwake completions bash)")]
     Completions {
@@ -76,6 +78,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Call(call) => call.run(),
         Command::Status(status) => status.run(),
         Command::Functions(functions) => functions.run(),
+        Command::CheckData(check) => check.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "moonwake", &mut script);

@@ -10,6 +10,8 @@ mod cluster;
 mod collections;
 mod configuration;
 mod correctness;
+mod crashes;
+mod durability;
 mod expiry;
 mod functions;
 mod generator;

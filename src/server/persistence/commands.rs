@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 
 use super::schedule::start_due_jobs;
 use crate::commands::Arity::{AtLeast, Exactly};
@@ -134,7 +134,7 @@ fn reload(peer: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn Reply) 
                 if !options.contains(Reload::NOSAVE) {
                     server.save_now(directory, server.persistence.capture(tx)?)?;
                 }
-                load_snapshot(server, tx, options)
+                load_snapshot(server, tx, options).context("Error trying to load the RDB dump")
             })?;
             // The data may no longer be what the log says.
             let may_differ = options.contains(Reload::NOSAVE) && directory.has_log();

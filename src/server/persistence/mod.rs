@@ -10,6 +10,8 @@ mod replacement;
 mod schedule;
 mod startup;
 mod syncer;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
