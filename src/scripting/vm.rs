@@ -323,7 +323,7 @@ impl Vm {
     #[cold]
     fn tidy_after(&mut self, program: Prepared, stop: Option<Stop>, memory_limit: usize) {
         let stack = self.lua.stack();
-        stack.empty_pool();
+        stack.drop_caches();
         let nothing = Input { keys: &[], args: &[] };
         for access in [Access::Plain, Access::Guarded] {
             pass_input(stack, Kind::Script, self.compiler.sandbox.script_globals(access), nothing);

@@ -204,6 +204,14 @@ fn garbage_does_not_count_towards_the_memory_limit() {
     let script = "local live = {} for i = 1, 60 do live[i] = ('x'):rep(1e5) .. i end
         for i = 1, 500 do live[1] = live[2] .. i end return #live";
     server.client().eval(script, "0").is("60");
+
+    // A trace compiled for `add` refers to the table that it fills.
+    for fill in ["a", "b", "c"] {
+        let script = format!(
+            "local t = {{}} local function add(i) t[i] = ('{fill}'):rep(5e3) .. i end for i = 1, 1000 do add(i) end return #t"
+        );
+        server.client().eval(&script, "0").is("1000");
+    }
 }
 
 #[test]

@@ -63,8 +63,9 @@ fn results(path: Path) -> Option<Results> {
         (b"math", Some(b"frexp" | b"modf" | b"randomseed")) => Some(Results::Any),
         (b"math", Some(_)) => Some(Results::One),
         (b"assert" | b"unpack" | b"select" | b"next" | b"pairs" | b"ipairs", None)
+        | (b"pcall" | b"xpcall" | b"load" | b"loadstring" | b"collectgarbage", None)
         | (b"redis" | b"server", Some(b"setresp" | b"set_repl"))
-        | (b"cjson" | b"cmsgpack" | b"struct" | b"string" | b"table", Some(_)) => Some(Results::Any),
+        | (b"cjson" | b"cmsgpack" | b"struct" | b"string" | b"table" | b"coroutine", Some(_)) => Some(Results::Any),
         _ => None,
     }
 }

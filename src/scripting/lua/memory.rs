@@ -5,7 +5,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use mimalloc::MiMalloc;
@@ -182,7 +182,7 @@ impl Stack<'_> {
         // With no margin, a script that lives just under the limit would do nothing but collect.
         let wanted = bytes.saturating_add(heap.limit.get() / 32);
         if bytes <= Self::LONGEST_STRING && wanted <= heap.allowed.get() {
-            self.empty_pool();
+            self.drop_caches();
             // The first cycle may have marked what has since become garbage.
             for _ in 0..2 {
                 self.finish_collection()?;
@@ -192,6 +192,17 @@ impl Stack<'_> {
             }
         }
         Err(self.stop(Stop::MemoryLimit))
+    }
+
+    /// Lets go of what is kept only for speed. A compiled trace can hold a closure, and so all of a finished run's data.
+    pub fn drop_caches(self) {
+        const FLUSH_ALL_TRACES: c_int = 0x0200;
+        unsafe extern "C-unwind" {
+            fn luaJIT_setmode(state: *mut ffi::lua_State, index: c_int, mode: c_int) -> c_int;
+        }
+        self.empty_pool();
+        // SAFETY: it raises only inside a finalizer, and there are none. No trace is running while Rust is.
+        unsafe { luaJIT_setmode(self.state, 0, FLUSH_ALL_TRACES) };
     }
 
     /// Frees all garbage. A script can be ended meanwhile.
