@@ -28,6 +28,8 @@ pub struct Notes {
     pub expired_fields: Cell<u64>,
     /// Keys that were hidden because they are overdue.
     pub overdue: RefCell<Vec<KeyName>>,
+    /// What `PFCOUNT` worked out for the key that it added to `overdue`.
+    pub fresh_count: Cell<Option<u64>>,
     /// Keys for `keymiss` events, while those are on.
     pub missed: RefCell<Vec<KeyName>>,
     pub block: Cell<Option<Box<Block>>>,

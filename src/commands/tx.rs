@@ -220,7 +220,9 @@ impl<'a> WriteTx<'a> {
     /// Deletes a key that a read has found overdue, or stores the count that `PFCOUNT` found stale.
     pub fn follow_up(&mut self, name: &KeyName) {
         self.expire(name.db, &name.key);
-        self.aside(name.db, |tx| super::hyperloglog::store_count(tx, &name.key));
+        if let Some(count) = self.notes.fresh_count.take() {
+            self.aside(name.db, |tx| super::hyperloglog::store_count(tx, &name.key, count));
+        }
     }
 
     #[inline]

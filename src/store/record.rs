@@ -82,6 +82,23 @@ impl Record {
         Self::packed(Kind::String, key, value, 0)
     }
 
+    /// A string of `len` bytes. `fill` gets each block's offset, and the block just zeroed and so still in the cache.
+    #[inline(always)]
+    pub fn string_by_blocks(key: &[u8], len: usize, block_len: usize, mut fill: impl FnMut(usize, &mut [u8])) -> Self {
+        let value_len = short(len);
+        let record = Self(Self::allocate(Kind::String as u8, key, HEADER_LEN + key.len() + len));
+        // SAFETY: the new allocation has room for the value, and the blocks initialise all of it before it is read.
+        unsafe {
+            (*record.0.as_ptr()).value_len = value_len;
+            for offset in (0..len).step_by(block_len) {
+                let (start, len) = (record.value_pointer().add(offset), block_len.min(len - offset));
+                start.write_bytes(0, len);
+                fill(offset, slice::from_raw_parts_mut(start, len));
+            }
+        }
+        record
+    }
+
     pub fn large(key: &[u8], value: impl Into<Large>) -> Self {
         Self::sharing(key, Arc::new(value.into()))
     }

@@ -23,6 +23,8 @@ const ENDLESS: &[&str] = &[
     "string.match(('a'):rep(60), ('a-'):rep(30) .. 'b')",
     "for _ in string.gmatch(('a'):rep(60), ('a*'):rep(30) .. 'b') do end",
     "while true do pcall(string.gsub, ('a'):rep(60), ('a*'):rep(30) .. 'b', '') end",
+    "local s = ('a'):rep(1e6) for _ in s:gmatch('a*b') do end",
+    "table.insert({}, -2^31, 1)",
     "table.sort({3, 2, 1}, function() while true do end end)",
     "local t = {} for i = 1, 1e5 do t[i] = i * 7919 % 1e5 end while true do table.sort(t) end",
     "while true do collectgarbage() end",

@@ -19,7 +19,7 @@ pub const FAMILY: Family = Family {
 };
 
 /// The result is made this much at a time, so that it stays in the nearest cache.
-const BLOCK: usize = 2048;
+const BLOCK: usize = 4096;
 
 #[derive(Clone, Copy)]
 enum Operation {
@@ -124,15 +124,17 @@ fn bitop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn combined(tx: &ReadTx, operation: Operation, destination: &[u8], keys: Args) -> Result<Record, Error> {
     let sources = keys.iter().map(|key| tx.get::<Str>(key).map(Option::unwrap_or_default));
     let sources = sources.collect::<Result<SmallVec<[_; 8]>, _>>()?;
-    let mut result = Record::string(destination, b"");
-    let bytes = result.resize(0..0, sources.iter().map(|source| source.len()).max().unwrap_or(0), 0);
-    vectors::widest(
+    let len = sources.iter().map(|source| source.len()).max().unwrap_or(0);
+    Ok(vectors::widest(
         #[inline(always)]
         || {
-            for (index, block) in bytes.chunks_mut(BLOCK).enumerate() {
-                operation.fill(block, index * BLOCK, &sources);
-            }
+            Record::string_by_blocks(
+                destination,
+                len,
+                BLOCK,
+                #[inline(always)]
+                |start, block| operation.fill(block, start, &sources),
+            )
         },
-    );
-    Ok(result)
+    ))
 }

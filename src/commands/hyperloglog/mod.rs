@@ -76,7 +76,10 @@ fn pfcount(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
             None => 0,
             Some(sketch) => match sketch.stored_count() {
                 Some(count) => count,
-                None => sketch.count().inspect(|_| tx.note_overdue(key))?,
+                None => sketch.count().inspect(|&count| {
+                    tx.notes.fresh_count.set(Some(count));
+                    tx.note_overdue(key);
+                })?,
             },
         },
         ref keys => {
@@ -90,11 +93,11 @@ fn pfcount(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 /// Brings the count in the header up to date, if the key is a HyperLogLog.
-pub(super) fn store_count(tx: &mut WriteTx, key: &[u8]) {
-    let Ok((mut string, mut effects)) = tx.edit_with_effects::<Str>(key) else { return };
-    let stale = Sketch::read(string.bytes()).ok().filter(|sketch| sketch.stored_count().is_none());
-    if let Some(count) = stale.and_then(|sketch| sketch.count().ok()).map(u64::to_le_bytes) {
-        string.overwrite(sketch::COUNT).copy_from_slice(&count);
+pub(super) fn store_count(tx: &mut WriteTx, key: &[u8], count: u64) {
+    if let Ok((mut string, mut effects)) = tx.edit_with_effects::<Str>(key)
+        && Sketch::read(string.bytes()).is_ok()
+    {
+        string.overwrite(sketch::COUNT).copy_from_slice(&count.to_le_bytes());
         effects.add(&[b"PFCOUNT", key]);
     }
 }

@@ -18,6 +18,18 @@ const HIGHEST_RANK: u8 = 32;
 const MOST_SHORT_ZEROS: usize = 64;
 const MOST_RANKS: usize = 4;
 
+/// The rank and length for each one-byte code. A branch on its kind would be guessed wrong half of the time.
+static SHORT_RUNS: [(u8, u8); 256] = {
+    let mut runs = [(0, 0); 256];
+    let mut code = 0;
+    while code < RANKS {
+        runs[code as usize] = (0, code + 1);
+        runs[(RANKS | code) as usize] = ((code >> 2) + 1, (code & 3) + 1);
+        code += 1;
+    }
+    runs
+};
+
 #[derive(Clone, Copy)]
 struct Run {
     rank: u8,
@@ -33,10 +45,8 @@ impl Run {
             let len = usize::from(u16::from_be_bytes([code - LONG_ZEROS, *sketch.get(at + 1)?])) + 1;
             return Some((Self { rank: 0, len }, at + 2));
         }
-        // Arithmetic, as a branch on the kind of run would be guessed wrong half of the time.
-        let has_rank = code >> 7;
-        let len = usize::from(code & (63 >> (4 * has_rank))) + 1;
-        Some((Self { rank: has_rank * ((code >> 2 & 31) + 1), len }, at + 1))
+        let (rank, len) = SHORT_RUNS[usize::from(code)];
+        Some((Self { rank, len: len.into() }, at + 1))
     }
 
     fn write(self, codes: &mut SmallVec<[u8; 8]>) {
@@ -72,6 +82,9 @@ pub(super) fn raise(sketch: &mut Cow<[u8]>, index: usize, rank: u8, longest: usi
     let bytes: &[u8] = sketch;
     let (mut previous, mut at, mut before) = (HEADER_LEN, HEADER_LEN, index);
     let (run, next) = loop {
+        while let Some(len) = eight_short_runs(&bytes[at..]).filter(|len| *len <= before) {
+            (previous, at, before) = (at + 7, at + 8, before - len);
+        }
         let Some((run, next)) = Run::read(bytes, at) else { return Err(CORRUPT) };
         if before < run.len {
             break (run, next);
@@ -91,6 +104,18 @@ pub(super) fn raise(sketch: &mut Cow<[u8]>, index: usize, rank: u8, longest: usi
     sketch.to_mut().splice(at..next, codes);
     join_neighbours(sketch.to_mut(), previous);
     Ok(true)
+}
+
+/// How many registers the next eight bytes cover, if each is a run by itself.
+#[inline(always)]
+fn eight_short_runs(codes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    const PAIRS: u64 = 0x0001_0001_0001_0001;
+    let codes = u64::from_le_bytes(*codes.first_chunk()?);
+    let has_rank = codes >> 7 & ONES;
+    let lens = codes & ((ONES * 0x3f) ^ (has_rank * 0x3c));
+    let sum = ((lens + (lens >> 8)) & (PAIRS * 0xff)).wrapping_mul(PAIRS) >> 48;
+    (codes >> 6 & ONES & !has_rank == 0).then_some(sum as usize + 8)
 }
 
 /// Joins runs of one rank, looking five steps on from byte `at`.

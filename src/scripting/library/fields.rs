@@ -1,13 +1,11 @@
 //! A table's fields in an order that depends on nothing but their keys, so that equal tables encode alike.
 
 use std::cmp::Ordering;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use smallvec::SmallVec;
 
 use crate::scripting::lua::{LuaResult, Slot, Stack, TableView, View};
-
-/// Lists longer than this are split before they are sorted, so that a kill is noticed.
-const SORTED_AT_ONCE: usize = 1 << 16;
 
 pub(super) type Fields<'a> = SmallVec<[Field<'a>; 32]>;
 
@@ -59,18 +57,17 @@ pub(super) fn append_sorted<'a>(stack: Stack, table: TableView<'a>, fields: &mut
         stack.interrupted()
     })?;
     stack.check_memory(size_of_val(&fields[..]))?;
-    sort_by(stack, &mut fields[start..], &Field::compare)
+    sort_by(stack, &mut fields[start..], Field::compare)
 }
 
-pub(super) fn sort_by<T>(stack: Stack, mut items: &mut [T], compare: &impl Fn(&T, &T) -> Ordering) -> LuaResult<()> {
-    while items.len() > SORTED_AT_ONCE {
-        stack.interrupted()?;
-        let (lower, _, upper) = items.select_nth_unstable_by(items.len() / 2, compare);
-        sort_by(stack, lower, compare)?;
-        items = upper;
-    }
-    items.sort_unstable_by(compare);
-    Ok(())
+/// Stops if the script is ended. Unwinding is the one way out of the standard sort, which is safe against it.
+pub(super) fn sort_by<T>(stack: Stack, items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) -> LuaResult<()> {
+    let polling = |left: &T, right: &T| match stack.interrupted() {
+        Ok(()) => compare(left, right),
+        Err(error) => resume_unwind(Box::new(error)),
+    };
+    catch_unwind(AssertUnwindSafe(|| items.sort_unstable_by(polling)))
+        .map_err(|payload| *payload.downcast().unwrap_or_else(|panic| resume_unwind(panic)))
 }
 
 /// A table whose keys are all whole numbers from 1 up.

@@ -53,7 +53,7 @@ fn sort_plain(stack: Stack) -> LuaResult<bool> {
         }
         items.push(Field::new(item, item));
     }
-    fields::sort_by(stack, &mut items, &Field::compare)?;
+    fields::sort_by(stack, &mut items, Field::compare)?;
     for (position, item) in (1..).zip(&items) {
         stack.push_slot(item.key);
         stack.set_item(1, position);

@@ -84,11 +84,12 @@ impl Parser<'_, '_> {
         Err(LuaError::message(format!("Found too many nested data structures ({depth}) at character {}", self.at)))
     }
 
-    /// The next byte that is no space, or 0 at the end.
+    /// The next byte that is no space, or 0 at the end or once the script has been ended.
     #[inline]
     fn peek(&mut self) -> u8 {
         loop {
             match self.document.get(self.at) {
+                Some(b' ' | b'\t' | b'\n' | b'\r') if self.stack.interrupted().is_err() => return 0,
                 Some(b' ' | b'\t' | b'\n' | b'\r') => self.at += 1,
                 byte => return byte.copied().unwrap_or(0),
             }

@@ -138,7 +138,7 @@ impl<'a> Packer<'a, '_> {
             self.pair(index, depth)?;
             pairs.push(before..self.output.len());
         }
-        fields::sort_by(self.stack, &mut pairs, &|left, right| {
+        fields::sort_by(self.stack, &mut pairs, |left, right| {
             self.output[left.clone()].cmp(&self.output[right.clone()])
         })?;
         let mut sorted = Buffer::new(self.stack);
