@@ -170,8 +170,9 @@ impl Transaction<'_> {
         let waiter = state.blocked.waiters.remove(&ticket)?;
         let entry = &self.engine.table.entries()[waiter.entry];
         let mut reply = RespReply::new(waiter.protocol);
-        let (caller, horizon) = (self.caller, self.moment.horizon);
-        (self.caller, self.moment.horizon) = (Caller::Client, self.moment.now);
+        let caller = std::mem::replace(&mut self.caller, Caller::Client);
+        self.clock.read();
+        self.begin();
         let args: SmallVec<[&[u8]; 8]> = waiter.args.iter().map(Vec::as_slice).collect();
         if let Err(denial) = waiter.user.check(entry.id, &entry.spec, &args) {
             self.stats().commands[entry.id].rejected.add(1);
@@ -183,7 +184,8 @@ impl Transaction<'_> {
             self.answer_error(&error, &mut reply);
         }
         drop(args);
-        (self.caller, self.moment.horizon) = (caller, horizon);
+        self.caller = caller;
+        self.begin();
         self.seal();
         self.deliver_messages();
         let blocks_again = self.worker.notes.block.take().is_some();

@@ -10,4 +10,5 @@ mod harness;
 mod moving;
 mod replication;
 mod sentinel;
+mod scaling;
 mod tool;

@@ -5,7 +5,7 @@ use moonwake::commands::{Flags, families};
 use crate::support::{Generator, Server};
 
 /// Accepted from a Redis primary for a feature that is absent here, so they never change anything.
-const INERT: &[&str] = &["xcfgset", "xidmprecord"];
+pub const INERT: &[&str] = &["xcfgset", "xidmprecord"];
 
 #[test]
 fn every_command_has_a_template() {

@@ -31,3 +31,4 @@ mod support;
 mod tls;
 mod tool;
 mod transactions;
+mod undo;
