@@ -9,6 +9,6 @@ mod generated;
 mod harness;
 mod moving;
 mod replication;
-mod sentinel;
 mod scaling;
+mod sentinel;
 mod tool;

@@ -8,11 +8,11 @@ use moonwake_replica::Batch;
 use moonwake_replica::resp::{Limits, Parser, write_request};
 
 use super::{State, command};
-use crate::commands::Arity::Exactly;
+use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Family, Flags, Group};
 use crate::config::{Address, Config};
 use crate::engine::{CLUSTER_DISABLED, Engine, Transaction};
-use crate::protocol::{Args, Outcome, Reply};
+use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::scripting::sha1_hex;
 use crate::server::{Peer, ServerFn};
 use crate::text::{SLOTS, key_slot};
@@ -34,6 +34,10 @@ pub const FAMILY: Family<ServerFn> = Family {
         query("cluster|info", info).help("", "Sums up the cluster's state."),
         query("cluster|myid", myid).help("", "Returns this server's node id."),
         query("cluster|keyslot", keyslot).arity(Exactly(3)).help("key", "Returns the slot of a key."),
+        command("cluster|reset", |_, _, _, _| Err(Error::fixed("ERR CLUSTER RESET is not supported: use REPLICAOF")))
+            .arity(AtLeast(2))
+            .flags(Flags::ADMIN.union(Flags::NO_SCRIPT))
+            .help("[HARD | SOFT]", "Always refused: the members are set by REPLICAOF."),
     ],
 };
 
@@ -120,7 +124,7 @@ pub(super) fn announced_members(batch: &Batch) -> Option<Vec<Member>> {
     serde_json::from_slice(&message[args.pop()?]).ok()
 }
 
-fn members(peer: &Peer, tx: &Transaction) -> Result<Vec<Member>, crate::protocol::Error> {
+fn members(peer: &Peer, tx: &Transaction) -> Result<Vec<Member>, Error> {
     if !tx.config().cluster_enabled {
         return Err(CLUSTER_DISABLED);
     }
