@@ -17,6 +17,7 @@ mod functions;
 mod generator;
 mod hyperloglog;
 mod introspection;
+mod manual;
 mod maxmemory;
 mod parallel_reads;
 mod protocol;
