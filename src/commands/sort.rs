@@ -166,7 +166,7 @@ impl<'a> Sort<'a> {
         let mut items: Items = match record.kind() {
             Kind::List => List::view(record, 0).iter().map(Member::Bytes).collect(),
             Kind::Set => Set::view(record, 0).iter().collect(),
-            Kind::SortedSet => SortedSet::view(record, 0).iter().map(|(member, _)| Member::Bytes(member)).collect(),
+            Kind::SortedSet => SortedSet::view(record, 0).iter().map(|(member, _)| member).collect(),
             _ => return Err(Error::WRONG_TYPE),
         };
         // A set has no order of its own, and a script or a stored result should not depend on chance.

@@ -16,7 +16,9 @@ fn describe(record: &Record) -> Vec<String> {
     let mut items: Vec<_> = match record.kind() {
         Kind::List => return List::view(record, 0).iter().map(text).collect(),
         Kind::Set => Set::view(record, 0).iter().map(|member| text(&member)).collect(),
-        Kind::SortedSet => SortedSet::view(record, 0).iter().map(|(m, score)| format!("{}={score}", text(m))).collect(),
+        Kind::SortedSet => {
+            SortedSet::view(record, 0).iter().map(|(m, score)| format!("{}={score}", text(&m))).collect()
+        }
         Kind::Hash => Hash::view(record, 0).iter().map(|field| format!("{field:?}")).collect(),
         Kind::String | Kind::Stream => vec![text(record.value())],
     };

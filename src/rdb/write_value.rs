@@ -41,7 +41,7 @@ pub fn write_value(out: &mut Writer, record: &Record, dialect: Dialect) {
             let set = SortedSet::view(record, NOTHING_OVERDUE);
             out.length(set.len() as u64);
             for (member, score) in set.iter() {
-                out.string(member);
+                out.string(&member);
                 out.word(score.to_bits());
             }
         }

@@ -254,6 +254,10 @@ fn random_calls_leave_replicas_equal() {
             let mut requests = [vec!["FLUSHALL".into_args()], generator.fill()].concat();
             for _ in 0..CALLS_PER_SEED {
                 let call = generator.call();
+                // Redis does not pass on a consumer that was made by claiming nothing.
+                if call.name.ends_with("claim") {
+                    requests.push([&"XGROUP CREATECONSUMER".into_args(), &call.args[1..4]].concat());
+                }
                 requests.extend(match generator.random.bool() || is_blocking(&call) {
                     true => vec!["MULTI".into_args(), call.args, "EXEC".into_args()],
                     false => vec![call.args],

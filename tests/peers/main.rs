@@ -11,4 +11,5 @@ mod moving;
 mod replication;
 mod scaling;
 mod sentinel;
+mod streams;
 mod tool;

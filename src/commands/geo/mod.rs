@@ -14,19 +14,22 @@ pub const FAMILIES: &[Family] = &[PLACES, search::FAMILY];
 const PLACES: Family = Family {
     group: Group::Geo,
     commands: &[
-        Command::write("geoadd", geoadd).arity(AtLeast(5)).keys(Keys::WRITES_FIRST).deny_oom().help(
+        Command::write("geoadd", geoadd).member_at(4).arity(AtLeast(5)).keys(Keys::WRITES_FIRST).deny_oom().help(
             "key [NX | XX] [CH] longitude latitude member [longitude latitude member ...]",
             "Adds or moves places.",
         ),
         Command::read("geopos", geopos)
+            .member_at(2)
             .arity(AtLeast(2))
             .keys(Keys::READS_FIRST)
             .help("key [member ...]", "Returns the longitudes and latitudes of places."),
         Command::read("geohash", geohash)
+            .member_at(2)
             .arity(AtLeast(2))
             .keys(Keys::READS_FIRST)
             .help("key [member ...]", "Returns the geohashes of places."),
         Command::read("geodist", geodist)
+            .member_at(2)
             .arity(AtLeast(4))
             .keys(Keys::READS_FIRST)
             .help("key member member [M | KM | FT | MI]", "Returns the distance between two places."),

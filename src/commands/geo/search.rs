@@ -6,7 +6,7 @@ use super::sphere::{Area, Point, Shape};
 use super::{parse_point, parse_unit, reply_distance, reply_point};
 use crate::commands::prelude::*;
 use crate::commands::sorted_sets::{Travels, read, store};
-use crate::store::{SortedSetBuilder, SortedSetView};
+use crate::store::{Member, SortedSetBuilder, SortedSetView};
 use crate::text::parse_float;
 
 macro_rules! syntax {
@@ -100,7 +100,7 @@ struct Query<'a> {
 }
 
 struct Place<'a> {
-    member: &'a [u8],
+    member: Member<'a>,
     score: f64,
     distance: f64,
 }
@@ -250,7 +250,7 @@ impl<'a> Query<'a> {
             if self.details() > 0 {
                 reply.array(1 + self.details());
             }
-            reply.bulk(member);
+            reply.bulk(&member);
             if self.with_distance {
                 reply_distance(reply, distance);
             }
@@ -279,7 +279,7 @@ fn search_or_store(tx: &mut WriteTx, args: Args, form: Form, reply: &mut dyn Rep
     };
     let mut result = SortedSetBuilder::default();
     for Place { member, score, distance } in query.find(set) {
-        result.push(member, if query.stores_distance { distance } else { score });
+        result.push(&member, if query.stores_distance { distance } else { score });
     }
 
     // Another server might round a distance, or break a tie, differently.

@@ -116,8 +116,7 @@ impl<'a> Source<'a> {
     }
 
     fn iter(&self) -> impl Iterator<Item = Scored<'a>> + use<'a> {
-        let sorted = self.sorted.iter().map(|(member, score)| (Member::Bytes(member), score));
-        sorted.chain(self.plain.iter().map(|member| (member, 1.0)))
+        self.sorted.iter().chain(self.plain.iter().map(|member| (member, 1.0)))
     }
 
     #[inline]

@@ -8,23 +8,25 @@ use crate::commands::scan::Scan;
 use crate::store::SortedSet;
 
 const fn lookup(command: Command) -> Command {
-    command.keys(Keys::READS_FIRST).fast()
+    command.member_at(2).keys(Keys::READS_FIRST).fast()
 }
 
 pub const FAMILY: Family = Family {
     group: Group::SortedSets,
     commands: &[
-        Command::write("zadd", zadd).arity(AtLeast(4)).keys(Keys::WRITES_FIRST).deny_oom().fast().help(
+        Command::write("zadd", zadd).member_at(3).arity(AtLeast(4)).keys(Keys::WRITES_FIRST).deny_oom().fast().help(
             "key [NX | XX] [GT | LT] [CH] [INCR] score member [score member ...]",
             "Adds members, or changes their scores.",
         ),
         Command::write("zincrby", |tx, args, reply| add_pairs(tx, args, AddOptions::INCR, reply))
+            .member_at(3)
             .arity(Exactly(4))
             .keys(Keys::READS_AND_WRITES_FIRST)
             .deny_oom()
             .fast()
             .help("key increment member", "Adds to a member's score."),
         Command::write("zrem", zrem)
+            .member_at(2)
             .arity(AtLeast(3))
             .keys(Keys::WRITES_FIRST)
             .fast()
@@ -207,13 +209,13 @@ fn zscan(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let scan = Scan::parse(&args[2..], |option, _| Err(Scan::unknown_option(option)))?;
     let mut found = SmallVec::<[_; 32]>::new();
     let cursor = set.scan(scan.cursor, scan.count, |member, score| {
-        if scan.matches(member) {
+        if scan.matches(&member) {
             found.push((member, score));
         }
     });
     Scan::begin_reply(reply, cursor, found.len() * 2);
     for (member, score) in found {
-        reply.bulk(member);
+        reply.bulk(&member);
         reply.bulk(&NumberText::float(score));
     }
     Ok(())

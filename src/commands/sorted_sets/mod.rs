@@ -55,7 +55,7 @@ fn replicate_members(tx: &mut WriteTx, key: &[u8], set: SortedSetView) {
     for start in (0..set.len()).step_by(PER_COMMAND) {
         let ranks = start..set.len().min(start + PER_COMMAND);
         let members: Vec<_> = set.range(ranks).map(|(member, score)| (NumberText::float(score), member)).collect();
-        let pairs = members.iter().flat_map(|(score, member)| [&**score, member]);
+        let pairs = members.iter().flat_map(|(score, member)| [&**score, &**member]);
         tx.effects().add_with(&[b"ZADD", key], 2 * members.len(), pairs);
     }
 }

@@ -7,7 +7,7 @@ use crate::commands::Block;
 use crate::commands::multi_pop::MultiPop;
 use crate::commands::prelude::*;
 use crate::commands::random::{self, Pool};
-use crate::store::{Editor, Kind, SortedSet, SortedSetView};
+use crate::store::{Editor, Kind, Member, SortedSet, SortedSetView};
 
 const fn popping(command: Command) -> Command {
     command.arity(AtLeast(2)).keys(Keys::READS_AND_WRITES_FIRST).fast()
@@ -166,7 +166,7 @@ fn bzmpop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 impl<'a> Pool for SortedSetView<'a> {
-    type Item = (&'a [u8], f64);
+    type Item = (Member<'a>, f64);
 
     fn size(self) -> usize {
         self.len()
@@ -185,19 +185,19 @@ impl<'a> Pool for SortedSetView<'a> {
     }
 
     fn name(item: &Self::Item) -> &[u8] {
-        item.0
+        &item.0
     }
 }
 
 fn zrandmember(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.len() == 2 {
-        reply.bulk_or_null(read(tx, args[1])?.pick().map(|(member, _)| member));
+        reply.bulk_or_null(read(tx, args[1])?.pick().map(|(member, _)| member).as_deref());
         return Ok(());
     }
     let (count, with_scores) = random::parse_count(&args[2..], "WITHSCORES")?;
     let score_bytes = if with_scores { size_of::<NumberText>() } else { 0 };
     let picks = random::sample(read(tx, args[1])?, count, |(member, _)| member.len() + score_bytes)?;
     let mut answer = list(reply, picks.len(), with_scores);
-    picks.into_iter().for_each(|(member, score)| answer(member, score));
+    picks.into_iter().for_each(|(member, score)| answer(&member, score));
     Ok(())
 }

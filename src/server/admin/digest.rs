@@ -43,7 +43,7 @@ pub fn of_value(record: &Record) -> Digest {
         Kind::SortedSet => {
             // Adding zero makes the two zeroes one.
             let members = SortedSet::view(record, NOTHING_OVERDUE).iter();
-            in_order(members.map(|(member, score)| of(&[member, &(score + 0.0).to_le_bytes()])))
+            in_order(members.map(|(member, score)| of(&[&member, &(score + 0.0).to_le_bytes()])))
         }
         Kind::Hash => {
             let fields = Hash::view(record, NOTHING_OVERDUE).iter();

@@ -29,11 +29,12 @@ impl Type for Set {
     }
 }
 
-/// A member's bytes, borrowed from the set or spelled out from an integer.
+/// A member's bytes: borrowed from the set, spelled out from an integer, or put together from two parts.
 #[derive(Clone, Copy)]
 pub enum Member<'a> {
     Bytes(&'a [u8]),
     Integer(NumberText),
+    Joined { bytes: [u8; 31], len: u8 },
 }
 
 impl Member<'_> {
@@ -51,6 +52,7 @@ impl Deref for Member<'_> {
         match self {
             Self::Bytes(bytes) => bytes,
             Self::Integer(text) => text,
+            Self::Joined { bytes, len } => &bytes[..usize::from(*len)],
         }
     }
 }

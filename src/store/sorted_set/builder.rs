@@ -2,7 +2,8 @@
 
 use super::SortedSet;
 use super::large::{LargeSortedSet, Scored};
-use super::packed::{Head, MAX_MEMBER_LEN, MAX_MEMBERS};
+use super::packed::{self, MAX_MEMBER_LEN, MAX_MEMBERS};
+use crate::store::packed::Buffer;
 use crate::store::{Kind, Record};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,13 +43,13 @@ impl SortedSetBuilder {
             return Ok(Some(Record::large(key, set)));
         }
         let mut seen = hashbrown::HashSet::with_capacity(items.len());
-        let mut bytes = Vec::with_capacity(items.iter().map(|item| item.member.key().len() + 10).sum());
+        let mut bytes = Buffer::new();
+        packed::begin(&mut bytes, items.first().map_or(&[], |first| first.member.key()));
         for Scored { score, member } in &items {
             if !seen.insert(member.key()) {
                 return Err(InvalidSortedSet::Duplicate);
             }
-            bytes.extend_from_slice(Head::new(member.key(), *score).bytes());
-            bytes.extend_from_slice(member.key());
+            packed::push(&mut bytes, member.key(), *score);
         }
         Ok((!items.is_empty()).then(|| Record::packed(Kind::SortedSet, key, &bytes, items.len() as u8)))
     }

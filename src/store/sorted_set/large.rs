@@ -159,6 +159,10 @@ impl Collection for LargeSortedSet {
         }
     }
 
+    fn by_name(&self) -> Option<&Table> {
+        Some(&self.members)
+    }
+
     fn allocations(&self) -> usize {
         self.members.len()
     }

@@ -10,14 +10,15 @@ mod tests;
 mod view;
 
 use std::cmp::Ordering;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 pub use builder::{InvalidSortedSet, SortedSetBuilder};
 pub use large::LargeSortedSet;
 use large::Scored;
-use packed::{Entry, Head, MAX_MEMBER_LEN, MAX_MEMBERS};
+use packed::{Entry, Head, MAX_MEMBER_LEN, MAX_MEMBERS, Stored};
 pub use view::SortedSetView;
 
+use super::packed::Buffer;
 use super::{Editor, Kind, Record, Type};
 
 pub struct SortedSet;
@@ -42,8 +43,13 @@ impl SortedSet {
 
 /// Whether one entry sorts before another. The first one's member is fetched only for a tie.
 #[inline]
-fn precedes<'a>(score: f64, member: impl FnOnce() -> &'a [u8], other_score: f64, other_member: &[u8]) -> bool {
-    if score == other_score { member() < other_member } else { score < other_score }
+fn precedes<M: Deref<Target = [u8]>>(
+    score: f64,
+    member: impl FnOnce() -> M,
+    other_score: f64,
+    other_member: &[u8],
+) -> bool {
+    if score == other_score { *member() < *other_member } else { score < other_score }
 }
 
 impl Editor<'_, SortedSet> {
@@ -129,25 +135,25 @@ impl Editor<'_, SortedSet> {
 
     #[inline]
     fn write_entry(&mut self, over: Range<usize>, member: &[u8], score: f64, len: u8) {
-        let head = Head::new(member, score);
-        let head = head.bytes();
-        let fill = |room: &mut [u8]| {
-            room[..head.len()].copy_from_slice(head);
-            room[head.len()..].copy_from_slice(member);
+        let Some(record) = self.record() else {
+            let mut bytes = Buffer::new();
+            packed::begin(&mut bytes, member);
+            packed::push(&mut bytes, member, score);
+            let record = Record::packed(Kind::SortedSet, self.key(), &bytes, 1);
+            return self.put_value(record);
         };
-        if self.exists() {
-            return fill(self.splice(over, head.len() + member.len(), len));
-        }
-        let entry = &mut [0; 10 + MAX_MEMBER_LEN][..head.len() + member.len()];
-        fill(entry);
-        let record = Record::packed(Kind::SortedSet, self.key(), entry, 1);
-        self.put_value(record);
+        let member = Stored::new(record.value(), member);
+        let head = Head::new(member, score);
+        let (start, rest) =
+            self.splice(over, head.bytes().len() + member.rest.len(), len).split_at_mut(head.bytes().len());
+        start.copy_from_slice(head.bytes());
+        rest.copy_from_slice(member.rest);
     }
 
     /// Turns the packed set into a large one that has a new member too.
     #[cold]
     fn outgrow(&mut self, member: &[u8], score: f64) {
-        let mut items: Vec<_> = self.members().iter().map(|(member, score)| Scored::new(member, score)).collect();
+        let mut items: Vec<_> = self.members().iter().map(|(member, score)| Scored::new(&member, score)).collect();
         let rank = items.partition_point(|item| precedes(item.score, || item.member.key(), score, member));
         items.insert(rank, Scored::new(member, score));
         let set = LargeSortedSet::from_sorted(items.into_iter()).expect("the members are distinct");

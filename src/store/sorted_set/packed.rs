@@ -1,21 +1,66 @@
-//! A small sorted set as bytes in its key's record: entries in order, with nothing before or between them.
+//! A small sorted set as bytes in its key's record.
 //!
 //! ```text
-//! head: score form (3 bits), member length (5 bits) | length, if 31 or more | score (0 to 8 bytes) | member
+//! set:   prefix length | prefix | entries in order
+//! entry: score form (3 bits), length code (5 bits) | length, if the code cannot hold it | score (0 to 8 bytes) | rest
 //! ```
+//!
+//! Members tend to be a label and a number, such as `user:42`, so the label of the first one is kept once, as the
+//! prefix. The length code says whether an entry's member starts with it. The prefix never changes.
 
 use std::ops::Range;
 
 use super::precedes;
+use crate::store::Member;
+use crate::store::packed::Buffer;
 
 pub const MAX_MEMBERS: usize = 128;
 pub const MAX_MEMBER_LEN: usize = 128;
 
+/// Length codes below this are the lengths of what follows the prefix. Those from it on are for whole members.
+const WHOLE: usize = 11;
 const LONG: usize = 31;
+/// With the most that may follow it, this fills a [`Member::Joined`].
+const MAX_PREFIX_LEN: usize = 21;
 /// The bytes of each score form. The first six are signed integers.
 const WIDTHS: [u8; 8] = [0, 1, 2, 3, 4, 6, 4, 8];
 const HUNDREDTHS: u8 = 6;
 const DOUBLE: u8 = 7;
+
+/// The start of a set whose first member is this.
+#[inline]
+pub fn begin(out: &mut Buffer, member: &[u8]) {
+    let label = member.iter().position(u8::is_ascii_digit).filter(|len| *len <= MAX_PREFIX_LEN).unwrap_or(0);
+    out.push(label as u8);
+    out.extend_from_slice(&member[..label]);
+}
+
+#[inline]
+fn prefix(set: &[u8]) -> &[u8] {
+    set.first().map_or(&[], |len| &set[1..][..usize::from(*len)])
+}
+
+/// A member as one set stores it.
+#[derive(Clone, Copy)]
+pub struct Stored<'a> {
+    pub rest: &'a [u8],
+    is_prefixed: bool,
+}
+
+impl<'a> Stored<'a> {
+    #[inline]
+    pub fn new(set: &[u8], member: &'a [u8]) -> Self {
+        let rest = member.strip_prefix(prefix(set)).filter(|rest| rest.len() < WHOLE.min(member.len()));
+        Self { rest: rest.unwrap_or(member), is_prefixed: rest.is_some() }
+    }
+}
+
+#[inline]
+pub fn push(out: &mut Buffer, member: &[u8], score: f64) {
+    let member = Stored::new(out, member);
+    out.extend_from_slice(Head::new(member, score).bytes());
+    out.extend_from_slice(member.rest);
+}
 
 /// The start of an entry, ready to be written.
 pub struct Head {
@@ -25,7 +70,7 @@ pub struct Head {
 
 impl Head {
     #[inline]
-    pub fn new(member: &[u8], score: f64) -> Self {
+    pub fn new(member: Stored, score: f64) -> Self {
         let (whole, hundredths) = (score as i64, (score * 100.0 + 0.5f64.copysign(score)) as i32);
         let bits = 65 - (whole ^ (whole >> 63)).leading_zeros();
         let (form, raw) = if whole as f64 == score && bits <= 48 {
@@ -35,10 +80,11 @@ impl Head {
         } else {
             (DOUBLE, score.to_bits() as i64)
         };
-        let start = 1 + usize::from(member.len() >= LONG);
+        let code = (member.rest.len() + if member.is_prefixed { 0 } else { WHOLE }).min(LONG);
+        let start = 1 + usize::from(code == LONG);
         let mut bytes = [0; 10];
-        bytes[0] = form << 5 | member.len().min(LONG) as u8;
-        bytes[1] = member.len() as u8;
+        bytes[0] = form << 5 | code as u8;
+        bytes[1] = member.rest.len() as u8;
         bytes[start..start + 8].copy_from_slice(&raw.to_le_bytes());
         Self { bytes, len: start + usize::from(WIDTHS[usize::from(form)]) }
     }
@@ -62,11 +108,12 @@ impl<'a> Entry<'a> {
     #[inline]
     pub fn at(set: &'a [u8], start: usize) -> Option<Self> {
         let head = usize::from(*set.get(start)?);
-        let (mut member_start, mut len) = (start + 1 + usize::from(WIDTHS[head >> 5]), head & LONG);
-        if len == LONG {
-            len = set[start + 1].into();
-            member_start += 1;
-        }
+        let after_score = start + 1 + usize::from(WIDTHS[head >> 5]);
+        let (member_start, len) = match head & LONG {
+            LONG => (after_score + 1, set[start + 1].into()),
+            code @ WHOLE.. => (after_score, code - WHOLE),
+            code => (after_score, code),
+        };
         Some(Self { set, start, member_start, end: member_start + len })
     }
 
@@ -76,8 +123,28 @@ impl<'a> Entry<'a> {
     }
 
     #[inline]
-    pub fn member(self) -> &'a [u8] {
-        &self.set[self.member_start..self.end]
+    fn stored(self) -> Stored<'a> {
+        Stored {
+            rest: &self.set[self.member_start..self.end],
+            is_prefixed: usize::from(self.set[self.start]) & LONG < WHOLE,
+        }
+    }
+
+    #[inline]
+    pub fn member(self) -> Member<'a> {
+        let Stored { rest, is_prefixed } = self.stored();
+        if !is_prefixed {
+            return Member::Bytes(rest);
+        }
+        // Copies of a fixed size need no call. What they take past the end is overwritten or ignored.
+        let copy = |to: &mut [u8], from: &[u8]| match from.get(..to.len()) {
+            Some(from) => to.copy_from_slice(from),
+            None => to[..from.len()].copy_from_slice(from),
+        };
+        let (mut bytes, prefix_len) = ([0; 31], usize::from(self.set[0]));
+        copy(&mut bytes[..MAX_PREFIX_LEN], &self.set[1..]);
+        copy(&mut bytes[prefix_len..][..WHOLE - 1], &self.set[self.member_start..]);
+        Member::Joined { bytes, len: (prefix_len + rest.len()) as u8 }
     }
 
     #[inline]
@@ -107,11 +174,12 @@ impl<'a> Entry<'a> {
 
     /// Members tend to share a prefix, so their ends are compared first.
     #[inline]
-    pub fn has_member(self, member: &[u8]) -> bool {
-        self.end - self.member_start == member.len()
-            && match member.last_chunk::<4>() {
-                Some(end) => self.member().last_chunk() == Some(end) && self.member() == member,
-                None => self.member().iter().zip(member).all(|(own, other)| own == other),
+    pub fn has_member(self, member: Stored) -> bool {
+        let own = self.stored();
+        (own.rest.len(), own.is_prefixed) == (member.rest.len(), member.is_prefixed)
+            && match member.rest.last_chunk::<4>() {
+                Some(end) => own.rest.last_chunk() == Some(end) && own.rest == member.rest,
+                None => own.rest.iter().zip(member.rest).all(|(own, other)| own == other),
             }
     }
 }
@@ -125,7 +193,7 @@ pub struct Entries<'a> {
 
 #[inline]
 pub fn entries(set: &[u8]) -> Entries<'_> {
-    Entries { set, offset: 0 }
+    Entries { set, offset: set.first().map_or(0, |prefix_len| 1 + usize::from(*prefix_len)) }
 }
 
 impl<'a> Entries<'a> {
@@ -160,7 +228,7 @@ impl<'a> Iterator for Entries<'a> {
 /// Finds a member's entry, or else returns the last entry.
 #[inline]
 pub fn find<'a>(set: &'a [u8], member: &[u8]) -> Result<Entry<'a>, Option<Entry<'a>>> {
-    let mut last = 0;
+    let (member, mut last) = (Stored::new(set, member), set.len());
     for entry in entries(set) {
         if entry.has_member(member) {
             return Ok(entry);
@@ -173,7 +241,8 @@ pub fn find<'a>(set: &'a [u8], member: &[u8]) -> Result<Entry<'a>, Option<Entry<
 /// Where an entry belongs, given that it follows all those before `offset`.
 #[inline]
 pub fn place(set: &[u8], offset: usize, score: f64, member: &[u8]) -> usize {
-    let mut entries = Entries { set, offset };
+    let mut entries = entries(set);
+    entries.offset = entries.offset.max(offset);
     entries.pass_while(|entry| entry.precedes(score, member));
     entries.offset
 }

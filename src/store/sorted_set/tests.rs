@@ -25,7 +25,8 @@ fn any_score(random: &mut Rng) -> f64 {
 
 fn change(set: &mut Editor<SortedSet>, model: &mut Model, random: &mut Rng, members: usize) {
     let number = random.usize(..members);
-    let member = format!("{number:0width$}", width = number % 50).into_bytes();
+    let label = ["", "m", "user:", "user:", "twenty-one-characters"][number % 5];
+    let member = format!("{label}{number:0width$}", width = number % 7 * (number % 8)).into_bytes();
     let rank = model.iter().position(|(other, _)| *other == member);
     assert_eq!(set.members().rank(&member), rank.map(|rank| (rank, model[rank].1)));
     match random.u8(..20) {

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::large::{LargeSortedSet, Scored, score_of};
 use super::packed::{self, Entries, Entry, MAX_MEMBERS};
-use crate::store::{Record, tree};
+use crate::store::{Member, Record, tree};
 
 #[derive(Clone, Copy)]
 pub struct SortedSetView<'a>(Form<'a>);
@@ -59,10 +59,10 @@ impl<'a> SortedSetView<'a> {
         matches!(self.0, Form::Packed { .. })
     }
 
-    pub fn get(self, rank: usize) -> Option<(&'a [u8], f64)> {
+    pub fn get(self, rank: usize) -> Option<(Member<'a>, f64)> {
         match self.0 {
             Form::Packed { .. } => self.range(rank..rank + 1).next(),
-            Form::Large(set) => set.order.get(rank).map(|item| (item.member.key(), item.score)),
+            Form::Large(set) => set.order.get(rank).map(|item| (Member::Bytes(item.member.key()), item.score)),
         }
     }
 
@@ -70,6 +70,7 @@ impl<'a> SortedSetView<'a> {
     pub fn rank(self, member: &[u8]) -> Option<(usize, f64)> {
         match self.0 {
             Form::Packed { bytes, .. } => {
+                let member = packed::Stored::new(bytes, member);
                 let (rank, entry) = packed::entries(bytes).enumerate().find(|(_, entry)| entry.has_member(member))?;
                 Some((rank, entry.score()))
             }
@@ -85,7 +86,7 @@ impl<'a> SortedSetView<'a> {
 
     /// The same by member, for sets whose scores are all equal.
     pub fn ranks_by_member(self, too_low: impl Fn(&[u8]) -> bool, too_high: impl Fn(&[u8]) -> bool) -> Range<usize> {
-        self.ranks_where(|item| too_low(item.member()), |item| too_high(item.member()))
+        self.ranks_where(|item| too_low(&item.member()), |item| too_high(&item.member()))
     }
 
     #[inline]
@@ -106,12 +107,12 @@ impl<'a> SortedSetView<'a> {
     }
 
     /// Members with their scores, from the lowest.
-    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], f64)> {
+    pub fn iter(self) -> impl Iterator<Item = (Member<'a>, f64)> {
         self.range(0..self.len())
     }
 
     #[inline]
-    pub fn range(self, ranks: Range<usize>) -> impl Iterator<Item = (&'a [u8], f64)> {
+    pub fn range(self, ranks: Range<usize>) -> impl Iterator<Item = (Member<'a>, f64)> {
         self.items(ranks).map(|item| (item.member(), item.score()))
     }
 
@@ -129,7 +130,7 @@ impl<'a> SortedSetView<'a> {
         self,
         ranks: Range<usize>,
         test: impl Fn(f64) -> Option<T>,
-    ) -> impl Iterator<Item = (&'a [u8], f64, T)> {
+    ) -> impl Iterator<Item = (Member<'a>, f64, T)> {
         let items = match self.0 {
             Form::Packed { .. } => self.items(ranks),
             Form::Large(set) => Items::Large(set.order.range(ranks)),
@@ -139,13 +140,13 @@ impl<'a> SortedSetView<'a> {
 
     /// Visits a range from its lowest rank up, or from its highest down.
     #[inline]
-    pub fn visit(self, ranks: Range<usize>, descending: bool, mut visit: impl FnMut(&'a [u8], f64)) {
+    pub fn visit(self, ranks: Range<usize>, descending: bool, mut visit: impl FnMut(&[u8], f64)) {
         match self.0 {
-            _ if !descending => self.range(ranks).for_each(|(member, score)| visit(member, score)),
+            _ if !descending => self.items(ranks).for_each(|item| visit(&item.member(), item.score())),
             Form::Packed { .. } => {
-                let mut members = ArrayVec::<_, MAX_MEMBERS>::new();
-                members.extend(self.range(ranks));
-                members.iter().rev().for_each(|(member, score)| visit(member, *score));
+                let mut items = ArrayVec::<_, MAX_MEMBERS>::new();
+                items.extend(self.items(ranks));
+                items.iter().rev().for_each(|item| visit(&item.member(), item.score()));
             }
             Form::Large(set) => {
                 let items = set.order.range(ranks).preparing(Scored::prefetch);
@@ -155,13 +156,15 @@ impl<'a> SortedSetView<'a> {
     }
 
     /// One step of `ZSCAN`. Returns the next cursor. A packed set is visited whole.
-    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(&'a [u8], f64)) -> u64 {
+    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Member<'a>, f64)) -> u64 {
         match self.0 {
-            Form::Packed { len, .. } => {
-                self.visit(0..len, false, visit);
+            Form::Packed { .. } => {
+                self.iter().for_each(|(member, score)| visit(member, score));
                 0
             }
-            Form::Large(set) => set.members.scan(cursor, count, |member| visit(member.key(), score_of(member))),
+            Form::Large(set) => {
+                set.members.scan(cursor, count, |member| visit(Member::Bytes(member.key()), score_of(member)))
+            }
         }
     }
 }
@@ -183,10 +186,10 @@ impl<'a> Item<'a> {
     }
 
     #[inline(always)]
-    fn member(self) -> &'a [u8] {
+    fn member(self) -> Member<'a> {
         match self {
             Self::Packed(entry) => entry.member(),
-            Self::Large(item) => item.member.key(),
+            Self::Large(item) => Member::Bytes(item.member.key()),
         }
     }
 }

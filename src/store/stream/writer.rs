@@ -40,7 +40,7 @@ pub enum References {
 #[derive(Clone, Copy)]
 pub struct Trim {
     pub threshold: Threshold,
-    /// If set, only whole nodes go, and no more than this many entries.
+    /// If set, no more than this many entries go. Unless references need a look at each, only whole nodes do.
     pub whole_nodes: Option<usize>,
     pub references: References,
 }
@@ -125,7 +125,8 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
                 Threshold::MaxLen(max) => len_without >= max,
                 Threshold::MinId(min) => node.highest_written() < min,
             };
-            if trim.whole_nodes.is_some_and(|limit| !is_surplus || old_len - len_without > limit) {
+            let stops_between_nodes = !is_surplus && trim.references == References::Keep;
+            if trim.whole_nodes.is_some_and(|limit| stops_between_nodes || old_len - len_without > limit) {
                 break;
             }
             if is_surplus && (trim.references == References::Keep || self.groups.is_empty()) {

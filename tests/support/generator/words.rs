@@ -32,7 +32,7 @@ fn phrase(name: &str) -> Option<&'static str> {
         "integer" => "($small|$small|$small|1000000|-70000|5000000000|9223372036854775800)",
         "float" => "($score|$score|0.1|-1e-3|3.0e3|1e17)",
         "bitfield" => "(u1|u8|i5|i16|u31|u63|i64) ($offset|#1|#3)",
-        "trim" => "($references (MAXLEN [=] $count|MINID [=] $id)|MAXLEN ~ $count [LIMIT $count]|MINID ~ $id)",
+        "trim" => "($references (MAXLEN [=] $count|MINID [=] $id|MAXLEN ~ $count [LIMIT $count])|MINID ~ $id)",
         "references" => "[KEEPREF|DELREF|ACKED]",
         // No plain sorted set: its members would be at equal distances, and so in no set order.
         "map" => "(geo0|geo0|geo1|geo1|geo2|string0)",
