@@ -5,6 +5,7 @@
 
 mod api;
 mod cache;
+mod compiler;
 mod dialect;
 mod failure;
 mod flags;

@@ -4,17 +4,17 @@
 //! being told of changes. A library's local variables last for as long as the state keeps the library.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 
+use super::compiler::Compiler;
 use super::failure::{self, Failure};
-use super::lua::{Lua, LuaResult, Pinned, Stack, Stop, Word};
+use super::lua::{Lua, Pinned, Stack, Stop, Word};
 use super::program::Source;
-use super::registration::{self, Registered};
-use super::sandbox::{Access, Sandbox};
+use super::registration::Registered;
+use super::sandbox::Access;
 use super::statistics::Recorder;
 use super::{Alarm, Flags, Header, Host, Kind, Library, Program, Statistics, shebang, to_reply};
 use crate::protocol::{Args, Error, RespReply};
@@ -82,16 +82,11 @@ struct Compiled {
 
 pub struct Vm {
     lua: Lua,
-    pub(super) compiler: Compiler,
+    compiler: Compiler,
     compiled: HashMap<usize, Compiled>,
     compiled_since_sweep: usize,
     /// How many cycles the collector should finish without waiting for the heap to grow.
     cycles_owed: u8,
-}
-
-pub(super) struct Compiler {
-    pub sandbox: Sandbox,
-    error_handler: Pinned,
 }
 
 fn key_of(source: &Arc<Source>) -> usize {
@@ -103,9 +98,7 @@ impl Vm {
         let mut lua = Lua::new();
         let stack = lua.stack();
         stack.load(JIT_SETTINGS, c"settings").and_then(|()| stack.call(0, 0)).expect("LuaJIT takes its settings");
-        let sandbox = Sandbox::new(stack);
-        stack.push_function(failure::note_location);
-        let compiler = Compiler { sandbox, error_handler: stack.pin() };
+        let compiler = Compiler::new(stack);
         Self { lua, compiler, compiled: HashMap::new(), compiled_since_sweep: 0, cycles_owed: 0 }
     }
 
@@ -383,37 +376,4 @@ fn push_list(stack: Stack, items: Args) {
         stack.push_bytes(item);
         stack.set_item(-2, position);
     }
-}
-
-impl Compiler {
-    fn script(&self, stack: Stack, body: &[u8]) -> Result<(Access, Vec<Pinned>), Error> {
-        let access =
-            compiled(stack, "ERR Error compiling script (new function): ", self.sandbox.compile_script(stack, body))?;
-        Ok((access, vec![stack.pin()]))
-    }
-
-    /// Leaves the location of an error for [`failure::take_location`].
-    pub fn library(&self, stack: Stack, body: &[u8]) -> Result<(Access, BTreeMap<String, Registered>), Error> {
-        stack.push_pinned(&self.error_handler);
-        let handler = stack.top();
-        let access = compiled(stack, "ERR Error compiling function: ", self.sandbox.compile_library(stack, body))?;
-        let (outcome, registered) = registration::collect(stack, || stack.call_with_handler(0, 0, handler));
-        if outcome.is_err() || stack.stopped().is_some() {
-            let error = Error::quoting("ERR Error registering functions: ", &failure::describe(stack), "");
-            registered.into_values().for_each(|function| stack.unpin(function.callback));
-            return Err(error);
-        }
-        if registered.is_empty() {
-            return Err(Error::fixed("ERR No functions registered"));
-        }
-        self.sandbox.open_library(stack, -1, access);
-        Ok((access, registered))
-    }
-}
-
-fn compiled<T>(stack: Stack, prefix: &str, outcome: LuaResult<T>) -> Result<T, Error> {
-    outcome.map_err(|_| {
-        let text = failure::describe(stack);
-        Error::quoting(prefix, text.strip_prefix(b"ERR ").unwrap_or(&text), "")
-    })
 }

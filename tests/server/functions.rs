@@ -201,6 +201,50 @@ fn a_script_behaves_the_same_once_it_is_hot() {
 }
 
 #[test]
+fn every_worker_of_a_replica_follows_a_library_in_step_with_the_data() {
+    let pair = Pair::with("--threads 3");
+    let mut primary = pair.primary.client();
+    let mut readers: Vec<_> = (0..6).map(|_| pair.replica.client()).collect();
+    for version in 0..20 {
+        let library = format!(
+            "#!lua name=versioned\nredis.register_function{{function_name = 'agrees', flags = {{'no-writes'}}, \
+             callback = function() return redis.call('GET', 'version') == '{version}' end}}"
+        );
+        let version = version.to_string();
+        primary.pipeline([
+            vec!["MULTI"],
+            vec!["FUNCTION", "LOAD", "REPLACE", &library],
+            vec!["SET", "version", &version],
+            vec!["EXEC"],
+        ]);
+        if version == "0" {
+            pair.wait_caught_up();
+        }
+        let script = format!("return {version}");
+        for reader in &mut readers {
+            reader.send("FCALL_RO agrees 0");
+            reader.send(["EVAL_RO", &script, "0"]);
+        }
+        readers.iter_mut().for_each(|reader| assert_eq!([reader.read().text(), reader.read().text()], ["1", &version]));
+    }
+    assert_eq!(pair.replica.client().call("SCRIPT LIST").items().len(), 20);
+}
+
+#[test]
+fn the_example_in_the_guide_runs_as_shown() {
+    let block = |language| {
+        include_str!("../../docs/functions.md").split("```").find_map(|block| block.strip_prefix(language)).unwrap()
+    };
+    let server = Server::start();
+    let mut client = server.client();
+    client.load(block("lua\n"));
+    for exchange in block("text\n> ").split("\n> ") {
+        let (request, reply) = exchange.trim_end().split_once('\n').unwrap();
+        client.call(request).is(reply);
+    }
+}
+
+#[test]
 fn each_function_and_script_has_statistics() {
     let server = Server::start();
     let mut client = server.client();

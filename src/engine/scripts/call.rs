@@ -10,7 +10,7 @@ use crate::commands::{Command, Flags, KeyAccess, Keys, Targets};
 use crate::engine::gate::{OUT_OF_MEMORY, PRIMARY_DOWN};
 use crate::engine::{Access, Caller, EngineFn, Entry, Transaction};
 use crate::protocol::{Args, Error, Outcome, Reply, RespReply, parse};
-use crate::scripting::{self, DIGEST_LEN, Input, Prepared, Program};
+use crate::scripting::{self, DIGEST_LEN, Input, Prepared, Program, Vm};
 use crate::text::parse_integer;
 
 pub(super) const NO_SCRIPT: Error = Error::fixed("NOSCRIPT No matching script. Please use EVAL.");
@@ -59,16 +59,16 @@ fn eval(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> 
 #[inline]
 fn prepare_source(tx: &mut Transaction, source: &[u8]) -> Result<Prepared, Error> {
     let evicted = &tx.engine.scripts.evicted;
-    let (catalogue, mut prepare) = catalogue_and_compiler(tx)?;
+    let (catalogue, mut compiler) = catalogue_and_compiler(tx)?;
     if let Some(script) = catalogue.scripts().by_source(source) {
-        return prepare(script);
+        return compiler.prepare(script);
     }
     let script = Arc::new(Program::script(source)?);
-    let program = prepare(&script)?;
+    let program = compiler.prepare(&script)?;
     let mut cache = catalogue.scripts_mut();
     // Another worker may have been quicker.
     if let Some(script) = cache.by_source(source) {
-        return prepare(script);
+        return compiler.prepare(script);
     }
     evicted.fetch_add(cache.remember(script) as u64, Relaxed);
     Ok(program)
@@ -79,31 +79,37 @@ fn evalsha(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) 
         return Err(NO_SCRIPT);
     }
     let input = split_input(args, parse::integer(args[2])?)?;
-    let program = {
-        let (catalogue, mut prepare) = catalogue_and_compiler(tx)?;
-        prepare(catalogue.scripts().by_digest(args[1]).ok_or(NO_SCRIPT)?)?
-    };
+    let (catalogue, mut compiler) = catalogue_and_compiler(tx)?;
+    let program = compiler.prepare(catalogue.scripts().by_digest(args[1]).ok_or(NO_SCRIPT)?)?;
     run(tx, program, args, input, mode, reply)
 }
 
 fn fcall(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> Outcome {
-    let program = {
-        let (catalogue, mut prepare) = catalogue_and_compiler(tx)?;
-        prepare(catalogue.libraries.function(args[1]).ok_or(Error::fixed("ERR Function not found"))?)?
-    };
+    let (catalogue, mut compiler) = catalogue_and_compiler(tx)?;
+    let program =
+        compiler.prepare(catalogue.libraries.function(args[1]).ok_or(Error::fixed("ERR Function not found"))?)?;
     let key_count = parse_integer(args[2]).ok_or(Error::fixed("ERR Bad number of keys provided"))?;
     run(tx, program, args, split_input(args, key_count)?, mode, reply)
 }
 
-/// The second compiles a program in this worker's Lua state.
+/// This worker's Lua state, borrowed beside the catalogue.
+pub(super) struct Compiler<'t> {
+    vm: &'t mut Vm,
+    memory_limit: usize,
+}
+
+impl Compiler<'_> {
+    #[inline]
+    pub fn prepare(&mut self, program: &Program) -> Result<Prepared, Error> {
+        self.vm.prepare(program, self.memory_limit)
+    }
+}
+
 #[inline]
-pub(super) fn catalogue_and_compiler<'t>(
-    tx: &'t mut Transaction,
-) -> Result<(&'t Catalogue, impl FnMut(&Program) -> Result<Prepared, Error> + 't), Error> {
+pub(super) fn catalogue_and_compiler<'t>(tx: &'t mut Transaction) -> Result<(&'t Catalogue, Compiler<'t>), Error> {
     let state = tx.access.state().ok_or_else(|| tx.engine.status.busy_error())?;
-    let limit = memory_limit(&tx.worker.config);
-    let vm = tx.worker.interpreter.vm(&tx.engine.scripts);
-    Ok((&state.catalogue, move |program: &Program| vm.prepare(program, limit)))
+    let memory_limit = memory_limit(&tx.worker.config);
+    Ok((&state.catalogue, Compiler { vm: tx.worker.interpreter.vm(&tx.engine.scripts), memory_limit }))
 }
 
 #[inline]

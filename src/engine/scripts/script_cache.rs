@@ -50,14 +50,11 @@ fn tell_replicas(tx: &mut Transaction, args: Args) -> Outcome {
 }
 
 fn load(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let script = {
-        let (catalogue, mut prepare) = catalogue_and_compiler(tx)?;
-        let cached = catalogue.scripts().by_source(args[2]).cloned();
-        let script = cached.map_or_else(|| Program::script(args[2]).map(Arc::new), Ok)?;
-        prepare(&script)?;
-        catalogue.scripts_mut().keep(script.clone());
-        script
-    };
+    let (catalogue, mut compiler) = catalogue_and_compiler(tx)?;
+    let cached = catalogue.scripts().by_source(args[2]).cloned();
+    let script = cached.map_or_else(|| Program::script(args[2]).map(Arc::new), Ok)?;
+    compiler.prepare(&script)?;
+    catalogue.scripts_mut().keep(script.clone());
     tell_replicas(tx, args)?;
     reply.bulk(script.name.as_bytes());
     Ok(())
