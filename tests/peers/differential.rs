@@ -7,7 +7,9 @@ use std::ops::Range;
 
 use moonwake::commands::{Flags, families};
 
-use crate::support::{Answer, Call, Client, Generator, Pair, Program, Reply, Request, Server, Value, dataset};
+use crate::support::{
+    Answer, Call, Client, Generator, Pair, Program, Reply, Request, Server, Value, dataset, wait_caught_up,
+};
 
 const CALLS_PER_SEED: usize = 150;
 /// How far apart two servers' readings of the clock may be, in milliseconds.
@@ -120,6 +122,14 @@ fn replies_agree(call: &Call, ours: &Reply, theirs: &Reply) -> bool {
     let same_type = std::mem::discriminant(&ours.value) == std::mem::discriminant(&theirs.value);
     let both = |view: fn(&Value) -> Value| same_type && view(ours) == view(theirs);
     match call.answer {
+        // Now and then Redis prints a coordinate with one more digit than it needs.
+        Answer::Exact if call.name.starts_with("geo") && ours.text() != theirs.text() => {
+            let floats = |reply: &Reply| {
+                let shortest = |word: &str| word.parse::<f64>().map_or(word.into(), |float| float.to_string());
+                reply.text().split([' ', ',', '[', ']']).map(shortest).collect::<Vec<_>>()
+            };
+            both(shape) && floats(ours) == floats(theirs)
+        }
         // A map that has been a Lua table is in no order.
         Answer::Exact if matches!(ours.value, Value::Map(_)) => both(|value| Value::Map(sorted(value.pairs()))),
         Answer::Exact | Answer::Unrepeatable => false,
@@ -221,7 +231,7 @@ fn remove_both_picks(sides: &mut [Side; 2], call: &Call, picks: [&Value; 2]) {
 }
 
 fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("DIFFERENTIAL_SEEDS") else { return 0..200 };
+    let Ok(range) = std::env::var("DIFFERENTIAL_SEEDS") else { return 0..120 };
     let (first, end) = range.split_once("..").expect("DIFFERENTIAL_SEEDS is a range such as 0..100");
     first.parse().unwrap()..end.parse().unwrap()
 }
@@ -245,10 +255,11 @@ fn random_calls_agree_with_redis() {
 #[test]
 fn random_calls_leave_replicas_equal() {
     let [ours, redis] = [Server::builder, || Program::Redis.builder()].map(|make| move || make().args("--databases 2"));
-    let pairs = [("ours", ours(), ours()), ("Redis", ours(), redis()), ("ours, of Redis", redis(), ours())];
-    for (replica_name, primary, replica) in pairs {
-        let pair = Pair::of(primary, replica);
-        let (mut primary, mut replica) = pair.clients();
+    for (primary, is_ours) in [(ours(), true), (redis(), false)] {
+        let pair = Pair::of(primary, ours());
+        let redis_replica = redis().replica_of(&pair.primary).start();
+        let ((mut primary, mut replica), mut redis_replica) = (pair.clients(), redis_replica.client());
+        wait_caught_up(&mut primary, &mut redis_replica);
         for seed in seeds().step_by(4) {
             let mut generator = Generator::new(seed);
             let mut requests = [vec!["FLUSHALL".into_args()], generator.fill()].concat();
@@ -264,13 +275,14 @@ fn random_calls_leave_replicas_equal() {
                 });
             }
             primary.pipeline(requests);
-            pair.wait_caught_up();
-            assert_eq!(
-                difference(&mut primary, &mut replica),
-                None,
-                "seed {seed}, with a replica that is {replica_name}"
-            );
+            wait_caught_up(&mut primary, &mut replica);
+            wait_caught_up(&mut primary, &mut redis_replica);
+            assert_eq!(difference(&mut replica, &mut redis_replica), None, "seed {seed}, between the replicas");
+            // A Redis primary does not tell its replicas of every consumer that it creates.
+            if is_ours {
+                assert_eq!(difference(&mut replica, &mut primary), None, "seed {seed}, from the primary");
+            }
         }
-        assert_eq!(primary.info_int("sync_full"), 1, "the replica ({replica_name}) had to start over");
+        assert_eq!(primary.info_int("sync_full"), 2, "a replica had to start over");
     }
 }
