@@ -49,6 +49,8 @@ bitflags::bitflags! {
         const RUNS_SCRIPT = 1 << 19;
         /// Not a plain read, yet it can run beside other readers on a replica.
         const SHARES = 1 << 20;
+        /// A read that stores its result in the value, so it cannot.
+        const CACHES = 1 << 21;
     }
 }
 

@@ -11,7 +11,7 @@ mod client_details;
 mod clock;
 mod eviction;
 mod gate;
-mod local_expiry;
+mod local_writes;
 mod lock;
 mod multi;
 mod observe;
@@ -110,7 +110,7 @@ pub struct State {
     sweeping_db: usize,
     /// The libraries that the outbox has.
     collected_libraries: crate::scripting::Libraries,
-    local_keys: local_expiry::LocalKeys,
+    local_keys: local_writes::LocalKeys,
 }
 
 /// What one worker needs to run commands. A primary uses only the first.
@@ -176,7 +176,7 @@ impl State {
             evictions: eviction::Candidates::default(),
             sweeping_db: 0,
             collected_libraries: Default::default(),
-            local_keys: local_expiry::LocalKeys::default(),
+            local_keys: local_writes::LocalKeys::default(),
         };
         state.configure(config);
         state

@@ -37,7 +37,7 @@ impl Entry {
     #[inline]
     pub fn can_share(&self) -> bool {
         match self.run {
-            Run::Data(Handler::Read(_)) => !self.spec.flags.contains(Flags::BLOCKING),
+            Run::Data(Handler::Read(_)) => !self.spec.flags.intersects(Flags::BLOCKING | Flags::CACHES),
             _ => self.spec.flags.contains(Flags::SHARES),
         }
     }

@@ -343,7 +343,7 @@ impl<'a> Transaction<'a> {
     #[cold]
     fn follow_up_read(&mut self) {
         // A replay finds nothing overdue, but its `PFCOUNT` stores a count as the primary's did.
-        let may_write = self.may_delete() || self.caller == Caller::Replay;
+        let may_write = self.may_delete() || self.caller == Caller::Replay || self.keep_only_stale_counts();
         for name in self.worker.notes.overdue.take().into_iter().filter(|_| may_write) {
             // A read on its own needs no `MULTI` around the deletions that it causes.
             if self.write(name.db, |mut tx| tx.follow_up(&name)).is_ok() && self.caller == Caller::Client {

@@ -100,6 +100,12 @@ impl History {
         id == self.id || self.ancestors.iter().any(|ancestor| ancestor.id == id && offset <= ancestor.fork)
     }
 
+    /// Whether `id` is an ancestor of `other`, both being of this history.
+    pub fn is_older(&self, id: ReplicationId, other: ReplicationId) -> bool {
+        let age = |id| [self.id].into_iter().chain(self.ancestors.iter().map(|it| it.id)).position(|it| it == id);
+        age(other).is_some_and(|other| age(id) > Some(other))
+    }
+
     /// Names `offset` by the oldest id that reaches it, which is the one that most servers know.
     pub fn token(&self, offset: u64) -> Token {
         let oldest = self.ancestors.iter().rev().find(|ancestor| offset <= ancestor.fork);

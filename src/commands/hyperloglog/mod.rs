@@ -24,6 +24,7 @@ pub const FAMILIES: &[Family] = &[Family {
             .help("key [item ...]", "Adds items to a HyperLogLog."),
         Command::read("pfcount", pfcount)
             .arity(AtLeast(2))
+            .flags(Flags::CACHES)
             .keys(&[Keys::from(1, KeyAccess::Read)])
             .help("key [key ...]", "Estimates how many distinct items the HyperLogLogs hold between them."),
         Command::write("pfmerge", pfmerge)

@@ -82,7 +82,9 @@ fn wants_compaction(server: &Server, config: &Config, record: &Record) -> bool {
     let (grown, percentage) = (log.size(), config.auto_aof_rewrite_percentage);
     let is_big = record.base_size + grown > config.auto_aof_rewrite_min_size;
     let has_grown = percentage > 0 && grown.saturating_mul(100) >= record.base_size.saturating_mul(percentage);
-    config.appendonly && (log.needs_base() || is_big && has_grown && grown > 0)
+    // A full sync brings its own base.
+    let needs_base = log.needs_base() && !server.persistence.is_replacing();
+    config.appendonly && (needs_base || is_big && has_grown && grown > 0)
 }
 
 fn wants_snapshot(server: &Server, config: &Config, record: &Record) -> bool {

@@ -137,10 +137,12 @@ fn attach(peer: &mut Peer, tx: &mut Transaction, request: Request) -> Outcome {
         state.extensions.look(catalogue, offset);
         earliest = state.extensions.end;
     }
+    let can_resume = |id, from| {
+        let was_followed = state.synced_as.is_none_or(|synced_as| !state.history.is_older(id, synced_as));
+        was_followed && (earliest..=offset).contains(&from) && state.history.includes(id, from)
+    };
     let resumed = match request {
-        Request::Resume(Some((id, from)))
-            if (earliest..=offset).contains(&from) && state.history.includes(id, from) =>
-        {
+        Request::Resume(Some((id, from))) if can_resume(id, from) => {
             replication.backlog.reader(from).map(|reader| resume(&state, catalogue, peer, reader))
         }
         _ => None,

@@ -254,7 +254,7 @@ impl Task {
             Some(loaded) => {
                 let history = history.unwrap_or(History::new(id));
                 loaded.install(&self.server, tx, &history, position.offset)?;
-                state.tail = Tail::default();
+                (state.tail, state.synced_as) = (Tail::default(), Some(id));
                 state.extensions.end = 0;
                 set_history(&self.server, state, history);
             }

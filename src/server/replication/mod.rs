@@ -86,6 +86,8 @@ pub struct Stats {
 
 struct State {
     history: History,
+    /// The id of the latest full sync taken. As in Redis, older ids cannot be resumed from here.
+    synced_as: Option<ReplicationId>,
     /// The primary that this server follows.
     upstream: Option<follow::Upstream>,
     replicas: Vec<Arc<Replica>>,
@@ -102,6 +104,7 @@ impl Default for State {
     fn default() -> Self {
         Self {
             history: History::new(ReplicationId::random()),
+            synced_as: None,
             upstream: None,
             replicas: Vec::new(),
             full_syncs: full_sync::Queue::default(),

@@ -62,6 +62,6 @@ fn audit(port: u16, stop: &AtomicBool, findings: &mut Findings) -> io::Result<()
             return Ok(());
         }
         // Leaves the servers some processor time.
-        thread::sleep(Duration::from_micros(500));
+        thread::sleep(Duration::from_millis(1));
     }
 }

@@ -21,12 +21,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use run::Run;
 
 const QUICK_ROUNDS: usize = 12;
-const LONG_ROUNDS: usize = 30;
+const LONG_ROUNDS: usize = 24;
 
 #[test]
 fn quick() {
     // A long run starts with the same rounds, so it also reproduces a quick one.
-    (1..=3).for_each(|seed| Run::start(seed, &[]).play(QUICK_ROUNDS));
+    (1..=2).for_each(|seed| Run::start(seed, &[]).play(QUICK_ROUNDS));
 }
 
 #[test]

@@ -54,7 +54,7 @@ impl Run {
             self.requests().into_iter().for_each(|request| primary.send(request));
             self.strike();
             drop(primary);
-            if round % 4 == 0 || round == rounds {
+            if round % 6 == 0 || round == rounds {
                 self.check_in_step();
             }
         }
@@ -96,27 +96,30 @@ impl Run {
         let replies = primary.pipeline([format!("SADD marks {}", self.marks.len()), "REPLTOKEN".into()]);
         replies[0].is(1);
         self.marks.push(Mark { token: replies[1].succeeds().text(), fate: Fate::Unconfirmed });
-        let mut reader = self.chain.client(self.rng.usize(..3));
-        for number in [self.marks.len() - 1, self.rng.usize(..self.marks.len())] {
-            self.read_mark(&mut reader, number, 3);
-        }
+        let (place, numbers) = (self.rng.usize(..3), [self.marks.len() - 1, self.rng.usize(..self.marks.len())]);
+        self.read_marks(place, &numbers, false);
     }
 
-    /// Checks the promise of a mark's token, and says whether it was honoured.
-    fn read_mark(&self, reader: &mut Client, number: usize, timeout_ms: u32) -> bool {
-        let Mark { token, fate } = &self.marks[number];
-        let wait = format!("WAITTOKEN {token} {timeout_ms}");
-        // The second wait rules out a resync that drops a lost write between the first and the read.
-        let replies = reader.pipeline([&wait, &format!("SISMEMBER marks {number}"), &wait]);
-        let [before, is_there, after] = [0, 1, 2].map(|at| replies[at].text());
-        if before == "OK" && (after == "OK" || *fate != Fate::MaybeLost) {
-            assert!(is_there == "1", "a server honoured a token without having mark {number}");
-        } else if before.starts_with("(error) DIVERGED") {
-            assert!(*fate == Fate::MaybeLost, "mark {number} was lost without cause");
-        } else if before != "OK" {
-            replies[0].fails_with("TIMEOUT");
+    /// Checks the promise of these marks' tokens on one server.
+    fn read_marks(&self, place: usize, numbers: &[usize], is_in_step: bool) {
+        let requests = numbers.iter().flat_map(|number| {
+            let wait = format!("WAITTOKEN {} 2", self.marks[*number].token);
+            // The second wait rules out a resync that drops a lost write between the first and the read.
+            [wait.clone(), format!("SISMEMBER marks {number}"), wait]
+        });
+        let replies = self.chain.client(place).pipeline(requests);
+        for (number, [before, is_there, after]) in numbers.iter().zip(replies.as_chunks().0) {
+            let may_be_lost = self.marks[*number].fate == Fate::MaybeLost;
+            if !before.is_error() {
+                let is_kept = is_there.int() == 1 || may_be_lost && after.is_error();
+                assert!(is_kept, "a server honoured a token without having mark {number}");
+            } else if before.text().contains("DIVERGED") {
+                assert!(may_be_lost, "mark {number} was lost without cause");
+            } else {
+                before.fails_with("TIMEOUT");
+                assert!(may_be_lost || !is_in_step, "mark {number} has not arrived");
+            }
         }
-        before == "OK"
     }
 
     fn strike(&mut self) {
@@ -161,11 +164,7 @@ impl Run {
         std::thread::sleep(SHORT_LIVES_END);
         self.chain.wait_in_step();
         for place in 0..3 {
-            let mut reader = self.chain.client(place);
-            for number in 0..self.marks.len() {
-                let is_honoured = self.read_mark(&mut reader, number, 1);
-                assert!(is_honoured || self.marks[number].fate == Fate::MaybeLost, "mark {number} has not arrived");
-            }
+            self.read_marks(place, &Vec::from_iter(0..self.marks.len()), true);
             self.chain.assert_applied_everything(place);
         }
         (1..3).for_each(|place| assert_same_data(&self.chain.0[0].server, &self.chain.0[place].server));

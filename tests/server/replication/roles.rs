@@ -54,6 +54,17 @@ fn a_writable_replica_expires_its_own_keys_only() {
 }
 
 #[test]
+fn a_replica_stores_a_count_without_touching_the_stream() {
+    let pair = Pair::with("--repl-ping-replica-period 3600");
+    let (mut primary, mut replica) = pair.clients();
+    primary.call("PFADD visitors a b c").is(1);
+    pair.wait_caught_up();
+    replica.call("PFCOUNT visitors").is(3);
+    assert_eq!(replica.call("GETRANGE visitors 8 15").bytes(), 3u64.to_le_bytes());
+    assert_eq!(replica.info("master_repl_offset"), primary.info("master_repl_offset"));
+}
+
+#[test]
 fn a_stale_replica_serves_only_what_is_allowed() {
     let mut pair = Pair::with_library(READS);
     let mut replica = pair.replica.client();

@@ -1,10 +1,11 @@
-//! Expiry of the keys that a writable replica's own clients wrote. No primary will ever delete those.
+//! What a replica changes of its own accord: it expires the keys that its own clients wrote, which no primary will
+//! ever delete, and it stores the counts of `PFCOUNT`.
 
 use std::collections::VecDeque;
 
-use super::{Conditions, Entry, Transaction};
+use super::{Caller, Conditions, Entry, Transaction};
 use crate::protocol::Args;
-use crate::store::{KeyName, Record, Store};
+use crate::store::{KeyName, Kind, Record, Store};
 
 const SLICE_KEYS: usize = 1000;
 
@@ -34,7 +35,19 @@ impl Transaction<'_> {
         });
     }
 
-    /// Checks a slice of them, and returns whether the next should follow at once.
+    /// On a replica, forgets the overdue keys that a read has noted. Returns whether counts to store are left.
+    pub(super) fn keep_only_stale_counts(&self) -> bool {
+        let is_plain_replica = self.engine.status.conditions() - Conditions::LINK_DOWN == Conditions::REPLICA;
+        let Some(state) = self.access.state().filter(|_| is_plain_replica && self.caller == Caller::Client) else {
+            return false;
+        };
+        let is_live_string = |record: &Record| record.kind() == Kind::String && !record.is_overdue(self.moment.now);
+        let mut noted = self.worker.notes.overdue.borrow_mut();
+        noted.retain(|name| state.store.databases()[name.db].table().get(&name.key).is_some_and(is_live_string));
+        !noted.is_empty()
+    }
+
+    /// Checks a slice of the local keys, and returns whether the next should follow at once.
     pub(super) fn expire_local_keys(&mut self) -> bool {
         let held = Conditions::LOADING | Conditions::DISK_FAILED | Conditions::WRITES_PAUSED;
         let is_held = self.engine.status.has(held | Conditions::ACTIVE_EXPIRY_OFF);
