@@ -1,6 +1,7 @@
 //! Numbers and patterns, spelled as Redis spells them.
 
 mod glob;
+mod grisu;
 mod long_double;
 mod numbers;
 mod slot;

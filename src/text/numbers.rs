@@ -42,7 +42,7 @@ impl NumberText {
         text
     }
 
-    /// The shortest text that reads back as `value`, laid out as Redis prints a score.
+    /// Text that reads back as `value`, as Redis prints a score.
     #[inline]
     pub fn float(value: f64) -> Self {
         let whole = value as i64;
@@ -63,7 +63,7 @@ impl NumberText {
     }
 
     fn push_magnitude(&mut self, magnitude: f64) {
-        let (digits, scale) = shortest_digits(magnitude);
+        let (digits, scale) = super::grisu::digits_of(magnitude);
         let digits = Self::integer(digits);
         let count = digits.len() as i32;
         let exponent = scale + count - 1;
@@ -92,21 +92,6 @@ impl NumberText {
         self.bytes[start..start + bytes.len()].copy_from_slice(bytes);
         self.len += bytes.len() as u8;
     }
-}
-
-/// `magnitude` as digits without trailing zeros, and the power of ten that scales them.
-fn shortest_digits(magnitude: f64) -> (u64, i32) {
-    let mut buffer = ryu::Buffer::new();
-    let printed = buffer.format_finite(magnitude);
-    let (mantissa, exponent) = printed.split_once('e').unwrap_or((printed, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let mut digits = whole.bytes().chain(fraction.bytes()).fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
-    let mut scale = exponent.parse().unwrap_or(0) - fraction.len() as i32;
-    while digits.is_multiple_of(10) {
-        digits /= 10;
-        scale += 1;
-    }
-    (digits, scale)
 }
 
 impl Deref for NumberText {
@@ -140,6 +125,7 @@ mod tests {
             (1e-7, "1e-7"),
             (1.0 / 3.0, "0.3333333333333333"),
             (1798883596.2800343, "1.7988835962800343e+9"),
+            (-0.2585300803184509, "-0.25853008031845093"),
             (f64::NEG_INFINITY, "-inf"),
         ] {
             assert_eq!(&*NumberText::float(value), expected.as_bytes(), "{expected}");
