@@ -2,12 +2,16 @@
 //!
 //! It has a lock of its own, so that writing them out never waits for a script.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use crate::commands::{Encoded, Targets};
+use crate::protocol::Outcome;
 use crate::scripting::Libraries;
+
+type MakeRoom = dyn Fn(usize) -> Outcome + Send + Sync;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -20,6 +24,10 @@ pub struct Outbox {
     /// The libraries, and the offset of the turn that made them. The edition moves on under this lock.
     libraries: Mutex<(Libraries, u64)>,
     libraries_edition: AtomicU64,
+    /// The position up to which the log has room set aside.
+    pub room_until: AtomicU64,
+    /// Asks the log to set aside room for what is waiting, and so many more bytes.
+    pub make_room: OnceLock<Box<MakeRoom>>,
 }
 
 /// Where the effects that were taken end.
@@ -73,6 +81,15 @@ impl Outbox {
             *latest = (state.collected_libraries.clone(), offset);
             self.libraries_edition.fetch_add(1, Ordering::Release);
         }
+    }
+
+    /// Refuses `bytes` of effects that the log would have no room for, while that can still be done cleanly.
+    #[inline]
+    pub fn check_room(&self, bytes: usize) -> Outcome {
+        if self.position() + bytes as u64 <= self.room_until.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        self.make_room.get().map_or(Ok(()), |make_room| make_room(bytes))
     }
 
     pub fn change_count(&self) -> u64 {

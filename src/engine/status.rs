@@ -1,15 +1,11 @@
 //! The server's condition, as the layers above report it to the gate. None of this needs the keyspace lock.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::protocol::{Error, Outcome};
-
-/// The log keeps room for many turns of this size.
-const ALWAYS_ROOM_FOR: usize = 32 << 10;
+use crate::protocol::Error;
 
 bitflags::bitflags! {
     /// A healthy primary has none of these.
@@ -38,8 +34,6 @@ pub struct Status {
     busy: watch::Sender<Option<Error>>,
     /// Memory that `maxmemory` leaves out, because evicting keys would only add to it: what waits for replicas.
     pub uncounted_bytes: AtomicUsize,
-    /// Asks the log to set aside room for so many more bytes.
-    pub make_room: OnceLock<Box<dyn Fn(usize) -> Outcome + Send + Sync>>,
 }
 
 impl Status {
@@ -66,12 +60,6 @@ impl Status {
         let mut current = self.disk_error.lock();
         self.set(Conditions::DISK_FAILED, error.is_some());
         *current = error;
-    }
-
-    /// Refuses `bytes` of effects that the log would have no room for, while that can still be done cleanly.
-    #[inline]
-    pub fn check_room(&self, bytes: usize) -> Outcome {
-        self.make_room.get().filter(|_| bytes > ALWAYS_ROOM_FOR).map_or(Ok(()), |make_room| make_room(bytes))
     }
 
     pub(super) fn disk_error(&self) -> Error {

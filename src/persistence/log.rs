@@ -16,8 +16,10 @@ use super::sealed::checksum;
 use super::{Disk, Position, Result};
 use crate::commands::{Encoded, Targets};
 
-/// The least space that is kept set aside. It is topped up by as much again.
+/// The space that is kept set aside. It is topped up by as much again.
 const HEADROOM: u64 = 2 << 20;
+/// On a disk that is too small for that, a small log gets by with less, down to this.
+const LEAST_HEADROOM: u64 = 32 << 10;
 
 /// One file of the log.
 pub struct Segment {
@@ -25,6 +27,8 @@ pub struct Segment {
     number: u64,
     size: u64,
     reserved: u64,
+    /// The full headroom could not be had.
+    is_tight: bool,
     /// What the next frame may claim.
     synced: Option<u64>,
     /// The size after the last frame that was not a mark.
@@ -56,7 +60,16 @@ impl Segment {
     }
 
     fn new(file: Arc<dyn File>, number: u64, size: u64) -> Self {
-        Self { file, number, size, reserved: size, synced: None, data_size: size, empty_size: frame::FIRST_FRAME }
+        Self {
+            file,
+            number,
+            size,
+            reserved: size,
+            is_tight: false,
+            synced: None,
+            data_size: size,
+            empty_size: frame::FIRST_FRAME,
+        }
     }
 
     fn start(&mut self, history: &[u8], offset: u64, stream_db: usize) -> Result<()> {
@@ -85,13 +98,20 @@ impl Segment {
     }
 
     #[inline]
-    pub(super) fn make_room(&mut self, bytes: u64) -> io::Result<()> {
-        if self.size + bytes + HEADROOM > self.reserved {
-            let (from, to) = (self.reserved.max(self.size), self.size + bytes + 2 * HEADROOM);
-            self.file.reserve(from, to - from)?;
-            self.reserved = to;
+    pub(super) fn make_room(&mut self, bytes: u64) -> io::Result<u64> {
+        let (end, least) = (self.size + bytes, (self.size / 8).clamp(LEAST_HEADROOM, HEADROOM));
+        if end + if self.is_tight { least } else { HEADROOM } > self.reserved {
+            self.is_tight = self.reserve_to(end + 2 * HEADROOM).is_err();
         }
-        Ok(())
+        if end + least > self.reserved {
+            self.reserve_to(end + least + LEAST_HEADROOM)?;
+        }
+        Ok(self.reserved - least - self.size)
+    }
+
+    fn reserve_to(&mut self, end: u64) -> io::Result<()> {
+        let from = self.reserved.max(self.size);
+        self.file.reserve(from, end - from).map(|()| self.reserved = end)
     }
 }
 
@@ -158,10 +178,10 @@ impl Log {
         Ok(())
     }
 
-    /// Makes sure of space for `bytes`, and of the headroom after them.
+    /// Makes sure of space for `bytes` and the headroom. Returns how many bytes now fit, the headroom apart.
     #[inline]
-    pub fn make_room(&self, bytes: u64) -> io::Result<()> {
-        self.tail.lock().segment.as_mut().map_or(Ok(()), |segment| segment.make_room(bytes))
+    pub fn make_room(&self, bytes: u64) -> io::Result<u64> {
+        self.tail.lock().segment.as_mut().map_or(Ok(bytes + HEADROOM), |segment| segment.make_room(bytes))
     }
 
     /// If the history cannot be logged now, nothing else is before it has been.

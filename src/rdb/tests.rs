@@ -26,10 +26,12 @@ fn describe(record: &Record) -> Vec<String> {
     items
 }
 
-fn contents(store: &Store) -> BTreeMap<(usize, Vec<u8>), (Option<u64>, Vec<String>)> {
+fn contents(store: &Store) -> BTreeMap<(usize, Vec<u8>), String> {
     let databases = store.databases().iter().enumerate();
     let records = databases.flat_map(|(db, database)| database.table().iter().map(move |record| (db, record)));
-    records.map(|(db, record)| ((db, record.key().to_vec()), (record.deadline(), describe(record)))).collect()
+    records
+        .map(|(db, record)| ((db, record.key().to_vec()), format!("{:?} {:?}", record.deadline(), describe(record))))
+        .collect()
 }
 
 /// One key of each type with `len` items, and a hash whose fields have deadlines.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::Server;
 use super::persistence::Fault;
 use crate::commands::Encoded;
-use crate::engine::Taken;
+use crate::engine::{Conditions, Taken};
 use crate::persistence::Synced;
 use crate::protocol::{Error, Outcome};
 
@@ -118,12 +118,17 @@ impl Server {
 
     /// Makes sure that the log has room for `bytes` more than are waiting for it, or else starts refusing writes.
     pub fn make_room(&self, bytes: usize) -> Outcome {
-        let flushed = self.commit.flushed.load(Ordering::Acquire);
-        let outcome = self.persistence.log.make_room(self.engine.outbox.position() - flushed + bytes as u64);
-        if outcome.is_err() {
-            self.note(Fault::Space, &outcome);
+        // Writes are being refused already, and reads should not pay for asking the disk.
+        if self.engine.status.has(Conditions::DISK_FAILED) {
+            return Ok(());
         }
-        outcome.map_err(|cause| Fault::Space.error(cause))
+        let (outbox, flushed) = (&self.engine.outbox, self.commit.flushed.load(Ordering::Acquire));
+        let room = self.persistence.log.make_room(outbox.position() - flushed + bytes as u64);
+        match room {
+            Ok(room) => outbox.room_until.store(flushed + room, Ordering::Relaxed),
+            Err(_) => self.note(Fault::Space, &room),
+        }
+        room.map(drop).map_err(|cause| Fault::Space.error(cause))
     }
 
     #[inline]
@@ -147,8 +152,7 @@ impl Server {
         self.replication.forward(&self.engine, &round.effects, taken.offset);
         round.effects.clear();
         self.commit.flushed.store(taken.position, Ordering::Release);
-        if let room @ Err(_) = log.make_room(0) {
-            self.note(Fault::Space, &room);
-        }
+        // A failure refuses the writes that come next.
+        let _ = self.make_room(0);
     }
 }

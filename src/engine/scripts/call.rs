@@ -164,7 +164,7 @@ fn run(
     let mut outcome = vm.run(program, input, limit, &mut host, reply);
     let (savepoint, _long_run) = host.finish();
     if let Some(state) = tx.access.state().filter(|state| state.effects.any())
-        && let Err(error) = tx.engine.status.check_room(state.effects.encoded.bytes.len())
+        && let Err(error) = tx.engine.outbox.check_room(state.effects.encoded.bytes.len())
     {
         reply.bytes.truncate(reply_start);
         outcome = Err(scripting::Failure { error, undo: true, counted: false });

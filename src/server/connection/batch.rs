@@ -30,7 +30,7 @@ impl Connection {
         let mut turn = engine.turn(reader).await;
         let libraries_edition = engine.outbox.libraries_edition();
         // On a disk that is too full for these requests, this makes the gate refuse their writes.
-        let _ = engine.status.check_room(self.input.waiting_len() + self.session.multi.held_bytes());
+        let _ = engine.outbox.check_room(self.input.waiting_len() + self.session.multi.held_bytes());
         let mut tx = turn.transaction(&mut self.session, Some(&mut self.peer));
         let room = self.sent + MAX_UNSENT;
         while run_window(&mut tx, &mut self.input, &mut self.output, room) {

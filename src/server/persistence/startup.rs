@@ -60,7 +60,7 @@ pub async fn finish_start(server: &Arc<Server>) -> anyhow::Result<()> {
     let weak = Arc::downgrade(server);
     let make_room = move |bytes| weak.upgrade().map_or(Ok(()), |server| server.make_room(bytes));
     // On a full disk the server starts all the same, and refuses writes.
-    let _ = server.engine.status.make_room.get_or_init(|| Box::new(make_room))(0);
+    let _ = server.engine.outbox.make_room.get_or_init(|| Box::new(make_room))(0);
     let syncing = server.clone();
     std::thread::Builder::new().name("sync".into()).spawn(move || syncer::run(syncing))?;
     tokio::spawn(schedule::run(server.clone()));

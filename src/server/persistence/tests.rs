@@ -155,6 +155,16 @@ fn a_full_disk_refuses_writes_before_they_change_anything() {
 }
 
 #[test]
+fn a_tiny_disk_takes_writes_until_it_is_nearly_full() {
+    let disk = SimulatedDisk::default();
+    disk.set(|troubles| troubles.capacity = Some(200_000));
+    let (mut client, value) = (Client::of(&start(&disk, "")), "x".repeat(1000));
+    let written = (0..).take_while(|key| client.call(&["SET", &key.to_string(), &value]) == "OK").count();
+    assert!(written > 100);
+    assert_eq!(client.call(&["DBSIZE"]), written.to_string());
+}
+
+#[test]
 fn a_write_bigger_than_the_space_left_leaves_no_trace() {
     let disk = SimulatedDisk::default();
     disk.set(|troubles| troubles.capacity = Some(5 << 20));
