@@ -132,7 +132,10 @@ impl Bench {
             ("keys", SET, self.scaled(2_000_000)),
             ("members", "ZADD big <rand> member:<key>", self.scaled(5_000_000)),
         ];
-        for (unit, line, count) in datasets {
+        // Each command gets a fresh server, which has no spare memory left over from an earlier snapshot.
+        for ((unit, line, count), command) in
+            datasets.into_iter().flat_map(|set| [(set, "BGSAVE"), (set, "BGREWRITEAOF")])
+        {
             for &contender in &self.options.field.servers {
                 let server = self.on_all_cores(contender).start();
                 fill(&server, line, count)?;
@@ -144,30 +147,28 @@ impl Bench {
                 };
                 // The first seconds let the disk catch up with the filling.
                 let usual = usual(Duration::from_secs(3)).and_then(|_| usual(Duration::from_secs(2)))?;
-                for command in ["BGSAVE", "BGREWRITEAOF"] {
-                    let mut during = || {
-                        thread::scope(|scope| {
-                            let job = scope.spawn(|| {
-                                thread::sleep(Duration::from_millis(30));
-                                run_to_end(&mut server.client(), command);
-                            });
-                            longest_wait(&mut writes, rate, || !job.is_finished())
-                        })
-                    };
-                    // Sampling memory stalls a process, so each is measured in a run of its own.
-                    let before = os::proportional_bytes(server.pid());
-                    let (outcome, peak) = with_peak_memory(&server, &mut during);
-                    let started = Instant::now();
-                    let longest = outcome.and_then(|_| during())?;
-                    rows.push(vec![
-                        format!("{command}, {} {unit}", whole(count as f64)),
-                        contender.name().into(),
-                        format!("{usual:.1}"),
-                        format!("{longest:.1}"),
-                        format!("{:.0}%", 100.0 * (peak / before - 1.0)),
-                        format!("{:.2}", started.elapsed().as_secs_f64()),
-                    ]);
-                }
+                let mut during = || {
+                    thread::scope(|scope| {
+                        let job = scope.spawn(|| {
+                            thread::sleep(Duration::from_millis(30));
+                            run_to_end(&mut server.client(), command);
+                        });
+                        longest_wait(&mut writes, rate, || !job.is_finished())
+                    })
+                };
+                // Sampling memory stalls a process, so each is measured in a run of its own.
+                let before = os::proportional_bytes(server.pid());
+                let (outcome, peak) = with_peak_memory(&server, &mut during);
+                let started = Instant::now();
+                let longest = outcome.and_then(|_| during())?;
+                rows.push(vec![
+                    format!("{command}, {} {unit}", whole(count as f64)),
+                    contender.name().into(),
+                    format!("{usual:.1}"),
+                    format!("{longest:.1}"),
+                    format!("{:.0}%", 100.0 * (peak / before - 1.0)),
+                    format!("{:.2}", started.elapsed().as_secs_f64()),
+                ]);
             }
         }
         Ok(rows)
