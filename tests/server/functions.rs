@@ -193,6 +193,8 @@ fn a_script_behaves_the_same_once_it_is_hot() {
     for (script, expected) in [
         ("return tonumber(ARGV[1]) + 1 -- no line end", "8"),
         ("return select('#', ...)", "0"),
+        ("local function all(...) return {0, ...} end return {unpack(all(1, 2, ARGV[1]))}", "[0, 1, 2, 7]"),
+        ("local g = _G return #{unpack({1, 2, 3})} + #{unpack({})}", "3"),
         ("local m = math return (pcall(function() m.pi = ARGV[1] end))", "nil"),
         ("#!lua\n\nreturn select(2, pcall(function() error(ARGV[1]) end))", "user_script:3: 7"),
     ] {

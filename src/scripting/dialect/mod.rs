@@ -8,11 +8,13 @@ mod implicit_arg;
 pub mod lexer;
 mod literals;
 mod names;
+mod spreads;
 mod tail_calls;
 
 use std::borrow::Cow;
 
 use names::Names;
+pub use spreads::PASS_THROUGH;
 
 /// The source to hand to LuaJIT in place of `source`.
 pub fn translate(source: &[u8]) -> Cow<'_, [u8]> {
@@ -22,6 +24,7 @@ pub fn translate(source: &[u8]) -> Cow<'_, [u8]> {
     literals::rewrite(&tokens, &mut edits);
     implicit_arg::declare(&tokens, &names, &mut edits);
     tail_calls::keep_frames(&tokens, &names, &mut edits);
+    spreads::keep_interpreted(&tokens, &mut edits);
     apply(source, edits)
 }
 
@@ -110,6 +113,12 @@ mod tests {
         becomes("return unpack{1, 2} -- both", "return select(1,unpack{1, 2}) -- both");
         becomes("local call = redis.call return call(x)", "local call = redis.call return (call(x))");
         becomes("local type = type return type(x)", "local type = type return (type(x))");
+    }
+
+    #[test]
+    fn many_values_that_end_a_constructor_pass_through_a_native_function() {
+        becomes("x = {...}, {1, unpack(t, 2),}", "x = {…(...)}, {1, …(unpack(t, 2)),}");
+        stays("x = {..., 1}, {a = ...}, {(...)}, {1 + ...}, {t.unpack(a)}, {unpack(a).b}, f(a, ...)");
     }
 
     #[test]

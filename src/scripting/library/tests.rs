@@ -1,8 +1,8 @@
 //! Each expected value is what Redis 8.8 gives, unless the test is about something that Redis leaves open.
 
 use super::install;
-use crate::scripting::dialect::translate;
-use crate::scripting::lua::Lua;
+use crate::scripting::dialect::{PASS_THROUGH, translate};
+use crate::scripting::lua::{GLOBALS, Lua};
 
 const MEMORY_LIMIT: usize = 16 << 20;
 
@@ -12,6 +12,7 @@ impl Session {
     fn new() -> Self {
         let mut lua = Lua::new();
         install(lua.stack()).unwrap();
+        lua.stack().set_function(GLOBALS, PASS_THROUGH, |stack| Ok(stack.top() as usize));
         Self(lua)
     }
 

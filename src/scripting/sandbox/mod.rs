@@ -126,7 +126,7 @@ impl Sandbox {
         stack.push_pinned(&self.functions.guarded);
         let defined = stack.get_field(-1, name) != Type::Nil;
         stack.pop(2);
-        defined
+        defined || name == dialect::PASS_THROUGH.as_bytes()
     }
 
     fn access_for(&self, stack: Stack) -> LuaResult<Access> {

@@ -1,6 +1,7 @@
 //! Stand-ins for shared tables, and the versions of the raw functions that know about them.
 
 use super::{copy_fields, forward, wrap_function};
+use crate::scripting::dialect::PASS_THROUGH;
 use crate::scripting::lua::{Index, LuaError, LuaResult, REGISTRY, Stack, Type, upvalue};
 
 const READ_ONLY: &str = "Attempt to modify a readonly table";
@@ -37,10 +38,18 @@ fn push_original(stack: Stack, index: Index) -> bool {
 pub(super) fn forbid_missing_names(stack: Stack, table: Index) {
     let table = stack.absolute(table);
     stack.push_table(0, 1);
-    stack.set_function(-1, "__index", |stack| {
+    stack.push_function(|stack| Ok(stack.top() as usize));
+    let missing = |stack: Stack| {
         let name = stack.to_bytes(2).ok_or_else(|| LuaError::message("a global's name must be a string or number"))?;
+        // Found only here, so that `pairs(_G)` does not show it.
+        if name == PASS_THROUGH.as_bytes() {
+            stack.push_copy(upvalue(1));
+            return Ok(1);
+        }
         Err(LuaError::message([b"Script attempted to access nonexistent global variable '", name, b"'"].concat()))
-    });
+    };
+    stack.push_closure(missing, 1);
+    stack.set_field(-2, "__index");
     stack.set_metatable(table);
 }
 
