@@ -98,9 +98,12 @@ impl Parser<'_, '_> {
 
     #[inline]
     fn take(&mut self, byte: u8) -> bool {
-        let found = self.peek() == byte;
-        self.at += usize::from(found);
-        found
+        // Not `at += usize::from(found)`: optimising rustc 1.95 drops a comparison that is also branched on.
+        if self.peek() != byte {
+            return false;
+        }
+        self.at += 1;
+        true
     }
 
     #[inline]
