@@ -126,6 +126,10 @@ struct Task {
 
 impl Task {
     async fn run(self) -> Result<Infallible, Failure> {
+        // Start-up sets the role before it has finished with the recovered data.
+        while self.server.engine.status.has(Conditions::LOADING) {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
         let mut pause = Duration::ZERO;
         loop {
             let started = Instant::now();
