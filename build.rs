@@ -14,7 +14,11 @@ fn main() {
     println!("cargo:rerun-if-env-changed=CFLAGS");
     let flags = format!("{} {}", std::env::var("CFLAGS").unwrap_or_default(), DEFINES.join(" "));
     // SAFETY: no other thread exists yet. The environment is the only way to pass flags to `luajit_src`.
-    unsafe { std::env::set_var("CFLAGS", flags) };
+    unsafe {
+        std::env::set_var("CFLAGS", flags);
+        // Compiles the core as one unit, so that the allocator and the collector are inlined.
+        std::env::set_var("LJCORE_O", "ljamalg.o");
+    }
     // LuaJIT's makefile optimises whatever the profile, and `debug` would only add its slow assertions.
     luajit_src::Build::new().debug(false).build().print_cargo_metadata();
 }

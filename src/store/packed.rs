@@ -69,7 +69,7 @@ pub fn grow(buffer: &mut Buffer, len: usize) -> &mut [u8] {
 /// Equality for scans. Names in one collection tend to share a prefix, so the last byte goes first.
 #[inline]
 pub fn same(a: &[u8], b: &[u8]) -> bool {
-    a.len() == b.len() && a.last() == b.last() && a == b
+    a.len() == b.len() && a.last() == b.last() && crate::text::same_bytes(a, b)
 }
 
 /// Reads items. It holds the bytes that are yet to be read.

@@ -288,8 +288,20 @@ impl Record {
     /// Starts loading the record into the cache.
     #[inline]
     pub fn prefetch(&self) {
+        self.prefetch_at([0, 63]);
+    }
+
+    /// The same, reaching far enough for a typical packed collection.
+    #[inline]
+    pub(super) fn prefetch_with_value(&self) {
+        self.prefetch_at([0, 64, 127]);
+    }
+
+    #[inline]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    fn prefetch_at<const N: usize>(&self, offsets: [usize; N]) {
         #[cfg(target_arch = "x86_64")]
-        for offset in [0, 63] {
+        for offset in offsets {
             use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
             // SAFETY: a prefetch is a hint, and is harmless at any address.
             unsafe { _mm_prefetch::<_MM_HINT_T0>(self.0.as_ptr().cast::<i8>().wrapping_add(offset)) };

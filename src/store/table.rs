@@ -11,6 +11,7 @@ use hashbrown::HashTable;
 use triomphe::Arc;
 
 use super::Record;
+use crate::text::same_bytes;
 
 /// Records per segment, on average, at which another segment splits.
 const SPLIT_LOAD: usize = 96;
@@ -30,6 +31,13 @@ pub fn hash_key(key: &[u8]) -> u64 {
 
 fn rehash(record: &Record) -> u64 {
     hash_key(record.key())
+}
+
+/// The value is nearly always wanted next, so its cache misses overlap the key's.
+#[inline]
+fn is_named(record: &Record, key: &[u8]) -> bool {
+    record.prefetch_with_value();
+    same_bytes(record.key(), key)
 }
 
 /// The bits that choose a segment. A segment's own table uses those above and below.
@@ -110,14 +118,14 @@ impl Table {
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&Record> {
         let hash = hash_key(key);
-        self.records_for(hash).find(hash, |record| record.key() == key)
+        self.records_for(hash).find(hash, |record| is_named(record, key))
     }
 
     /// Starts loading the record that a key with this hash probably names.
     #[inline]
     pub fn prefetch(&self, hash: u64) {
         if let Some(record) = self.records_for(hash).find(hash, |_| true) {
-            record.prefetch();
+            record.prefetch_with_value();
         }
     }
 
@@ -271,7 +279,7 @@ impl Place<'_> {
     #[inline]
     fn find(&mut self, key: &[u8]) {
         self.segment = self.table.segment_of(segment_bits(self.hash));
-        self.bucket = self.table.segments[self.segment].records.find_bucket_index(self.hash, |r| r.key() == key);
+        self.bucket = self.table.segments[self.segment].records.find_bucket_index(self.hash, |r| is_named(r, key));
     }
 
     #[inline]

@@ -1,7 +1,8 @@
 //! Reads and writes LuaJIT's stack and arrays in place, as a call into the C API costs more than the access itself.
 //!
 //! The structures mirror the start of those in `lj_obj.h` for 64-bit targets. [`Stack::verify_layout`] compares them
-//! with the C API whenever a state is made. Whatever allocates, or concerns the collector, goes through the API.
+//! with the C API whenever a state is made. Strings aside, whatever allocates or concerns the collector goes
+//! through the API.
 
 use std::ffi::c_void;
 use std::{ptr, slice};
@@ -25,17 +26,49 @@ struct Thread {
 }
 
 #[repr(C)]
-struct Global {
+pub(super) struct Global {
     allocator: *const c_void,
     context: *const Context,
-    collector_and_more: [u32; 37],
-    string_count: u32,
+    pub collector: Collector,
+    empty_string_and_modes: [u64; 4],
+    pub strings: Strings,
 }
 
 #[repr(C)]
-struct Text {
-    header: [u32; 5],
-    len: u32,
+pub(super) struct Collector {
+    pub total: usize,
+    /// The total at which its next step is due.
+    pub threshold: usize,
+    pub white: u8,
+    pub state: u8,
+    /// While it sweeps the strings.
+    pub next_chain: u32,
+    lists_and_debt: [u64; 7],
+    pub estimate: usize,
+    settings: [u64; 2],
+}
+
+#[repr(C)]
+pub(super) struct Strings {
+    pub chains: *mut *mut Text,
+    pub mask: u32,
+    pub count: u32,
+    pub next_id: u32,
+    /// Until the ids start again from a random one.
+    pub ids_left: u8,
+    pub seed: u64,
+}
+
+/// Followed by its bytes.
+#[repr(C)]
+pub(super) struct Text {
+    pub next: *mut Text,
+    pub colour: u8,
+    pub kind: u8,
+    pub flags: [u8; 2],
+    pub id: u32,
+    pub hash: u32,
+    pub len: u32,
 }
 
 #[repr(C)]
@@ -111,6 +144,11 @@ impl Value {
     #[inline]
     pub fn boolean(value: bool) -> Self {
         Self::bare(if value { tag::TRUE } else { tag::FALSE })
+    }
+
+    #[inline]
+    pub fn of_text(text: *mut Text) -> Self {
+        Self(u64::from(!tag::STRING) << 47 | text.expose_provenance() as u64)
     }
 
     #[inline]
@@ -218,6 +256,12 @@ impl Stack<'_> {
     }
 
     #[inline]
+    pub(super) fn global(self) -> *mut Global {
+        // SAFETY: the thread is live.
+        unsafe { (*self.thread()).global }
+    }
+
+    #[inline]
     pub fn top(self) -> Index {
         // SAFETY: both point into the thread's stack.
         unsafe { (*self.thread()).top.offset_from((*self.thread()).base) as Index }
@@ -320,24 +364,11 @@ impl Stack<'_> {
         call as u8 == CALL && call >> 24 == 1
     }
 
-    /// LuaJIT uses its count of strings only to size their table, which this keeps from shrinking below four times `extra`.
-    pub(super) fn pad_string_count(self, extra: u32) {
-        // SAFETY: the state is live, and the field is checked before it is written.
-        unsafe {
-            let count = &raw mut (*(*self.thread()).global).string_count;
-            self.collect_garbage().expect("nothing is running");
-            let before = *count;
-            self.push_bytes(b"a string that nothing else has made");
-            assert_eq!(*count, before + 1);
-            *count += extra;
-        }
-        self.pop(1);
-    }
-
     /// Panics unless the structures above agree with the LuaJIT that is linked.
     pub(super) fn verify_layout(self) {
         // SAFETY: the state is live.
         assert!(ptr::eq(unsafe { Self::from_raw(self.state) }.context, self.context));
+        self.verify_strings();
         self.push_table(2, 0);
         self.push_bytes(b"text");
         self.push_number(-1.5);

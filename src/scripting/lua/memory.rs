@@ -63,6 +63,23 @@ impl Heap {
         self.used.get().saturating_add(bytes) <= self.allowed.get()
     }
 
+    /// As Lua's own allocations. `None` leaves it to those to deal with the limit.
+    #[inline]
+    pub fn allocate_within_limit(&self, size: usize) -> Option<*mut u8> {
+        let block = self.has_room_for(size).then(|| self.take(size)).filter(|block| !block.is_null())?;
+        self.used.set(self.used.get() + size);
+        Some(block)
+    }
+
+    /// # Safety
+    /// Lua allocated `block` with this size, and will not use it again.
+    #[inline]
+    pub unsafe fn free(&self, block: *mut u8, size: usize) {
+        self.used.set(self.used.get() - size);
+        // SAFETY: as the caller promises.
+        unsafe { self.give_back(block, size) }
+    }
+
     #[inline]
     fn take(&self, size: usize) -> *mut u8 {
         if let Some(list) = self.spare.get(size.div_ceil(GRAIN))

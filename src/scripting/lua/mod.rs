@@ -16,6 +16,7 @@ mod pinned;
 mod recycling;
 mod stack;
 mod state;
+mod strings;
 mod view;
 
 pub use alarm::{Alarm, Stop};

@@ -193,14 +193,6 @@ impl Stack<'_> {
         self.push_value(Value::from_number(value));
     }
 
-    /// More than Lua can hold in a string ends the script, as the memory limit does.
-    #[inline]
-    pub fn push_bytes(self, bytes: &[u8]) {
-        let len =
-            if bytes.len() <= Self::LONGEST_STRING || self.check_memory(bytes.len()).is_ok() { bytes.len() } else { 0 };
-        api!(self, lua_pushlstring_, bytes.as_ptr().cast(), len);
-    }
-
     /// The light userdata whose address is 0.
     #[inline]
     pub fn push_null(self) {

@@ -1,0 +1,33 @@
+//! Short byte strings, for which a call to the C library costs more than the work.
+
+/// `a == b`. The two ends overlap, so that only the length is branched on.
+#[inline]
+pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (bytes.first_chunk(), bytes.last_chunk())
+    }
+    match a.len() {
+        len if len != b.len() => false,
+        len @ 1..4 => (a[0], a[len / 2], a[len - 1]) == (b[0], b[len / 2], b[len - 1]),
+        4..8 => ends::<4>(a) == ends::<4>(b),
+        8..=16 => ends::<8>(a) == ends::<8>(b),
+        17..=32 => ends::<16>(a) == ends::<16>(b),
+        _ => a == b,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_difference_anywhere_is_found() {
+        let text = [7; 40];
+        for len in 0..text.len() {
+            assert!(super::same_bytes(&text[..len], &text[1..=len]) && !super::same_bytes(&text[..len], &text[..=len]));
+            for at in 0..len {
+                let mut other = text;
+                other[at] = 8;
+                assert!(!super::same_bytes(&text[..len], &other[..len]), "{at} of {len}");
+            }
+        }
+    }
+}
