@@ -122,14 +122,6 @@ fn replies_agree(call: &Call, ours: &Reply, theirs: &Reply) -> bool {
     let same_type = std::mem::discriminant(&ours.value) == std::mem::discriminant(&theirs.value);
     let both = |view: fn(&Value) -> Value| same_type && view(ours) == view(theirs);
     match call.answer {
-        // Now and then Redis prints a coordinate with one more digit than it needs.
-        Answer::Exact if call.name.starts_with("geo") && ours.text() != theirs.text() => {
-            let floats = |reply: &Reply| {
-                let shortest = |word: &str| word.parse::<f64>().map_or(word.into(), |float| float.to_string());
-                reply.text().split([' ', ',', '[', ']']).map(shortest).collect::<Vec<_>>()
-            };
-            both(shape) && floats(ours) == floats(theirs)
-        }
         // A map that has been a Lua table is in no order.
         Answer::Exact if matches!(ours.value, Value::Map(_)) => both(|value| Value::Map(sorted(value.pairs()))),
         Answer::Exact | Answer::Unrepeatable => false,

@@ -15,6 +15,9 @@ fn bits_are_set_counted_and_found() {
     client.call("BITPOS k 1 2").is(5000);
     client.call("BITPOS k 1 10 4999 BIT").is(-1);
     client.call("SET full \"\\xff\\xff\"").is("OK");
+    client.call("BITPOS k 1 0 x y").fails_with("ERR syntax error");
+    client.call("BITPOS k 1 x 0 y").fails_with("ERR value is not an integer");
+    client.call("BITCOUNT k 0 x y").fails_with("ERR value is not an integer");
     client.call("BITPOS full 0").is(16);
     client.call("BITPOS full 0 0 -1").is(-1);
     client.call("SETBIT k 4294967296 1").fails_with("ERR bit offset");

@@ -71,12 +71,15 @@ impl Span {
         }
         let start = args.first().map_or(Ok(0), |start| parse::integer(start))?;
         let end = args.get(1).map_or(Ok(-1), |end| parse::integer(end))?;
-        let bits_per_unit = match args.get(2).map(|unit| Keyword::new(unit)).as_deref() {
-            None | Some(b"BYTE") => 8,
-            Some(b"BIT") => 1,
-            Some(_) => return Err(Error::SYNTAX),
-        };
-        Ok(Self { start, end, bits_per_unit })
+        Ok(Self { start, end, bits_per_unit: Self::parse_unit(args.get(2).copied())? })
+    }
+
+    fn parse_unit(unit: Option<&[u8]>) -> Result<usize, Error> {
+        match unit.map(Keyword::new).as_deref() {
+            None | Some(b"BYTE") => Ok(8),
+            Some(b"BIT") => Ok(1),
+            Some(_) => Err(Error::SYNTAX),
+        }
     }
 
     /// The bits of `bytes` that it covers, unless there are none.
@@ -122,6 +125,11 @@ fn bitpos(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         1 => 0x00,
         _ => return Err(Error::fixed("ERR The bit argument must be 1 or 0.")),
     };
+    // Unlike `BITCOUNT`, it reports a bad unit ahead of a bad end.
+    if let [start, _, unit] = &args[3..] {
+        parse::integer(start)?;
+        Span::parse_unit(Some(unit))?;
+    }
     let span = Span::parse(&args[3..])?;
     let found = match tx.get::<Str>(args[1])? {
         None => (unwanted != 0).then_some(0),
