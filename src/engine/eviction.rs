@@ -65,7 +65,9 @@ impl Transaction<'_> {
 
     /// Evicts keys, each as a transaction of its own. Returns false if memory is over the limit and will stay there.
     pub fn make_room(&mut self) -> bool {
-        if self.config().maxmemory == 0 || self.engine.status.has(Conditions::REPLICA) || !self.is_over_limit() {
+        // A write that a pause holds back is judged afterwards, when keys can be evicted for it.
+        let is_exempt = self.engine.status.has(Conditions::REPLICA | Conditions::WRITES_PAUSED);
+        if self.config().maxmemory == 0 || is_exempt || !self.is_over_limit() {
             return true;
         }
         let (config, moment, started) = (self.worker.config.clone(), self.moment, self.clock.read());

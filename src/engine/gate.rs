@@ -47,9 +47,7 @@ impl<'a> Transaction<'a> {
         if self.config().cluster_enabled {
             self.check_slot(entry, args, flags)?;
         }
-        // Whatever is queued takes memory.
-        let is_queued = self.session.multi.is_open() && !flags.contains(Flags::NOT_QUEUED);
-        if self.over_memory && (flags.contains(Flags::DENY_OOM) || is_queued) {
+        if self.over_memory && flags.contains(Flags::DENY_OOM) {
             return Err(OUT_OF_MEMORY);
         }
         if flags.contains(Flags::WRITE) {

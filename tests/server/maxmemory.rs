@@ -74,3 +74,29 @@ fn evictions_reach_the_replica() {
     primary.call("CONFIG SET maxmemory 0").is("OK");
     pair.assert_same_data();
 }
+
+#[test]
+fn a_transaction_can_make_room() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.pipeline(["SET k v", "CONFIG SET maxmemory 1"]);
+    client.pipeline(["MULTI", "GET k", "DEL k", "EXEC"])[3].is("[v, 1]");
+    let replies = client.pipeline(["MULTI", "SET k v", "EXEC"]);
+    replies[1].fails_with("OOM");
+    replies[2].fails_with("EXECABORT");
+}
+
+#[test]
+fn a_full_cache_holds_a_write_through_a_pause() {
+    let server = Server::start();
+    let (mut admin, mut writer) = (server.client(), server.client());
+    fill(&mut admin, "k", 400, "");
+    admin.call("CLIENT PAUSE 100000 WRITE").is("OK");
+    let limit = admin.info_int("used_memory") as usize - 100 * VALUE_LEN;
+    admin.call(format!("CONFIG SET maxmemory {limit} maxmemory-policy allkeys-lru")).is("OK");
+    writer.send("SET late v");
+    admin.wait_for_info("blocked_clients", 1);
+    admin.call("DBSIZE").is(400);
+    admin.call("CLIENT UNPAUSE").is("OK");
+    writer.read().is("OK");
+}
