@@ -120,7 +120,9 @@ impl<'a> WriteTx<'a> {
     pub fn run(mut self, handler: WriteFn, args: Args, reply: &mut dyn Reply) -> Outcome {
         let outcome = handler(&mut self, args, reply);
         // A replica sees overdue keys as alive, so any that the command read as missing must go before it does.
-        self.expire_noted();
+        if !self.notes.is_clear() {
+            self.follow_up_reads();
+        }
         if !self.effects.named && self.store.change_count() != self.unchanged {
             self.effect(args);
         }
@@ -225,10 +227,11 @@ impl<'a> WriteTx<'a> {
         }
     }
 
-    #[inline]
-    fn expire_noted(&mut self) {
-        if !self.notes.overdue.borrow().is_empty() {
-            self.notes.overdue.take().iter().for_each(|name| self.follow_up(name));
+    #[cold]
+    fn follow_up_reads(&mut self) {
+        self.notes.overdue.take().iter().for_each(|name| self.follow_up(name));
+        for name in self.notes.missed.take() {
+            self.store.events().add(EventClasses::KEY_MISS, "keymiss", name.db, &name.key);
         }
     }
 

@@ -52,3 +52,13 @@ fn a_replicas_subscribers_hear_the_primary_and_the_replica() {
     replica.call("PUBLISH c near").is("1");
     listener.read().is("[message, c, near]");
 }
+
+#[test]
+fn a_write_announces_the_keys_that_it_missed() {
+    let server = Server::with("--notify-keyspace-events Em");
+    let (mut client, mut listener) = (server.client(), server.client());
+    listener.call("SUBSCRIBE __keyevent@0__:keymiss mark").succeeds();
+    listener.read().succeeds();
+    client.pipeline(["SUNIONSTORE union absent", "PUBLISH mark end"]);
+    listener.read().is("[message, __keyevent@0__:keymiss, absent]");
+}
