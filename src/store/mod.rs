@@ -41,11 +41,16 @@ pub use sorted_set::{InvalidSortedSet, SortedSet, SortedSetBuilder, SortedSetVie
 pub use string::Str;
 pub use table::{Table, hash_key};
 pub use tree::Tree;
-use undo::{Change, SavedKey, Undo};
+use undo::{Change, Checkpoint, SavedKey, Undo};
 pub use usage::{Moment, Tracking};
 
 /// Every database at one point in time.
 pub type Snapshot = Vec<Database>;
+
+/// Fewer steps than this are undone in some tens of milliseconds.
+const CHECKPOINT_STEPS: usize = 1 << 16;
+/// After a snapshot, writes copy the segments that they touch. Waiting for a step per so many keys pays for that.
+const CHECKPOINT_KEYS_PER_STEP: usize = 32;
 
 pub struct Store {
     databases: Vec<Database>,
@@ -181,8 +186,30 @@ impl Store {
         self.changes.undo.reset();
     }
 
+    /// Call it between writes to `db`. It bounds the time that [`Store::roll_back`] takes, however many follow.
+    #[inline]
+    pub fn bound_undo(&mut self, db: usize) {
+        if self.changes.undo.steps.len() >= CHECKPOINT_STEPS && self.changes.undo.checkpoint.is_none() {
+            self.consider_checkpoint(db);
+        }
+    }
+
+    #[cold]
+    fn consider_checkpoint(&mut self, db: usize) {
+        let undo = &mut self.changes.undo;
+        if undo.steps.len() >= self.databases[db].table.len() / CHECKPOINT_KEYS_PER_STEP {
+            let earlier = std::mem::take(&mut undo.steps);
+            undo.retained += size_of_val(&*earlier);
+            undo.checkpoint = Some(Checkpoint { earlier, databases: self.databases.clone() });
+        }
+    }
+
     pub fn roll_back(&mut self, savepoint: Savepoint) {
-        let Undo { steps, bytes, .. } = std::mem::take(&mut self.changes.undo);
+        let Undo { mut steps, bytes, checkpoint, .. } = std::mem::take(&mut self.changes.undo);
+        if let Some(checkpoint) = checkpoint {
+            self.databases = checkpoint.databases;
+            reclaim::release(steps.len(), std::mem::replace(&mut steps, checkpoint.earlier));
+        }
         let moment = Moment::loading(0, Tracking::Recency);
         for step in steps.into_iter().rev() {
             let db = step.key.db as usize;

@@ -1,11 +1,12 @@
 //! The record of changes that lets a script be undone.
 //!
 //! Each step holds only what its change destroyed, so the cost follows the change and not the size of the key.
+//! A long record also gets a snapshot, so that undoing stays quick however much follows.
 //! Lua state is not restored: a library's local variables keep their new values.
 
 use std::ops::Range;
 
-use super::{Database, LargeUndo, Record};
+use super::{Database, LargeUndo, Record, Snapshot};
 
 /// Buffers that have grown past this are let go once a script ends.
 const KEPT_BYTES: usize = 256 * 1024;
@@ -46,6 +47,13 @@ pub(super) struct Undo {
     pub bytes: Vec<u8>,
     /// The size of the replaced values that the steps keep alive.
     pub retained: usize,
+    pub checkpoint: Option<Checkpoint>,
+}
+
+/// The data as it was after the `earlier` steps. Later ones are only counted against the memory limit, never undone.
+pub(super) struct Checkpoint {
+    pub earlier: Vec<Step>,
+    pub databases: Snapshot,
 }
 
 impl SavedKey {
@@ -81,8 +89,10 @@ impl Undo {
     /// Stops recording and forgets the steps.
     #[inline]
     pub fn reset(&mut self) {
+        // This is always so once there is a checkpoint.
         if self.held_bytes() > KEPT_BYTES {
-            super::reclaim::release(self.steps.len(), std::mem::take(self));
+            let earlier = self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.earlier.len());
+            super::reclaim::release(earlier + self.steps.len(), std::mem::take(self));
         }
         self.recording = false;
         self.retained = 0;

@@ -97,3 +97,26 @@ fn inside_multi_only_the_failed_script_is_undone_and_it_wakes_nobody() {
     assert_eq!(tap.commands(), ["MULTI", "SELECT 0", "SET k 1", "INCR k", "EXEC"]);
     assert_eq!((client.info_int("blocked_clients"), client.try_info("db3")), (1, None));
 }
+
+#[test]
+fn a_very_long_run_of_writes_is_undone_or_kept() {
+    let server = Server::with("--enable-debug-command yes");
+    let mut client = server.client();
+    client.pipeline(Generator::new(1).fill());
+    let script = "#!lua flags=atomic
+        for i = 1, 25000 do
+          redis.call('SET', 'key' .. i, i, 'EX', 1000)
+          redis.call('HSET', 'fields', i, i)
+          redis.call('ZADD', 'ranks', i, i)
+          redis.call('INCR', 'writes')
+          if i % 10000 == 0 then redis.call('SWAPDB', 0, 1) end
+        end
+        if ARGV[1] == 'flush' then redis.call('FLUSHALL') end
+        return ARGV[1] == 'keep' or redis.error_reply('ERR undo')";
+    client.eval(script, "0 keep").is("1");
+    client.call("HLEN fields").is(15000);
+    client.call("GET writes").is(15000);
+    let digest = client.call("DEBUG DIGEST").text();
+    client.eval(script, "0 flush").fails_with("ERR undo");
+    client.call("DEBUG DIGEST").is(digest);
+}

@@ -78,6 +78,9 @@ impl<'t, 'a> ScriptHost<'t, 'a> {
             }
             self.has_written = true;
         }
+        if let (true, Access::Exclusive(state)) = (flags.contains(Flags::WRITE), &mut tx.access) {
+            state.store.bound_undo(tx.session.db);
+        }
         if tx.config().cluster_enabled { self.check_slot(entry, args) } else { Ok(()) }
     }
 
