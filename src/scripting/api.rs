@@ -112,6 +112,9 @@ fn with_command<T>(stack: Stack, run: impl FnOnce(&mut dyn Host, Args) -> T) -> 
 /// Pushes a command's reply, if it is wanted, and gives `true`. Or pushes its error and gives `false`.
 #[inline]
 fn call(stack: Stack) -> LuaResult<bool> {
+    if stack.top() as usize > FEW_ARGUMENTS {
+        check_room_for_arguments(stack)?;
+    }
     // Most writes are statements, and `{ok = 'OK'}` costs as much to build as a SET does to run.
     let (mut built, mut discarded);
     let reply: &mut dyn Reply = if stack.results_are_unused() {
@@ -128,6 +131,12 @@ fn call(stack: Stack) -> LuaResult<bool> {
         Err(text) => push_error_table(stack, text.as_bytes()),
     }
     Ok(false)
+}
+
+/// Lua holds a string once however often it is passed, but a command and its effects hold every copy.
+fn check_room_for_arguments(stack: Stack) -> LuaResult<()> {
+    let len = |position| if let View::String(bytes) = stack.view(position) { bytes.len() } else { 0 };
+    stack.check_memory((1..=stack.top()).map(len).sum())
 }
 
 fn acl_check_cmd(stack: Stack) -> LuaResult {

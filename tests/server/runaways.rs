@@ -39,6 +39,7 @@ const HOGS: &[&str] = &[
     "local s = ('x'):rep(1e6) pcall(function() return s .. s .. s .. s .. s .. s .. s .. s .. s .. s .. s .. s .. s end)",
     "xpcall(function() return ('x'):rep(1e9) end, function() end)",
     "coroutine.resume(coroutine.create(function() local s = 'x' while true do s = s .. s end end))",
+    "local t = {('x'):rep(1e6)} for i = 2, 99 do t[i] = t[1] end redis.call('EXISTS', unpack(t))",
     "local t = {('x'):rep(1e5)} for _ = 1, 40 do t = {t, t} end return t",
     "local t = {('x'):rep(1e5)} for _ = 1, 40 do t = {t, t} end return cjson.encode(t)",
 ];
