@@ -4,11 +4,13 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicIsize, Ordering};
+use std::time::Duration;
 
 use mimalloc::MiMalloc;
 
 /// A thread adds to the shared total only once it is this far out, so that allocating writes no shared cache line.
 const MAX_DRIFT: usize = 16 * 1024;
+const RETURN_PERIOD: Duration = Duration::from_secs(1);
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -29,6 +31,20 @@ impl Drop for Drift {
 /// The bytes that have been allocated and not freed.
 pub fn used() -> usize {
     (TOTAL.load(Ordering::Relaxed) + DRIFT.with(|drift| drift.0.get())).max(0) as usize
+}
+
+/// Takes a thread for good. Mimalloc returns free pages to the system only in passing, so an idle server never would.
+pub fn return_free_pages() -> ! {
+    unsafe extern "C" {
+        // SAFETY: this is mimalloc's declaration, and any thread may call it at any time.
+        safe fn mi_collect(force: bool);
+    }
+    // It does nothing on a thread that has never allocated.
+    drop(std::hint::black_box(Box::new(0u8)));
+    loop {
+        std::thread::sleep(RETURN_PERIOD);
+        mi_collect(false);
+    }
 }
 
 #[inline]

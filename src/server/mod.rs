@@ -103,6 +103,7 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
         admin::start(&server);
         let watched = server.clone();
         std::thread::Builder::new().name("watchdog".into()).spawn(move || watched.engine.watch_scripts())?;
+        std::thread::Builder::new().name("memory".into()).spawn(|| crate::memory::return_free_pages())?;
 
         let (is_loaded, loaded) = tokio::sync::oneshot::channel();
         let accepting = server.clone();
