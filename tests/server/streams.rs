@@ -107,3 +107,14 @@ fn a_damaged_payload_is_refused_or_gives_a_stream_that_works() {
     }
     assert!(0 < restored && restored < 2 * body_len);
 }
+
+#[test]
+fn a_trim_that_minds_references_is_exact_even_with_a_tilde() {
+    let server = Server::with("--stream-node-max-entries 10");
+    let mut client = server.client();
+    for (trim, deleted) in [("MINID ~ 15", 10), ("MINID ~ 15 DELREF", 14), ("MAXLEN ~ 21 ACKED", 14)] {
+        client.call("DEL s").succeeds();
+        client.pipeline((1..=35).map(|id| format!("XADD s {id} f v")));
+        client.call(format!("XTRIM s {trim}")).is(deleted);
+    }
+}
