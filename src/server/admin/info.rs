@@ -95,6 +95,7 @@ fn identity(server: &Server, tx: &Transaction, report: &mut Report) {
     report.field("redis_mode", if config.cluster_enabled { "cluster" } else { "standalone" });
     report.field("os", [system.sysname(), system.release(), system.machine()].map(|it| it.to_string_lossy()).join(" "));
     report.field("arch_bits", usize::BITS);
+    report.field("multiplexing_api", "epoll");
     report.field("process_id", std::process::id());
     report.field("run_id", &server.admin.run_id);
     report.field("tcp_port", if config.port == 0 { config.tls_port } else { config.port });
@@ -162,6 +163,7 @@ fn memory(server: &Server, tx: &Transaction, report: &mut Report) {
     report.size("used_memory", memory.used);
     report.size("used_memory_rss", memory.resident);
     report.size("used_memory_peak", memory.peak);
+    report.field("used_memory_peak_perc", format!("{:.2}%", 100.0 * memory.used as f64 / memory.peak.max(1) as f64));
     report.size("total_system_memory", system.totalram as usize * system.mem_unit as usize);
     report.size("used_memory_lua", memory.lua);
     report.size("used_memory_vm_total", memory.lua);
@@ -222,6 +224,8 @@ fn stats(server: &Server, tx: &Transaction, report: &mut Report) {
     report.field("expired_keys", total(|stats| &stats.expired_keys));
     report.field("evicted_keys", total(|stats| &stats.evicted_keys));
     report.field("evicted_scripts", engine.scripts.evicted());
+    // Dashboards expect these, and they count what never happens here.
+    ["evicted_clients", "total_forks", "latest_fork_usec"].into_iter().for_each(|name| report.field(name, 0));
     report.field("keyspace_hits", total(|stats| &stats.hits));
     report.field("keyspace_misses", total(|stats| &stats.misses));
     report.field("total_error_replies", total(|stats| &stats.error_replies));
