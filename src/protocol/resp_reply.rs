@@ -5,15 +5,23 @@ use moonwake_replica::resp::{write_bulk, write_header};
 use super::{Error, OpenArray, Protocol, Reply};
 use crate::text::NumberText;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct RespReply {
     pub bytes: Vec<u8>,
+    /// From this length on strings are left out, so bytes that have reached it must never be sent.
+    pub limit: usize,
     protocol: Protocol,
+}
+
+impl Default for RespReply {
+    fn default() -> Self {
+        Self::new(Protocol::default())
+    }
 }
 
 impl RespReply {
     pub fn new(protocol: Protocol) -> Self {
-        Self { bytes: Vec::new(), protocol }
+        Self { bytes: Vec::new(), limit: usize::MAX, protocol }
     }
 
     #[inline]
@@ -69,7 +77,9 @@ impl Reply for RespReply {
     }
 
     fn bulk(&mut self, bytes: &[u8]) {
-        write_bulk(&mut self.bytes, bytes);
+        if self.bytes.len() < self.limit {
+            write_bulk(&mut self.bytes, bytes);
+        }
     }
 
     fn null(&mut self) {

@@ -93,3 +93,21 @@ fn a_deep_pipeline_lets_other_clients_in() {
     wait_until("the pipeline has started", || other.call("EXISTS n").int() == 1);
     assert!(other.call("GET n").int() < 100_000);
 }
+
+#[test]
+fn a_reply_past_the_output_limit_is_never_built() {
+    let server = Server::start();
+    let (mut greedy, mut observer) = (server.client(), server.client());
+    observer.call(["CONFIG", "SET", "client-output-buffer-limit", "normal 4mb 0 0"]).is("OK");
+    observer.call("SETRANGE big 9999999 x").is("10000000");
+    observer.call("SETRANGE part 999999 x").is("1000000");
+    assert_eq!(greedy.call("MGET part part part").items().len(), 3);
+    // It asks for 10 GB.
+    greedy.send_raw(format!("MULTI\r\nINCR n\r\n{}INCR n\r\nEXEC\r\n", "GET big\r\n".repeat(1000)));
+    server.wait_for_log("client-output-buffer-limit");
+    observer.wait_for_info("connected_clients", 1);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
+    let peak_kb: i64 = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap().parse().unwrap();
+    assert!(peak_kb * 1024 < 200 * MB, "{peak_kb}");
+    observer.call("GET n").is("2");
+}

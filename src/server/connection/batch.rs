@@ -10,11 +10,22 @@ use super::input::Input;
 use super::{Answer, Connection, MAX_UNSENT};
 use crate::commands::Flags;
 use crate::config::Config;
-use crate::engine::{Replies, Transaction};
+use crate::engine::{Replies, Signals, Transaction};
 use crate::protocol::{Error, Reply, RespReply};
 
 /// After this long, a deep pipeline lets other clients have the lock.
 const TURN_NANOS: u64 = 500_000;
+/// A short `MGET` or `EXEC` can ask for more than the machine holds.
+const MAX_REPLY: usize = 2 << 30;
+
+/// How much may be unsent before a reply is given up, half built.
+#[inline]
+fn reply_limit(config: &Config) -> usize {
+    match config.client_output_buffer_limit.normal.hard {
+        0 => MAX_REPLY.max(config.proto_max_bulk_len.saturating_mul(2)),
+        hard => hard,
+    }
+}
 
 fn limits(config: &Config) -> Limits {
     Limits { max_args: i32::MAX as usize, max_bulk_len: config.proto_max_bulk_len.min(crate::store::MAX_LEN) }
@@ -33,6 +44,9 @@ impl Connection {
         let _ = engine.outbox.check_room(self.input.waiting_len() + self.session.multi.held_bytes());
         let mut tx = turn.transaction(&mut self.session, Some(&mut self.peer));
         let room = self.sent + MAX_UNSENT;
+        // A subscriber's output is mostly messages, which have a limit of their own.
+        let limit = if tx.session.is_subscribed() { MAX_REPLY } else { reply_limit(tx.config()) };
+        self.output.limit = self.sent.saturating_add(limit);
         while run_window(&mut tx, &mut self.input, &mut self.output, room) {
             match self.input.parse(limits(tx.config()), tx.session.needs_login) {
                 Ok(true) => {}
@@ -45,6 +59,10 @@ impl Connection {
         }
         tx.publish_activity();
         drop(tx);
+        if self.output.bytes.len() >= std::mem::replace(&mut self.output.limit, usize::MAX) {
+            warn!("Closing client {}: its replies exceed client-output-buffer-limit", self.session.client.id);
+            self.session.client.signal(Signals::KILL);
+        }
         if let Some(flags) = self.session.held_back.take() {
             let released = engine.until_released(flags);
             self.peer.suspended = Some(Box::pin(async {
