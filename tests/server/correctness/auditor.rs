@@ -6,9 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::support::{Client, Value};
+
+/// A server may be starting, and one that is starved of the processor may find the audit slow, or end it to shut down.
+const EXPECTED_ERRORS: [&str; 3] = ["LOADING", "BUSY", "Script killed"];
 
 pub struct Auditor {
     stop: Arc<AtomicBool>,
@@ -52,16 +55,17 @@ impl Drop for Auditor {
 fn audit(port: u16, stop: &AtomicBool, findings: &mut Findings) -> io::Result<()> {
     let mut client = Client::over(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?);
     loop {
+        let asked = Instant::now();
         match client.try_call("FCALL_RO audit 0")?.value {
             Value::Int(0) => findings.balanced += 1,
-            Value::Error(error) if error.starts_with("LOADING") || error.contains("not found") => {}
+            Value::Error(error) if EXPECTED_ERRORS.iter().any(|part| error.contains(part)) => {}
             Value::Int(_) => findings.unbalanced += 1,
             other => panic!("the audit gave {other}"),
         }
         if stop.load(Relaxed) {
             return Ok(());
         }
-        // Leaves the servers some processor time.
-        thread::sleep(Duration::from_millis(1));
+        // Leaves most of the processor to the servers, however slow the machine.
+        thread::sleep((asked.elapsed() * 4).clamp(Duration::from_millis(1), Duration::from_millis(200)));
     }
 }

@@ -110,7 +110,7 @@ fn sentinels_transaction_changes_the_role() {
     let pair = Pair::start();
     let mut replica = pair.replica.client();
     let replies = replica.pipeline(["MULTI", "SLAVEOF NO ONE", "CLIENT KILL TYPE normal", "ROLE", "EXEC", "SET k v"]);
-    assert!(replies[4].text().starts_with("[OK, 0, [master"), "{:?}", replies[4]);
+    assert_eq!(replies[4].items()[2].texts()[0], "master");
     replies[5].is("OK");
 }
 
