@@ -8,6 +8,7 @@ use crate::protocol::Args;
 use crate::text::NumberText;
 
 const KEPT_BYTES: usize = 4 << 20;
+const TRIMMED_BYTES: usize = 64 * 1024;
 const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
 const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
 
@@ -45,6 +46,11 @@ impl Encoded {
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_BYTES);
         self.restricted = Vec::new();
+    }
+
+    /// Lets go of the room that a burst took, which would count against `maxmemory` for good.
+    pub fn trim(&mut self) {
+        self.bytes.shrink_to(TRIMMED_BYTES);
     }
 
     /// Moves everything in `other` to the end of this.

@@ -108,6 +108,10 @@ impl Outbox {
         (latest.0.clone(), self.libraries_edition(), latest.1)
     }
 
+    pub fn trim(&self) {
+        self.waiting.lock().trim();
+    }
+
     /// Exchanges everything that is waiting for the empty buffer `into`.
     #[inline]
     pub fn take(&self, into: &mut Encoded) -> Taken {

@@ -86,6 +86,15 @@ impl Server {
         self.flush_round(&mut self.commit.round.lock());
     }
 
+    /// Cuts back the three buffers that effects pass through.
+    pub async fn trim_effects(&self) {
+        if let Some(state) = self.engine.exclusive().await.state_mut() {
+            state.effects.encoded.trim();
+        }
+        self.engine.outbox.trim();
+        self.commit.round.lock().effects.trim();
+    }
+
     /// Runs `then` at a point where the log has everything that was committed.
     pub fn flush_then<T>(&self, then: impl FnOnce() -> T) -> Result<T, Error> {
         let round = &mut *self.commit.round.lock();

@@ -16,6 +16,9 @@ pub async fn run(server: Arc<Server>) {
         server.engine.follow_role().await;
         let hurries = server.engine.exclusive().await.transaction(&mut session, None).upkeep();
         server.settle().await;
+        if !hurries {
+            server.trim_effects().await;
+        }
         tokio::time::sleep(if hurries { PAUSE } else { PERIOD }).await;
     }
 }

@@ -1,6 +1,6 @@
 //! `maxmemory` and its policies.
 
-use crate::support::{Client, Pair, Server};
+use crate::support::{Client, Pair, Server, wait_until};
 
 const VALUE_LEN: usize = 10_000;
 
@@ -99,4 +99,16 @@ fn a_full_cache_holds_a_write_through_a_pause() {
     admin.call("DBSIZE").is(400);
     admin.call("CLIENT UNPAUSE").is("OK");
     writer.read().is("OK");
+}
+
+#[test]
+fn large_writes_leave_no_buffers_behind() {
+    let server = Server::start();
+    let mut observer = server.client();
+    let before = observer.info_int("used_memory");
+    for _ in 0..4 {
+        server.client().call_with("SET k", &[&vec![b'x'; 3_000_000]]).is("OK");
+    }
+    observer.call("DEL k").is(1);
+    wait_until("the memory is free", || observer.info_int("used_memory") < before + 1_000_000);
 }
