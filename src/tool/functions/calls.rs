@@ -69,7 +69,11 @@ impl<'a> Calls<'a> {
     }
 
     fn line(&self, at: usize) -> u32 {
-        self.line_breaks.partition_point(|end| *end < self.tokens[at].start) as u32 + 1
+        self.line_at(self.tokens[at].start)
+    }
+
+    fn line_at(&self, byte: usize) -> u32 {
+        self.line_breaks.partition_point(|end| *end < byte) as u32 + 1
     }
 
     pub fn name_ending_at(&self, at: usize) -> Name<'a> {
@@ -87,15 +91,26 @@ impl<'a> Calls<'a> {
         }
     }
 
-    /// The text of a quoted string that is a whole argument.
+    /// The text of a string, without its quotes or brackets.
+    fn string(&self, at: usize) -> Option<&'a [u8]> {
+        let Token { kind, text, .. } = self.tokens.get(at)?;
+        let edge = match kind {
+            Kind::QuotedString => 1,
+            Kind::LongString => memchr::memchr(b'[', &text[1..])? + 2,
+            _ => return None,
+        };
+        text.get(edge..text.len() - edge)
+    }
+
+    /// The text of a string that is a whole argument.
     fn literal(&self, at: usize) -> Option<&'a [u8]> {
-        let token = self.tokens.get(at).filter(|token| token.kind == Kind::QuotedString)?;
-        token.text.get(1..token.text.len() - 1).filter(|_| matches!(self.text(at + 1), b"," | b")"))
+        self.string(at).filter(|_| matches!(self.text(at + 1), b"," | b")"))
     }
 
     /// If a `redis.call` with a literal command ends at token `at`: that command, and whether it writes.
     fn command_at(&self, at: usize) -> Option<(String, bool)> {
-        let name = self.literal(at + 2).filter(|_| self.is_redis_call(at) && self.text(at + 1) == b"(")?;
+        let name = if self.text(at + 1) == b"(" { self.literal(at + 2) } else { self.string(at + 1) };
+        let name = name.filter(|_| self.is_redis_call(at))?;
         let subcommand = self.literal(at + 4).map(|subcommand| [name, b"|", subcommand].concat());
         let spec = subcommand.and_then(|name| COMMANDS.named(&name)).or_else(|| COMMANDS.named(name))?.spec;
         Some((
@@ -116,8 +131,8 @@ impl<'a> Calls<'a> {
     /// Each `no-writes` function's literal writes, its helpers' included: the function, the line and the command.
     pub fn forbidden_writes<'f>(&self, functions: &'f [InspectedFunction]) -> Vec<(&'f str, u32, String)> {
         let (readers, writers): (Vec<_>, Vec<_>) = functions.iter().partition(|f| f.flags.contains(Flags::NO_WRITES));
-        let shared = self
-            .reach(writers.iter().flat_map(|writer| self.bodies_on(&writer.callback_lines)).collect(), &HashSet::new());
+        let writing = writers.iter().flat_map(|f| self.bodies_on(&f.callback_lines).chain(self.handed_over(f.line)));
+        let shared = self.reach(writing.collect(), &HashSet::new());
         let mut found = Vec::new();
         for reader in readers {
             let mut starts: Vec<_> = self.bodies_on(&reader.callback_lines).collect();
@@ -125,6 +140,7 @@ impl<'a> Calls<'a> {
                 // Functions that share their lines cannot be told apart.
                 starts.retain(|body| !shared.contains(body));
             }
+            starts.extend(self.handed_over(reader.line));
             for at in self.reach(starts, &shared).into_iter().flat_map(|body| self.sure_tokens(body, &shared)) {
                 if let Some((command, true)) = self.command_at(at) {
                     found.push((reader.name.as_str(), self.line(at), command));
@@ -138,6 +154,35 @@ impl<'a> Calls<'a> {
         let matches =
             |body: &Range<usize>| self.line(body.end - 1) == *lines.end() && self.line(body.start) == *lines.start();
         (0..self.bodies.len()).filter(move |body| matches(&self.bodies[*body]))
+    }
+
+    /// The body that the registration on `line` is given, perhaps through a wrapper, as in `callback = logged(take)`.
+    fn handed_over(&self, line: u32) -> Option<usize> {
+        let first = self.tokens.partition_point(|token| self.line_at(token.start) < line);
+        let on_line = (first..self.tokens.len()).take_while(|at| self.line(*at) == line);
+        let [name] = on_line.filter(|at| self.text(*at) == b"register_function").collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (mut at, mut depth, mut given) = (name + 1, 0, Vec::new());
+        loop {
+            match self.text(at) {
+                b"(" | b"{" => depth += 1,
+                b")" | b"}" => depth -= 1,
+                b"function" => {
+                    let body = self.bodies.iter().position(|body| body.start == at)?;
+                    at = self.bodies[body].end - 1;
+                    given.push(body);
+                }
+                _ if matches!(self.text(at + 1), b"," | b")" | b"}") => {
+                    given.extend(self.helpers.get(&self.name_ending_at(at)).copied().flatten());
+                }
+                _ => {}
+            }
+            at += 1;
+            if depth <= 0 || at >= self.tokens.len() {
+                return given.pop().filter(|_| given.is_empty());
+            }
+        }
     }
 
     /// A body that writing functions also use may write on their behalf only, so it counts up to its first branch.

@@ -112,7 +112,8 @@ impl Checked {
     }
 
     fn add(&mut self, path: &Path, code: Vec<u8>, places: &mut Places) {
-        let (file, inspection) = (path.display().to_string(), inspect_library(&code));
+        let (file, mut inspection) = (path.display().to_string(), inspect_library(&code));
+        inspection.functions.sort_by_key(|function| function.line);
         let mut refusals: Vec<_> =
             inspection.refusal.iter().map(|(line, error)| (*line, explain(&error.to_string()))).collect();
         let mut faults = latent_faults(&code, &inspection);

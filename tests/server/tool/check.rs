@@ -63,6 +63,21 @@ fn a_literal_write_is_found_in_a_no_writes_function_and_its_helpers() {
 }
 
 #[test]
+fn a_literal_write_is_found_behind_a_wrapper_and_in_any_kind_of_string() {
+    let wrapper = "local function logged(f) return function(k) return f(k) end end\n";
+    for body in [
+        wrapper.to_owned() + &reader("logged(function(k) redis.call('DEL', k[1]) end)"),
+        format!("{wrapper}local function drop(k) redis.call('DEL', k[1]) end\n{}", reader("logged(drop)")),
+        reader("function(k)\n redis.call([=[del]=], k[1]) end"),
+        reader("function(k)\n redis.call 'del' end"),
+    ] {
+        assert_eq!(problems(&body), ["3: DEL is a write command, but function r is flagged no-writes"], "{body}");
+    }
+    let writer = "redis.register_function('w', logged(function(k) redis.call('DEL', k[1]) end))\n";
+    assert_eq!(problems(&[wrapper, writer, &reader("logged(function() end)")].concat()), [""; 0]);
+}
+
+#[test]
 fn a_write_that_a_no_writes_function_may_never_make_is_no_fault() {
     let mention = reader("function(k) -- redis.call('SET')\n return redis.call('GET', \"redis.call('SET')\") end");
     let neighbour =
