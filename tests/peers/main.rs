@@ -7,6 +7,7 @@ mod applications;
 mod differential;
 mod generated;
 mod harness;
+mod manual;
 mod moving;
 mod replication;
 mod scaling;

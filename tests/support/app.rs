@@ -5,9 +5,9 @@ use std::process::Command;
 
 use super::program::peer_cache;
 
-/// Runs one to its end, and fails if it does.
+/// Runs one, or the program at an absolute path, to its end. Returns what it printed, and fails if it does.
 #[track_caller]
-pub fn run_app(file: &str, args: impl IntoIterator<Item = impl ToString>) {
+pub fn run_app(file: &str, args: impl IntoIterator<Item = impl ToString>) -> String {
     let installed = peer_cache().join("apps");
     assert!(installed.is_dir(), "{} is missing: run tests/peers/apps/install", installed.display());
     let interpreter = if file.ends_with(".py") { installed.join("venv/bin/python") } else { "node".into() };
@@ -18,4 +18,5 @@ pub fn run_app(file: &str, args: impl IntoIterator<Item = impl ToString>) {
         .output()
         .unwrap();
     assert!(output.status.success(), "{file}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }

@@ -34,7 +34,7 @@ pub use dataset::{assert_same_data, dataset};
 pub use generator::{Answer, Call, Generator};
 pub use pair::{Pair, wait_caught_up};
 pub use port::Port;
-pub use program::Program;
+pub use program::{Program, peer_cache};
 pub use proxy::Proxy;
 pub use reply::{Reply, Value};
 pub use sample::{add_field_deadlines, fill_with_every_type};

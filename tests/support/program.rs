@@ -56,6 +56,6 @@ fn folder(variable: &str) -> Option<PathBuf> {
 }
 
 /// Where the install scripts put what the peer tests need.
-pub(super) fn peer_cache() -> PathBuf {
+pub fn peer_cache() -> PathBuf {
     folder("XDG_CACHE_HOME").unwrap_or_else(|| folder("HOME").unwrap_or_default().join(".cache")).join("moonwake-peers")
 }
