@@ -18,6 +18,7 @@ pub const FAMILIES: &[Family] = &[Family {
     group: Group::Keys,
     commands: &[
         Command::write("sort", sort)
+            .flags(Flags::LOGS_DATA)
             .arity(AtLeast(2))
             .keys(&[Keys::at(1, KeyAccess::Read), Keys::Found(destination)])
             .deny_oom()

@@ -51,6 +51,8 @@ bitflags::bitflags! {
         const SHARES = 1 << 20;
         /// A read that stores its result in the value, so it cannot.
         const CACHES = 1 << 21;
+        /// Its effects quote the data, so they may be far longer than the request.
+        const LOGS_DATA = 1 << 22;
     }
 }
 

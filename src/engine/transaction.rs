@@ -281,7 +281,10 @@ impl<'a> Transaction<'a> {
     fn dispatch(&mut self, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
         let outcome = match entry.run {
             Run::Data(handler) => {
-                let outcome = self.run_data(handler, self.session.db, args, reply);
+                let outcome = match entry.spec.flags.contains(Flags::LOGS_DATA) && self.caller == Caller::Client {
+                    true => self.run_if_log_has_room(handler, args, reply),
+                    false => self.run_data(handler, self.session.db, args, reply),
+                };
                 let is_own_write = matches!(handler, Handler::Write(_)) && self.caller != Caller::Replay;
                 if is_own_write && self.engine.status.has(Conditions::REPLICA) {
                     self.note_local_write(entry, args);
@@ -301,6 +304,30 @@ impl<'a> Transaction<'a> {
             stats.failed.add(1);
         }
         outcome
+    }
+
+    /// Undoes a command whose effects turn out not to fit on the disk.
+    fn run_if_log_has_room(&mut self, handler: Handler, args: Args, reply: &mut dyn Reply) -> Outcome {
+        let Some(reply) = reply.as_resp() else { return self.run_data(handler, self.session.db, args, reply) };
+        let (savepoint, reply_start) = (self.savepoint(), reply.bytes.len());
+        let outcome = self.run_data(handler, self.session.db, args, reply);
+        if let Err(error) = self.check_log_room() {
+            self.roll_back(savepoint);
+            self.worker.notes.block.take();
+            reply.bytes.truncate(reply_start);
+            return Err(error);
+        }
+        self.keep(savepoint);
+        outcome
+    }
+
+    /// Whether the log could take the open transaction as it stands.
+    #[inline]
+    pub(super) fn check_log_room(&self) -> Outcome {
+        match self.access.state() {
+            Some(state) if state.effects.any() => self.engine.outbox.check_room(state.effects.encoded.bytes.len()),
+            _ => Ok(()),
+        }
     }
 
     fn run_in_host(&mut self, index: usize, args: Args, reply: &mut dyn Reply) -> Outcome {

@@ -152,9 +152,10 @@ impl Recovery<'_> {
         directory.tidy();
         log.resume(None, 0, &self.position);
 
-        let libraries = self.dataset.libraries();
-        if self.saved_libraries.as_deref().unwrap_or_default() != libraries {
-            write_libraries(disk, libraries.iter(), self.position.offset)?;
+        // Reopening the log gives back the space that it had set aside, which on a full disk is all there is.
+        let keeps_log = self.config.appendonly && matches!(source, Source::Log(_));
+        if !keeps_log {
+            self.update_libraries()?;
         }
 
         let is_only_in_a_log = matches!(source, Source::Log(_) | Source::AppendOnly);
@@ -169,6 +170,7 @@ impl Recovery<'_> {
                 report_tear(&ending);
                 log.resume(Some(Segment::reopen(&**disk, last, ending.place.at)?), closed_size, &self.position);
                 directory.end_log_at(last)?;
+                self.update_libraries()?;
             }
             (source, _) if self.config.appendonly => {
                 let base = if let Source::Snapshot(Some(copy)) = source { copy } else { self.write_image()? };
@@ -188,6 +190,14 @@ impl Recovery<'_> {
         }
         directory.account_for(self.fingerprints()?)?;
         Ok(directory)
+    }
+
+    fn update_libraries(&mut self) -> Result<()> {
+        let libraries = self.dataset.libraries();
+        if self.saved_libraries.as_deref().unwrap_or_default() == libraries {
+            return Ok(());
+        }
+        write_libraries(self.disk, libraries.iter(), self.position.offset)
     }
 
     /// Of the snapshot and the Redis log that are in the directory now.

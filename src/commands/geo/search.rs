@@ -31,11 +31,13 @@ pub const FAMILY: Family = Family {
             .keys(Keys::READS_FIRST)
             .help(syntax!("key", search "[WITHCOORD] [WITHDIST] [WITHHASH]"), "Returns the places in an area."),
         Command::write("geosearchstore", |tx, args, reply| search_or_store(tx, args, Form::SearchStore, reply))
+            .flags(Flags::LOGS_DATA)
             .arity(AtLeast(8))
             .keys(&[Keys::at(1, KeyAccess::Write), Keys::at(2, KeyAccess::Read)])
             .deny_oom()
             .help(syntax!("destination source", search "[STOREDIST]"), "Stores the places in an area."),
         Command::write("georadius", |tx, args, reply| search_or_store(tx, args, Form::AroundPoint, reply))
+            .flags(Flags::LOGS_DATA)
             .arity(AtLeast(6))
             .keys(&[Keys::at(1, KeyAccess::Read), Keys::Found(|args, visit| find_destination(args, 6, visit))])
             .deny_oom()
@@ -48,6 +50,7 @@ pub const FAMILY: Family = Family {
             .keys(Keys::READS_FIRST)
             .help(syntax!("longitude latitude", radius), "Returns the places near a point."),
         Command::write("georadiusbymember", |tx, args, reply| search_or_store(tx, args, Form::AroundMember, reply))
+            .flags(Flags::LOGS_DATA)
             .arity(AtLeast(5))
             .keys(&[Keys::at(1, KeyAccess::Read), Keys::Found(|args, visit| find_destination(args, 5, visit))])
             .deny_oom()

@@ -34,6 +34,7 @@ pub const FAMILY: Family = Family {
             .fast()
             .help("source destination member", "Moves a member from one set to another."),
         Command::write("spop", spop)
+            .flags(Flags::LOGS_DATA)
             .arity(AtLeast(2))
             .keys(Keys::READS_AND_WRITES_FIRST)
             .fast()

@@ -15,7 +15,7 @@ const fn reading(command: Command) -> Command {
 
 const fn storing(command: Command) -> Command {
     const KEYS: &[Keys] = &[Keys::at(1, KeyAccess::Write), Keys::Counted { at: 2, access: KeyAccess::Read }];
-    command.arity(AtLeast(4)).keys(KEYS).deny_oom()
+    command.arity(AtLeast(4)).keys(KEYS).deny_oom().flags(Flags::LOGS_DATA)
 }
 
 const WEIGHTED: &str =

@@ -10,7 +10,7 @@ use crate::store::stream::{Pending, Position, Stream, StreamId};
 use crate::text::parse_integer;
 
 const fn claiming(command: Command, least_args: usize) -> Command {
-    command.arity(AtLeast(least_args)).keys(Keys::WRITES_FIRST).fast()
+    command.arity(AtLeast(least_args)).keys(Keys::WRITES_FIRST).flags(Flags::LOGS_DATA).fast()
 }
 
 pub const FAMILY: Family = Family {

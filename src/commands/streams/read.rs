@@ -31,7 +31,7 @@ pub const FAMILY: Family = Family {
             "[COUNT count] [BLOCK milliseconds] STREAMS key [key ...] id [id ...]",
             "Returns the entries after an id, or waits for some.",
         ),
-        blocking(Command::write("xreadgroup", xreadgroup)).arity(AtLeast(7)).help(
+        blocking(Command::write("xreadgroup", xreadgroup)).flags(Flags::LOGS_DATA).arity(AtLeast(7)).help(
             "GROUP group consumer [COUNT count] [BLOCK milliseconds] [NOACK] STREAMS key [key ...] id [id ...]",
             "Delivers new entries to a consumer, or waits for some; or repeats those pending for it.",
         ),

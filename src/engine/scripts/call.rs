@@ -163,9 +163,7 @@ fn run(
     let reply_start = reply.bytes.len();
     let mut outcome = vm.run(program, input, limit, &mut host, reply);
     let (savepoint, _long_run) = host.finish();
-    if let Some(state) = tx.access.state().filter(|state| state.effects.any())
-        && let Err(error) = tx.engine.outbox.check_room(state.effects.encoded.bytes.len())
-    {
+    if let Err(error) = tx.check_log_room() {
         reply.bytes.truncate(reply_start);
         outcome = Err(scripting::Failure { error, undo: true, counted: false });
     }

@@ -177,6 +177,32 @@ fn a_write_bigger_than_the_space_left_leaves_no_trace() {
 }
 
 #[test]
+fn a_short_command_whose_effects_do_not_fit_leaves_no_trace() {
+    let disk = SimulatedDisk::default();
+    let mut client = Client::of(&start(&disk, ""));
+    let fill = "for n = 1, 5 do redis.call('SADD', 'set', n .. string.rep('x', 1e6)) end";
+    assert_eq!(client.call(&["EVAL", fill, "0"]), "nil");
+    assert_eq!(client.call(&["SADD", "set", &"y".repeat(3 << 20), &"z".repeat(3 << 20)]), "2");
+    disk.set(|troubles| troubles.capacity = Some(0));
+    for command in [&["SPOP", "set", "6"][..], &["SORT", "set", "BY", "weight:*", "STORE", "list"]] {
+        client.is_refused(command, "no room");
+        assert_eq!((client.call(&["SCARD", "set"]), client.call(&["DBSIZE"])), ("7".into(), "1".into()));
+        wait_until(|| client.call(&["DEL", "absent"]) == "0");
+    }
+}
+
+#[test]
+fn a_server_starts_on_a_disk_that_had_no_room_for_its_libraries_file() {
+    let disk = SimulatedDisk::default();
+    let mut client = Client::of(&start(&disk, ""));
+    disk.set(|troubles| troubles.capacity = Some(1 << 20));
+    client.is_refused(&["FUNCTION", "LOAD", LIBRARY], "functions.cbor");
+    let disk = disk.after_crash();
+    disk.set(|troubles| troubles.capacity = Some(1 << 20));
+    assert_eq!(restarted(&disk).call(&["FCALL", "hello", "0"]), "hi");
+}
+
+#[test]
 fn a_write_that_the_log_fails_is_neither_acknowledged_nor_replicated() {
     let disk = SimulatedDisk::default();
     let server = start(&disk, "");
