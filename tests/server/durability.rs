@@ -258,6 +258,23 @@ fn a_limit_on_file_size_refuses_writes_until_it_is_lifted() {
 }
 
 #[test]
+fn a_replica_does_not_apply_a_write_that_its_log_has_no_room_for() {
+    let pair = Pair::start();
+    let (mut primary, mut replica) = pair.clients();
+    let pid = Pid::from_raw(pair.replica.pid() as i32);
+    let limit = |current| prlimit(pid, Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+    primary.call("SET small 1").is("OK");
+    pair.wait_caught_up();
+    limit(Some(5 << 20));
+    primary.call(["SET", "big", &"x".repeat(6 << 20)]).is("OK");
+    wait_until("the replica finds no room", || replica.info("aof_last_write_status") == "err");
+    primary.call("WAIT 1 1200").is("0");
+    replica.call("DBSIZE").is("1");
+    limit(None);
+    replica.wait_for_reply("DBSIZE", "2");
+}
+
+#[test]
 fn shutdown_saves_unless_told_not_to() {
     let mut server = Server::with("--appendonly no");
     server.client().call("SET key 1").is("OK");

@@ -299,6 +299,10 @@ impl Task {
             };
             let Event::Batch(batch) = event else { continue };
             let heard = link.follower().last_heard();
+            while server.engine.outbox.check_room(batch.raw().len()).is_err() {
+                link.keep_alive_during(tokio::time::sleep(LONGEST_PAUSE)).await;
+                link.keep_alive_during(server.writable()).await;
+            }
             let outcome = self.apply(&mut self.turn(link).await?.transaction(&mut session, None), &batch, heard);
             server.flush();
             outcome?;
