@@ -129,7 +129,7 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn top_level(&self, name: &[u8]) -> Option<&Entry> {
         let wanted = Fingerprint::of(name);
         let (_, id) = self.by_name.find(wanted.hash(), |(known, id)| {
@@ -191,7 +191,8 @@ impl Fingerprint {
         } else if let (Some(head), Some(tail)) = (name.first_chunk(), name.last_chunk()) {
             (u32::from_le_bytes(*head).into(), u32::from_le_bytes(*tail).into())
         } else {
-            (name.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)), 0)
+            let byte = |at: usize| name.get(at).map_or(0, |byte| u64::from(*byte));
+            (byte(0) | byte(1) << 8 | byte(2) << 16, 0)
         };
         Self { head: lower_case(head), tail: lower_case(tail), len: name.len() }
     }

@@ -144,7 +144,7 @@ impl Libraries {
 impl Contents {
     #[inline]
     fn entry(&self, name: &[u8]) -> Option<&Entry> {
-        let is_named = |known: &[u8]| known == name || known.eq_ignore_ascii_case(name);
+        let is_named = |known: &[u8]| crate::text::same_bytes(known, name) || known.eq_ignore_ascii_case(name);
         self.functions.find(hash(name), |entry| is_named(entry.function.name.as_bytes()))
     }
 

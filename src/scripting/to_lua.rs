@@ -46,10 +46,17 @@ impl<'a> LuaReply<'a> {
     }
 
     /// Puts the value on top into the table that waits for it, and so on outwards for each table that this completes.
-    #[inline]
+    #[inline(always)]
     fn place(&mut self) {
-        if self.innermost.is_some() {
-            self.place_in_table();
+        match &mut self.innermost {
+            Some(Unfinished { shape: Shape::List, given, wanted })
+                if *given + 1 < *wanted && self.stack.stopped().is_none() =>
+            {
+                *given += 1;
+                self.stack.set_item(-2, *given as i32);
+            }
+            Some(_) => self.place_in_table(),
+            None => {}
         }
     }
 

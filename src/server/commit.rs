@@ -73,12 +73,11 @@ impl Server {
 
     #[inline]
     async fn flush_to(&self, position: u64) {
+        // The other ready connections run first, and one write then serves them all. Even with nothing to log this
+        // pays: replies leave in a burst, so a client with many connections is woken once instead of for each.
+        tokio::task::yield_now().await;
         if !self.is_flushed(position) {
-            // The other ready connections run first, and one write then serves them all.
-            tokio::task::yield_now().await;
-            if !self.is_flushed(position) {
-                self.flush();
-            }
+            self.flush();
         }
     }
 

@@ -9,6 +9,8 @@
 
 use smallvec::SmallVec;
 
+use crate::text::{copy_bytes, same_bytes};
+
 /// The most items in a packed collection, or in one chunk of a list.
 pub const MAX_ITEMS: usize = 128;
 /// The most bytes in a packed hash or set. It is room for `MAX_ITEMS` of the longest pairs that Redis keeps in order.
@@ -42,7 +44,7 @@ pub fn write<'a>(out: &'a mut [u8], item: &[u8]) -> &'a mut [u8] {
             long[1..].copy_from_slice(&(item.len() as u32).to_le_bytes());
         }
     }
-    body.copy_from_slice(item);
+    copy_bytes(body, item);
     rest
 }
 
@@ -69,7 +71,7 @@ pub fn grow(buffer: &mut Buffer, len: usize) -> &mut [u8] {
 /// Equality for scans. Names in one collection tend to share a prefix, so the last byte goes first.
 #[inline]
 pub fn same(a: &[u8], b: &[u8]) -> bool {
-    a.len() == b.len() && a.last() == b.last() && crate::text::same_bytes(a, b)
+    a.len() == b.len() && a.last() == b.last() && same_bytes(a, b)
 }
 
 /// Reads items. It holds the bytes that are yet to be read.

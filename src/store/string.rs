@@ -40,7 +40,7 @@ impl Editor<'_, Str> {
     #[inline]
     pub fn replace(&mut self, range: Range<usize>, bytes: &[u8]) {
         self.create();
-        self.splice(range, bytes.len(), 0).copy_from_slice(bytes);
+        crate::text::copy_bytes(self.splice(range, bytes.len(), 0), bytes);
     }
 
     /// Opens `range` for writing, after padding the string with zeros to reach it. This counts as a change.

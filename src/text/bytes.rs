@@ -16,8 +16,35 @@ pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
     }
 }
 
+/// `to.copy_from_slice(from)`, in the same way.
+#[inline]
+pub fn copy_bytes(to: &mut [u8], from: &[u8]) {
+    fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..last + N].copy_from_slice(&from[last..last + N]);
+    }
+    assert_eq!(to.len(), from.len());
+    match from.len() {
+        len @ 1..4 => [0, len / 2, len - 1].into_iter().for_each(|at| to[at] = from[at]),
+        4..8 => ends::<4>(to, from),
+        8..=16 => ends::<8>(to, from),
+        17..=32 => ends::<16>(to, from),
+        _ => to.copy_from_slice(from),
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn every_length_is_copied_whole() {
+        for from in (0..40).map(|len| Vec::from_iter(1..=len)) {
+            let mut to = vec![0; from.len()];
+            super::copy_bytes(&mut to, &from);
+            assert_eq!(to, from);
+        }
+    }
+
     #[test]
     fn a_difference_anywhere_is_found() {
         let text = [7; 40];

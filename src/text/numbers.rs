@@ -35,20 +35,35 @@ pub struct NumberText {
 
 impl NumberText {
     /// For integers of up to 64 bits.
-    #[inline]
-    pub fn integer(value: impl itoa::Integer) -> Self {
+    #[inline(always)]
+    pub fn integer<I: itoa::Integer + TryInto<u64>>(value: I) -> Self {
         let mut text = Self::default();
-        text.push(itoa::Buffer::new().format(value).as_bytes());
+        match value.try_into() {
+            // Whole words are stored, as reading back single bytes just written would stall the processor.
+            Ok(value @ ..10_000_000_000_000_000) => {
+                let digits =
+                    u128::from(eight_digits(value / 100_000_000)) | u128::from(eight_digits(value % 100_000_000)) << 64;
+                let zeros = (digits.trailing_zeros() / 8).min(15);
+                let ascii = digits >> (8 * zeros) | u128::from_le_bytes([b'0'; 16]);
+                text.bytes[..16].copy_from_slice(&ascii.to_le_bytes());
+                text.len = 16 - zeros as u8;
+            }
+            _ => text.push(itoa::Buffer::new().format(value).as_bytes()),
+        }
         text
     }
 
     /// Text that reads back as `value`, as Redis prints a score.
-    #[inline]
+    #[inline(always)]
     pub fn float(value: f64) -> Self {
         let whole = value as i64;
         if (whole as f64).to_bits() == value.to_bits() && whole.unsigned_abs() <= 1 << 62 {
             return Self::integer(whole);
         }
+        Self::fractional(value)
+    }
+
+    fn fractional(value: f64) -> Self {
         let mut text = Self::default();
         if value.is_sign_negative() && !value.is_nan() {
             text.push(b"-");
@@ -94,6 +109,16 @@ impl NumberText {
     }
 }
 
+/// The digits of a number under 100,000,000, a byte each and the first lowest. Each step halves every group at once.
+#[inline]
+fn eight_digits(value: u64) -> u64 {
+    let fours = (value / 10_000) | ((value % 10_000) << 32);
+    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
+    let twos = hundreds | ((fours - hundreds * 100) << 16);
+    let tens = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
+    tens | ((twos - tens * 10) << 8)
+}
+
 impl Deref for NumberText {
     type Target = [u8];
 
@@ -129,6 +154,15 @@ mod tests {
             (f64::NEG_INFINITY, "-inf"),
         ] {
             assert_eq!(&*NumberText::float(value), expected.as_bytes(), "{expected}");
+        }
+    }
+
+    #[test]
+    fn integers_of_every_length_print_as_usual() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let edges = (0..19).flat_map(|power| [10i64.pow(power) - 1, 10i64.pow(power)]);
+        for value in edges.chain(0..20_000).chain((0..20_000).map(|_| random.i64(..) >> random.u32(..64))) {
+            assert_eq!(&*NumberText::integer(value), value.to_string().as_bytes());
         }
     }
 

@@ -7,17 +7,19 @@ pub use parser::{Limits, Parser, ProtocolError, Span};
 pub use words::{UnbalancedQuotes, split_words};
 
 /// Appends a type byte, a number and a line end, such as `*3\r\n`.
-#[inline]
+#[inline(always)]
 pub fn write_header(out: &mut Vec<u8>, kind: u8, number: usize) {
     match number {
         0..10 => out.extend_from_slice(&[kind, b'0' + number as u8, b'\r', b'\n']),
         10..100 => out.extend_from_slice(&[kind, b'0' + number as u8 / 10, b'0' + number as u8 % 10, b'\r', b'\n']),
-        _ => {
-            out.push(kind);
-            out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-            out.extend_from_slice(b"\r\n");
-        }
+        _ => write_long_header(out, kind, number),
     }
+}
+
+fn write_long_header(out: &mut Vec<u8>, kind: u8, number: usize) {
+    out.push(kind);
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    out.extend_from_slice(b"\r\n");
 }
 
 /// Appends a bulk string.

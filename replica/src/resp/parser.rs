@@ -120,7 +120,7 @@ impl Parser {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn bulk(buffer: &[u8], at: usize, limits: Limits) -> Result<Option<Span>, ProtocolError> {
     match buffer.get(at) {
         None => return Ok(None),
@@ -138,7 +138,7 @@ fn bulk(buffer: &[u8], at: usize, limits: Limits) -> Result<Option<Span>, Protoc
 }
 
 /// The number on the line at `at`, if it holds one, and where the next line starts.
-#[inline]
+#[inline(always)]
 fn length_line(
     buffer: &[u8],
     at: usize,

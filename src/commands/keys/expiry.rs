@@ -55,7 +55,7 @@ pub(in crate::commands) fn expire_at(
     } else {
         slot.set_deadline(Some(deadline.max(0) as u64));
         slot.notify(EventClasses::GENERIC, "expire");
-        tx.effect(&[b"PEXPIREAT", key, itoa::Buffer::new().format(deadline).as_bytes()]);
+        tx.effect(&[b"PEXPIREAT", key, &NumberText::integer(deadline)]);
     }
     true
 }

@@ -30,7 +30,7 @@ pub const FAMILY: Family = Family {
 fn add(tx: &mut WriteTx, key: &[u8], increment: i64, reply: &mut dyn Reply) -> Outcome {
     let mut counter = tx.edit::<Str>(key)?;
     let sum = counter.view().map_or(Ok(0), parse::integer)?.checked_add(increment).ok_or(Error::OVERFLOW)?;
-    counter.set(itoa::Buffer::new().format(sum).as_bytes());
+    counter.set(&NumberText::integer(sum));
     counter.notify(EventClasses::STRING, "incrby");
     reply.integer(sum);
     Ok(())

@@ -4,12 +4,12 @@
 //! it makes no calls, and because the sweep has no branch that depends on a string.
 
 use std::mem::MaybeUninit;
-use std::{ptr, slice};
+use std::slice;
 
 use super::Stack;
 use super::layout::{Global, Text, Value};
 use super::stack::api;
-use crate::text::same_bytes;
+use crate::text::{copy_bytes, same_bytes};
 
 /// Longer strings cost more to copy than to intern.
 const SHORT: usize = 64;
@@ -108,7 +108,7 @@ impl Stack<'_> {
             let (colour, id, len) = (collector.white & WHITES, strings.next_id, bytes.len() as u32);
             text.write(Text { next: head, colour, kind: STRING_TYPE, flags: [0; 2], id, hash, len });
             text.byte_add(size - 4).cast::<u32>().write(0);
-            ptr::copy_nonoverlapping(bytes.as_ptr(), text.add(1).cast(), bytes.len());
+            copy_bytes(slice::from_raw_parts_mut(text.add(1).cast(), bytes.len()), bytes);
             *chain = text;
             collector.total += size;
             (strings.count, strings.next_id) = (strings.count + 1, id.wrapping_add(1));
