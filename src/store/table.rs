@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use smallvec::SmallVec;
 use triomphe::Arc;
 
 use super::Record;
@@ -180,17 +181,25 @@ impl Table {
             let width = CURSOR_END >> (self.mask.count_ones() - u32::from(unsplit));
             let segment = &self.segments[index];
             let end = (from / width + 1) * width;
-            let len = segment.records.len();
-            let to = if len <= wanted { end } else { end.min(from + (width * wanted as u64).div_ceil(len as u64)) };
-            segment.prefetch();
-            let position = |record| u64::from(segment_bits(rehash(record)).reverse_bits());
-            for record in segment.records.iter() {
-                if to - from == width || (from..to).contains(&position(record)) {
-                    wanted = wanted.saturating_sub(1);
-                    visit(record);
-                }
+            if end - from == width && segment.records.len() <= wanted {
+                segment.prefetch();
+                segment.records.iter().for_each(&mut visit);
+                (from, wanted) = (end, wanted - segment.records.len());
+                continue;
             }
-            from = to;
+            // No branch here depends on a record, so the cache misses overlap.
+            let mut positions = SmallVec::<[u32; FULL_BUCKETS]>::from_elem(0, segment.records.len());
+            positions.iter_mut().zip(segment.records.iter()).for_each(|(bits, it)| *bits = segment_bits(rehash(it)));
+            positions.iter_mut().for_each(|bits| *bits = bits.reverse_bits().wrapping_sub(from as u32));
+            let (step, mut last) = (width / (positions.len() as u64 + 1), 0);
+            let mut found = 0;
+            while found < wanted && from + last < end - 1 {
+                last = (end - 1 - from).min(last + 1 + step.saturating_mul((wanted - found) as u64).min(width));
+                found = positions.iter().filter(|distance| **distance <= last as u32).count();
+            }
+            let near = positions.iter().zip(segment.records.iter()).filter(|(distance, _)| **distance <= last as u32);
+            near.for_each(|(_, record)| visit(record));
+            (from, wanted) = (from + last + 1, wanted.saturating_sub(found));
         }
         from % CURSOR_END
     }
