@@ -19,6 +19,8 @@ pub const FAMILY: Family<EngineFn> = Family {
         command("readonly", |tx, _, reply| choose_reads(tx, true, reply))
             .help("", "In cluster mode, lets a replica serve this connection's reads."),
         command("readwrite", |tx, _, reply| choose_reads(tx, false, reply)).help("", "Undoes READONLY."),
+        command("asking", |tx, _, reply| choose_reads(tx, tx.session.reads_from_replica, reply))
+            .help("", "Accepted in cluster mode, where it has no effect: slots never move."),
     ],
 };
 

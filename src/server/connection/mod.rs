@@ -130,9 +130,6 @@ impl Connection {
                 Event::GaveUp(signals) => Box::pin(self.give_up_waiting(signals)).await,
                 Event::Ended => break,
             }
-            if self.is_misplaced() {
-                return self.move_to_worker();
-            }
             let (had_answer, run_before) = (self.settled < self.output.bytes.len(), self.input.run_count());
             if self.can_run() {
                 self.run_batch().await;
@@ -148,6 +145,9 @@ impl Connection {
                     self.retract(&error, u64::from(had_answer) + self.input.run_count().saturating_sub(run_before));
                 }
                 self.settled = self.output.bytes.len();
+            }
+            if self.is_misplaced() {
+                return self.move_to_worker();
             }
         }
         self.run_successor().await;

@@ -13,9 +13,9 @@ use super::Connection;
 impl Connection {
     #[inline]
     pub(super) fn is_misplaced(&self) -> bool {
-        self.is_spread != self.server.engine.reads_may_share()
+        // A subscriber belongs beside the applier, which then wakes no other thread to deliver a message.
+        self.is_spread != (self.server.engine.reads_may_share() && !self.session.is_subscribed())
             && !self.is_waiting()
-            && self.settled == self.output.bytes.len()
             && self.socket.as_deref().is_some_and(|socket| (socket as &dyn Any).is::<TcpStream>())
     }
 
