@@ -41,7 +41,7 @@ fn celery() {
 #[track_caller]
 fn tool(name: &str, server: &Server, args: &str, input: &str) -> String {
     let mut child = Command::new("timeout")
-        .arg("120")
+        .arg("60")
         .arg(Program::peer_binary("REDIS", name))
         .args(["-p", &server.port().to_string()])
         .args(args.split_whitespace())
@@ -67,7 +67,7 @@ fn redis_cli() {
     let inserts: String = (0..1000).map(|n| format!("SET item:{n} {n}\r\nSADD all {n}\r\n")).collect();
     for (args, input, expected) in [
         ("--pipe", inserts.as_str(), "errors: 0, replies: 2000"),
-        ("", "HELP GETDEL\nGET item:7\nQUIT\n", "Removes a string and returns what it held"),
+        ("", "HELP GETDEL\rGET item:7\rQUIT\r", "Removes a string and returns what it held"),
         ("--eval sum.lua item:40 , 2", "", "42"),
         ("--scan --pattern item:99?", "", "item:995"),
         ("--bigkeys", "", "\"all\" has 1000 members"),

@@ -21,6 +21,23 @@ fn waiters_are_served_in_order_of_arrival() {
 }
 
 #[test]
+fn requests_that_the_server_finds_together_keep_their_order() {
+    let server = Server::start();
+    let mut waiters: Vec<_> = (0..5).map(|_| server.client()).collect();
+    waiters.iter_mut().for_each(|waiter| waiter.call("PING").is("PONG"));
+    let mut pusher = server.client();
+    pusher.call("PING").is("PONG");
+    server.pause();
+    waiters.iter_mut().for_each(|waiter| waiter.send("BLPOP q 0"));
+    server.resume();
+    pusher.wait_for_info("blocked_clients", 5);
+    pusher.call("RPUSH q 0 1 2 3 4").is("5");
+    for (place, waiter) in waiters.iter_mut().enumerate() {
+        waiter.read().is(format!("[q, {place}]"));
+    }
+}
+
+#[test]
 fn a_script_wakes_a_waiter_only_with_what_it_leaves_behind() {
     let server = Server::start();
     let (mut waiter, mut client, mut tap) = (blocked(&server, "BZPOPMIN z 0"), server.client(), Tap::attach(&server));

@@ -3,6 +3,7 @@
 //! A client that does not read its replies has no more commands run. Its input is still read, up to the query limit,
 //! because drivers write a whole pipeline before they read.
 
+mod arrival;
 mod batch;
 mod input;
 mod peer;
@@ -123,8 +124,9 @@ impl Connection {
     async fn run(mut self: Box<Self>) -> io::Result<()> {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         self.session.client.attach(&waker);
+        let order = arrival::InOrder::new(waker);
         loop {
-            match poll_fn(|cx| self.poll_event(cx)).await? {
+            match poll_fn(|cx| order.poll(cx, |cx| self.poll_event(cx))).await? {
                 Event::Work => {}
                 Event::Backlog => tokio::task::yield_now().await,
                 Event::GaveUp(signals) => Box::pin(self.give_up_waiting(signals)).await,
