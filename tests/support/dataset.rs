@@ -15,7 +15,7 @@ pub fn dataset(client: &mut Client) -> BTreeMap<String, String> {
             break;
         }
         for key in client.call("KEYS *").items() {
-            all.insert(format!("db{db} {}", key.bytes().escape_ascii()), describe(client, key.bytes()));
+            all.extend(describe(client, key.bytes()).map(|it| (format!("db{db} {}", key.bytes().escape_ascii()), it)));
         }
     }
     client.call("SELECT 0");
@@ -36,7 +36,8 @@ pub fn assert_same_data(left: &Server, right: &Server) {
     assert!(first.is_empty(), "{} differences, among them:\n{}", differences.len(), first.join("\n"));
 }
 
-fn describe(client: &mut Client, key: &[u8]) -> String {
+/// `None` for a hash whose last field has expired: `KEYS` lists it until it is read or swept.
+fn describe(client: &mut Client, key: &[u8]) -> Option<String> {
     // Asks `before KEY after`.
     let mut ask = |before: &str, after: &[&[u8]]| client.call_with(before, &[&[key], after].concat()).value;
     let kind = ask("TYPE", &[]).text();
@@ -47,6 +48,9 @@ fn describe(client: &mut Client, key: &[u8]) -> String {
         "set" => Value::Set(sorted(ask("SMEMBERS", &[]).items().to_vec())),
         "hash" => {
             let pairs = sorted(ask("HGETALL", &[]).pairs());
+            if pairs.is_empty() {
+                return None;
+            }
             let count = pairs.len().to_string();
             let mut fields = vec![b"FIELDS", count.as_bytes()];
             fields.extend(pairs.iter().map(|(field, _)| field.bytes()));
@@ -54,9 +58,10 @@ fn describe(client: &mut Client, key: &[u8]) -> String {
             Value::Array(vec![Value::Map(pairs), expiries])
         }
         "stream" => describe_stream(&ask("XINFO STREAM", &[b"FULL", b"COUNT", b"0"])),
+        "none" => return None,
         _ => Value::Nil,
     };
-    format!("{kind} expires={} {value}", ask("PEXPIRETIME", &[]))
+    Some(format!("{kind} expires={} {value}", ask("PEXPIRETIME", &[])))
 }
 
 /// Leaves out the layout and the times of last contact, which differ between equal servers.
