@@ -4,11 +4,8 @@ use super::{Conditions, EngineFn, Transaction};
 use crate::acl::DEFAULT_USER;
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Family, Flags, Group};
-use crate::protocol::{Args, Error, Keyword, Outcome, Protocol, Reply, parse};
+use crate::protocol::{Args, Error, Keyword, Outcome, Protocol, REDIS_VERSION, Reply, parse};
 use crate::text::parse_integer;
-
-/// The release whose commands are implemented. Clients parse it and choose features by it.
-pub const REDIS_VERSION: &str = "7.4.0";
 
 const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
     Command::new(name, handler).flags(Flags::SHARES).fast()

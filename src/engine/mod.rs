@@ -34,7 +34,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-pub use basics::{REDIS_VERSION, check_client_name};
+pub use basics::check_client_name;
 pub use blocking::{Blocked, Waiting};
 pub use client::{Client, Clients, Signals};
 pub use client_details::{Details, Role};

@@ -9,3 +9,6 @@ pub use args::{Args, Keyword, parse};
 pub use error::{Error, Outcome};
 pub use reply::{Discard, OpenArray, Protocol, Reply};
 pub use resp_reply::RespReply;
+
+/// The release whose commands are implemented. Clients parse it and choose features by it.
+pub const REDIS_VERSION: &str = "7.4.0";

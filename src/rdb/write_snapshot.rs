@@ -50,7 +50,8 @@ pub fn write_snapshot(sink: &mut dyn Write, image: Image, for_fields: Dialect) -
 
 fn write_aux(out: &mut Writer, more: &Aux) {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().to_string();
-    let own = [("redis-ver", "7.4.0"), (VERSION_FIELD, env!("CARGO_PKG_VERSION")), ("ctime", &now)];
+    let own =
+        [("redis-ver", crate::protocol::REDIS_VERSION), (VERSION_FIELD, env!("CARGO_PKG_VERSION")), ("ctime", &now)];
     let own = own.into_iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
     for (name, value) in own.chain(more.iter().map(|(name, value)| (&name[..], &value[..]))) {
         out.byte(opcode::AUX);

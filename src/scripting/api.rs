@@ -5,13 +5,10 @@ use super::program::sha1_hex;
 use super::to_lua::{LuaReply, push_command_error, push_error_table, wrap};
 use super::to_reply::error_text;
 use super::{Host, Kind, Propagation, registration};
-use crate::protocol::{Args, Discard, Error, Protocol, Reply};
+use crate::protocol::{Args, Discard, Error, Protocol, REDIS_VERSION, Reply};
 use crate::text::NumberText;
 
 pub(super) const NAMES: [&str; 2] = ["redis", "server"];
-
-/// The Redis release whose commands this server offers.
-const VERSION: [u8; 3] = [7, 4, 0];
 
 const FEW_ARGUMENTS: usize = 6;
 /// The most that are read without allocating.
@@ -53,10 +50,10 @@ fn push_common(stack: Stack) {
     // Roomy, so that `call` is found at the first try.
     stack.push_table(0, 128);
     stack.set_function(-1, "log", log);
-    let [major, minor, patch] = VERSION;
-    stack.push_bytes(format!("{major}.{minor}.{patch}").as_bytes());
+    stack.push_bytes(REDIS_VERSION.as_bytes());
     stack.set_field(-2, "REDIS_VERSION");
-    set_numbers(stack, &[("REDIS_VERSION_NUM", u32::from_be_bytes([0, major, minor, patch]))]);
+    let number = REDIS_VERSION.split('.').flat_map(str::parse).fold(0, |number, part: u32| number << 8 | part);
+    set_numbers(stack, &[("REDIS_VERSION_NUM", number)]);
     set_numbers(stack, &[("LOG_DEBUG", 0), ("LOG_VERBOSE", 1), ("LOG_NOTICE", 2), ("LOG_WARNING", 3)]);
 }
 

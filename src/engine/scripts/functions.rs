@@ -2,12 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::memory_limit;
 use super::watchdog::LongRun;
-use super::{is_flush_mode, memory_limit};
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Flags};
 use crate::engine::{Caller, EngineFn, Transaction};
-use crate::protocol::{Args, Error, Keyword, Outcome, Reply};
+use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 use crate::rdb::{self, payload};
 use crate::scripting::{Header, Kind, Libraries, Library, Limits, OnClash};
 use crate::text::glob_matches_ignoring_case;
@@ -105,9 +105,7 @@ fn flush(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.len() > 3 {
         return Err(too_many_arguments(args));
     }
-    if !is_flush_mode(&args[2..]) {
-        return Err(Error::fixed("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"));
-    }
+    parse::flush_mode(&args[2..], Error::fixed("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"))?;
     install(tx, Libraries::default(), args)?;
     tx.worker.interpreter.sweep();
     reply.ok();

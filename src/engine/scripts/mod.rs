@@ -18,7 +18,6 @@ use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteG
 use super::EngineFn;
 use crate::commands::{Command, Family, Group};
 use crate::config::Config;
-use crate::protocol::{Args, Keyword};
 use crate::scripting::{Libraries, Prepared, ScriptCache, Vm};
 pub use watchdog::Watchdog;
 
@@ -103,12 +102,4 @@ impl Interpreter {
 #[inline]
 fn memory_limit(config: &Config) -> usize {
     if config.lua_memory_limit == 0 { usize::MAX } else { config.lua_memory_limit }
-}
-
-/// Both ways of flushing do the same here.
-fn is_flush_mode(options: Args) -> bool {
-    match options {
-        [mode] => matches!(&*Keyword::new(mode), b"SYNC" | b"ASYNC"),
-        _ => options.is_empty(),
-    }
 }

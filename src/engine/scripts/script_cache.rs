@@ -5,11 +5,10 @@
 use std::sync::Arc;
 
 use super::call::{NO_SCRIPT, catalogue_and_compiler};
-use super::is_flush_mode;
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Flags, Targets};
 use crate::engine::{Caller, Conditions, EngineFn, Transaction};
-use crate::protocol::{Args, Error, Keyword, Outcome, Reply};
+use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 use crate::scripting::{Kind, Program, ScriptCache};
 
 const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
@@ -80,9 +79,7 @@ fn list(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn flush(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    if !is_flush_mode(&args[2..]) {
-        return Err(Error::fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
-    }
+    parse::flush_mode(&args[2..], Error::fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option"))?;
     *tx.state()?.catalogue.scripts_mut() = ScriptCache::default();
     tx.worker.interpreter.sweep();
     tell_replicas(tx, args)?;

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::prelude::*;
 use super::sampling::commands_processed;
-use crate::engine::{CommandStats, Counter, REDIS_VERSION, Stats, Subscription};
+use crate::engine::{CommandStats, Counter, Stats, Subscription};
+use crate::protocol::REDIS_VERSION;
 use crate::scripting::{Kind, Summary};
 use crate::store::reclaim;
 
