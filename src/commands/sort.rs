@@ -9,7 +9,7 @@ use super::keys::store_result;
 use super::prelude::*;
 use crate::store::{Kind, List, ListBuilder, Member, Set, SortedSet, Str, Type};
 use crate::text::parse_float;
-use crate::text::{hash_tag, key_slot};
+use crate::text::{hash_tag, key_slot, leading_bytes};
 
 /// The most items in one `RPUSH` that stands for a stored result.
 const PUSH_BATCH: usize = 1024;
@@ -247,10 +247,6 @@ fn weight(text: &[u8]) -> Result<u64, Error> {
 fn shared_prefix<'a>(mut texts: impl Iterator<Item = &'a Member<'a>>) -> usize {
     let first = texts.next().map_or(&[][..], |first| first);
     texts.fold(first.len(), |shared, text| first[..shared].iter().zip(text.iter()).take_while(|(a, b)| a == b).count())
-}
-
-fn leading_bytes(text: &[u8]) -> u64 {
-    text.iter().zip((0..u64::BITS).step_by(8).rev()).map(|(byte, shift)| u64::from(*byte) << shift).sum()
 }
 
 fn sort(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {

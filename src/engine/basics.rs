@@ -140,15 +140,14 @@ fn hello(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn describe_server(tx: &Transaction, reply: &mut dyn Reply) {
-    let text = |reply: &mut dyn Reply, texts: &[&str]| texts.iter().for_each(|text| reply.bulk(text.as_bytes()));
     reply.map(7);
-    text(reply, &["server", "redis", "version", REDIS_VERSION, "proto"]);
+    reply.texts(&["server", "redis", "version", REDIS_VERSION, "proto"]);
     reply.integer(if reply.protocol() == Protocol::Resp2 { 2 } else { 3 });
-    text(reply, &["id"]);
+    reply.texts(&["id"]);
     reply.integer(tx.session.client.id as i64);
     let mode = if tx.config().cluster_enabled { "cluster" } else { "standalone" };
     let role = if tx.engine.status.has(Conditions::REPLICA) { "replica" } else { "master" };
-    text(reply, &["mode", mode, "role", role, "modules"]);
+    reply.texts(&["mode", mode, "role", role, "modules"]);
     reply.array(0);
 }
 

@@ -10,7 +10,7 @@ use crate::acl::Place;
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Family, Flags, Group, KeyAccess, Keys};
 use crate::protocol::{Args, Error, Outcome, Reply};
-use crate::store::{KeyName, Store};
+use crate::store::KeyName;
 
 /// A queue that has grown past this is let go when its transaction ends.
 const KEPT_BYTES: usize = 16 * 1024;
@@ -103,10 +103,6 @@ pub(super) struct Watch {
     was_present: bool,
 }
 
-fn is_present(store: &Store, name: &KeyName, now: u64) -> bool {
-    store.databases()[name.db].table().get(&name.key).is_some_and(|record| !record.is_overdue(now))
-}
-
 impl Transaction<'_> {
     pub(super) fn queue(&mut self, entry: &Entry, args: Args, reply: &mut dyn Reply) {
         let flags = self.flags_of_call(entry, args);
@@ -143,7 +139,8 @@ impl Transaction<'_> {
     fn watched_key_changed(&self) -> Result<bool, Error> {
         let (store, now) = (&self.state()?.store, self.moment.now);
         Ok(self.session.watches.iter().any(|(name, Watch { version, was_present })| {
-            store.interests().version(name) != Some(*version) || *was_present && !is_present(store, name, now)
+            store.interests().version(name) != Some(*version)
+                || *was_present && !store.databases()[name.db].holds(&name.key, now)
         }))
     }
 }
@@ -204,8 +201,10 @@ fn watch(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
         let name = KeyName { db, key: (*key).into() };
         if !tx.session.watches.contains_key(&name) {
             let store = &mut tx.state_mut()?.store;
-            let watch =
-                Watch { version: store.interests_mut().hold(&name), was_present: is_present(store, &name, now) };
+            let watch = Watch {
+                version: store.interests_mut().hold(&name),
+                was_present: store.databases()[name.db].holds(&name.key, now),
+            };
             tx.session.watches.insert(name, watch);
         }
     }

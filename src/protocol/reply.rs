@@ -59,6 +59,11 @@ pub trait Reply {
         }
     }
 
+    /// Several bulk strings, such as the names and values of a map.
+    fn texts(&mut self, texts: &[&str]) {
+        texts.iter().for_each(|text| self.bulk(text.as_bytes()));
+    }
+
     fn bulk_integer(&mut self, value: i64) {
         self.bulk(&NumberText::integer(value));
     }

@@ -86,6 +86,11 @@ impl Database {
         &self.table
     }
 
+    /// Whether the key is there and not overdue.
+    pub fn holds(&self, key: &[u8], now: u64) -> bool {
+        self.table.get(key).is_some_and(|record| !record.is_overdue(now))
+    }
+
     pub fn into_table(mut self) -> Table {
         std::mem::take(&mut self.table)
     }

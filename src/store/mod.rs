@@ -107,7 +107,7 @@ impl Store {
 
     pub fn flush(&mut self, db: usize, now: u64) {
         let old = std::mem::take(&mut self.databases[db]);
-        self.changes.interests.note_writes(|name| name.db == db && holds(&old, name, now));
+        self.changes.interests.note_writes(|name| name.db == db && old.holds(&name.key, now));
         self.changes.count += old.table.len() as u64;
         if self.changes.undo.recording && !old.table.is_empty() {
             self.changes.undo.push(SavedKey::database(db), Change::Flushed(Box::new(old)), &[]);
@@ -116,7 +116,7 @@ impl Store {
 
     pub fn swap(&mut self, first: usize, second: usize, now: u64) {
         let (pair, databases) = ([first, second], &self.databases);
-        let affected = |name: &KeyName| pair.iter().any(|db| holds(&databases[*db], name, now));
+        let affected = |name: &KeyName| pair.iter().any(|db| databases[*db].holds(&name.key, now));
         self.changes.interests.note_writes(|name| first != second && pair.contains(&name.db) && affected(name));
         self.databases.swap(first, second);
         self.changes.count += 1;
@@ -130,7 +130,9 @@ impl Store {
         assert_eq!(self.databases.len(), loaded.databases.len());
         let old = std::mem::replace(&mut self.databases, loaded.databases);
         let new = &self.databases;
-        self.changes.interests.note_writes(|name| holds(&old[name.db], name, now) || holds(&new[name.db], name, now));
+        self.changes
+            .interests
+            .note_writes(|name| old[name.db].holds(&name.key, now) || new[name.db].holds(&name.key, now));
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -229,8 +231,4 @@ impl From<Snapshot> for Store {
     fn from(databases: Snapshot) -> Self {
         Self { databases, changes: Changes::default() }
     }
-}
-
-fn holds(database: &Database, name: &KeyName, now: u64) -> bool {
-    database.table.get(&name.key).is_some_and(|record| !record.is_overdue(now))
 }

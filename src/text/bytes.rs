@@ -34,6 +34,15 @@ pub fn copy_bytes(to: &mut [u8], from: &[u8]) {
     }
 }
 
+/// The first eight bytes, padded with zeros, as a number that sorts as they do.
+#[inline]
+pub fn leading_bytes(text: &[u8]) -> u64 {
+    match text.first_chunk() {
+        Some(&bytes) => u64::from_be_bytes(bytes),
+        None => text.iter().enumerate().fold(0, |bits, (index, &byte)| bits | u64::from(byte) << (56 - 8 * index)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use smallvec::SmallVec;
 
 use crate::scripting::lua::{LuaResult, Slot, Stack, TableView, View};
+use crate::text::leading_bytes;
 
 pub(super) type Fields<'a> = SmallVec<[Field<'a>; 32]>;
 
@@ -37,14 +38,6 @@ impl<'a> Field<'a> {
             (View::String(left), View::String(right)) => left.cmp(right),
             _ => Ordering::Equal,
         })
-    }
-}
-
-#[inline]
-fn leading_bytes(text: &[u8]) -> u64 {
-    match text.first_chunk() {
-        Some(&bytes) => u64::from_be_bytes(bytes),
-        None => text.iter().enumerate().fold(0, |bits, (index, &byte)| bits | u64::from(byte) << (56 - 8 * index)),
     }
 }
 

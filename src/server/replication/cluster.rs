@@ -154,23 +154,22 @@ fn slots(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) 
 }
 
 fn shards(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
-    let text = |reply: &mut dyn Reply, texts: &[&str]| texts.iter().for_each(|text| reply.bulk(text.as_bytes()));
     let members = members(peer, tx)?;
     reply.array(1);
     reply.map(2);
-    text(reply, &["slots"]);
+    reply.texts(&["slots"]);
     reply.array(2);
     slot_range(reply);
-    text(reply, &["nodes"]);
+    reply.texts(&["nodes"]);
     reply.array(members.len());
     for (index, Member { id, host, port, offset }) in members.iter().enumerate() {
         reply.map(7);
-        text(reply, &["id", id, "port"]);
+        reply.texts(&["id", id, "port"]);
         reply.integer((*port).into());
         let role = if index == 0 { "master" } else { "replica" };
-        text(reply, &["ip", host, "endpoint", host, "role", role, "replication-offset"]);
+        reply.texts(&["ip", host, "endpoint", host, "role", role, "replication-offset"]);
         reply.integer(*offset as i64);
-        text(reply, &["health", "online"]);
+        reply.texts(&["health", "online"]);
     }
     Ok(())
 }
