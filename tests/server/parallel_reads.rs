@@ -49,12 +49,12 @@ fn slow_readers_keep_their_view_and_hold_up_neither_replication_nor_other_reader
     }
 }
 
-/// How many Lua states four connections reach.
-fn states_reached(clients: &mut [Client]) -> usize {
-    let first: Vec<_> = clients.iter_mut().map(|client| client.call("FCALL_RO count 0").int()).collect();
+/// Whether every connection sees the calls that the first one makes. One that moves meanwhile does not.
+fn share_one_state(clients: &mut [Client]) -> bool {
+    let count = |client: &mut Client| client.call("FCALL_RO count 0").int();
+    let before: Vec<_> = clients.iter_mut().map(count).collect();
     clients[0].pipeline(["FCALL_RO count 0"].repeat(1000));
-    let shared = clients.iter_mut().zip(first).map(|(client, first)| client.call("FCALL_RO count 0").int() - first);
-    4 / shared.filter(|calls| *calls > 1000).count()
+    clients.iter_mut().zip(before).all(|(client, before)| count(client) - before == 1004)
 }
 
 #[test]
@@ -63,12 +63,12 @@ fn open_connections_spread_over_a_replicas_workers_and_gather_on_a_primary() {
     primary.client().load(LIBRARY);
     server.client().load(LIBRARY);
     let mut clients: Vec<_> = (0..4).map(|_| server.client()).collect();
-    assert_eq!(states_reached(&mut clients), 1);
+    assert!(share_one_state(&mut clients));
     clients[0].call(format!("REPLICAOF 127.0.0.1 {}", primary.port())).is("OK");
     clients[0].wait_for_info("master_link_status", "up");
-    wait_until("they use several states", || states_reached(&mut clients) > 1);
+    wait_until("they use several states", || !share_one_state(&mut clients));
     clients[0].call("REPLICAOF NO ONE").is("OK");
-    assert_eq!(states_reached(&mut clients), 1);
+    assert!(share_one_state(&mut clients));
 }
 
 #[test]
