@@ -5,7 +5,7 @@
 use std::cell::Cell;
 use std::ops::Deref;
 
-use super::{Context, Effects, WriteFn};
+use super::{Context, Effects, Notes, WriteFn};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::store::{Database, Editor, EventClasses, KeyName, Record, Slot, Store, Type};
 
@@ -50,22 +50,27 @@ impl<'a> ReadTx<'a> {
     }
 
     /// Finds a key without counting that as a use of it.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self, key: &[u8]) -> Option<&'a Record> {
         let record = self.keyspace().table().get(key).filter(|record| self.is_live(record));
         bump(if record.is_some() { &self.notes.hits } else { &self.notes.misses });
         if record.is_none() && self.config.notify_keyspace_events.contains(EventClasses::KEY_MISS) {
-            self.notes.missed.borrow_mut().push(KeyName { db: self.db, key: key.into() });
+            self.note_missed(key);
         }
         record
     }
 
-    #[inline]
+    #[cold]
+    fn note_missed(&self, key: &[u8]) {
+        self.notes.missed.borrow_mut().push(KeyName { db: self.db, key: key.into() });
+    }
+
+    #[inline(always)]
     pub fn record(&self, key: &[u8]) -> Option<&'a Record> {
         self.peek(key).inspect(|record| self.moment.touch(record))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get<T: Type>(&self, key: &[u8]) -> Result<Option<T::View<'a>>, Error> {
         match self.record(key) {
             None => Ok(None),
@@ -116,7 +121,7 @@ impl<'a> WriteTx<'a> {
     }
 
     /// Runs a handler and sees to its default effect.
-    #[inline]
+    #[inline(always)]
     pub fn run(mut self, handler: WriteFn, args: Args, reply: &mut dyn Reply) -> Outcome {
         let outcome = handler(&mut self, args, reply);
         // A replica sees overdue keys as alive, so any that the command read as missing must go before it does.
@@ -142,22 +147,22 @@ impl<'a> WriteTx<'a> {
     }
 
     /// Opens a key of any type.
-    #[inline]
+    #[inline(always)]
     pub fn slot<'s>(&'s mut self, key: &'s [u8]) -> Slot<'s> {
         self.slot_in(self.db, key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slot_in<'s>(&'s mut self, db: usize, key: &'s [u8]) -> Slot<'s> {
         self.open(db, key).0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn edit<'s, T: Type>(&'s mut self, key: &'s [u8]) -> Result<Editor<'s, T>, Error> {
         self.slot(key).into_editor().ok_or(Error::WRONG_TYPE)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn edit_with_effects<'s, T: Type>(
         &'s mut self,
         key: &'s [u8],
@@ -166,18 +171,13 @@ impl<'a> WriteTx<'a> {
         Ok((slot.into_editor().ok_or(Error::WRONG_TYPE)?, effects))
     }
 
-    #[inline]
+    #[inline(always)]
     fn open<'s>(&'s mut self, db: usize, key: &'s [u8]) -> (Slot<'s>, EffectSink<'s>) {
         let Context { moment, notes, .. } = self.context;
         let mut slot = self.store.slot(db, key, moment);
         match slot.record() {
             Some(record) if record.is_overdue(moment.horizon) => {
-                slot.remove();
-                slot.notify(EventClasses::EXPIRED, "expired");
-                bump(&notes.expired_keys);
-                let named = self.effects.named;
-                self.effects.add(Some(db), &[b"DEL", key]);
-                self.effects.named = named;
+                slot = expire_key(slot, self.effects, db, notes);
                 self.unchanged += 1;
             }
             Some(record) => moment.touch(record),
@@ -242,6 +242,18 @@ impl<'a> WriteTx<'a> {
     pub fn swap_databases(&mut self, first: usize, second: usize) {
         self.store.swap(first, second, self.context.now());
     }
+}
+
+/// It takes the slot by value so that the caller can keep it in registers.
+#[cold]
+fn expire_key<'s>(mut slot: Slot<'s>, effects: &mut Effects, db: usize, notes: &Notes) -> Slot<'s> {
+    slot.remove();
+    slot.notify(EventClasses::EXPIRED, "expired");
+    bump(&notes.expired_keys);
+    let named = effects.named;
+    effects.add(Some(db), &[b"DEL", slot.key()]);
+    effects.named = named;
+    slot
 }
 
 impl<'a> Deref for ReadTx<'a> {

@@ -1,13 +1,14 @@
 //! The one table of commands, gathered from the families of every layer.
 
-use hashbrown::HashTable;
-
 use super::EngineFn;
 use crate::commands::{self, Arity, Command, Flags, Group, Handler, Spec};
 use crate::protocol::{Args, Error, Outcome, Reply};
+use crate::text::{first_word, upper_case};
 
 /// How much of an unknown command is quoted back.
 const QUOTED_LEN: usize = 128;
+/// So many more than there are commands that nearly every name is found at the first try.
+const PLACES: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(super) enum Run {
@@ -25,6 +26,7 @@ pub struct Entry {
     pub parent: Option<usize>,
     pub subcommands: Vec<usize>,
     pub(super) run: Run,
+    fingerprint: Fingerprint,
 }
 
 impl Entry {
@@ -55,7 +57,8 @@ impl Entry {
 
 pub struct Table {
     entries: Vec<Entry>,
-    by_name: HashTable<(Fingerprint, usize)>,
+    /// The ids of the commands, but not of their subcommands.
+    by_name: Box<[Option<u16>; PLACES]>,
 }
 
 impl Table {
@@ -70,7 +73,7 @@ impl Table {
         let mut declared: Vec<_> = data.chain(engine).chain(host).collect();
         // A command sorts before its subcommands.
         declared.sort_by_key(|(_, spec, _)| spec.name);
-        let mut table = Self { entries: Vec::new(), by_name: HashTable::new() };
+        let mut table = Self { entries: Vec::new(), by_name: Box::new([None; PLACES]) };
         for (group, spec, run) in declared {
             let parent = spec.name.split_once('|').map(|(parent, _)| table.container(parent, group));
             table.add(spec, group, run, parent);
@@ -80,13 +83,13 @@ impl Table {
 
     fn add(&mut self, spec: Spec, group: Group, run: Run, parent: Option<usize>) -> usize {
         assert!(self.named(spec.name.as_bytes()).is_none(), "{} is declared twice", spec.name);
-        let id = self.entries.len();
-        self.entries.push(Entry { spec, group, id, parent, subcommands: Vec::new(), run });
+        let (id, fingerprint) = (self.entries.len(), Fingerprint::of(spec.name.as_bytes()));
+        self.entries.push(Entry { spec, group, id, parent, subcommands: Vec::new(), run, fingerprint });
         match parent {
             Some(parent) => self.entries[parent].subcommands.push(id),
             None => {
-                let name = Fingerprint::of(spec.name.as_bytes());
-                self.by_name.insert_unique(name.hash(), (name, id), |(name, _)| name.hash());
+                let free = fingerprint.places().find(|place| self.by_name[*place].is_none());
+                self.by_name[free.expect("most places are free")] = Some(id as u16);
             }
         }
         id
@@ -112,7 +115,7 @@ impl Table {
     }
 
     /// The command or subcommand that a request names.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, args: Args) -> Option<&Entry> {
         let entry = self.top_level(args.first()?)?;
         match args.get(1) {
@@ -132,10 +135,15 @@ impl Table {
     #[inline(always)]
     fn top_level(&self, name: &[u8]) -> Option<&Entry> {
         let wanted = Fingerprint::of(name);
-        let (_, id) = self.by_name.find(wanted.hash(), |(known, id)| {
-            *known == wanted && (name.len() <= 16 || self.entries[*id].spec.name.as_bytes().eq_ignore_ascii_case(name))
-        })?;
-        Some(&self.entries[*id])
+        for place in wanted.places() {
+            let entry = &self.entries[usize::from(self.by_name[place]?)];
+            if entry.fingerprint == wanted
+                && (name.len() <= 16 || entry.spec.name.as_bytes().eq_ignore_ascii_case(name))
+            {
+                return Some(entry);
+            }
+        }
+        None
     }
 
     fn subcommand(&self, parent: &Entry, name: &[u8]) -> Option<&Entry> {
@@ -175,7 +183,7 @@ impl Table {
     }
 }
 
-/// A name's length and its two ends in lower case. That is the whole of a name of up to 16 bytes.
+/// A name's length and its two ends in upper case. That is the whole of a name of up to 16 bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Fingerprint {
     head: u64,
@@ -184,31 +192,17 @@ struct Fingerprint {
 }
 
 impl Fingerprint {
-    #[inline]
+    #[inline(always)]
     fn of(name: &[u8]) -> Self {
-        let (head, tail) = if let (Some(head), Some(tail)) = (name.first_chunk(), name.last_chunk()) {
-            (u64::from_le_bytes(*head), u64::from_le_bytes(*tail))
-        } else if let (Some(head), Some(tail)) = (name.first_chunk(), name.last_chunk()) {
-            (u32::from_le_bytes(*head).into(), u32::from_le_bytes(*tail).into())
-        } else {
-            let byte = |at: usize| name.get(at).map_or(0, |byte| u64::from(*byte));
-            (byte(0) | byte(1) << 8 | byte(2) << 16, 0)
-        };
-        Self { head: lower_case(head), tail: lower_case(tail), len: name.len() }
+        let tail = name.last_chunk().map_or(0, |tail| upper_case(u64::from_le_bytes(*tail)));
+        Self { head: upper_case(first_word(name)), tail, len: name.len() }
     }
 
-    #[inline]
-    fn hash(self) -> u64 {
-        let mixed = (self.head ^ self.tail.rotate_left(29) ^ self.len as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        mixed ^ mixed >> 32
+    /// The places in [`Table::by_name`] where it may be, in order.
+    #[inline(always)]
+    fn places(self) -> impl Iterator<Item = usize> {
+        let first =
+            (self.head ^ self.tail.rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - PLACES.ilog2());
+        (first as usize..).map(|place| place % PLACES)
     }
-}
-
-/// Lowers eight ASCII letters at once.
-#[inline]
-fn lower_case(word: u64) -> u64 {
-    const EACH: u64 = 0x0101_0101_0101_0101;
-    let low_bits = word & (0x7f * EACH);
-    let (from_a, past_z) = (low_bits + (0x80 - b'A' as u64) * EACH, low_bits + (0x7f - b'Z' as u64) * EACH);
-    word | (from_a & !past_z & !word & (0x80 * EACH)) >> 2
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Deref;
 
+use crate::text::{first_word, upper_case};
+
 /// The command's name, then its arguments.
 pub type Args<'a> = &'a [&'a [u8]];
 
@@ -56,18 +58,16 @@ pub mod parse {
 /// An argument in upper case, to `match` against option names. One too long to be a name comes out empty.
 #[derive(Clone, Copy)]
 pub struct Keyword {
-    bytes: [u8; 31],
-    len: u8,
+    bytes: [u8; 32],
+    len: usize,
 }
 
 impl Keyword {
-    #[inline]
+    #[inline(always)]
     pub fn new(arg: &[u8]) -> Self {
-        let mut keyword = Self { bytes: [0; 31], len: 0 };
-        if let Some(room) = keyword.bytes.get_mut(..arg.len()) {
-            room.copy_from_slice(arg);
-            keyword.bytes.make_ascii_uppercase();
-            keyword.len = arg.len() as u8;
+        let mut keyword = Self { bytes: [0; 32], len: if arg.len() <= 32 { arg.len() } else { 0 } };
+        for (room, part) in keyword.bytes.as_chunks_mut().0.iter_mut().zip(arg.chunks(8)) {
+            *room = upper_case(first_word(part)).to_le_bytes();
         }
         keyword
     }
@@ -78,6 +78,6 @@ impl Deref for Keyword {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.bytes[..usize::from(self.len)]
+        &self.bytes[..self.len]
     }
 }

@@ -70,10 +70,12 @@ impl Reply for RespReply {
     }
 
     fn integer(&mut self, value: i64) {
-        match usize::try_from(value) {
-            Ok(value) => write_header(&mut self.bytes, b':', value),
-            Err(_) => self.line(b':', &NumberText::integer(value)),
+        if let Ok(small @ ..100) = usize::try_from(value) {
+            return write_header(&mut self.bytes, b':', small);
         }
+        self.bytes.push(b':');
+        NumberText::integer(value).append_to(&mut self.bytes);
+        self.bytes.extend_from_slice(b"\r\n");
     }
 
     fn bulk(&mut self, bytes: &[u8]) {

@@ -124,7 +124,7 @@ impl Filler<'_> {
         self.store.reserve(self.db, believed);
         let table = self.store.databases()[self.db].table();
         for record in self.waiting.iter().take(BATCH) {
-            table.prefetch(hash_key(record.key()));
+            table.prefetch_bucket(hash_key(record.key()));
         }
         for record in self.waiting.drain(..) {
             if let Some(twin) = self.store.load(self.db, record, self.moment) {

@@ -1,18 +1,21 @@
 //! The `redis` table, also named `server`.
 
-use super::lua::{LuaError, LuaResult, Stack, View, Word};
-use super::program::sha1_hex;
+use std::mem::MaybeUninit;
+
+use super::lua::{LuaError, LuaResult, Slot, Stack, View, Word};
+use super::program::sha1_digits;
 use super::to_lua::{LuaReply, push_command_error, push_error_table, wrap};
 use super::to_reply::error_text;
-use super::{Host, Kind, Propagation, registration};
+use super::{Host, Kind, Propagation, lookahead, registration};
 use crate::protocol::{Args, Discard, Error, Protocol, REDIS_VERSION, Reply};
 use crate::text::NumberText;
 
 pub(super) const NAMES: [&str; 2] = ["redis", "server"];
 
-const FEW_ARGUMENTS: usize = 6;
 /// The most that are read without allocating.
-const MANY_ARGUMENTS: usize = 32;
+const USUAL_ARGUMENTS: usize = 12;
+/// So few cannot be many times the size of what Lua holds.
+const FEW_ARGUMENTS: usize = 6;
 
 /// Pushes the table that a library sees while it loads.
 pub(super) fn push_for_loading(stack: Stack) {
@@ -75,31 +78,23 @@ pub(super) fn failure(stack: Stack, text: impl AsRef<[u8]>) -> LuaError {
 /// Gives `run` the host, and the function's arguments as a command.
 #[inline(always)]
 fn with_command<T>(stack: Stack, run: impl FnOnce(&mut dyn Host, Args) -> T) -> Result<T, &'static str> {
-    // Only the room that is chosen is ever filled.
-    let (mut small, mut medium, mut large);
-    let (args, numbers): (&mut [&[u8]], &mut [NumberText]) = match stack.top() as usize {
+    let (mut usual, mut unusual);
+    let (args, numbers): (&mut [&[u8]], &mut [MaybeUninit<NumberText>]) = match stack.top() as usize {
         0 => return Err("ERR Please specify at least one argument for this redis lib call"),
-        count @ ..=FEW_ARGUMENTS => {
-            small = ([&b""[..]; FEW_ARGUMENTS], [NumberText::default(); FEW_ARGUMENTS]);
-            (&mut small.0[..count], &mut small.1)
-        }
-        count @ ..=MANY_ARGUMENTS => {
-            medium = ([&b""[..]; MANY_ARGUMENTS], [NumberText::default(); MANY_ARGUMENTS]);
-            (&mut medium.0[..count], &mut medium.1)
+        count @ ..=USUAL_ARGUMENTS => {
+            usual = ([&b""[..]; USUAL_ARGUMENTS], [const { MaybeUninit::uninit() }; USUAL_ARGUMENTS]);
+            (&mut usual.0[..count], &mut usual.1)
         }
         count => {
-            large = (vec![&b""[..]; count], vec![NumberText::default(); count]);
-            (&mut large.0, &mut large.1)
+            unusual = (vec![&b""[..]; count], Box::new_uninit_slice(count));
+            (&mut unusual.0, &mut unusual.1)
         }
     };
-    for ((arg, text), position) in args.iter_mut().zip(numbers).zip(1..) {
-        *arg = match stack.view(position) {
+    for ((arg, text), slot) in args.iter_mut().zip(numbers).zip(stack.arguments()) {
+        *arg = match slot.view() {
             View::String(bytes) => bytes,
-            View::Number(number) => {
-                // Adding 0 drops the sign of a zero.
-                *text = NumberText::float(number + 0.0);
-                text
-            }
+            // Adding 0 drops the sign of a zero.
+            View::Number(number) => text.write(NumberText::float(number + 0.0)),
             _ => return Err("ERR Lua redis lib command arguments must be strings or integers"),
         };
     }
@@ -121,7 +116,10 @@ fn call(stack: Stack) -> LuaResult<bool> {
         built = LuaReply::new(stack);
         &mut built
     };
-    let called = with_command(stack, |host, args| (host.call(args, reply), host.held_bytes()));
+    let called = with_command(stack, |host, args| {
+        lookahead::consider(stack, host, args);
+        (host.call(args, reply), host.held_bytes())
+    });
     match called {
         Ok((Ok(()), held)) => return stack.set_memory_held_elsewhere(held).map(|()| true),
         Ok((Err(error), _)) => push_command_error(stack, &error),
@@ -132,8 +130,8 @@ fn call(stack: Stack) -> LuaResult<bool> {
 
 /// Lua holds a string once however often it is passed, but a command and its effects hold every copy.
 fn check_room_for_arguments(stack: Stack) -> LuaResult<()> {
-    let len = |position| if let View::String(bytes) = stack.view(position) { bytes.len() } else { 0 };
-    stack.check_memory((1..=stack.top()).map(len).sum())
+    let len = |slot: Slot| if let View::String(bytes) = slot.view() { bytes.len() } else { 0 };
+    stack.check_memory(stack.arguments().map(len).sum())
 }
 
 fn acl_check_cmd(stack: Stack) -> LuaResult {
@@ -172,7 +170,7 @@ fn sha1hex(stack: Stack) -> LuaResult {
     if stack.top() != 1 {
         return Err(failure(stack, "ERR wrong number of arguments"));
     }
-    stack.push_bytes(sha1_hex(stack.to_bytes(1).unwrap_or_default()).as_bytes());
+    stack.push_bytes(&sha1_digits(stack.to_bytes(1).unwrap_or_default()));
     Ok(1)
 }
 

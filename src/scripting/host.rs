@@ -16,6 +16,9 @@ pub trait Host {
     /// Runs a command. `args` is never empty.
     fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome;
 
+    /// Starts loading what these calls of one command would need. They are cut to three words, and may never be made.
+    fn prefetch(&mut self, calls: &[[&[u8]; 3]]);
+
     /// Whether the caller's user may run the command. An error if there is no such command.
     fn is_allowed(&mut self, args: Args) -> Result<bool, Error>;
 

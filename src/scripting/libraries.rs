@@ -5,6 +5,8 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
@@ -13,6 +15,7 @@ use super::program::Source;
 use super::shebang::BYTE_ORDER_MARK;
 use super::{Flags, Limits, Program, Vm};
 use crate::protocol::{Error, Outcome};
+use crate::text::{first_word, same_bytes};
 
 pub struct Library {
     pub name: String,
@@ -57,6 +60,8 @@ pub struct Libraries(Arc<Contents>);
 
 #[derive(Clone, Default)]
 struct Contents {
+    /// Shared with no other contents, but for being 0 in those that start out empty.
+    id: u64,
     by_name: BTreeMap<Box<[u8]>, Arc<Library>>,
     functions: HashTable<Entry>,
 }
@@ -71,10 +76,8 @@ struct Entry {
 #[inline]
 fn hash(name: &[u8]) -> u64 {
     let mut hasher = FixedState::default().build_hasher();
-    let (words, rest) = name.as_chunks();
-    let last = rest.iter().fold(0, |word, byte| word << 8 | u64::from(*byte));
-    for word in words.iter().map(|word| u64::from_le_bytes(*word)).chain([last]) {
-        hasher.write_u64(word | 0x2020_2020_2020_2020);
+    for part in name.chunks(8) {
+        hasher.write_u64(first_word(part) | 0x2020_2020_2020_2020);
     }
     hasher.finish()
 }
@@ -107,6 +110,11 @@ impl Libraries {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    #[inline]
+    pub(super) fn id(&self) -> u64 {
+        self.0.id
+    }
+
     /// Finds `function`, in any case, or `library.function`.
     #[inline]
     pub fn function(&self, name: &[u8]) -> Option<&Arc<Program>> {
@@ -128,12 +136,12 @@ impl Libraries {
         for library in added {
             contents.insert(Arc::new(library))?;
         }
-        Ok(Self(Arc::new(contents)))
+        Ok(contents.seal())
     }
 
     pub fn without(&self, name: &[u8]) -> Option<Self> {
         let mut contents = Contents::clone(&self.0);
-        contents.remove(name).map(|_| Self(Arc::new(contents)))
+        contents.remove(name).map(|_| contents.seal())
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -142,10 +150,15 @@ impl Libraries {
 }
 
 impl Contents {
+    fn seal(self) -> Libraries {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Libraries(Arc::new(Self { id: NEXT_ID.fetch_add(1, Relaxed), ..self }))
+    }
+
     #[inline]
     fn entry(&self, name: &[u8]) -> Option<&Entry> {
-        let is_named = |known: &[u8]| crate::text::same_bytes(known, name) || known.eq_ignore_ascii_case(name);
-        self.functions.find(hash(name), |entry| is_named(entry.function.name.as_bytes()))
+        let is_named = |known: &[u8]| same_bytes(known, name) || known.eq_ignore_ascii_case(name);
+        self.functions.iter_hash(hash(name)).find(|entry| is_named(entry.function.name.as_bytes()))
     }
 
     fn insert(&mut self, library: Arc<Library>) -> Outcome {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sha1::{Digest, Sha1};
 
-use super::{Flags, Statistics};
+use super::{DIGEST_LEN, Flags, Statistics};
 use crate::protocol::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,5 +52,11 @@ impl Program {
 }
 
 pub fn sha1_hex(bytes: &[u8]) -> String {
-    hex::encode(Sha1::digest(bytes))
+    String::from_utf8_lossy(&sha1_digits(bytes)).into()
+}
+
+pub(super) fn sha1_digits(bytes: &[u8]) -> [u8; DIGEST_LEN] {
+    let mut text = [0; _];
+    hex::encode_to_slice(Sha1::digest(bytes), &mut text).expect("two digits for each byte");
+    text
 }

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::lookahead;
 use super::lua::{Stack, Word};
 use crate::protocol::{Error, OpenArray, Protocol, Reply};
 use crate::text::NumberText;
@@ -48,16 +49,22 @@ impl<'a> LuaReply<'a> {
     /// Puts the value on top into the table that waits for it, and so on outwards for each table that this completes.
     #[inline(always)]
     fn place(&mut self) {
-        match &mut self.innermost {
-            Some(Unfinished { shape: Shape::List, given, wanted })
-                if *given + 1 < *wanted && self.stack.stopped().is_none() =>
-            {
-                *given += 1;
-                self.stack.set_item(-2, *given as i32);
-            }
-            Some(_) => self.place_in_table(),
+        match self.take_inner_position() {
+            Some(position) => self.stack.set_item(-2, position),
+            None if self.innermost.is_some() => self.place_in_table(),
             None => {}
         }
+    }
+
+    /// Where the next value goes, if that is in a list and does not complete it.
+    #[inline(always)]
+    fn take_inner_position(&mut self) -> Option<i32> {
+        let list =
+            self.innermost.as_mut().filter(|table| table.shape == Shape::List && table.given + 1 < table.wanted)?;
+        self.stack.stopped().is_none().then(|| {
+            list.given += 1;
+            list.given as i32
+        })
     }
 
     fn place_in_table(&mut self) {
@@ -98,10 +105,22 @@ impl<'a> LuaReply<'a> {
             Shape::List => self.stack.push_table(size, 0),
             Shape::Map | Shape::Set => self.stack.push_table(0, size),
         }
-        self.outer.extend(self.innermost.replace(Unfinished { shape, given: 0, wanted }));
+        if let Some(outer) = self.innermost {
+            self.outer.push(outer);
+        }
+        self.innermost = Some(Unfinished { shape, given: 0, wanted });
         if wanted == 0 {
             self.close();
             self.place();
+        }
+    }
+
+    /// A list of `len` items, or of `len` groups of `stride` items.
+    fn open_list(&mut self, len: usize, stride: u16) {
+        let is_whole_reply = self.innermost.is_none();
+        self.open(Shape::List, len * usize::from(stride), len * usize::from(stride));
+        if is_whole_reply {
+            lookahead::follow(self.stack, len, stride);
         }
     }
 
@@ -162,7 +181,11 @@ impl Reply for LuaReply<'_> {
         self.place();
     }
 
+    #[inline]
     fn bulk(&mut self, bytes: &[u8]) {
+        if let Some(position) = self.take_inner_position() {
+            return self.stack.set_item_to_bytes(position, bytes);
+        }
         self.stack.push_bytes(bytes);
         self.place();
     }
@@ -214,15 +237,19 @@ impl Reply for LuaReply<'_> {
     }
 
     fn array(&mut self, len: usize) {
-        self.open(Shape::List, len, len);
+        self.open_list(len, 1);
+    }
+
+    fn pairs(&mut self, len: usize) {
+        self.open_list(len, if self.is_resp2() { 2 } else { 1 });
     }
 
     fn map(&mut self, pairs: usize) {
-        if self.is_resp2() { self.array(2 * pairs) } else { self.open(Shape::Map, 2 * pairs, pairs) }
+        if self.is_resp2() { self.pairs(pairs) } else { self.open(Shape::Map, 2 * pairs, pairs) }
     }
 
     fn set(&mut self, len: usize) {
-        self.open(if self.is_resp2() { Shape::List } else { Shape::Set }, len, len);
+        if self.is_resp2() { self.array(len) } else { self.open(Shape::Set, len, len) }
     }
 
     fn push(&mut self, len: usize) {

@@ -8,15 +8,17 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
+use slab::Slab;
 
 use super::compiler::Compiler;
 use super::failure::{self, Failure};
 use super::lua::{Lua, Pinned, Stack, Stop, Word};
 use super::program::Source;
+use super::recent::{Name, RecentFunctions};
 use super::registration::Registered;
 use super::sandbox::Access;
 use super::statistics::Recorder;
-use super::{Alarm, Flags, Header, Host, Kind, Library, Program, Statistics, shebang, to_reply};
+use super::{Alarm, Flags, Header, Host, Kind, Libraries, Library, Program, Statistics, shebang, to_reply};
 use crate::protocol::{Args, Error, RespReply};
 
 /// With LuaJIT's defaults, a few hundred functions fill the code cache, and it is then emptied again and again.
@@ -52,15 +54,19 @@ pub struct Input<'a> {
 
 /// A program that a [`Vm`] has compiled. It borrows nothing, so the catalogue's owner can act as the host.
 #[derive(Clone, Copy)]
+#[repr(align(8))]
 pub struct Prepared {
     pub kind: Kind,
     pub flags: Flags,
-    key: usize,
-    index: usize,
+    /// Among the state's callables.
+    place: u32,
 }
 
 struct Callable {
     function: Pinned,
+    access: Access,
+    /// The key of what it was compiled from.
+    key: usize,
     keeps_nothing: bool,
     /// Set when it is first prepared.
     identity: Option<Identity>,
@@ -75,15 +81,16 @@ struct Identity {
 struct Compiled {
     /// Also keeps the address, which is this entry's key, from being used again.
     source: Weak<Source>,
-    access: Access,
-    /// A script, or a library's functions in the order of their registration.
-    callables: Vec<Callable>,
+    /// The places of a script, or of a library's functions in the order of their registration.
+    callables: Vec<usize>,
 }
 
 pub struct Vm {
     lua: Lua,
     compiler: Compiler,
     compiled: HashMap<usize, Compiled>,
+    callables: Slab<Callable>,
+    recent: RecentFunctions,
     compiled_since_sweep: usize,
     /// How many cycles the collector should finish without waiting for the heap to grow.
     cycles_owed: u8,
@@ -99,7 +106,15 @@ impl Vm {
         let stack = lua.stack();
         stack.load(JIT_SETTINGS, c"settings").and_then(|()| stack.call(0, 0)).expect("LuaJIT takes its settings");
         let compiler = Compiler::new(stack);
-        Self { lua, compiler, compiled: HashMap::new(), compiled_since_sweep: 0, cycles_owed: 0 }
+        Self {
+            lua,
+            compiler,
+            compiled: HashMap::new(),
+            callables: Slab::new(),
+            recent: RecentFunctions::NONE,
+            compiled_since_sweep: 0,
+            cycles_owed: 0,
+        }
     }
 
     pub fn alarm(&mut self) -> Arc<Alarm> {
@@ -111,27 +126,47 @@ impl Vm {
     }
 
     /// Compiles `program` unless that is done already, or says why it is not Lua.
-    #[inline]
+    #[inline(always)]
     pub fn prepare(&mut self, program: &Program, memory_limit: usize) -> Result<Prepared, Error> {
-        let prepared =
-            Prepared { kind: program.kind, flags: program.flags, key: key_of(&program.source), index: program.index };
-        match self.identity(prepared) {
+        let place = self.place_of(program);
+        let place = match place.and_then(|place| Some((place, self.callables[place].identity.as_ref()?))) {
             None => self.compile(program, memory_limit)?,
-            Some(Identity { uses, .. }) if program.kind == Kind::Script && uses.replace(uses.get() + 1) == HOT_USES => {
-                self.recompile_hot_script(program);
+            Some((place, Identity { uses, .. })) => {
+                if program.kind == Kind::Script && uses.replace(uses.get() + 1) == HOT_USES {
+                    self.recompile_hot_script(program, place);
+                }
+                place
             }
-            Some(_) => {}
-        }
-        Ok(prepared)
+        };
+        Ok(Prepared { kind: program.kind, flags: program.flags, place: place as u32 })
     }
 
-    #[inline]
-    fn identity(&self, program: Prepared) -> Option<&Identity> {
-        self.compiled.get(&program.key)?.callables.get(program.index)?.identity.as_ref()
+    /// A function that has been prepared lately under this name.
+    #[inline(always)]
+    pub fn recent_function(&self, libraries: &Libraries, name: &[u8]) -> Option<Prepared> {
+        self.recent.get(Name::of(libraries, name)?)
+    }
+
+    #[inline(never)]
+    pub fn prepare_function(
+        &mut self,
+        libraries: &Libraries,
+        name: &[u8],
+        memory_limit: usize,
+    ) -> Result<Prepared, Error> {
+        let function = libraries.function(name).ok_or(Error::fixed("ERR Function not found"))?;
+        let function = self.prepare(function, memory_limit)?;
+        Name::of(libraries, name).inspect(|name| self.recent.insert(*name, function));
+        Ok(function)
+    }
+
+    #[inline(always)]
+    fn place_of(&self, program: &Program) -> Option<usize> {
+        self.compiled.get(&key_of(&program.source))?.callables.get(program.index).copied()
     }
 
     /// Runs what was prepared last, and appends its reply unless that is an error.
-    #[inline]
+    #[inline(always)]
     pub fn run(
         &mut self,
         program: Prepared,
@@ -140,8 +175,7 @@ impl Vm {
         host: &mut dyn Host,
         reply: &mut RespReply,
     ) -> Result<(), Failure> {
-        let compiled = &self.compiled[&program.key];
-        let callable = &compiled.callables[program.index];
+        let callable = &self.callables[program.place as usize];
         self.lua.begin_run(memory_limit, None);
         let stack = self.lua.stack();
         let (reply_start, memory_before) = (reply.bytes.len(), stack.memory_used());
@@ -151,7 +185,7 @@ impl Vm {
         if callable.keeps_nothing {
             stack.recycle_lists();
         }
-        let script_globals = self.compiler.sandbox.script_globals(compiled.access);
+        let script_globals = self.compiler.sandbox.script_globals(callable.access);
         let arguments = pass_input(stack, program.kind, script_globals, input);
         let replied = stack.lend_host(host, || {
             stack.call_with_handler(arguments, 1, 1).is_ok()
@@ -173,7 +207,7 @@ impl Vm {
         self.lua.end_run();
 
         if stop == Some(Stop::MemoryLimit) || memory_after > memory_before + LARGE_GROWTH {
-            self.tidy_after(program, stop, memory_limit);
+            self.tidy_after(callable.key, stop, memory_limit);
         }
         outcome
     }
@@ -181,7 +215,7 @@ impl Vm {
     /// Follows each `run`, with the time that the whole command took.
     #[inline]
     pub fn finish(&mut self, program: Prepared, nanos: u64) {
-        if let Some(identity) = self.identity(program) {
+        if let Some(Callable { identity: Some(identity), .. }) = self.callables.get(program.place as usize) {
             identity.recorder.record_call(nanos);
         }
         self.collect_owed(1 << 10);
@@ -203,30 +237,28 @@ impl Vm {
     }
 
     #[cold]
-    fn compile(&mut self, program: &Program, memory_limit: usize) -> Result<(), Error> {
-        let key = key_of(&program.source);
-        if !self.compiled.contains_key(&key) {
+    fn compile(&mut self, program: &Program, memory_limit: usize) -> Result<usize, Error> {
+        if !self.compiled.contains_key(&key_of(&program.source)) {
             self.compile_source(program, memory_limit)?;
         }
-        let callable = self.compiled.get_mut(&key).and_then(|compiled| compiled.callables.get_mut(program.index));
-        let callable =
-            callable.ok_or(Error::fixed("ERR The library registers different functions each time it loads"))?;
-        callable.identity =
+        let place = self.place_of(program);
+        let place = place.ok_or(Error::fixed("ERR The library registers different functions each time it loads"))?;
+        self.callables[place].identity =
             Some(Identity { name: program.name.clone(), recorder: program.statistics.recorder(), uses: Cell::new(0) });
-        Ok(())
+        Ok(place)
     }
 
     /// LuaJIT traces only the loops of a function that takes `...`, as every chunk does. Compiling a script again as a
     /// plain function lets it trace the rest.
     #[cold]
-    fn recompile_hot_script(&mut self, script: &Program) {
+    fn recompile_hot_script(&mut self, script: &Program, place: usize) {
         // The body is known to be a whole chunk, so it cannot close the function early.
         let source = [b"return function() ", shebang::body(script.source()), b"\nend"].concat();
         let function = self.limited(Limits::NONE, |compiler, stack| {
             compiler.sandbox.compile_script(stack, &source).and_then(|_| stack.call(0, 1)).map(|()| stack.pin())
         });
-        if let (Ok(function), Some(compiled)) = (function, self.compiled.get_mut(&key_of(&script.source))) {
-            self.lua.stack().unpin(std::mem::replace(&mut compiled.callables[0].function, function));
+        if let Ok(function) = function {
+            self.lua.stack().unpin(std::mem::replace(&mut self.callables[place].function, function));
         }
     }
 
@@ -294,27 +326,28 @@ impl Vm {
         if self.compiled_since_sweep > self.compiled.len() / 8 {
             self.sweep();
         }
-        let stack = self.lua.stack();
+        let (stack, key) = (self.lua.stack(), key_of(source));
         let callable = |function| {
             stack.push_pinned(&function);
             let keeps_nothing = stack.keeps_nothing(-1);
             stack.pop(1);
-            Callable { function, keeps_nothing, identity: None }
+            self.callables.insert(Callable { function, access, key, keeps_nothing, identity: None })
         };
         let callables = functions.into_iter().map(callable).collect();
-        self.compiled.insert(key_of(source), Compiled { source: Arc::downgrade(source), access, callables });
+        self.compiled.insert(key, Compiled { source: Arc::downgrade(source), callables });
     }
 
     fn forget(&mut self, mut is_unwanted: impl FnMut(usize, &Compiled) -> bool) {
         let stack = self.lua.stack();
         for (_, compiled) in self.compiled.extract_if(|key, compiled| is_unwanted(*key, compiled)) {
-            compiled.callables.into_iter().for_each(|callable| stack.unpin(callable.function));
+            self.recent = RecentFunctions::NONE;
+            compiled.callables.into_iter().for_each(|place| stack.unpin(self.callables.remove(place).function));
         }
     }
 
     /// Only a library's local variables outlast a run. If they fill the state, no script could run again, so they go.
     #[cold]
-    fn tidy_after(&mut self, program: Prepared, stop: Option<Stop>, memory_limit: usize) {
+    fn tidy_after(&mut self, key: usize, stop: Option<Stop>, memory_limit: usize) {
         let stack = self.lua.stack();
         stack.drop_caches();
         let nothing = Input { keys: &[], args: &[] };
@@ -325,7 +358,7 @@ impl Vm {
         if stop == Some(Stop::MemoryLimit) {
             self.sweep();
             self.collect();
-            for only in [Some(program.key), None] {
+            for only in [Some(key), None] {
                 if self.memory_used() > memory_limit / 2 {
                     self.forget(|key, _| only.is_none_or(|only| key == only));
                     self.collect();
@@ -352,7 +385,7 @@ fn callbacks(registered: impl Iterator<Item = Registered>) -> Vec<Pinned> {
 }
 
 /// Pushes a function's two arguments, or sets a script's KEYS and ARGV. Gives the number of arguments.
-#[inline]
+#[inline(always)]
 fn pass_input(stack: Stack, kind: Kind, script_globals: &Pinned, input: Input) -> i32 {
     if kind == Kind::Function {
         push_list(stack, input.keys);
@@ -369,11 +402,10 @@ fn pass_input(stack: Stack, kind: Kind, script_globals: &Pinned, input: Input) -
     0
 }
 
-#[inline]
+#[inline(always)]
 fn push_list(stack: Stack, items: Args) {
     stack.push_list(items.len());
     for (item, position) in items.iter().zip(1..) {
-        stack.push_bytes(item);
-        stack.set_item(-2, position);
+        stack.set_item_to_bytes(position, item);
     }
 }

@@ -14,6 +14,9 @@ use crate::engine::{Conditions, Taken};
 use crate::persistence::Synced;
 use crate::protocol::{Error, Outcome};
 
+/// With this much to log, waiting for more saves nothing and lets it fall out of the processor's cache.
+const WORTH_A_ROUND: u64 = 256 * 1024;
+
 #[derive(Default)]
 pub struct Commit {
     /// Whoever holds it is flushing.
@@ -35,20 +38,29 @@ pub struct Unsettled {
     pub wrote: bool,
     /// The edition of the libraries that it made, or 0.
     pub libraries: u64,
+    /// It should not wait for other connections.
+    pub is_urgent: bool,
 }
 
 impl Server {
     /// Returns once everything committed so far may be shown to a client.
     #[inline]
     pub async fn settle(&self) {
-        self.flush_to(self.engine.outbox.position()).await;
+        let position = self.engine.outbox.position();
+        tokio::task::yield_now().await;
+        self.flush_to(position);
     }
 
     /// As [`Server::settle`], for a caller whose writes are to be acknowledged. After an error they must not be.
     #[inline]
     pub async fn settle_writes(&self, unsettled: Unsettled, syncs_always: bool) -> Outcome {
         let position = self.engine.outbox.position();
-        self.flush_to(position).await;
+        if !unsettled.is_urgent {
+            // The other ready connections run first, and one write then serves them all. Even with nothing to log this
+            // pays: replies leave in a burst, so a client with many connections is woken once instead of for each.
+            tokio::task::yield_now().await;
+        }
+        self.flush_to(position);
         if !unsettled.wrote {
             return Ok(());
         }
@@ -59,6 +71,11 @@ impl Server {
             return Box::pin(self.persistence.until_durable(position, unsettled.libraries)).await;
         }
         Ok(())
+    }
+
+    #[inline]
+    pub fn has_full_round(&self) -> bool {
+        !self.is_flushed(self.engine.outbox.position().saturating_sub(WORTH_A_ROUND))
     }
 
     #[cold]
@@ -72,10 +89,7 @@ impl Server {
     }
 
     #[inline]
-    async fn flush_to(&self, position: u64) {
-        // The other ready connections run first, and one write then serves them all. Even with nothing to log this
-        // pays: replies leave in a burst, so a client with many connections is woken once instead of for each.
-        tokio::task::yield_now().await;
+    fn flush_to(&self, position: u64) {
         if !self.is_flushed(position) {
             self.flush();
         }

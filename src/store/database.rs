@@ -11,6 +11,11 @@ pub const NO_DEADLINE: u64 = 0;
 /// Random picks before a search, for a database in which few keys have a deadline.
 const VOLATILE_DRAWS: usize = 8;
 
+#[inline]
+pub(super) fn word_for(deadline: Option<u64>) -> u64 {
+    deadline.map_or(NO_DEADLINE, |deadline| deadline.max(1))
+}
+
 impl Record {
     /// When the key or field expires, in milliseconds since the Unix epoch.
     #[inline]
@@ -20,7 +25,13 @@ impl Record {
 
     #[inline]
     pub fn with_deadline(self, deadline: Option<u64>) -> Self {
-        self.with_word(deadline.map_or(NO_DEADLINE, |deadline| deadline.max(1)))
+        self.with_word(word_for(deadline))
+    }
+
+    /// A string, or a field of a large hash.
+    #[inline]
+    pub fn expiring(kind: Kind, key: &[u8], value: &[u8], deadline: Option<u64>) -> Self {
+        Self::packed_with_word(kind, key, value, 0, word_for(deadline))
     }
 
     #[inline]

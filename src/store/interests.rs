@@ -64,8 +64,14 @@ impl Interests {
 
     #[inline]
     pub(super) fn note_write(&mut self, db: usize, key: &[u8], hash: u64) {
-        if !self.keys.is_empty()
-            && let Some(held) = self.keys.find_mut(hash, |held| held.name.db == db && *held.name.key == *key)
+        if !self.keys.is_empty() {
+            self.list_if_held(db, key, hash);
+        }
+    }
+
+    #[inline(never)]
+    fn list_if_held(&mut self, db: usize, key: &[u8], hash: u64) {
+        if let Some(held) = self.keys.find_mut(hash, |held| held.name.db == db && *held.name.key == *key)
             && !std::mem::replace(&mut held.listed, true)
         {
             self.written.push(held.name.clone());

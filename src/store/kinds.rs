@@ -109,7 +109,7 @@ macro_rules! large_collections {
             }
 
             #[inline]
-            pub(super) fn by_name(&self) -> Option<&Table> {
+            pub fn by_name(&self) -> Option<&Table> {
                 match *self { $(Self::$kind(ref collection) => collection.by_name(),)* }
             }
 

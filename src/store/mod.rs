@@ -85,7 +85,7 @@ impl Store {
     }
 
     /// Looks a key up for writing. An overdue key is still there: the caller decides what becomes of it.
-    #[inline]
+    #[inline(always)]
     pub fn slot<'a>(&'a mut self, db: usize, key: &'a [u8], moment: &'a Moment) -> Slot<'a> {
         let Database { table, volatile, .. } = &mut self.databases[db];
         Slot::new(table.place(key), volatile, &mut self.changes, db, key, moment)
@@ -110,7 +110,7 @@ impl Store {
         self.changes.interests.note_writes(|name| name.db == db && old.holds(&name.key, now));
         self.changes.count += old.table.len() as u64;
         if self.changes.undo.recording && !old.table.is_empty() {
-            self.changes.undo.push(SavedKey::database(db), Change::Flushed(Box::new(old)), &[]);
+            self.changes.undo.push(SavedKey::database(db), || Change::Flushed(Box::new(old)), &[]);
         }
     }
 
@@ -121,7 +121,7 @@ impl Store {
         self.databases.swap(first, second);
         self.changes.count += 1;
         if self.changes.undo.recording {
-            self.changes.undo.push(SavedKey::database(first), Change::SwappedWith(second), &[]);
+            self.changes.undo.push(SavedKey::database(first), || Change::SwappedWith(second), &[]);
         }
     }
 

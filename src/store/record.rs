@@ -1,10 +1,11 @@
 //! A key, its value and its deadline in one allocation, shared by reference count and copied on write.
 //!
 //! ```text
-//! header (24 bytes) | key | value bytes            a string or a packed collection
-//! header (24 bytes) | key | padding | Arc<Large>   a large collection
+//! header (16 bytes) | word (8 bytes) | key | value bytes            a string or a packed collection
+//! header (16 bytes) | word (8 bytes) | key | padding | Arc<Large>   a large collection
 //! ```
 //!
+//! A short record whose word is 0 leaves it out where that saves memory, and is copied when it first needs one.
 //! The capacity follows from the lengths, so it is not stored. Members of large collections are records too.
 #![allow(unsafe_code)]
 
@@ -17,18 +18,23 @@ use std::sync::atomic::{AtomicU16, AtomicU32, Ordering, fence};
 use triomphe::Arc;
 
 use super::{Kind, Large, reclaim};
+use crate::memory::{prefetch, prefetch_range};
 
 /// The longest key, and the longest string value.
 pub const MAX_LEN: usize = u32::MAX as usize;
 
 const HEADER_LEN: usize = size_of::<Header>();
+const WORD_LEN: usize = size_of::<u64>();
+/// From this size on a record always has its word, so that giving it a deadline copies little.
+const ALWAYS_WORDED: usize = 256;
+/// Bits of the tag, beside the kind. The second is also the offset that it causes.
 const LARGE: u8 = 0x80;
+const WORDED: u8 = WORD_LEN as u8;
 /// Past this many owners a clone is a copy, so the count cannot wrap.
 const MAX_OWNERS: u16 = u16::MAX / 2;
 
-#[repr(C)]
+#[repr(C, align(8))]
 struct Header {
-    word: u64,
     key_len: u32,
     value_len: u32,
     usage: AtomicU32,
@@ -58,23 +64,29 @@ fn short(len: usize) -> u32 {
 
 #[inline]
 fn large_offset(key_len: usize) -> usize {
-    (HEADER_LEN + key_len).next_multiple_of(align_of::<Arc<Large>>())
+    (HEADER_LEN + WORD_LEN + key_len).next_multiple_of(align_of::<Arc<Large>>())
 }
 
 impl Record {
     /// A string, a packed collection of `count` items, or a member of a large collection.
     #[inline]
     pub fn packed(kind: Kind, key: &[u8], value: &[u8], count: u8) -> Self {
-        let value_len = short(value.len());
-        let header = Self::allocate(kind as u8, key, HEADER_LEN + key.len() + value.len());
+        Self::packed_with_word(kind, key, value, count, 0)
+    }
+
+    #[inline]
+    pub fn packed_with_word(kind: Kind, key: &[u8], value: &[u8], count: u8, word: u64) -> Self {
+        let (value_len, bare) = (short(value.len()), HEADER_LEN + key.len() + value.len());
+        let is_worded = word != 0 || bare >= ALWAYS_WORDED || layout(bare) == layout(bare + WORD_LEN);
+        let word_len = if is_worded { WORD_LEN } else { 0 };
+        let record = Self(Self::allocate(kind as u8 | word_len as u8, word, key, bare + word_len));
         // SAFETY: the new allocation has room for the value after the key, and nothing else refers to it.
         unsafe {
-            let start = header.cast::<u8>().as_ptr().add(HEADER_LEN + key.len());
-            ptr::copy_nonoverlapping(value.as_ptr(), start, value.len());
-            (*header.as_ptr()).value_len = value_len;
-            (*header.as_ptr()).count = count;
+            ptr::copy_nonoverlapping(value.as_ptr(), record.value_pointer(), value.len());
+            (*record.0.as_ptr()).value_len = value_len;
+            (*record.0.as_ptr()).count = count;
         }
-        Self(header)
+        record
     }
 
     #[inline]
@@ -86,7 +98,7 @@ impl Record {
     #[inline(always)]
     pub fn string_by_blocks(key: &[u8], len: usize, block_len: usize, mut fill: impl FnMut(usize, &mut [u8])) -> Self {
         let value_len = short(len);
-        let record = Self(Self::allocate(Kind::String as u8, key, HEADER_LEN + key.len() + len));
+        let record = Self(Self::allocate(Kind::String as u8 | WORDED, 0, key, HEADER_LEN + WORD_LEN + key.len() + len));
         // SAFETY: the new allocation has room for the value, and the blocks initialise all of it before it is read.
         unsafe {
             (*record.0.as_ptr()).value_len = value_len;
@@ -105,35 +117,46 @@ impl Record {
 
     fn sharing(key: &[u8], value: Arc<Large>) -> Self {
         let offset = large_offset(key.len());
-        let header = Self::allocate(value.kind() as u8 | LARGE, key, offset + size_of::<Arc<Large>>());
+        let header = Self::allocate(value.kind() as u8 | LARGE | WORDED, 0, key, offset + size_of::<Arc<Large>>());
         // SAFETY: the new allocation has aligned room for the pointer at that offset.
         unsafe { header.byte_add(offset).cast::<Arc<Large>>().write(value) };
         Self(header)
     }
 
     #[inline]
-    fn allocate(tag: u8, key: &[u8], used: usize) -> NonNull<Header> {
+    fn allocate(tag: u8, word: u64, key: &[u8], used: usize) -> NonNull<Header> {
         let (key_len, layout) = (short(key.len()), layout(used));
-        // SAFETY: the layout is not empty, and `used` covers the header and the key.
+        // SAFETY: the layout is not empty, and `used` covers the header, the word if the tag has one, and the key.
         unsafe {
             let Some(header) = NonNull::new(alloc::alloc(layout).cast::<Header>()) else {
                 alloc::handle_alloc_error(layout)
             };
-            header.write(Header { word: 0, key_len, value_len: 0, usage: 0.into(), owners: 1.into(), tag, count: 0 });
-            ptr::copy_nonoverlapping(key.as_ptr(), header.add(1).cast::<u8>().as_ptr(), key.len());
+            header.write(Header { key_len, value_len: 0, usage: 0.into(), owners: 1.into(), tag, count: 0 });
+            if tag & WORDED != 0 {
+                header.add(1).cast().write(word);
+            }
+            ptr::copy_nonoverlapping(
+                key.as_ptr(),
+                header.add(1).byte_add((tag & WORDED).into()).cast().as_ptr(),
+                key.len(),
+            );
             header
         }
     }
 
     /// The same value and deadline under another name. A large collection is shared until either side writes.
     pub fn renamed(&self, key: &[u8]) -> Self {
+        self.copy(key, self.word())
+    }
+
+    fn copy(&self, key: &[u8], word: u64) -> Self {
         let copy = match self.large_pointer() {
             // SAFETY: the pointer is initialised for as long as the record lives.
-            Some(large) => Self::sharing(key, unsafe { large.as_ref() }.clone()),
-            None => Self::packed(self.kind(), key, self.value(), self.header().count),
+            Some(large) => Self::sharing(key, unsafe { large.as_ref() }.clone()).with_word(word),
+            None => Self::packed_with_word(self.kind(), key, self.value(), self.header().count, word),
         };
         copy.set_usage(self.usage());
-        copy.with_word(self.word())
+        copy
     }
 
     #[inline]
@@ -163,16 +186,21 @@ impl Record {
     }
 
     #[inline]
+    fn key_offset(&self) -> usize {
+        HEADER_LEN + usize::from(self.header().tag & WORDED)
+    }
+
+    #[inline]
     fn value_pointer(&self) -> *mut u8 {
         // SAFETY: the key lies within the allocation.
-        unsafe { self.0.cast::<u8>().as_ptr().add(HEADER_LEN + self.header().key_len as usize) }
+        unsafe { self.0.cast::<u8>().as_ptr().add(self.key_offset() + self.header().key_len as usize) }
     }
 
     #[inline]
     fn used(&self) -> usize {
         match self.large_pointer() {
             Some(_) => large_offset(self.key().len()) + size_of::<Arc<Large>>(),
-            None => HEADER_LEN + self.key().len() + self.value().len(),
+            None => self.key_offset() + self.key().len() + self.value().len(),
         }
     }
 
@@ -184,8 +212,10 @@ impl Record {
 
     #[inline]
     pub fn key(&self) -> &[u8] {
-        // SAFETY: `key_len` initialised bytes follow the header.
-        unsafe { slice::from_raw_parts(self.0.add(1).cast().as_ptr(), self.header().key_len as usize) }
+        // SAFETY: `key_len` initialised bytes are at that offset.
+        unsafe {
+            slice::from_raw_parts(self.0.byte_add(self.key_offset()).cast().as_ptr(), self.header().key_len as usize)
+        }
     }
 
     /// The bytes of a string or packed collection; empty for a large one.
@@ -197,7 +227,7 @@ impl Record {
 
     #[inline]
     pub fn kind(&self) -> Kind {
-        Kind::from_tag(self.header().tag & !LARGE)
+        Kind::from_tag(self.header().tag & !(LARGE | WORDED))
     }
 
     /// How many items a packed collection holds.
@@ -209,12 +239,25 @@ impl Record {
     /// A key's or field's deadline, or whatever else the owning collection keeps here, such as a score.
     #[inline]
     pub fn word(&self) -> u64 {
-        self.header().word
+        // SAFETY: the tag says that the word follows the header.
+        if self.has_word() { unsafe { self.0.add(1).cast().read() } } else { 0 }
+    }
+
+    #[inline]
+    fn has_word(&self) -> bool {
+        self.header().tag & WORDED != 0
     }
 
     #[inline]
     pub fn set_word(&mut self, word: u64) {
-        self.header_mut().word = word;
+        // First, as the copy of a shared record may leave its word out.
+        self.header_mut();
+        if self.has_word() {
+            // SAFETY: the word follows the header, and this is the sole owner.
+            unsafe { self.0.add(1).cast().write(word) }
+        } else if word != 0 {
+            *self = self.copy(self.key(), word);
+        }
     }
 
     #[inline]
@@ -247,7 +290,7 @@ impl Record {
     }
 
     /// Makes `range` of the value `len` bytes long and returns it to be filled. Bytes past the old end start as zero.
-    #[inline]
+    #[inline(always)]
     pub fn resize(&mut self, range: Range<usize>, len: usize, count: u8) -> &mut [u8] {
         self.header_mut().count = count;
         let old_len = self.value().len();
@@ -264,6 +307,9 @@ impl Record {
         let old_len = self.value().len();
         let tail = old_len - from;
         let new_len = short(to.saturating_add(tail));
+        if !self.has_word() && self.used() - old_len + new_len as usize >= ALWAYS_WORDED {
+            *self = self.copy(self.key(), 1).with_word(0);
+        }
         let (old, new) = (layout(self.used()), layout(self.used() - old_len + new_len as usize));
         // SAFETY: a shrinking value moves before the allocation shrinks and a growing one after it has grown, so both
         // ranges are inside it. Every byte below the new length is then initialised.
@@ -297,15 +343,19 @@ impl Record {
         self.prefetch_at([0, 64, 127]);
     }
 
+    /// Goes on where [`Record::prefetch_with_value`] ends, up to `limit` bytes in all.
     #[inline]
-    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-    fn prefetch_at<const N: usize>(&self, offsets: [usize; N]) {
-        #[cfg(target_arch = "x86_64")]
-        for offset in offsets {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            // SAFETY: a prefetch is a hint, and is harmless at any address.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.0.as_ptr().cast::<i8>().wrapping_add(offset)) };
+    pub fn prefetch_rest(&self, limit: usize) {
+        let (start, len) =
+            (self.0.addr().get(), self.value_pointer().addr() - self.0.addr().get() + self.value().len());
+        if len > 128 {
+            prefetch_range(start + 128..start + len.min(limit));
         }
+    }
+
+    #[inline]
+    fn prefetch_at<const N: usize>(&self, offsets: [usize; N]) {
+        offsets.into_iter().for_each(|offset| prefetch(self.0.addr().get() + offset));
     }
 }
 

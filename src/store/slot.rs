@@ -5,7 +5,7 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 
-use super::database::{NO_DEADLINE, Volatile};
+use super::database::{NO_DEADLINE, Volatile, word_for};
 use super::table::Place;
 use super::undo::{Change, SavedKey};
 use super::{Changes, EventClasses, Kind, LargeVariant, Moment, Record, Type};
@@ -29,28 +29,33 @@ struct KeyLog<'a> {
 }
 
 impl KeyLog<'_> {
-    #[inline]
-    fn write(&mut self, change: Change, bytes: &[u8]) {
+    #[inline(always)]
+    fn write(&mut self, change: impl FnOnce() -> Change, bytes: &[u8]) {
         self.changes.interests.note_write(self.db, self.key, self.hash);
         self.write_unwatched(change, bytes);
     }
 
-    #[inline]
-    fn write_unwatched(&mut self, change: Change, bytes: &[u8]) {
+    #[inline(always)]
+    fn write_unwatched(&mut self, change: impl FnOnce() -> Change, bytes: &[u8]) {
         self.changes.count += 1;
         let undo = &mut self.changes.undo;
         if undo.recording {
             let key = *self.saved_key.get_or_insert_with(|| undo.save_key(self.db, self.key));
-            if let Change::Replaced(Some(old)) = &change {
-                undo.retained += old.memory();
-            }
             undo.push(key, change, bytes);
+        }
+    }
+
+    /// Counts memory that a step keeps alive.
+    #[inline]
+    fn retain(&mut self, bytes: impl FnOnce() -> usize) {
+        if self.changes.undo.recording {
+            self.changes.undo.retained += bytes();
         }
     }
 }
 
 impl<'a> Slot<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         place: Place<'a>,
         volatile: &'a mut Volatile,
@@ -73,12 +78,12 @@ impl<'a> Slot<'a> {
         self.moment
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&self) -> Option<&Record> {
         self.place.get()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn exists(&self) -> bool {
         self.record().is_some()
     }
@@ -89,7 +94,7 @@ impl<'a> Slot<'a> {
     }
 
     /// This slot as one type, unless it holds another.
-    #[inline]
+    #[inline(always)]
     pub fn into_editor<T: Type>(self) -> Option<Editor<'a, T>> {
         self.record().is_none_or(|record| record.kind() == T::KIND).then_some(Editor(self, PhantomData))
     }
@@ -106,7 +111,8 @@ impl<'a> Slot<'a> {
             }
         }
         let old = self.exchange(Some(record));
-        self.log.write(Change::Replaced(old), &[]);
+        self.log.retain(|| old.as_ref().map_or(0, Record::memory));
+        self.log.write(|| Change::Replaced(old), &[]);
     }
 
     /// Gives the key another's history of use.
@@ -118,25 +124,26 @@ impl<'a> Slot<'a> {
     #[inline]
     pub fn remove(&mut self) -> bool {
         let Some(old) = self.exchange(None) else { return false };
+        self.log.retain(|| old.memory());
         // To a watcher an overdue key was gone already. A blocked reader of a stream still has to hear of it.
         if old.is_overdue(self.moment.now) && old.kind() != Kind::Stream {
-            self.log.write_unwatched(Change::Replaced(Some(old)), &[]);
+            self.log.write_unwatched(|| Change::Replaced(Some(old)), &[]);
         } else {
-            self.log.write(Change::Replaced(Some(old)), &[]);
+            self.log.write(|| Change::Replaced(Some(old)), &[]);
         }
         true
     }
 
     /// Does nothing to a missing key.
-    #[inline]
+    #[inline(always)]
     pub fn set_deadline(&mut self, deadline: Option<u64>) {
-        if let Some(old) = self.exchange_deadline(deadline.map_or(NO_DEADLINE, |deadline| deadline.max(1))) {
-            self.log.write(Change::Deadline(old), &[]);
+        if let Some(old) = self.exchange_deadline(word_for(deadline)) {
+            self.log.write(|| Change::Deadline(old), &[]);
         }
     }
 
     /// Announces a keyspace event for this key, followed by `del` if the change removed a collection's last item.
-    #[inline]
+    #[inline(always)]
     pub fn notify(&mut self, class: EventClasses, name: &'static str) {
         let KeyLog { changes, db, key, .. } = &mut self.log;
         changes.events.add(class, name, *db, key);
@@ -160,10 +167,10 @@ impl<'a> Slot<'a> {
     /// Makes `range` of a string or packed value `len` bytes long, and returns it to be filled.
     ///
     /// `count` is the number of packed items afterwards. The key must exist.
-    #[inline]
+    #[inline(always)]
     pub(super) fn splice(&mut self, range: Range<usize>, len: usize, count: u8) -> &mut [u8] {
         let record = self.place.get_mut().expect("editors create a key before they splice it");
-        let change = Change::Spliced { start: range.start as u32, len: len as u32, count: record.count() as u8 };
+        let change = || Change::Spliced { start: range.start as u32, len: len as u32, count: record.count() as u8 };
         self.log.write(change, &record.value()[range.clone()]);
         record.resize(range, len, count)
     }
@@ -253,23 +260,21 @@ impl<C: LargeVariant> Changed<'_, '_, C> {
     }
 
     /// Reports a change, with the step that reverses it and any bytes that the step needs.
-    #[inline]
+    #[inline(always)]
     pub fn report(&mut self, step: C::Undo, bytes: &[u8]) {
-        self.0.write(Change::Large(C::wrap(step)), bytes);
+        self.0.write(|| Change::Large(C::wrap(step)), bytes);
     }
 
     /// As [`Changed::report`], for bookkeeping that neither trips `WATCH` nor wakes a blocked client.
     #[inline]
     pub fn report_unwatched(&mut self, step: C::Undo, bytes: &[u8]) {
-        self.0.write_unwatched(Change::Large(C::wrap(step)), bytes);
+        self.0.write_unwatched(|| Change::Large(C::wrap(step)), bytes);
     }
 
     /// Counts memory that a reported step keeps alive, such as a removed member, against the script's limit.
     #[inline]
     pub fn retains(&mut self, bytes: usize) {
-        if self.is_recording() {
-            self.0.changes.undo.retained += bytes;
-        }
+        self.0.retain(|| bytes);
     }
 }
 

@@ -25,7 +25,7 @@ impl Editor<'_, Str> {
     }
 
     /// Replaces the whole string and keeps its deadline.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, value: &[u8]) {
         match self.view() {
             Some(old) => self.replace(0..old.len(), value),
@@ -37,7 +37,7 @@ impl Editor<'_, Str> {
     }
 
     /// Replaces part of the string with bytes of any length.
-    #[inline]
+    #[inline(always)]
     pub fn replace(&mut self, range: Range<usize>, bytes: &[u8]) {
         self.create();
         crate::text::copy_bytes(self.splice(range, bytes.len(), 0), bytes);

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use triomphe::Arc;
 
 use super::Record;
+use crate::memory::prefetch;
 use crate::text::same_bytes;
 
 /// Records per segment, on average, at which another segment splits.
@@ -19,11 +20,12 @@ const SPLIT_LOAD: usize = 96;
 const MERGE_LOAD: usize = SPLIT_LOAD / 3;
 /// The buckets of a segment at its fullest.
 const FULL_BUCKETS: usize = 256;
+const NO_BUCKET: usize = usize::MAX;
 const CURSOR_END: u64 = 1 << 32;
 
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
-#[inline]
+#[inline(always)]
 pub fn hash_key(key: &[u8]) -> u64 {
     let mut hasher = HASHER.build_hasher();
     hasher.write(key);
@@ -35,7 +37,7 @@ fn rehash(record: &Record) -> u64 {
 }
 
 /// The value is nearly always wanted next, so its cache misses overlap the key's.
-#[inline]
+#[inline(always)]
 fn is_named(record: &Record, key: &[u8]) -> bool {
     record.prefetch_with_value();
     same_bytes(record.key(), key)
@@ -52,19 +54,57 @@ struct Segment {
     records: Arc<HashTable<Record>>,
     /// No deadline noted in this segment is earlier.
     earliest: u64,
+    /// Where hashbrown's buckets end and its control bytes start, and one less than their number. With these the three
+    /// cache misses of a lookup can start at once. They are only hints, and harmless when stale.
+    middle: usize,
+    bucket_mask: usize,
 }
 
 impl Segment {
     fn new(capacity: usize, earliest: u64) -> Self {
-        Self { records: Arc::new(HashTable::with_capacity(capacity)), earliest }
+        Self { records: Arc::new(HashTable::with_capacity(capacity)), earliest, middle: 0, bucket_mask: 0 }
     }
 
     #[inline]
     fn records_mut(&mut self) -> &mut HashTable<Record> {
         if !self.records.is_unique() {
-            self.prefetch();
+            self.unshare();
         }
         Arc::make_mut(&mut self.records)
+    }
+
+    #[cold]
+    fn unshare(&mut self) {
+        self.prefetch();
+        Arc::make_mut(&mut self.records);
+        self.renew_hints();
+    }
+
+    /// Returns the record's bucket.
+    #[inline]
+    fn insert(&mut self, hash: u64, record: Record) -> usize {
+        let bucket = self.records_mut().insert_unique(hash, record, rehash).bucket_index();
+        self.take_hints_from(bucket);
+        bucket
+    }
+
+    fn renew_hints(&mut self) {
+        self.take_hints_from(self.records.iter_buckets().next().unwrap_or(0));
+    }
+
+    #[inline]
+    fn take_hints_from(&mut self, bucket: usize) {
+        if let Some(record) = self.records.get_bucket(bucket) {
+            self.middle = std::ptr::from_ref(record).addr() + (bucket + 1) * size_of::<Record>();
+            self.bucket_mask = self.records.num_buckets() - 1;
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch_bucket(&self, hash: u64) {
+        let bucket = hash as usize & self.bucket_mask;
+        prefetch(self.middle + bucket);
+        prefetch(self.middle.wrapping_sub((bucket + 1) * size_of::<Record>()));
     }
 
     /// Before a pass over every record, so that their cache misses overlap.
@@ -112,36 +152,48 @@ impl Table {
     }
 
     #[inline]
-    fn records_for(&self, hash: u64) -> &HashTable<Record> {
-        &self.segments[self.segment_of(segment_bits(hash))].records
+    fn segment_for(&self, hash: u64) -> &Segment {
+        &self.segments[self.segment_of(segment_bits(hash))]
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn get(&self, key: &[u8]) -> Option<&Record> {
         let hash = hash_key(key);
-        self.records_for(hash).find(hash, |record| is_named(record, key))
+        let segment = self.segment_for(hash);
+        segment.prefetch_bucket(hash);
+        segment.records.iter_hash(hash).find(|record| is_named(record, key))
     }
 
-    /// Starts loading the record that a key with this hash probably names.
-    #[inline]
-    pub fn prefetch(&self, hash: u64) {
-        if let Some(record) = self.records_for(hash).find(hash, |_| true) {
-            record.prefetch_with_value();
-        }
+    /// Starts loading what leads to a key with this hash. It waits for nothing.
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, hash: u64) {
+        let segment = self.segment_for(hash);
+        prefetch(Arc::as_ptr(&segment.records).addr());
+        segment.prefetch_bucket(hash);
     }
 
-    /// The members by name of the large collection that a key with this hash probably holds.
-    #[inline]
-    pub fn members_of(&self, hash: u64) -> Option<&Self> {
-        self.records_for(hash).find(hash, |_| true)?.as_large()?.by_name()
+    /// The record that a key with this hash probably names. It is not read, but starts to load.
+    #[inline(always)]
+    pub fn guess(&self, hash: u64) -> Option<&Record> {
+        self.segment_for(hash).records.iter_hash(hash).next().inspect(|record| record.prefetch_with_value())
     }
 
     /// Looks `key` up once, for any number of reads and changes.
-    #[inline]
+    #[inline(always)]
     pub fn place(&mut self, key: &[u8]) -> Place<'_> {
-        let mut place = Place { table: self, hash: hash_key(key), segment: 0, bucket: None };
-        place.find(key);
-        place
+        let (hash, bucket) = self.find(key);
+        let segment = self.segment_of(segment_bits(hash));
+        Place { table: self, hash, segment, bucket: (bucket != NO_BUCKET).then_some(bucket) }
+    }
+
+    /// A key's hash and bucket: two words, which are returned in registers.
+    #[inline(never)]
+    fn find(&self, key: &[u8]) -> (u64, usize) {
+        let hash = hash_key(key);
+        let segment = self.segment_for(hash);
+        segment.prefetch_bucket(hash);
+        let is_it = |bucket: &usize| segment.records.get_bucket(*bucket).is_some_and(|record| is_named(record, key));
+        (hash, segment.records.iter_hash_buckets(hash).find(is_it).unwrap_or(NO_BUCKET))
     }
 
     #[inline]
@@ -254,7 +306,7 @@ impl Table {
         for record in records {
             let hash = rehash(&record);
             let half = usize::from(segment_bits(hash) as usize & mask == new);
-            halves[half].records_mut().insert_unique(hash, record, rehash);
+            halves[half].insert(hash, record);
         }
         let [stays, moves] = halves;
         *source = stays;
@@ -270,7 +322,7 @@ impl Table {
         target.earliest = target.earliest.min(last.earliest);
         last.prefetch();
         for record in last.records_mut().drain() {
-            target.records_mut().insert_unique(rehash(&record), record, rehash);
+            target.insert(rehash(&record), record);
         }
     }
 }
@@ -285,12 +337,6 @@ pub struct Place<'a> {
 }
 
 impl Place<'_> {
-    #[inline]
-    fn find(&mut self, key: &[u8]) {
-        self.segment = self.table.segment_of(segment_bits(self.hash));
-        self.bucket = self.table.segments[self.segment].records.find_bucket_index(self.hash, |r| is_named(r, key));
-    }
-
     #[inline]
     pub fn hash(&self) -> u64 {
         self.hash
@@ -323,7 +369,7 @@ impl Place<'_> {
         if segment.records.len() == segment.records.capacity() {
             segment.prefetch();
         }
-        self.bucket = Some(segment.records_mut().insert_unique(self.hash, record, rehash).bucket_index());
+        self.bucket = Some(segment.insert(self.hash, record));
         None
     }
 
@@ -334,6 +380,7 @@ impl Place<'_> {
         let (record, _) = records.get_bucket_entry(bucket).ok()?.remove();
         if records.num_buckets() > 16 * (records.len() + 1) {
             records.shrink_to_fit(rehash);
+            table.segments[self.segment].renew_hints();
         }
         table.len -= 1;
         if table.len < (table.segments.len() - 1) * MERGE_LOAD {

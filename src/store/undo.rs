@@ -74,11 +74,15 @@ impl Undo {
         SavedKey { db: db as u32, len: key.len() as u32, start }
     }
 
-    #[inline]
-    pub fn push(&mut self, key: SavedKey, change: Change, bytes: &[u8]) {
+    #[inline(always)]
+    pub fn push(&mut self, key: SavedKey, change: impl FnOnce() -> Change, bytes: &[u8]) {
         let start = self.bytes.len();
-        self.bytes.extend_from_slice(bytes);
-        self.steps.push(Step { key, bytes: start..self.bytes.len(), change });
+        if !bytes.is_empty() {
+            self.bytes.extend_from_slice(bytes);
+        }
+        // The step is made once there is room for it, and so in its place: copying it there would stall the processor.
+        let bytes = start..self.bytes.len();
+        self.steps.extend(std::iter::once_with(|| Step { key, bytes, change: change() }));
     }
 
     #[inline]

@@ -7,6 +7,10 @@ pub use moonwake_replica::resp::parse_integer;
 /// Reads a whole argument as a float. Infinity passes only when spelled out; NaN and underflow never do.
 #[inline]
 pub fn parse_float(text: &[u8]) -> Option<f64> {
+    // Scores are mostly whole numbers.
+    if let Some(whole) = parse_integer(text) {
+        return Some(whole as f64);
+    }
     let Ok(value) = fast_float2::parse::<f64, _>(text) else { return parse_hexadecimal(text) };
     let in_range = match value {
         0.0 => !text.iter().take_while(|byte| !b"eE".contains(byte)).any(|byte| matches!(byte, b'1'..=b'9')),
@@ -27,29 +31,41 @@ fn parse_hexadecimal(text: &[u8]) -> Option<f64> {
 }
 
 /// A number's text, held on the stack.
+///
+/// Whole words are stored where they can be, as reading back bytes that were written one by one stalls the processor.
 #[derive(Clone, Copy, Default)]
 pub struct NumberText {
-    bytes: [u8; 31],
-    len: u8,
+    bytes: [u8; 32],
+    len: usize,
 }
 
 impl NumberText {
     /// For integers of up to 64 bits.
     #[inline(always)]
     pub fn integer<I: itoa::Integer + TryInto<u64>>(value: I) -> Self {
-        let mut text = Self::default();
-        match value.try_into() {
-            // Whole words are stored, as reading back single bytes just written would stall the processor.
-            Ok(value @ ..10_000_000_000_000_000) => {
-                let digits =
-                    u128::from(eight_digits(value / 100_000_000)) | u128::from(eight_digits(value % 100_000_000)) << 64;
-                let zeros = (digits.trailing_zeros() / 8).min(15);
-                let ascii = digits >> (8 * zeros) | u128::from_le_bytes([b'0'; 16]);
-                text.bytes[..16].copy_from_slice(&ascii.to_le_bytes());
-                text.len = 16 - zeros as u8;
+        const ZEROS: u128 = u128::from_le_bytes([b'0'; 16]);
+        let (digits, len) = match value.try_into() {
+            Ok(value @ ..100_000_000) => {
+                let digits = eight_digits(value);
+                let zeros = (digits | 1 << 56).trailing_zeros() & !7;
+                ((digits >> zeros).into(), 8 - zeros / 8)
             }
-            _ => text.push(itoa::Buffer::new().format(value).as_bytes()),
-        }
+            Ok(value @ ..10_000_000_000_000_000) => {
+                let (high, low) = (eight_digits(value / 100_000_000), eight_digits(value % 100_000_000));
+                let zeros = high.trailing_zeros() & 56;
+                ((u128::from(high) | u128::from(low) << 64) >> zeros, 16 - zeros / 8)
+            }
+            _ => return Self::any_integer(value),
+        };
+        let mut text = Self { len: len as usize, ..Self::default() };
+        text.bytes[..16].copy_from_slice(&(digits | ZEROS).to_le_bytes());
+        text
+    }
+
+    #[inline(never)]
+    fn any_integer(value: impl itoa::Integer) -> Self {
+        let mut text = Self::default();
+        text.push(itoa::Buffer::new().format(value).as_bytes());
         text
     }
 
@@ -63,6 +79,7 @@ impl NumberText {
         Self::fractional(value)
     }
 
+    #[inline(never)]
     fn fractional(value: f64) -> Self {
         let mut text = Self::default();
         if value.is_sign_negative() && !value.is_nan() {
@@ -75,6 +92,14 @@ impl NumberText {
             magnitude => text.push_magnitude(magnitude),
         }
         text
+    }
+
+    /// Copies a fixed size, which needs no call, and cuts off the excess.
+    #[inline(always)]
+    pub fn append_to(&self, out: &mut Vec<u8>) {
+        let end = out.len() + self.len;
+        out.extend_from_slice(&self.bytes);
+        out.truncate(end);
     }
 
     fn push_magnitude(&mut self, magnitude: f64) {
@@ -103,9 +128,8 @@ impl NumberText {
 
     #[inline]
     fn push(&mut self, bytes: &[u8]) {
-        let start = usize::from(self.len);
-        self.bytes[start..start + bytes.len()].copy_from_slice(bytes);
-        self.len += bytes.len() as u8;
+        super::copy_bytes(&mut self.bytes[self.len..][..bytes.len()], bytes);
+        self.len += bytes.len();
     }
 }
 
@@ -124,7 +148,7 @@ impl Deref for NumberText {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.bytes[..usize::from(self.len)]
+        &self.bytes[..self.len]
     }
 }
 
@@ -158,11 +182,16 @@ mod tests {
     }
 
     #[test]
-    fn integers_of_every_length_print_as_usual() {
-        let mut random = fastrand::Rng::with_seed(1);
+    fn integers_of_every_length_print_and_read_as_usual() {
+        let [mut random, mut spoiler] = [1, 2].map(fastrand::Rng::with_seed);
         let edges = (0..19).flat_map(|power| [10i64.pow(power) - 1, 10i64.pow(power)]);
         for value in edges.chain(0..20_000).chain((0..20_000).map(|_| random.i64(..) >> random.u32(..64))) {
             assert_eq!(&*NumberText::integer(value), value.to_string().as_bytes());
+            let mut text = value.to_string().into_bytes();
+            assert_eq!(parse_integer(&text), Some(value));
+            let (place, stranger) = (spoiler.usize(..text.len()), spoiler.u8(..));
+            text[place] = if stranger.is_ascii_digit() || stranger == b'-' { b':' } else { stranger };
+            assert_eq!(parse_integer(&text), None);
         }
     }
 

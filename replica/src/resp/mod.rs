@@ -12,6 +12,10 @@ pub fn write_header(out: &mut Vec<u8>, kind: u8, number: usize) {
     match number {
         0..10 => out.extend_from_slice(&[kind, b'0' + number as u8, b'\r', b'\n']),
         10..100 => out.extend_from_slice(&[kind, b'0' + number as u8 / 10, b'0' + number as u8 % 10, b'\r', b'\n']),
+        100..1000 => {
+            let [hundreds, tens, ones] = [100, 10, 1].map(|unit| b'0' + (number / unit % 10) as u8);
+            out.extend_from_slice(&[kind, hundreds, tens, ones, b'\r', b'\n']);
+        }
         _ => write_long_header(out, kind, number),
     }
 }
@@ -23,7 +27,7 @@ fn write_long_header(out: &mut Vec<u8>, kind: u8, number: usize) {
 }
 
 /// Appends a bulk string.
-#[inline]
+#[inline(always)]
 pub fn write_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     write_header(out, b'$', bytes.len());
     out.extend_from_slice(bytes);
@@ -31,7 +35,6 @@ pub fn write_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 /// Appends a request.
-#[inline]
 pub fn write_request(out: &mut Vec<u8>, args: &[&[u8]]) {
     write_header(out, b'*', args.len());
     for arg in args {
@@ -51,7 +54,11 @@ pub fn parse_integer(text: &[u8]) -> Option<i64> {
     if digits.len() > 19 || !matches!(digits.first(), Some(b'1'..=b'9')) {
         return None;
     }
+    let (eights, digits) = digits.as_chunks();
     let mut magnitude = 0u64;
+    for eight in eights {
+        magnitude = magnitude * 100_000_000 + parse_eight_digits(*eight)?;
+    }
     for digit in digits {
         if !digit.is_ascii_digit() {
             return None;
@@ -59,4 +66,17 @@ pub fn parse_integer(text: &[u8]) -> Option<i64> {
         magnitude = magnitude * 10 + u64::from(digit - b'0');
     }
     if negative { 0i64.checked_sub_unsigned(magnitude) } else { i64::try_from(magnitude).ok() }
+}
+
+/// Each step joins every two neighbouring groups of digits at once.
+#[inline]
+fn parse_eight_digits(text: [u8; 8]) -> Option<u64> {
+    const EACH: u64 = u64::from_le_bytes([1; 8]);
+    let ones = u64::from_le_bytes(text) ^ (0x30 * EACH);
+    if (ones | ones.wrapping_add(6 * EACH)) & (0xf0 * EACH) != 0 {
+        return None;
+    }
+    let twos = (ones * 10 + (ones >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (twos * 100 + (twos >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours & 0xffff) * 10_000 + (fours >> 32))
 }

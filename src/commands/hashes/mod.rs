@@ -21,7 +21,7 @@ pub const FAMILIES: &[Family] = &[read::FAMILY, write::FAMILY, expiry::FAMILY];
 pub const EXPIRY_BATCH: usize = 512;
 
 /// A missing hash reads as an empty one.
-#[inline]
+#[inline(always)]
 pub(super) fn view<'a>(tx: &ReadTx<'a>, key: &[u8]) -> Result<HashView<'a>, Error> {
     let hash = tx.get::<Hash>(key)?.unwrap_or_default();
     if hash.has_overdue() {

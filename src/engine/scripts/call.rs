@@ -85,9 +85,11 @@ fn evalsha(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) 
 }
 
 fn fcall(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> Outcome {
-    let (catalogue, mut compiler) = catalogue_and_compiler(tx)?;
-    let program =
-        compiler.prepare(catalogue.libraries.function(args[1]).ok_or(Error::fixed("ERR Function not found"))?)?;
+    let (Catalogue { libraries, .. }, Compiler { vm, memory_limit }) = catalogue_and_compiler(tx)?;
+    let program = match vm.recent_function(libraries, args[1]) {
+        Some(program) => program,
+        None => vm.prepare_function(libraries, args[1], memory_limit)?,
+    };
     let key_count = parse_integer(args[2]).ok_or(Error::fixed("ERR Bad number of keys provided"))?;
     run(tx, program, args, split_input(args, key_count)?, mode, reply)
 }
@@ -99,20 +101,20 @@ pub(super) struct Compiler<'t> {
 }
 
 impl Compiler<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn prepare(&mut self, program: &Program) -> Result<Prepared, Error> {
         self.vm.prepare(program, self.memory_limit)
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn catalogue_and_compiler<'t>(tx: &'t mut Transaction) -> Result<(&'t Catalogue, Compiler<'t>), Error> {
     let state = tx.access.state().ok_or_else(|| tx.engine.status.busy_error())?;
     let memory_limit = memory_limit(&tx.worker.config);
     Ok((&state.catalogue, Compiler { vm: tx.worker.interpreter.vm(&tx.engine.scripts), memory_limit }))
 }
 
-#[inline]
+#[inline(always)]
 fn split_input(args: Args, key_count: i64) -> Result<Input, Error> {
     let key_count = usize::try_from(key_count).map_err(|_| Error::fixed("ERR Number of keys can't be negative"))?;
     let split = args[3..].split_at_checked(key_count);
@@ -121,7 +123,7 @@ fn split_input(args: Args, key_count: i64) -> Result<Input, Error> {
 }
 
 /// A script that declares its flags is judged by them before it starts, whatever its body does.
-#[inline]
+#[inline(always)]
 fn check_flags(tx: &Transaction, flags: scripting::Flags, mode: Mode) -> Outcome {
     use scripting::Flags as Declared;
     let writes = !flags.intersects(Declared::NO_WRITES | Declared::UNDECLARED);
@@ -152,8 +154,8 @@ fn run(
     reply: &mut dyn Reply,
 ) -> Outcome {
     check_flags(tx, program.flags, mode)?;
-    let mut unheard = RespReply::default();
-    let reply = reply.as_resp().unwrap_or(&mut unheard);
+    let mut unheard = None;
+    let reply = reply.as_resp().unwrap_or_else(|| unheard.insert(RespReply::default()));
     let mut vm = tx.worker.interpreter.vm.take().expect("it has prepared the program");
     let (limit, db, caller) = (memory_limit(tx.config()), tx.session.db, tx.caller);
     tx.caller = Caller::Script;
@@ -197,7 +199,10 @@ impl Transaction<'_> {
         let catalogue = self.access.state().map(|state| &state.catalogue);
         let declared = match entry.spec.name {
             "eval" | "eval_ro" => Declared::of_script(args[1]).ok(),
-            "fcall" | "fcall_ro" => catalogue.and_then(|known| Some(known.libraries.function(args[1])?.flags)),
+            "fcall" | "fcall_ro" => catalogue.and_then(|Catalogue { libraries, .. }| {
+                let recent = self.worker.interpreter.vm.as_ref().and_then(|vm| vm.recent_function(libraries, args[1]));
+                recent.map(|function| function.flags).or_else(|| Some(libraries.function(args[1])?.flags))
+            }),
             _ => catalogue.and_then(|known| Some(known.scripts().peek(args[1])?.flags)),
         };
         let mut flags = entry.spec.flags;

@@ -27,7 +27,7 @@ pub(super) struct ScriptHost<'t, 'a> {
 }
 
 impl<'t, 'a> ScriptHost<'t, 'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(tx: &'t mut Transaction<'a>, program: Prepared, command: Args<'t>, read_only: bool) -> Self {
         Self {
             savepoint: tx.savepoint(),
@@ -46,7 +46,7 @@ impl<'t, 'a> ScriptHost<'t, 'a> {
         (self.savepoint, self.long_run)
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, entry: &Entry, args: Args) -> Outcome {
         let (tx, flags) = (&mut *self.tx, entry.spec.flags);
         if !entry.spec.arity.accepts(args.len()) {
@@ -84,6 +84,7 @@ impl<'t, 'a> ScriptHost<'t, 'a> {
         if tx.config().cluster_enabled { self.check_slot(entry, args) } else { Ok(()) }
     }
 
+    #[inline(never)]
     fn check_slot(&mut self, entry: &Entry, args: Args) -> Outcome {
         if let (None, Some(own)) = (self.slot, self.tx.engine.table.find(self.command)) {
             self.slot = slot_of(own, self.command)?;
@@ -106,6 +107,12 @@ impl Host for ScriptHost<'_, '_> {
             },
         };
         outcome.inspect_err(|error| self.tx.stats().count_error(error))
+    }
+
+    fn prefetch(&mut self, calls: &[[&[u8]; 3]]) {
+        if let Some(entry) = calls.first().and_then(|call| self.tx.engine.table.find(call)) {
+            self.tx.prefetch(calls.iter().map(|call| (entry, &call[..])));
+        }
     }
 
     fn is_allowed(&mut self, args: Args) -> Result<bool, Error> {

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 
 use crate::scripting::lua::{LuaResult, Stack};
+use crate::text::copy_bytes;
 
 /// Larger scratch memory is given back after use.
 pub(super) const KEPT_BYTES: usize = 1 << 20;
@@ -30,17 +31,31 @@ impl<'a> Buffer<'a> {
         Self { stack, shared, bytes: shared.spare.take() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, byte: u8) -> LuaResult<()> {
         self.append(&[byte])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, bytes: &[u8]) -> LuaResult<()> {
         if bytes.len() > self.bytes.capacity() - self.bytes.len() || bytes.len() > BYTES_PER_POLL {
             return self.grow_and_append(bytes);
         }
         self.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Appends `text` between two quotation marks.
+    #[inline(always)]
+    pub fn append_quoted(&mut self, text: &[u8]) -> LuaResult<()> {
+        const SHORT: usize = 30;
+        if text.len() > SHORT {
+            return [b"\"", text, b"\""].into_iter().try_for_each(|part| self.append(part));
+        }
+        let start = self.bytes.len() + 1;
+        self.append(&[b'"'; SHORT + 2])?;
+        copy_bytes(&mut self.bytes[start..start + text.len()], text);
+        self.bytes.truncate(start + text.len() + 1);
         Ok(())
     }
 

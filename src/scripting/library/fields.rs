@@ -8,6 +8,9 @@ use smallvec::SmallVec;
 use crate::scripting::lua::{LuaResult, Slot, Stack, TableView, View};
 use crate::text::leading_bytes;
 
+/// So few are sorted before a kill could matter.
+const FEW_FIELDS: usize = 16;
+
 pub(super) type Fields<'a> = SmallVec<[Field<'a>; 32]>;
 
 #[derive(Clone, Copy)]
@@ -19,7 +22,7 @@ pub(super) struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(key: Slot<'a>, value: Slot<'a>) -> Self {
         let (group, leading_bits) = match key.view() {
             View::Number(number) if number < 0.0 => (0, !number.to_bits()),
@@ -31,13 +34,18 @@ impl<'a> Field<'a> {
         Self { rank: group << 62 | leading_bits >> 2, key, value }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn compare(&self, other: &Self) -> Ordering {
-        self.rank.cmp(&other.rank).then_with(|| match (self.key.view(), other.key.view()) {
+        self.rank.cmp(&other.rank).then_with(|| self.break_tie(other))
+    }
+
+    #[inline(never)]
+    fn break_tie(&self, other: &Self) -> Ordering {
+        match (self.key.view(), other.key.view()) {
             (View::Number(left), View::Number(right)) => left.total_cmp(&right),
             (View::String(left), View::String(right)) => left.cmp(right),
             _ => Ordering::Equal,
-        })
+        }
     }
 }
 
@@ -45,10 +53,18 @@ impl<'a> Field<'a> {
 #[inline]
 pub(super) fn append_sorted<'a>(stack: Stack, table: TableView<'a>, fields: &mut Fields<'a>) -> LuaResult<()> {
     let start = fields.len();
-    table.pairs().try_for_each(|(key, value)| {
+    for (key, value) in table.listed() {
         fields.push(Field::new(key, value));
-        stack.interrupted()
-    })?;
+        stack.interrupted()?;
+    }
+    for (key, value) in table.hashed() {
+        fields.push(Field::new(key, value));
+        stack.interrupted()?;
+    }
+    if fields.len() - start <= FEW_FIELDS {
+        fields[start..].sort_unstable_by(Field::compare);
+        return Ok(());
+    }
     stack.check_memory(size_of_val(&fields[..]))?;
     sort_by(stack, &mut fields[start..], Field::compare)
 }

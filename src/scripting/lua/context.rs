@@ -1,6 +1,6 @@
 //! What Rust keeps beside a Lua state.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::cell::{Cell, RefCell};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -13,10 +13,12 @@ use super::recycling::Pool;
 use super::{Alarm, Stack, Stop};
 use crate::protocol::Protocol;
 use crate::scripting::Host;
+use crate::scripting::lookahead::Lookahead;
 
 pub(super) struct Context {
     pub heap: Heap,
     pub pool: Pool,
+    pub lookahead: Cell<Lookahead>,
     /// Lua code is running, with no Rust frame between it and the nearest protected call.
     pub may_raise: Cell<bool>,
     /// How many protected calls are under way.
@@ -28,7 +30,7 @@ pub(super) struct Context {
     pub protocol: Cell<Protocol>,
     pub words: [Cell<Value>; WORDS.len()],
     /// Only ever added to, so a reference into a box lasts as long as the state.
-    pub attached: RefCell<Vec<Box<dyn Any + Send>>>,
+    pub attached: RefCell<Vec<(TypeId, Box<dyn Any + Send>)>>,
 }
 
 impl Context {
@@ -36,6 +38,7 @@ impl Context {
         Self {
             heap: Heap::new(),
             pool: Pool::new(),
+            lookahead: Cell::default(),
             may_raise: Cell::new(false),
             depth: Cell::new(0),
             alarm: Arc::default(),
@@ -51,7 +54,7 @@ impl Context {
 
 impl Stack<'_> {
     /// Lets native functions reach `host` while `run` lasts.
-    #[inline]
+    #[inline(always)]
     pub fn lend_host<T>(self, host: &mut dyn Host, run: impl FnOnce() -> T) -> T {
         struct Loan<'a>(&'a Context);
         impl Drop for Loan<'_> {
@@ -67,13 +70,18 @@ impl Stack<'_> {
     }
 
     /// `None` when no host is lent, or it is in use already.
-    #[inline]
+    #[inline(always)]
     pub fn with_host<T>(self, visit: impl FnOnce(&mut dyn Host) -> T) -> Option<T> {
         let mut host = self.context.host.take()?;
         // SAFETY: the loan is under way, and the pointer is out of its cell while the reference lasts.
         let result = visit(unsafe { host.as_mut() });
         self.context.host.set(Some(host));
         Some(result)
+    }
+
+    #[inline]
+    pub fn lookahead(&self) -> &Cell<Lookahead> {
+        &self.context.lookahead
     }
 
     /// The shapes in which this run sees replies.

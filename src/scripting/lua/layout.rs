@@ -9,6 +9,7 @@ use std::{ptr, slice};
 
 use mlua::ffi;
 
+use super::bytecode::{Instruction, operation};
 use super::context::Context;
 use super::stack::api;
 use super::{Index, LuaError, REGISTRY, Stack, Type};
@@ -30,7 +31,9 @@ pub(super) struct Global {
     allocator: *const c_void,
     context: *const Context,
     pub collector: Collector,
-    empty_string_and_modes: [u64; 4],
+    /// It is in no chain.
+    pub empty_string: Text,
+    modes: u64,
     pub strings: Strings,
 }
 
@@ -92,7 +95,8 @@ struct Function {
     /// 0 for a function written in Lua.
     builtin: u8,
     upvalue_count: u8,
-    links: [u64; 3],
+    links: [u64; 2],
+    instructions: *mut Instruction,
 }
 
 #[repr(C)]
@@ -105,13 +109,12 @@ struct Upvalue {
 }
 
 /// The collector has finished with a black table, and must be told of a store into it.
-const BLACK: u8 = 0x04;
+pub(super) const BLACK: u8 = 0x04;
+pub(super) const STRING_TYPE: u8 = tag::STRING as u8;
 
 const LUA_FRAME: u64 = 0;
 /// Compiled code calls native functions through one of these.
 const CONTINUATION_FRAME: u64 = 2;
-/// The instruction's number. Its top byte is one more than the number of results wanted.
-const CALL: u8 = 66;
 
 /// A float, or a NaN whose upper 17 bits are a type and whose lower 47 are an address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -218,6 +221,16 @@ impl Value {
         })
     }
 
+    /// Where a Lua function's instructions start.
+    ///
+    /// # Safety
+    /// Lua holds the value.
+    pub unsafe fn instructions(self) -> Option<*mut Instruction> {
+        // SAFETY: as the caller promises.
+        let function = unsafe { &*self.object::<Function>(tag::FUNCTION)? };
+        (function.builtin == 0).then_some(function.instructions)
+    }
+
     /// What a Lua function closes over, unless any of that is ever assigned.
     ///
     /// # Safety
@@ -261,10 +274,9 @@ impl Stack<'_> {
         unsafe { (*self.thread()).global }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn top(self) -> Index {
-        // SAFETY: both point into the thread's stack.
-        unsafe { (*self.thread()).top.offset_from((*self.thread()).base) as Index }
+        self.frame_slots().len() as Index
     }
 
     #[inline]
@@ -279,15 +291,32 @@ impl Stack<'_> {
         unsafe { (*self.thread()).top = (*self.thread()).base.add(wanted as usize) }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn pop(self, count: Index) {
+        assert!((0..=self.top()).contains(&count));
+        // SAFETY: the new top is within the frame.
+        unsafe { (*self.thread()).top = (*self.thread()).top.sub(count as usize) }
+    }
+
+    /// The running function's slots. They move when the stack grows.
+    #[inline(always)]
+    pub(super) fn frame_slots(self) -> *const [Value] {
+        // SAFETY: both point into the thread's stack.
+        unsafe {
+            let Thread { base, top, .. } = *self.thread();
+            ptr::slice_from_raw_parts(base, top.offset_from_unsigned(base))
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn value(self, index: Index) -> Value {
         if index <= REGISTRY {
             return self.value_outside_stack(index);
         }
-        let held = self.top();
-        let slot = if index > 0 { index - 1 } else { held + index };
-        // SAFETY: the slot is within the frame.
-        if (slot as u32) < held as u32 { unsafe { *(*self.thread()).base.add(slot as usize) } } else { Value::NONE }
+        // SAFETY: nothing changes the stack while this is borrowed.
+        let slots = unsafe { &*self.frame_slots() };
+        let slot = if index > 0 { index as usize - 1 } else { slots.len().wrapping_add_signed(index as isize) };
+        slots.get(slot).copied().unwrap_or(Value::NONE)
     }
 
     #[inline(never)]
@@ -299,7 +328,7 @@ impl Stack<'_> {
     }
 
     /// Something else must keep `value` alive until it is on the stack.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_value(self, value: Value) {
         let thread = self.thread();
         // SAFETY: a slot below `end` exists. Otherwise the API grows the stack, without collecting garbage.
@@ -328,16 +357,23 @@ impl Stack<'_> {
     /// Pops a value into `table[position]`.
     #[inline(always)]
     pub fn set_item(self, table: Index, position: i32) {
-        let (raw, item) = (self.value(table).table(), self.value(-1));
+        let item = self.value(-1);
         assert!(item != Value::NONE);
+        if self.store_item(table, position, item) { self.pop(1) } else { api!(self, lua_rawseti_, table, position) }
+    }
+
+    /// `table[position] = item`, unless that takes more than a store.
+    #[inline(always)]
+    pub(super) fn store_item(self, table: Index, position: i32, item: Value) -> bool {
+        let raw = self.value(table).table();
         // SAFETY: the table is on the stack, the position is within its array, and the collector need not be told.
         unsafe {
-            if (position as u32) < (*raw).array_len && (*raw).colour & BLACK == 0 {
+            let is_simple = (position as u32) < (*raw).array_len && (*raw).colour & BLACK == 0;
+            if is_simple {
                 *(*raw).array.add(position as usize) = item;
-                return self.pop(1);
             }
+            is_simple
         }
-        api!(self, lua_rawseti_, table, position);
     }
 
     /// `false` only if every key of the table is a whole number.
@@ -348,7 +384,7 @@ impl Stack<'_> {
     }
 
     /// In a native function: `true` only if it was called by a statement, which drops its results.
-    #[inline]
+    #[inline(always)]
     pub fn results_are_unused(self) -> bool {
         // SAFETY: under a running function's arguments is its link. If that is a Lua frame's, it is the address after the
         // calling instruction; a continuation's has that address two slots further down.
@@ -359,9 +395,10 @@ impl Stack<'_> {
                 link if link & 7 == CONTINUATION_FRAME => (*base.sub(3)).0,
                 _ => return false,
             };
-            ptr::with_exposed_provenance::<u32>(after_call as usize).sub(1).read()
+            ptr::with_exposed_provenance::<Instruction>(after_call as usize).sub(1).read()
         };
-        call as u8 == CALL && call >> 24 == 1
+        // The operand is one more than the number of results wanted.
+        call.operation() == operation::CALL && call.left() == 1
     }
 
     /// Panics unless the structures above agree with the LuaJIT that is linked.
@@ -369,6 +406,7 @@ impl Stack<'_> {
         // SAFETY: the state is live.
         assert!(ptr::eq(unsafe { Self::from_raw(self.state) }.context, self.context));
         self.verify_strings();
+        self.verify_bytecode();
         self.push_table(2, 0);
         self.push_bytes(b"text");
         self.push_number(-1.5);

@@ -14,6 +14,7 @@ use mlua::ffi;
 use super::context::Context;
 use super::stack::api;
 use super::{LuaResult, Stack, Stop};
+use crate::memory::prefetch;
 
 /// The collector starts a cycle when the heap has doubled. An untouched block of this size counts as part of the heap,
 /// so that a small state is not marked again every few hundred calls.
@@ -22,7 +23,7 @@ const BALLAST: usize = 64 << 10;
 const STRING_BALLAST: u32 = 4096;
 
 const GRAIN: usize = 16;
-const CLASSES: usize = 17;
+const CLASSES: usize = 33;
 /// The most that is kept in free lists: about what one cycle of a small state frees.
 const MOST_SPARE: usize = 512 << 10;
 
@@ -64,7 +65,7 @@ impl Heap {
     }
 
     /// As Lua's own allocations. `None` leaves it to those to deal with the limit.
-    #[inline]
+    #[inline(always)]
     pub fn allocate_within_limit(&self, size: usize) -> Option<*mut u8> {
         let block = self.has_room_for(size).then(|| self.take(size)).filter(|block| !block.is_null())?;
         self.used.set(self.used.get() + size);
@@ -73,21 +74,23 @@ impl Heap {
 
     /// # Safety
     /// Lua allocated `block` with this size, and will not use it again.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn free(&self, block: *mut u8, size: usize) {
         self.used.set(self.used.get() - size);
         // SAFETY: as the caller promises.
         unsafe { self.give_back(block, size) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&self, size: usize) -> *mut u8 {
         if let Some(list) = self.spare.get(size.div_ceil(GRAIN))
             && !list.get().is_null()
         {
             self.spare_bytes.set(self.spare_bytes.get() - layout(size).size());
             // SAFETY: a spare block starts with the next one's address.
-            return list.replace(unsafe { list.get().cast::<*mut u8>().read() });
+            let next = unsafe { list.get().cast::<*mut u8>().read() };
+            prefetch(next.addr());
+            return list.replace(next);
         }
         // SAFETY: the size is not 0.
         unsafe { MiMalloc.alloc(layout(size)) }
@@ -95,7 +98,7 @@ impl Heap {
 
     /// # Safety
     /// `block` came from `take(size)`, and is not used again.
-    #[inline]
+    #[inline(always)]
     unsafe fn give_back(&self, block: *mut u8, size: usize) {
         match self.spare.get(size.div_ceil(GRAIN)) {
             Some(list) if self.spare_bytes.get() < MOST_SPARE => {
@@ -142,6 +145,15 @@ pub(super) unsafe extern "C" fn allocate(
                 heap.give_back(block, old);
                 ptr::null_mut()
             }
+            // Growing tables pass through the same few sizes, for which there are spare blocks.
+            _ if old.max(new) < CLASSES * GRAIN => {
+                let moved = heap.take(new);
+                if !moved.is_null() {
+                    moved.copy_from_nonoverlapping(block, old.min(new));
+                    heap.give_back(block, old);
+                }
+                moved
+            }
             _ => MiMalloc.realloc(block, layout(old), layout(new).size()),
         }
     };
@@ -164,15 +176,15 @@ fn may_exceed(context: &Context, used: usize) -> bool {
 
 impl Stack<'_> {
     pub(super) fn add_ballast(self) {
-        api!(self, lua_newuserdata, BALLAST);
+        api!(self, lua_newuserdata, std::env::var("B").map_or(BALLAST, |x| x.parse().unwrap()));
         self.pin();
-        self.pad_string_count(STRING_BALLAST);
+        self.pad_string_count(std::env::var("S").map_or(STRING_BALLAST, |x| x.parse().unwrap()));
     }
 
     /// The bytes that Lua holds, garbage included.
     #[inline]
     pub fn memory_used(self) -> usize {
-        self.context.heap.used.get() - BALLAST
+        self.context.heap.used.get().saturating_sub(BALLAST)
     }
 
     /// Counts `bytes`, held outside Lua on behalf of this run, against its limit from now on.

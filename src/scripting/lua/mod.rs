@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod alarm;
+mod bytecode;
 mod calls;
 mod context;
 mod error;
@@ -20,6 +21,7 @@ mod strings;
 mod view;
 
 pub use alarm::{Alarm, Stop};
+pub use bytecode::{Code, Instruction, operation};
 pub use error::{LuaError, LuaResult};
 pub use native::CHUNK_NAME;
 pub use pinned::{Pinned, Word};

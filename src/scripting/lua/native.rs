@@ -1,5 +1,6 @@
 //! Rust functions that Lua can call: registering them, reading their arguments, and raising their errors.
 
+use std::any::TypeId;
 use std::ffi::{CStr, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
@@ -42,15 +43,22 @@ impl<'a> Stack<'a> {
     /// This Lua state's one value of type `T`, made on first use: the place for settings and scratch buffers.
     #[inline]
     pub fn attached<T: Default + Send + 'static>(self) -> &'a T {
-        let attached = &self.context.attached;
-        loop {
-            if let Some(found) = attached.borrow().iter().find_map(|value| value.downcast_ref::<T>()) {
-                // SAFETY: the box is neither dropped nor lent mutably before the state is closed.
-                return unsafe { &*ptr::from_ref(found) };
-            }
-            let value = Box::<T>::default();
-            attached.borrow_mut().push(value);
-        }
+        let found = self
+            .context
+            .attached
+            .borrow()
+            .iter()
+            .find(|(id, _)| *id == TypeId::of::<T>())
+            .map(|(_, value)| ptr::from_ref(&**value));
+        // SAFETY: the box holds a `T`, and is neither dropped nor lent mutably before the state is closed.
+        found.map_or_else(|| self.attach(), |found| unsafe { &*found.cast() })
+    }
+
+    #[cold]
+    fn attach<T: Default + Send + 'static>(self) -> &'a T {
+        let value = Box::<T>::default();
+        self.context.attached.borrow_mut().push((TypeId::of::<T>(), value));
+        self.attached()
     }
 
     /// `bad argument #position to 'name' (expected expected, got ...)`.

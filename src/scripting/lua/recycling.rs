@@ -8,11 +8,13 @@ use std::cell::Cell;
 use std::collections::HashSet;
 
 use super::layout::Value;
-use super::{Index, Stack, Type};
+use super::{Index, Slot, Stack, Type, View};
 
 /// Lists of fewer items than this are recycled, up to `PER_LENGTH` of each length in a run.
 const LENGTHS: usize = 16;
 const PER_LENGTH: u8 = 12;
+/// The holder's last place is for the list that [`Stack::note_list`] was given.
+const NOTED: usize = LENGTHS * PER_LENGTH as usize;
 
 pub(super) struct Pool {
     /// A Lua table that holds the lists.
@@ -34,18 +36,36 @@ impl Pool {
 
 impl Stack<'_> {
     pub(super) fn make_pool(self) {
-        self.push_table(LENGTHS * usize::from(PER_LENGTH), 0);
+        self.push_table(NOTED, 0);
         self.context.pool.holder.set(self.value(-1));
         self.pin();
     }
 
     /// Lets go of the lists, and so of what the last runs left in them.
     pub fn empty_pool(self) {
+        (0..=NOTED).for_each(|place| self.hold(place, Value::NIL));
+    }
+
+    /// Keeps the table on top at hand until the run ends, or until the pool is emptied.
+    #[inline]
+    pub fn note_list(self) {
+        self.hold(NOTED, self.value(-1));
+    }
+
+    #[inline]
+    pub fn noted_list(&self) -> View<'_> {
+        // SAFETY: the holder is pinned, and was made with room for this place.
+        Slot::of(unsafe { *(*self.context.pool.holder.get().table()).array.add(NOTED) }).view()
+    }
+
+    pub(super) fn forget_noted(self) {
+        self.hold(NOTED, Value::NIL);
+    }
+
+    fn hold(self, place: usize, value: Value) {
         self.push_value(self.context.pool.holder.get());
-        for place in 0..LENGTHS * usize::from(PER_LENGTH) {
-            self.push_nil();
-            self.set_item(-2, place as i32);
-        }
+        self.push_value(value);
+        self.set_item(-2, place as i32);
         self.pop(1);
     }
 
@@ -56,7 +76,7 @@ impl Stack<'_> {
     }
 
     /// Pushes a table in which the caller then sets every item from 1 to `len`.
-    #[inline]
+    #[inline(always)]
     pub fn push_list(self, len: usize) {
         let pool = &self.context.pool;
         let taken = pool.taken.as_array_of_cells().get(len).filter(|taken| taken.get() < PER_LENGTH);
@@ -73,12 +93,10 @@ impl Stack<'_> {
         }
     }
 
+    #[inline(never)]
     fn push_new_list(self, len: usize, place: usize) {
         self.push_table(len, 0);
-        self.push_value(self.context.pool.holder.get());
-        self.push_copy(-2);
-        self.set_item(-2, place as i32);
-        self.pop(1);
+        self.hold(place, self.value(-1));
     }
 
     /// Whether a function has nowhere to keep a value: its globals are read-only, so that leaves the variables that it

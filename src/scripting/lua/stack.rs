@@ -72,11 +72,6 @@ pub(super) use api;
 
 /// Slots.
 impl Stack<'_> {
-    #[inline]
-    pub fn pop(self, count: Index) {
-        self.set_top(-count - 1);
-    }
-
     /// Makes room for `slots` more values. A frame holds at most 8000.
     #[inline]
     pub fn reserve(self, slots: usize) -> bool {

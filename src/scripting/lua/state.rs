@@ -63,7 +63,7 @@ impl Lua {
     }
 
     /// Starts a run, which may hold `memory_limit` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn begin_run(&mut self, memory_limit: usize, deadline: Option<Instant>) {
         let context = self.stack().context;
         context.heap.set_limit(memory_limit);
@@ -83,13 +83,17 @@ impl Lua {
         stack.context.alarm.memory_used.store(stack.memory_used(), Relaxed);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end_run(&mut self) {
         self.publish_memory_used();
         let context = self.stack().context;
         context.alarm.run.store((context.alarm.activity() + 1) & !1, Relaxed);
         context.alarm.lower();
         context.pool.allow(false);
+        if context.lookahead.take().is_following() {
+            self.stack().forget_noted();
+        }
+        let context = self.stack().context;
         context.heap.set_limit(usize::MAX);
         context.stop.set(None);
     }

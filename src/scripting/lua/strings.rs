@@ -4,19 +4,19 @@
 //! it makes no calls, and because the sweep has no branch that depends on a string.
 
 use std::mem::MaybeUninit;
-use std::slice;
+use std::{hint, slice};
 
 use super::Stack;
-use super::layout::{Global, Text, Value};
+use super::layout::{BLACK, Global, STRING_TYPE, Text, Value};
 use super::stack::api;
 use crate::text::{copy_bytes, same_bytes};
 
 /// Longer strings cost more to copy than to intern.
-const SHORT: usize = 64;
+const SHORT: usize = 256;
+/// A longer chain is left to LuaJIT, which rehashes those that keep growing.
+const LONGEST_WALK: usize = 6;
 
 const WHITES: u8 = 0x03;
-const BLACK: u8 = 0x04;
-const STRING_TYPE: u8 = 4;
 /// States of the collector.
 const SWEEPING_STRINGS: u8 = 3;
 const SWEEPING_OBJECTS: u8 = 4;
@@ -28,10 +28,11 @@ const CHUNK: usize = 256;
 const MOST_CHAINS: usize = 16 * 1024;
 
 /// Where a string of this many bytes, which is at least one, belongs.
-#[inline]
+#[inline(always)]
 fn hash(seed: u32, bytes: &[u8]) -> u32 {
     let len = bytes.len();
-    let word = |at: usize| bytes[at..].first_chunk().map_or(0, |word| u32::from_ne_bytes(*word));
+    // SAFETY: it is used only for four bytes or more, at places that leave room for four.
+    let word = |at: usize| unsafe { bytes.as_ptr().add(at).cast::<u32>().read_unaligned() };
     let (mut a, last, mut b, extra) = match len {
         4.. => (word(0), word(len - 4), word(len / 2 - 2), word(len / 4 - 1)),
         _ => (bytes[0].into(), bytes[len - 1].into(), bytes[len / 2].into(), 0),
@@ -51,7 +52,7 @@ fn size_of_text(len: usize) -> usize {
 }
 
 impl Global {
-    #[inline]
+    #[inline(always)]
     fn is_dead(&self, text: &Text) -> bool {
         (text.colour ^ WHITES) & (self.collector.white ^ WHITES) == 0
     }
@@ -59,12 +60,26 @@ impl Global {
 
 impl Stack<'_> {
     /// More than Lua can hold in a string ends the script, as the memory limit does.
-    #[inline]
+    #[inline(never)]
     pub fn push_bytes(self, bytes: &[u8]) {
         match self.intern(bytes) {
             Some(text) => self.push_value(Value::of_text(text)),
             None => self.push_bytes_through_api(bytes),
         }
+    }
+
+    /// `table[position] = bytes`, for the table on top.
+    #[inline(never)]
+    pub fn set_item_to_bytes(self, position: i32, bytes: &[u8]) {
+        if !self.intern(bytes).is_some_and(|text| self.store_item(-1, position, Value::of_text(text))) {
+            self.set_item_to_bytes_through_api(position, bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn set_item_to_bytes_through_api(self, position: i32, bytes: &[u8]) {
+        self.push_bytes_through_api(bytes);
+        self.set_item(-2, position);
     }
 
     #[inline(never)]
@@ -74,8 +89,8 @@ impl Stack<'_> {
         self.hurry_sweep();
     }
 
-    /// Finds a live string at the head of its chain, or adds one that is not in a chain of at most one.
-    #[inline]
+    /// Finds or adds a string, unless its chain is long or LuaJIT has other work to do.
+    #[inline(always)]
     fn intern(self, bytes: &[u8]) -> Option<*mut Text> {
         if !(1..=SHORT).contains(&bytes.len()) {
             return None;
@@ -90,14 +105,26 @@ impl Stack<'_> {
             if head.addr() & REHASHED != 0 {
                 return None;
             }
-            if let Some(text) = head.as_ref() {
-                if text.hash == hash && text.len as usize == bytes.len() {
-                    let held = slice::from_raw_parts(head.add(1).cast(), bytes.len());
-                    return (same_bytes(held, bytes) && !(*global).is_dead(text)).then_some(head);
-                }
-                if !text.next.is_null() {
+            // Whether a chain is empty cannot be predicted, so an empty one is read as if it held one other string.
+            let first = hint::select_unpredictable(head.is_null(), &raw mut (*global).empty_string, head);
+            let is_it = |text: *mut Text| {
+                (*text).hash == hash
+                    && same_bytes(slice::from_raw_parts(text.add(1).cast(), (*text).len as usize), bytes)
+            };
+            if is_it(first) {
+                return (!(*global).is_dead(&*first)).then_some(first);
+            }
+            let (mut previous, mut walked) = (first, 0);
+            while !(*previous).next.is_null() {
+                let text = (*previous).next;
+                if walked == LONGEST_WALK {
                     return None;
+                } else if is_it(text) {
+                    // One that is wanted twice will probably be wanted again.
+                    ((*previous).next, (*text).next, *chain) = ((*text).next, head, text);
+                    return (!(*global).is_dead(&*text)).then_some(text);
                 }
+                (previous, walked) = (text, walked + 1);
             }
             let (collector, strings) = (&mut (*global).collector, &mut (*global).strings);
             if collector.total >= collector.threshold || strings.count > strings.mask || strings.ids_left == 0 {
@@ -171,8 +198,8 @@ impl Stack<'_> {
                     let (text, flag) = ((*link).map_addr(|at| at & !REHASHED), (*link).addr() & REHASHED);
                     let (is_dead, next) = (global.is_dead(&*text), (*text).next);
                     (*text).colour = (*text).colour & !(WHITES | BLACK) | global.collector.white & WHITES;
-                    *link = std::hint::select_unpredictable(is_dead, next, text).map_addr(|at| at | flag);
-                    links[open].write(std::hint::select_unpredictable(is_dead, link, &raw mut (*text).next));
+                    *link = hint::select_unpredictable(is_dead, next, text).map_addr(|at| at | flag);
+                    links[open].write(hint::select_unpredictable(is_dead, link, &raw mut (*text).next));
                     open += usize::from(!next.is_null());
                     dead[found].write(text);
                     found += usize::from(is_dead);
@@ -196,7 +223,12 @@ impl Stack<'_> {
 
     /// Panics unless LuaJIT finds the strings that are made here.
     pub(super) fn verify_strings(self) {
-        for len in 1..=SHORT {
+        self.push_bytes_through_api(b"");
+        // SAFETY: the state is live.
+        let empty = unsafe { &mut (*self.global()).empty_string };
+        assert!(self.value(-1) == Value::of_text(empty) && empty.next.is_null());
+        self.pop(1);
+        for len in 1..=64 {
             let text: Vec<u8> = (0..len).map(|at| (at * 37 + len) as u8 | 0x80).collect();
             self.push_bytes(&text);
             self.push_bytes_through_api(&text);

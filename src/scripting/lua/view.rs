@@ -28,7 +28,7 @@ pub struct Slot<'a>(Value, PhantomData<&'a ()>);
 pub struct TableView<'a>(&'a Table);
 
 impl<'a> Stack<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn view(self, index: Index) -> View<'a> {
         self.slot(index).view()
     }
@@ -36,6 +36,13 @@ impl<'a> Stack<'a> {
     #[inline]
     pub fn slot(self, index: Index) -> Slot<'a> {
         Slot(self.value(index), PhantomData)
+    }
+
+    /// A native function's arguments. The stack must not grow while they are gone through.
+    #[inline(always)]
+    pub fn arguments(self) -> impl ExactSizeIterator<Item = Slot<'a>> {
+        // SAFETY: by the rule above, the slots stay where they are.
+        unsafe { &*self.frame_slots() }.iter().map(|value| Slot(*value, PhantomData))
     }
 
     #[inline]
@@ -64,6 +71,12 @@ impl<'a> Stack<'a> {
 }
 
 impl<'a> Slot<'a> {
+    /// Lua must hold the value.
+    #[inline]
+    pub(super) fn of(value: Value) -> Self {
+        Self(value, PhantomData)
+    }
+
     #[inline]
     fn number(value: f64) -> Self {
         Self(Value::from_number(value), PhantomData)
@@ -74,15 +87,18 @@ impl<'a> Slot<'a> {
         self.0 == Value::NIL
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn view(self) -> View<'a> {
         let value = self.0;
+        // SAFETY: Lua holds what is in a slot.
+        if let Some(bytes) = unsafe { value.bytes() } {
+            return View::String(bytes);
+        } else if let Some(number) = value.number() {
+            return View::Number(number);
+        }
         match value.type_of() {
             Type::None | Type::Nil => View::Nil,
             Type::Boolean => View::Boolean(value.truthy()),
-            Type::Number => View::Number(value.number().unwrap_or_default()),
-            // SAFETY: Lua holds what is in a slot.
-            Type::String => View::String(unsafe { value.bytes() }.unwrap_or_default()),
             // SAFETY: likewise.
             Type::Table => View::Table(TableView(unsafe { &*value.table() })),
             other => View::Other(other),
@@ -110,11 +126,16 @@ impl<'a> TableView<'a> {
         nodes.iter().filter(|[value, ..]| !value.is_nil()).map(|&[value, key, _]| (key, value))
     }
 
-    /// Every key and value.
+    /// Those that are.
     #[inline]
-    pub fn pairs(self) -> impl Iterator<Item = (Slot<'a>, Slot<'a>)> {
+    pub fn listed(self) -> impl Iterator<Item = (Slot<'a>, Slot<'a>)> {
         let listed = self.array().iter().enumerate().filter(|(_, value)| !value.is_nil());
-        listed.map(|(key, &value)| (Slot::number(key as f64), value)).chain(self.hashed())
+        listed.map(|(key, &value)| (Slot::number(key as f64), value))
+    }
+
+    /// Every key and value.
+    pub fn pairs(self) -> impl Iterator<Item = (Slot<'a>, Slot<'a>)> {
+        self.listed().chain(self.hashed())
     }
 
     /// A field of the metatable.

@@ -9,9 +9,11 @@ mod base;
 mod read_only;
 mod survey;
 
+use std::ffi::CStr;
 use std::ops::RangeInclusive;
 
 use super::lua::{GLOBALS, Index, LuaResult, Pinned, Stack, Type};
+use super::presize::presize_tables;
 use super::{Kind, api, dialect, library};
 pub use survey::GlobalUse;
 use survey::Surveyor;
@@ -72,7 +74,7 @@ impl Sandbox {
 
     /// Pushes a script as a function, and gives the access that it has.
     pub fn compile_script(&self, stack: Stack, body: &[u8]) -> LuaResult<Access> {
-        stack.load(&dialect::translate(body), c"@user_script")?;
+        load(stack, body, c"@user_script")?;
         let access = self.access_for(stack)?;
         stack.push_pinned(if access == Access::Plain { &self.scripts.plain } else { &self.scripts.stand_in });
         stack.set_globals_of(-2);
@@ -89,7 +91,7 @@ impl Sandbox {
     pub fn compile_library(&self, stack: Stack, body: &[u8]) -> LuaResult<Access> {
         stack.push_table(0, 0);
         copy_metatable(stack, &self.loading, -1);
-        stack.load(&dialect::translate(body), c"@user_function")?;
+        load(stack, body, c"@user_function")?;
         stack.push_copy(-2);
         stack.set_globals_of(-2);
         self.access_for(stack)
@@ -177,6 +179,11 @@ impl World {
         base::install_loaders(stack, guarded, stack.top());
         Self { stand_in: stack.pin(), guarded: stack.pin(), plain: stack.pin() }
     }
+}
+
+/// Pushes a user's source as a function.
+fn load(stack: Stack, source: &[u8], chunk_name: &CStr) -> LuaResult<()> {
+    stack.load(&dialect::translate(source), chunk_name).map(|()| presize_tables(stack))
 }
 
 /// Pops the API's table into `globals`.

@@ -1,6 +1,7 @@
 //! Finds the globals that a chunk uses, by reading its bytecode through `jit.util`.
 
-use crate::scripting::lua::{Index, LuaResult, Pinned, REGISTRY, Stack};
+use crate::scripting::lua::operation::{CLOSURE, GET_FIELD, GET_GLOBAL, SET_GLOBAL};
+use crate::scripting::lua::{Index, Instruction, LuaResult, Pinned, REGISTRY, Stack};
 
 /// A place where a chunk names a global.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,37 +20,10 @@ pub(super) struct Found<'a> {
     position: i32,
 }
 
-/// From the lowest byte up: the operation, its target, and either two operands or one of 16 bits.
-#[derive(Clone, Copy)]
-struct Instruction(u32);
-
-impl Instruction {
-    fn operation(self) -> u8 {
-        self.0 as u8
-    }
-
-    fn target(self) -> u8 {
-        (self.0 >> 8) as u8
-    }
-
-    fn table(self) -> u8 {
-        (self.0 >> 24) as u8
-    }
-
-    /// Constants that are objects are numbered down from -1.
-    fn constant(self) -> i32 {
-        !(self.0 >> 16) as i32
-    }
-}
-
 pub(super) struct Surveyor {
     instruction_at: Pinned,
     constant_at: Pinned,
     describe: Pinned,
-    get_global: u8,
-    get_field: u8,
-    set_global: u8,
-    closure: u8,
 }
 
 impl Surveyor {
@@ -62,16 +36,8 @@ impl Surveyor {
             stack.get_field(-1, name);
             stack.pin()
         });
-        let mut surveyor =
-            Self { instruction_at, constant_at, describe, get_global: 0, get_field: 0, set_global: 0, closure: 0 };
-        // The numbers of operations change between releases, so they are taken from a sample.
-        stack.load(b"a = b.c return function() end", c"sample").expect("the sample compiles");
-        [surveyor.get_global, surveyor.get_field, surveyor.set_global, surveyor.closure] =
-            [1, 2, 3, 4].map(|position| {
-                surveyor.instruction(stack, stack.top(), position).ok().flatten().expect("an instruction").operation()
-            });
         stack.set_top(top);
-        surveyor
+        Self { instruction_at, constant_at, describe }
     }
 
     fn ask(stack: Stack, question: &Pinned, function: Index, number: i32) -> LuaResult<()> {
@@ -94,17 +60,18 @@ impl Surveyor {
         for position in 1.. {
             let Some(instruction) = self.instruction(stack, function, position)? else { break };
             let operation = instruction.operation();
-            if ![self.get_global, self.set_global, self.closure].contains(&operation) {
+            if ![GET_GLOBAL, SET_GLOBAL, CLOSURE].contains(&operation) {
                 continue;
             }
-            Self::ask(stack, &self.constant_at, function, instruction.constant())?;
+            // Constants that are objects are numbered down from -1.
+            Self::ask(stack, &self.constant_at, function, !i32::from(instruction.sole_operand()))?;
             match stack.bytes(-1) {
                 None => self.visit(stack, stack.top(), report)?,
                 Some(name) => {
                     let only_indexed = self.instruction(stack, function, position + 1)?.is_some_and(|next| {
-                        next.operation() == self.get_field && [next.table(), next.target()] == [instruction.target(); 2]
+                        next.operation() == GET_FIELD && [next.left(), next.target()] == [instruction.target(); 2]
                     });
-                    report(Found { name, assigned: operation == self.set_global, only_indexed, function, position });
+                    report(Found { name, assigned: operation == SET_GLOBAL, only_indexed, function, position });
                 }
             }
             stack.pop(1);

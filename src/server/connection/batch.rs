@@ -2,11 +2,12 @@
 
 use std::sync::atomic::Ordering;
 
+use arrayvec::ArrayVec;
 use moonwake_replica::resp::Limits;
 use smallvec::SmallVec;
 use tracing::{debug, warn};
 
-use super::input::Input;
+use super::input::{Input, WINDOW};
 use super::{Answer, Connection, MAX_UNSENT};
 use crate::commands::Flags;
 use crate::config::Config;
@@ -43,6 +44,7 @@ impl Connection {
         // On a disk that is too full for these requests, this makes the gate refuse their writes.
         let _ = engine.outbox.check_room(self.input.waiting_len() + self.session.multi.held_bytes());
         let mut tx = turn.transaction(&mut self.session, Some(&mut self.peer));
+        super::spare::lend(&mut self.output.bytes);
         let room = self.sent + MAX_UNSENT;
         // A subscriber's output is mostly messages, which have a limit of their own.
         let limit = if tx.session.is_subscribed() { MAX_REPLY } else { reply_limit(tx.config()) };
@@ -111,9 +113,12 @@ pub(super) fn refuse(output: &mut RespReply, session: &mut crate::engine::Sessio
 #[inline]
 fn run_window(tx: &mut Transaction, input: &mut Input, output: &mut RespReply, room: usize) -> bool {
     let engine = tx.engine;
-    let args: SmallVec<[&[u8]; 256]> = input.args().collect();
-    let requests = input.requests().iter().map(|request| &args[request.clone()]);
-    let calls: SmallVec<[_; 32]> = requests.map(|args| (engine.table.find(args), args)).collect();
+    // Filled where they stand: `collect` would copy kilobytes.
+    let (mut args, mut calls) = (SmallVec::<[&[u8]; 256]>::new(), ArrayVec::<_, WINDOW>::new());
+    args.extend(input.args());
+    calls.extend(
+        input.requests().iter().map(|request| &args[request.clone()]).map(|args| (engine.table.find(args), args)),
+    );
     tx.prefetch(calls.iter().filter_map(|(entry, args)| Some(((*entry)?, *args))));
     let (mut done, mut goes_on) = (0, true);
     for (entry, args) in &calls {

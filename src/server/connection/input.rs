@@ -5,7 +5,7 @@ use std::ops::Range;
 use moonwake_replica::resp::{Limits, Parser, ProtocolError, Span};
 
 /// Requests parsed, and keys prefetched, at a time.
-const WINDOW: usize = 32;
+pub const WINDOW: usize = 32;
 const LIMITS_BEFORE_LOGIN: Limits = Limits { max_args: 10, max_bulk_len: 16 * 1024 };
 const FIRST_CAPACITY: usize = 1024;
 /// A buffer that reads keep filling grows up to this even if nothing is left over.

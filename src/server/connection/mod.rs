@@ -8,6 +8,7 @@ mod batch;
 mod input;
 mod peer;
 mod placement;
+mod spare;
 
 use std::any::Any;
 use std::future::poll_fn;
@@ -33,6 +34,10 @@ use crate::protocol::{Error, Reply, RespReply};
 
 /// With this much output unsent, no further command runs.
 const MAX_UNSENT: usize = 1 << 20;
+/// This much output is sent while it is still in the processor's cache, without waiting for other connections.
+const URGENT_OUTPUT: usize = 32 * 1024;
+/// With less input than this, the other ready connections read theirs before it runs.
+const SHORT_INPUT: usize = 512;
 /// Buffers larger than this are cut back every so often, so that idle connections stay small.
 const KEPT_BYTES: usize = 8 * 1024;
 const TRIM_PERIOD: Duration = Duration::from_secs(2);
@@ -64,6 +69,8 @@ struct Connection {
     sent: usize,
     settled: usize,
     unsettled: Unsettled,
+    /// It went ahead of the other connections, which run before it reads again.
+    went_ahead: bool,
     over_soft_limit_since: Option<std::time::Instant>,
     block_timer: Option<Pin<Box<Sleep>>>,
     trim_timer: Option<Pin<Box<Sleep>>>,
@@ -109,6 +116,7 @@ pub async fn serve(
         sent: 0,
         settled: 0,
         unsettled: Unsettled::default(),
+        went_ahead: false,
         over_soft_limit_since: None,
         block_timer: None,
         trim_timer: None,
@@ -127,6 +135,10 @@ impl Connection {
         let order = arrival::InOrder::new(waker);
         loop {
             match poll_fn(|cx| order.poll(cx, |cx| self.poll_event(cx))).await? {
+                // Short requests then run one after another, with the caches undisturbed by the kernel's work.
+                Event::Work if (1..SHORT_INPUT).contains(&self.input.unparsed().len()) => {
+                    arrival::go_to_the_back().await
+                }
                 Event::Work => {}
                 Event::Backlog => tokio::task::yield_now().await,
                 Event::GaveUp(signals) => Box::pin(self.give_up_waiting(signals)).await,
@@ -142,6 +154,9 @@ impl Connection {
             }
             self.check_limits()?;
             if self.settled < self.output.bytes.len() || self.unsettled.wrote {
+                self.went_ahead =
+                    self.output.bytes.len() - self.settled >= URGENT_OUTPUT || self.server.has_full_round();
+                self.unsettled.is_urgent = self.went_ahead;
                 let syncs_always = self.config.appendfsync == AppendFsync::Always && self.config.appendonly;
                 if let Err(error) = self.server.settle_writes(std::mem::take(&mut self.unsettled), syncs_always).await {
                     self.retract(&error, u64::from(had_answer) + self.input.run_count().saturating_sub(run_before));
@@ -233,7 +248,7 @@ impl Connection {
         {
             return Poll::Ready(Ok(event));
         }
-        if self.can_run() {
+        if std::mem::take(&mut self.went_ahead) || self.can_run() {
             return Poll::Ready(Ok(Event::Backlog));
         }
         if signals.contains(Signals::MAIL) && !self.is_backed_up() || self.poll_receive(cx)?.is_ready() {
@@ -269,6 +284,7 @@ impl Connection {
         ready!(socket.poll_flush(cx))?;
         self.session.client.traffic.unsent.set(0);
         self.forget_sent();
+        spare::offer(&mut self.output.bytes);
         Poll::Ready(Ok(()))
     }
 

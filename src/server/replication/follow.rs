@@ -311,7 +311,7 @@ impl Task {
 
     /// Waits until the log has all that was applied, which an ACK promises, and can take more.
     async fn until_logged(&self) {
-        while self.server.settle_writes(Unsettled { wrote: true, libraries: 0 }, false).await.is_err() {
+        while self.server.settle_writes(Unsettled { wrote: true, ..Unsettled::default() }, false).await.is_err() {
             tokio::time::sleep(TICK).await;
         }
         self.server.writable().await;

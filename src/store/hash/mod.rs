@@ -36,7 +36,7 @@ impl<'a> Field<'a> {
 
     #[inline]
     fn to_record(self) -> Record {
-        Record::packed(Kind::Hash, self.name, self.value, 0).with_deadline(self.deadline)
+        Record::expiring(Kind::Hash, self.name, self.value, self.deadline)
     }
 
     #[inline]
@@ -98,7 +98,7 @@ impl<'a> HashView<'a> {
         (!field.is_overdue(self.horizon)).then_some(field)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(self, name: &[u8]) -> Option<Field<'a>> {
         self.live(match self.large {
             Some(large) => Field::of(large.table().get(name)?),
@@ -106,7 +106,7 @@ impl<'a> HashView<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(self, name: &[u8]) -> Option<&'a [u8]> {
         Some(self.get(name)?.value)
     }

@@ -73,7 +73,7 @@ impl<'a> Small<'a> {
         if self.is_timed { take_deadline(&mut self.bytes) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(self, items: &mut Items<'a>) -> Option<Field<'a>> {
         let (name, value) = (items.next()?, items.next()?);
         Some(Field { name, value, deadline: if self.is_timed { take_deadline(&mut items.0) } else { None } })
@@ -86,7 +86,7 @@ impl<'a> Small<'a> {
     }
 
     /// A field, and where it lies.
-    #[inline]
+    #[inline(always)]
     pub fn find(self, name: &[u8]) -> Option<(Field<'a>, Range<usize>)> {
         let mut items = Items(&self.bytes[self.deadline_len()..]);
         loop {

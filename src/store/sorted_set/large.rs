@@ -15,7 +15,7 @@ pub struct Scored {
 
 impl Scored {
     pub fn new(member: &[u8], score: f64) -> Self {
-        Self { score, member: Record::packed(Kind::SortedSet, member, &[], 0).with_word(score.to_bits()) }
+        Self { score, member: Record::packed_with_word(Kind::SortedSet, member, &[], 0, score.to_bits()) }
     }
 
     #[inline]
@@ -53,10 +53,12 @@ fn rank_in(order: &Tree<Scored>, score: f64, member: &[u8]) -> usize {
 
 /// Gives the member at `rank`, whose record in the table is `member`, a new score. Returns its new rank.
 #[inline]
-fn move_member(order: &mut Tree<Scored>, member: &mut Record, rank: usize, score: f64) -> usize {
+fn move_member(order: &mut Tree<Scored>, bytes: &mut usize, member: &mut Record, rank: usize, score: f64) -> usize {
     // With the tree's reference gone, the record changes in place.
     order.remove(rank);
+    *bytes -= member.allocated();
     member.set_word(score.to_bits());
+    *bytes += member.allocated();
     let rank = rank_in(order, score, member.key());
     order.insert(rank, Scored::sharing(member));
     rank
@@ -93,7 +95,7 @@ impl LargeSortedSet {
         let Some(score) = decide(old_score).filter(|score| Some(*score) != old_score) else { return };
         if let Some((record, old_score)) = place.get_mut().zip(old_score) {
             let rank = rank_in(&self.order, old_score, member);
-            let rank = move_member(&mut self.order, record, rank, score);
+            let rank = move_member(&mut self.order, &mut self.member_bytes, record, rank, score);
             changed.report(Undo::Moved { rank, old_score }, &[]);
         } else {
             let (item, rank) = (Scored::new(member, score), rank_in(&self.order, score, member));
@@ -154,7 +156,8 @@ impl Collection for LargeSortedSet {
             }
             Undo::Moved { rank, old_score } => {
                 let mut place = self.members.place(self.order.get(rank).expect("undone in order").member.key());
-                move_member(&mut self.order, place.get_mut().expect("both hold every member"), rank, old_score);
+                let member = place.get_mut().expect("both hold every member");
+                move_member(&mut self.order, &mut self.member_bytes, member, rank, old_score);
             }
         }
     }

@@ -10,9 +10,12 @@
 
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
+
 use super::precedes;
 use crate::store::Member;
 use crate::store::packed::Buffer;
+use crate::text::copy_bytes;
 
 pub const MAX_MEMBERS: usize = 128;
 pub const MAX_MEMBER_LEN: usize = 128;
@@ -22,6 +25,7 @@ const WHOLE: usize = 11;
 const LONG: usize = 31;
 /// With the most that may follow it, this fills a [`Member::Joined`].
 const MAX_PREFIX_LEN: usize = 21;
+const JOINED_LEN: usize = MAX_PREFIX_LEN + WHOLE - 1;
 /// The bytes of each score form. The first six are signed integers.
 const WIDTHS: [u8; 8] = [0, 1, 2, 3, 4, 6, 4, 8];
 const HUNDREDTHS: u8 = 6;
@@ -38,6 +42,47 @@ pub fn begin(out: &mut Buffer, member: &[u8]) {
 #[inline]
 fn prefix(set: &[u8]) -> &[u8] {
     set.first().map_or(&[], |len| &set[1..][..usize::from(*len)])
+}
+
+/// Starts with the set's prefix.
+#[inline(always)]
+fn joining_room(set: &[u8]) -> [u8; JOINED_LEN] {
+    let mut room = [0; _];
+    copy_roughly(&mut room[..MAX_PREFIX_LEN], set.get(1..).unwrap_or_default());
+    room
+}
+
+/// A copy of a fixed size needs no call. What it takes past the end is overwritten or ignored.
+#[inline(always)]
+fn copy_roughly(to: &mut [u8], from: &[u8]) {
+    #[cold]
+    fn copy_end(to: &mut [u8], from: &[u8]) {
+        copy_bytes(&mut to[..from.len()], from);
+    }
+    match from.get(..to.len()) {
+        Some(from) => to.copy_from_slice(from),
+        None => copy_end(to, from),
+    }
+}
+
+/// Shows `visit` the member and score of each entry.
+///
+/// Members are put together a group at a time, since reading bytes that have just been written stalls the processor.
+#[inline(always)]
+pub fn visit<'a>(set: &'a [u8], mut entries: impl Iterator<Item = Entry<'a>>, mut visit: impl FnMut(&[u8], f64)) {
+    const GROUP: usize = 8;
+    let mut rooms = [joining_room(set); GROUP];
+    loop {
+        let mut group = ArrayVec::<_, GROUP>::new();
+        for (room, entry) in rooms.iter_mut().zip(&mut entries) {
+            let member = entry.join_into(room).map_or(entry.stored().rest, |len| &room[..len]);
+            group.push((member, entry.score()));
+        }
+        group.iter().for_each(|(member, score)| visit(member, *score));
+        if !group.is_full() {
+            return;
+        }
+    }
 }
 
 /// A member as one set stores it.
@@ -105,7 +150,7 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn at(set: &'a [u8], start: usize) -> Option<Self> {
         let head = usize::from(*set.get(start)?);
         let after_score = start + 1 + usize::from(WIDTHS[head >> 5]);
@@ -122,7 +167,7 @@ impl<'a> Entry<'a> {
         self.start..self.end
     }
 
-    #[inline]
+    #[inline(always)]
     fn stored(self) -> Stored<'a> {
         Stored {
             rest: &self.set[self.member_start..self.end],
@@ -132,22 +177,24 @@ impl<'a> Entry<'a> {
 
     #[inline]
     pub fn member(self) -> Member<'a> {
-        let Stored { rest, is_prefixed } = self.stored();
-        if !is_prefixed {
-            return Member::Bytes(rest);
+        let mut bytes = joining_room(self.set);
+        match self.join_into(&mut bytes) {
+            Some(len) => Member::Joined { bytes, len: len as u8 },
+            None => Member::Bytes(self.stored().rest),
         }
-        // Copies of a fixed size need no call. What they take past the end is overwritten or ignored.
-        let copy = |to: &mut [u8], from: &[u8]| match from.get(..to.len()) {
-            Some(from) => to.copy_from_slice(from),
-            None => to[..from.len()].copy_from_slice(from),
-        };
-        let (mut bytes, prefix_len) = ([0; 31], usize::from(self.set[0]));
-        copy(&mut bytes[..MAX_PREFIX_LEN], &self.set[1..]);
-        copy(&mut bytes[prefix_len..][..WHOLE - 1], &self.set[self.member_start..]);
-        Member::Joined { bytes, len: (prefix_len + rest.len()) as u8 }
     }
 
-    #[inline]
+    /// If the member has the prefix, puts its rest behind that in a [`joining_room`], and gives its whole length.
+    #[inline(always)]
+    fn join_into(self, room: &mut [u8; JOINED_LEN]) -> Option<usize> {
+        let prefix_len = usize::from(self.set[0]);
+        self.stored().is_prefixed.then(|| {
+            copy_roughly(&mut room[prefix_len..][..WHOLE - 1], &self.set[self.member_start..]);
+            prefix_len + self.end - self.member_start
+        })
+    }
+
+    #[inline(always)]
     pub fn score(self) -> f64 {
         let form = self.set[self.start] >> 5;
         if form == 0 {

@@ -142,15 +142,19 @@ impl<'a> SortedSetView<'a> {
     #[inline]
     pub fn visit(self, ranks: Range<usize>, descending: bool, mut visit: impl FnMut(&[u8], f64)) {
         match self.0 {
-            _ if !descending => self.items(ranks).for_each(|item| visit(&item.member(), item.score())),
-            Form::Packed { .. } => {
-                let mut items = ArrayVec::<_, MAX_MEMBERS>::new();
-                items.extend(self.items(ranks));
-                items.iter().rev().for_each(|item| visit(&item.member(), item.score()));
+            Form::Packed { bytes, .. } => {
+                let entries = packed::entries(bytes).pass(ranks.start).take(ranks.len());
+                if !descending {
+                    return packed::visit(bytes, entries, visit);
+                }
+                let mut ascending = ArrayVec::<_, MAX_MEMBERS>::new();
+                ascending.extend(entries);
+                packed::visit(bytes, ascending.iter().rev().copied(), visit);
             }
             Form::Large(set) => {
                 let items = set.order.range(ranks).preparing(Scored::prefetch);
-                items.rev().for_each(|item| visit(item.member.key(), item.score));
+                let visit = |item: &Scored| visit(item.member.key(), item.score);
+                if descending { items.rev().for_each(visit) } else { items.for_each(visit) }
             }
         }
     }

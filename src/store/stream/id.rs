@@ -2,6 +2,8 @@
 
 use std::ops::Deref;
 
+use crate::text::{NumberText, copy_bytes};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StreamId {
     pub ms: u64,
@@ -38,13 +40,10 @@ impl StreamId {
 
     #[inline]
     pub fn text(self) -> IdText {
-        let mut text = IdText { bytes: [b'-'; 41], len: 0 };
-        for number in [self.ms, self.seq] {
-            let (mut digits, start) = (itoa::Buffer::new(), text.len + usize::from(text.len > 0));
-            let digits = digits.format(number).as_bytes();
-            text.len = start + digits.len();
-            text.bytes[start..text.len].copy_from_slice(digits);
-        }
+        let (ms, seq) = (NumberText::integer(self.ms), NumberText::integer(self.seq));
+        let mut text = IdText { bytes: [b'-'; 41], len: ms.len() + 1 + seq.len() };
+        copy_bytes(&mut text.bytes[..ms.len()], &ms);
+        copy_bytes(&mut text.bytes[ms.len() + 1..text.len], &seq);
         text
     }
 }

@@ -8,6 +8,8 @@ use std::mem::replace;
 use arrayvec::ArrayVec;
 use triomphe::Arc;
 
+use crate::memory::prefetch;
+
 /// With 16-byte items, a leaf is exactly 512 bytes.
 pub const CAPACITY: usize = 31;
 /// A node that a removal leaves with fewer items takes some from a neighbour.
@@ -35,6 +37,13 @@ enum Node<T> {
 struct Branch<T> {
     items: Items<T>,
     children: Children<T>,
+}
+
+/// A binary search would otherwise wait for one cache line after another.
+#[inline(always)]
+fn prefetch_whole<N>(node: &N) {
+    let start = std::ptr::from_ref(node).addr();
+    (0..size_of::<N>()).step_by(64).for_each(|offset| prefetch(start + offset));
 }
 
 impl<T> Branch<T> {
@@ -89,10 +98,15 @@ impl<T> Subtree<T> {
         loop {
             match &tree.node {
                 Node::Leaf(items) => {
+                    prefetch_whole(&**items);
                     let index = items.partition_point(&mut is_before);
                     return (rank + index, items.get(index).or(next));
                 }
                 Node::Branch(branch) => {
+                    // The few branches near the root stay in the cache.
+                    if tree.len < self.len / CAPACITY {
+                        prefetch_whole(&**branch);
+                    }
                     let index = branch.items.partition_point(&mut is_before);
                     let span = |children: &[Self]| children.iter().map(|child| child.len + 1).sum::<usize>();
                     rank += match index <= CAPACITY / 2 {

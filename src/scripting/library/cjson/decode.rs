@@ -85,8 +85,16 @@ impl Parser<'_, '_> {
     }
 
     /// The next byte that is no space, or 0 at the end or once the script has been ended.
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self) -> u8 {
+        match self.document.get(self.at) {
+            Some(&byte) if byte > b' ' => byte,
+            _ => self.peek_past_spaces(),
+        }
+    }
+
+    #[inline(never)]
+    fn peek_past_spaces(&mut self) -> u8 {
         loop {
             match self.document.get(self.at) {
                 Some(b' ' | b'\t' | b'\n' | b'\r') if self.stack.interrupted().is_err() => return 0,
@@ -96,7 +104,7 @@ impl Parser<'_, '_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, byte: u8) -> bool {
         // Not `at += usize::from(found)`: optimising rustc 1.95 drops a comparison that is also branched on.
         if self.peek() != byte {
@@ -106,12 +114,12 @@ impl Parser<'_, '_> {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn expect(&mut self, byte: u8, expected: &str) -> LuaResult<()> {
         if self.take(byte) { Ok(()) } else { Err(self.unexpected(expected)) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&mut self) -> LuaResult<()> {
         const EXPECTED: &str = "object key string";
         if self.peek() != b'"' {

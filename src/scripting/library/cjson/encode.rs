@@ -43,7 +43,7 @@ pub(super) fn encode(stack: Stack, settings: &Settings) -> LuaResult {
 
 impl<'a> Encoder<'a, '_> {
     /// Writes a value, or only the opening bracket of a table.
-    #[inline]
+    #[inline(always)]
     fn start_value(&mut self, value: View<'a>) -> LuaResult<bool> {
         match value {
             View::String(text) => self.string(text)?,
@@ -58,7 +58,7 @@ impl<'a> Encoder<'a, '_> {
     }
 
     /// Writes what comes before the next value, and gives that value.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, mut is_first: bool) -> LuaResult<Option<View<'a>>> {
         while let Some(open) = self.open.last_mut() {
             let (key, value, closer) = match open {
@@ -148,7 +148,7 @@ impl<'a> Encoder<'a, '_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&mut self, key: View) -> LuaResult<()> {
         let kind = match key {
             View::String(text) => return self.string(text).and_then(|()| self.output.push(b':')),
@@ -174,11 +174,15 @@ impl<'a> Encoder<'a, '_> {
         }
     }
 
-    fn string(&mut self, mut text: &[u8]) -> LuaResult<()> {
+    fn string(&mut self, text: &[u8]) -> LuaResult<()> {
+        if unescaped_length(text) == text.len() { self.output.append_quoted(text) } else { self.escaped_string(text) }
+    }
+
+    #[inline(never)]
+    fn escaped_string(&mut self, mut text: &[u8]) -> LuaResult<()> {
         self.output.push(b'"')?;
         loop {
-            let window = &text[..text.len().min(BYTES_PER_POLL)];
-            let (plain, rest) = text.split_at(plain_length(window, b' ', *b"\"\\/\x7f"));
+            let (plain, rest) = text.split_at(unescaped_length(text));
             self.output.append(plain)?;
             let Some((&byte, rest)) = rest.split_first() else { return self.output.push(b'"') };
             self.escaped(byte)?;
@@ -201,6 +205,12 @@ impl<'a> Encoder<'a, '_> {
         };
         self.output.append(&[b'\\', letter])
     }
+}
+
+/// How much of the text's start needs no escape, looking only so far.
+#[inline(always)]
+fn unescaped_length(text: &[u8]) -> usize {
+    plain_length(&text[..text.len().min(BYTES_PER_POLL)], b' ', *b"\"\\/\x7f")
 }
 
 #[cold]

@@ -1,5 +1,7 @@
 //! Finds the end of a string's plain stretch, eight bytes at a time.
 
+use crate::text::first_word;
+
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 
 /// The length of the stretch before the first byte that is less than `below` or one of `others`.
@@ -19,6 +21,5 @@ pub(super) fn plain_length<const N: usize>(bytes: &[u8], below: u8, others: [u8;
         }
     }
     // The zeros that pad the last word count as special, so the search ends at the end.
-    let last = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-    words.len() * 8 + first_in(last).unwrap_or(rest.len())
+    words.len() * 8 + first_in(first_word(rest)).unwrap_or(rest.len())
 }

@@ -1,0 +1,25 @@
+//! One large output buffer for each thread, which its connections take turns to use, so that it stays in the cache.
+
+use std::cell::Cell;
+
+use super::{MAX_UNSENT, URGENT_OUTPUT};
+
+thread_local! {
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Takes an empty buffer away from its connection if it is large.
+#[inline]
+pub fn offer(buffer: &mut Vec<u8>) {
+    if (URGENT_OUTPUT..=MAX_UNSENT).contains(&buffer.capacity()) && buffer.is_empty() {
+        SPARE.set(std::mem::take(buffer));
+    }
+}
+
+/// Gives it to a connection that has none.
+#[inline]
+pub fn lend(buffer: &mut Vec<u8>) {
+    if buffer.capacity() == 0 {
+        *buffer = SPARE.take();
+    }
+}
