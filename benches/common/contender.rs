@@ -67,6 +67,11 @@ impl Field {
             .args(if contender.is_stock() { "--repl-diskless-sync-delay 0" } else { &self.settings })
     }
 
+    /// A server whose pauses are not those of compacting its log.
+    pub fn without_compaction(&self, contender: Contender, cores: &[usize]) -> Builder {
+        self.builder(contender, cores).args("--auto-aof-rewrite-percentage 0")
+    }
+
     /// The hardware and the durability, for the head of a report.
     pub fn conditions(&self, cores: usize) -> String {
         let log = if self.no_log { "log off" } else { "log on with an fsync each second" };

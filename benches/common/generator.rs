@@ -44,6 +44,10 @@ impl Outcome {
     pub fn latency_micros(&self, percentile: f64) -> f64 {
         self.latencies.value_at_percentile(percentile) as f64 / 1e3
     }
+
+    pub fn longest_millis(&self) -> f64 {
+        self.latency_micros(100.0) / 1e3
+    }
 }
 
 pub struct Generator {

@@ -5,8 +5,10 @@
 
 pub mod contender;
 pub mod generator;
+pub mod load;
 pub mod os;
 mod replies;
+pub mod report;
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
 pub mod table;
@@ -16,4 +18,9 @@ pub mod workload;
 /// `cargo bench` always passes an argument. `cargo test --all-targets` passes none, and wants no benchmark.
 pub fn is_wanted() -> bool {
     std::env::args_os().len() > 1
+}
+
+/// Whether `name` contains one of `filters`, if there are any.
+pub fn is_selected(name: &str, filters: &[String]) -> bool {
+    filters.is_empty() || filters.iter().any(|filter| name.contains(filter))
 }

@@ -1,5 +1,12 @@
 //! Markdown tables that also line up in a terminal.
 
+pub type Rows = Vec<Vec<String>>;
+
+/// A table that has only its heading so far.
+pub fn heading(titles: &[&str]) -> Rows {
+    vec![titles.iter().map(|title| title.to_string()).collect()]
+}
+
 /// The first row is the heading. The first column is set to the left, the others to the right.
 pub fn markdown(rows: &[Vec<String>]) -> String {
     let width =

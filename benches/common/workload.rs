@@ -104,7 +104,7 @@ pub fn select(filters: &[String]) -> Result<Vec<Group>> {
             let borrowed = other.only(|name| group.borrow.iter().any(|start| name.starts_with(start)));
             group.cases.extend(borrowed);
         }
-        group.cases = group.only(|name| filters.is_empty() || filters.iter().any(|filter| name.contains(filter)));
+        group.cases = group.only(|name| super::is_selected(name, filters));
     }
     groups.retain(|group| !group.cases.is_empty());
     ensure!(!groups.is_empty(), "no workload matches {filters:?}: see --list");

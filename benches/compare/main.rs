@@ -3,7 +3,6 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod measure;
-mod report;
 
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use common::contender::Field;
 use common::generator::{Generator, Pace, Until};
 use common::support::Client;
 use common::workload::{self, Group};
-use common::{os, table};
+use common::{os, report, table};
 use indicatif::ProgressBar;
 
 /// Compares moonwake with Redis and Valkey, each pinned to one core.

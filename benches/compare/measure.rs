@@ -13,23 +13,9 @@ use crate::Options;
 use crate::common::contender::{Contender, attach_replica, settled_cpu_time};
 use crate::common::generator::{Generator, Outcome, Pace, Until};
 use crate::common::os;
+use crate::common::report::{Row, Sample};
 use crate::common::support::Server;
 use crate::common::workload::{Case, Group, Subject};
-
-#[derive(Clone, Copy)]
-pub struct Sample {
-    /// Nanoseconds of CPU per operation, or bytes per key.
-    pub cost: f64,
-    pub per_second: Option<f64>,
-    /// The median and the 99th percentile, in microseconds.
-    pub latency: Option<[f64; 2]>,
-}
-
-pub struct Row {
-    pub name: String,
-    /// A server that failed has none.
-    pub samples: BTreeMap<Contender, Sample>,
-}
 
 pub struct Bench<'a> {
     pub options: &'a Options,

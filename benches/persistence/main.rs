@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use common::contender::{Contender, Field, settled_cpu_time};
+use common::contender::Field;
 use common::generator::{Generator, Pace, Until};
-use common::support::{Builder, Client, Server, wait_until};
-use common::table::{markdown, whole};
-use common::template::{Operations, Order};
+use common::load::{cpu_each, fill, generator, longest_wait, usual_wait};
+use common::support::{Client, Server, wait_until};
+use common::table::{Rows, heading, markdown, whole};
+use common::template::Order;
 use common::{os, workload};
 
 const CONNECTIONS: usize = 50;
 const SET: &str = "SET key:<key> <text:24><rand>";
-const NO_COMPACTION: &str = "--auto-aof-rewrite-percentage 0";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
@@ -48,6 +48,7 @@ struct Options {
 
 struct Bench {
     options: Options,
+    /// A fork or a background thread may use the generator's core too, as on any machine with a core to spare.
     cores: Vec<usize>,
 }
 
@@ -68,20 +69,6 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-type Rows = Vec<Vec<String>>;
-
-fn heading(titles: &[&str]) -> Rows {
-    vec![titles.iter().map(|title| title.to_string()).collect()]
-}
-
-fn generator(server: &Server, connections: usize, line: &str, keys: u64, order: Order) -> Result<Generator> {
-    Generator::connect(&[server.port()], connections, Operations::new(&[line.into()], "", keys, 1, order)?)
-}
-
-fn fill(server: &Server, line: &str, keys: u64) -> Result<()> {
-    generator(server, 1, line, keys, Order::Sweep)?.run(Pace::Pipeline(500), Until::Sent(keys)).map(drop)
-}
-
 /// Gives the most bytes that the server and its children took while `work` ran.
 fn with_peak_memory<T>(server: &Server, work: impl FnOnce() -> T) -> (T, f64) {
     let is_done = AtomicBool::new(false);
@@ -100,16 +87,6 @@ fn with_peak_memory<T>(server: &Server, work: impl FnOnce() -> T) -> (T, f64) {
     })
 }
 
-/// Keeps the writes going for as long as `goes_on` says, and gives the longest wait in milliseconds.
-fn longest_wait(writes: &mut Generator, rate: u32, goes_on: impl Fn() -> bool) -> Result<f64> {
-    let mut longest = 0f64;
-    while goes_on() {
-        let outcome = writes.run(Pace::Rate(rate.into()), Until::Elapsed(Duration::from_millis(100)))?;
-        longest = longest.max(outcome.latency_micros(100.0) / 1e3);
-    }
-    Ok(longest)
-}
-
 fn run_to_end(client: &mut Client, command: &str) {
     client.call(command).succeeds();
     wait_until("it has ended", || !client.call("INFO persistence").text().contains("_in_progress:1"));
@@ -118,11 +95,6 @@ fn run_to_end(client: &mut Client, command: &str) {
 impl Bench {
     fn scaled(&self, count: u64) -> u64 {
         ((count as f64 * self.options.scale) as u64).max(1)
-    }
-
-    /// A fork or a background thread may use the generator's core too, as on any machine with a core to spare.
-    fn on_all_cores(&self, contender: Contender) -> Builder {
-        self.options.field.builder(contender, &self.cores).args(NO_COMPACTION)
     }
 
     fn snapshots(&self) -> Result<Rows> {
@@ -137,25 +109,12 @@ impl Bench {
             datasets.into_iter().flat_map(|set| [(set, "BGSAVE"), (set, "BGREWRITEAOF")])
         {
             for &contender in &self.options.field.servers {
-                let server = self.on_all_cores(contender).start();
+                let server = self.options.field.without_compaction(contender, &self.cores).start();
                 fill(&server, line, count)?;
                 let (mut writes, rate) =
-                    (generator(&server, CONNECTIONS, line, count, Order::Random)?, self.options.rate);
-                let mut usual = |time| {
-                    let started = Instant::now();
-                    longest_wait(&mut writes, rate, || started.elapsed() < time)
-                };
-                // The first seconds let the disk catch up with the filling.
-                let usual = usual(Duration::from_secs(3)).and_then(|_| usual(Duration::from_secs(2)))?;
-                let mut during = || {
-                    thread::scope(|scope| {
-                        let job = scope.spawn(|| {
-                            thread::sleep(Duration::from_millis(30));
-                            run_to_end(&mut server.client(), command);
-                        });
-                        longest_wait(&mut writes, rate, || !job.is_finished())
-                    })
-                };
+                    (generator(&server, CONNECTIONS, &[line], count, Order::Random)?, self.options.rate.into());
+                let usual = usual_wait(&mut writes, rate)?;
+                let mut during = || longest_wait(&mut writes, rate, || run_to_end(&mut server.client(), command));
                 // Sampling memory stalls a process, so each is measured in a run of its own.
                 let before = os::proportional_bytes(server.pid());
                 let (outcome, peak) = with_peak_memory(&server, &mut during);
@@ -179,7 +138,7 @@ impl Bench {
         let title = format!("Seconds to start on {} keys", whole(keys as f64));
         let mut rows = heading(&[&title, "From the log", "From a compacted log", "From dump.rdb"]);
         for &contender in &self.options.field.servers {
-            let mut server = self.on_all_cores(contender).start();
+            let mut server = self.options.field.without_compaction(contender, &self.cores).start();
             fill(&server, SET, keys)?;
             let mut row = vec![contender.name().to_owned()];
             for steps in [&[][..], &["BGREWRITEAOF"], &["SAVE"]] {
@@ -221,11 +180,9 @@ impl Bench {
                     let server = builder.args(&format!("--appendonly {appendonly}")).start();
                     case.set_up(server.port())?;
                     let mut calls = Generator::connect(&[server.port()], CONNECTIONS, operations.clone())?;
-                    let before = settled_cpu_time(&server);
-                    let outcome = calls
-                        .run(Pace::Pipeline(depth), Until::Elapsed(Duration::from_secs_f64(self.options.seconds)))?;
-                    let cpu = settled_cpu_time(&server) - before;
-                    Ok((outcome.per_second(), cpu.as_nanos() as f64 / outcome.operations as f64))
+                    let length = Until::Elapsed(Duration::from_secs_f64(self.options.seconds));
+                    let (outcome, cpu) = cpu_each(&server, &mut calls, Pace::Pipeline(depth), length)?;
+                    Ok((outcome.per_second(), cpu))
                 };
                 let (without, with) = (measure("no")?, measure("yes")?);
                 let loss = format!("{:.0}%", 100.0 * (1.0 - with.0 / without.0));

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::Parser;
 use common::contender::{Contender, Field, attach_replica, settled_cpu_time};
-use common::generator::{Generator, Pace, Until};
-use common::support::Server;
-use common::template::{Operations, Order};
+use common::generator::{Pace, Until};
+use common::load::{fill, generator};
+use common::template::Order;
 use common::{os, table};
 use hdrhistogram::Histogram;
 use indicatif::ProgressBar;
@@ -51,8 +51,7 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let cores = os::pin_to_last_core();
     let progress = ProgressBar::new(options.field.servers.len() as u64 * u64::from(options.rounds));
-    let mut rows =
-        vec![["Server", "Full sync, ms", "Its CPU, ms", "Lag p50, µs", "Lag p99, µs"].map(String::from).into()];
+    let mut rows = table::heading(&["Server", "Full sync, ms", "Its CPU, ms", "Lag p50, µs", "Lag p99, µs"]);
     for &contender in &options.field.servers {
         let mut rounds = Vec::new();
         for _ in 0..options.rounds {
@@ -73,16 +72,11 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn generator(server: &Server, command: &str, keys: u64, order: Order, connections: usize) -> Result<Generator> {
-    Generator::connect(&[server.port()], connections, Operations::new(&[command.to_owned()], "", keys, 1, order)?)
-}
-
 /// Milliseconds from `REPLICAOF` until the replica serves the data, and of both servers' CPU until they are idle.
 fn full_sync(options: &Options, contender: Contender, cores: &[usize]) -> Result<[f64; 2]> {
     let servers = [(); 2].map(|()| options.field.builder(contender, cores).start());
     let [primary, replica] = &servers;
-    generator(primary, "SET key:<key> <text:32>", options.keys, Order::Sweep, 1)?
-        .run(Pace::Pipeline(500), Until::Sent(options.keys))?;
+    fill(primary, "SET key:<key> <text:32>", options.keys)?;
     let cpu_time = || servers.iter().map(settled_cpu_time).sum::<Duration>();
     let mut client = replica.client();
     let (cpu_before, start) = (cpu_time(), Instant::now());
@@ -104,7 +98,7 @@ fn lag(options: &Options, contender: Contender, cores: &[usize]) -> Result<[f64;
     let replica = attach_replica(options.field.builder(contender, cores), &primary);
     let (mut publisher, mut subscriber) = (primary.client(), replica.client());
     subscriber.call("SUBSCRIBE lag").succeeds();
-    let mut load = generator(&primary, "FCALL allow 1 rate:<key>", 100_000, Order::Random, 50)?;
+    let mut load = generator(&primary, 50, &["FCALL allow 1 rate:<key>"], 100_000, Order::Random)?;
     let mut run = |seconds| load.run(Pace::Rate(options.rate), Until::Elapsed(Duration::from_secs_f64(seconds)));
     // A stock primary may hold its stream back for a second after a full sync.
     run(1.5)?;

@@ -1,8 +1,24 @@
-//! The tables.
+//! Tables that set moonwake beside the better peer.
 
-use crate::common::contender::Contender;
-use crate::common::table::{markdown, whole};
-use crate::measure::{Row, Sample};
+use std::collections::BTreeMap;
+
+use super::contender::Contender;
+use super::table::{markdown, whole};
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    /// Nanoseconds of CPU per operation, or bytes per key.
+    pub cost: f64,
+    pub per_second: Option<f64>,
+    /// The median and the 99th percentile, in microseconds.
+    pub latency: Option<[f64; 2]>,
+}
+
+pub struct Row {
+    pub name: String,
+    /// A server that failed has none.
+    pub samples: BTreeMap<Contender, Sample>,
+}
 
 impl Row {
     fn ours(&self) -> Option<&Sample> {
