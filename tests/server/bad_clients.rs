@@ -87,11 +87,16 @@ fn a_deep_pipeline_lets_other_clients_in() {
     let server = Server::start();
     let (mut greedy, mut other) = (server.client(), server.client());
     // Held back behind a blocking pop, so that all of it is waiting in the server at once.
-    greedy.send_raw("BLPOP go 0\r\n".to_owned() + &"INCR n\r\n".repeat(100_000));
-    other.wait_for_info("blocked_clients", 1);
-    other.call("RPUSH go now").is("1");
-    wait_until("the pipeline has started", || other.call("EXISTS n").int() == 1);
-    assert!(other.call("GET n").int() < 100_000);
+    let increments = |count| "INCR n\r\n".repeat(count);
+    greedy.send_raw(format!("BLPOP go 0\r\n{}RPUSH begun 1\r\n{}", increments(1000), increments(99_000)));
+    // So is the read, which then waits for nothing but its turn.
+    other.send_raw("BLPOP begun 0\r\nGET n\r\n");
+    let mut starter = server.client();
+    starter.wait_for_info("blocked_clients", 2);
+    starter.call("RPUSH go now").is("1");
+    other.read().is("[begun, 1]");
+    let seen = other.read().int();
+    assert!((1000..100_000).contains(&seen), "{seen}");
 }
 
 #[test]

@@ -92,10 +92,12 @@ fn replies_can_be_skipped_or_turned_off() {
 
 #[test]
 fn timeout_closes_only_idle_clients() {
-    let server = Server::with("--timeout 1");
+    let server = Server::start();
     let (mut listener, mut waiter, mut idler) = (server.client(), server.client(), server.client());
     listener.call("SUBSCRIBE a").succeeds();
     waiter.send("BLPOP jobs 0");
+    idler.wait_for_info("blocked_clients", 1);
+    idler.call("CONFIG SET timeout 1").is("OK");
     idler.is_closed();
     server.client().pipeline(["PUBLISH a hello", "RPUSH jobs one"]);
     listener.read().is("[message, a, hello]");

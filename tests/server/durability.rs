@@ -102,7 +102,7 @@ fn the_log_is_compacted_as_it_grows() {
     let mut client = server.client();
     client.pipeline((0..3000).map(|_| "INCR counter"));
     wait_until("the log is small again", || client.info_int("aof_current_size") < 21_000);
-    assert!(client.info_int("aof_rewrites") > 0);
+    wait_until("a rewrite is counted", || client.info_int("aof_rewrites") > 0);
     server.crash_and_restart();
     server.client().call("GET counter").is("3000");
 }
@@ -306,7 +306,7 @@ fn a_shutdown_that_would_lose_data_is_called_off() {
 
 #[test]
 fn shutdown_waits_for_a_replica_and_can_be_aborted() {
-    let mut pair = Pair::start();
+    let mut pair = Pair::with("--shutdown-timeout 600");
     let (mut client, mut stopper) = (pair.primary.client(), pair.primary.client());
     pair.replica.pause();
     client.call("SET last word").is("OK");

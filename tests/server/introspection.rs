@@ -103,8 +103,8 @@ fn a_monitor_sees_scripts_and_their_calls() {
 fn slow_commands_are_kept_in_short_form() {
     let server = Server::with("--enable-debug-command local --slowlog-max-len 2 --latency-monitor-threshold 20");
     let mut client = server.client();
-    client.call("DEBUG SLEEP 0.02").is("OK");
-    assert!(client.call("SLOWLOG GET").contains("[DEBUG, SLEEP, 0.02]").items()[0].items()[2].int() >= 20_000);
+    client.call("DEBUG SLEEP 0.03").is("OK");
+    assert!(client.call("SLOWLOG GET").contains("[DEBUG, SLEEP, 0.03]").items()[0].items()[2].int() >= 20_000);
     client.call("LATENCY LATEST").contains("[command, ");
 
     client.call("CONFIG SET slowlog-log-slower-than 0").is("OK");

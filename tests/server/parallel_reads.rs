@@ -39,6 +39,7 @@ fn slow_readers_keep_their_view_and_hold_up_neither_replication_nor_other_reader
         replica.wait_for_reply("GET n", "last");
 
         replica.call("CONFIG SET busy-reply-threshold 1").is("OK");
+        wait_until("all four count as slow", || pair.replica.log().matches("Slow script detected").count() == 4);
         wait_until("the replica is busy", || replica.call("GET n").text().contains("BUSY"));
         replica.call("FUNCTION KILL").is("OK");
         for (n, client) in slow.iter_mut().enumerate() {

@@ -131,7 +131,7 @@ fn a_busy_server_says_so_and_names_the_function() {
 #[test]
 fn a_busy_script_goes_on_to_its_end() {
     let server = Server::with(QUICKLY_BUSY);
-    let script = "local stop = os.clock() + 0.2 while os.clock() < stop do end return redis.call('INCR', 'n')";
+    let script = "local stop = os.clock() + 1 while os.clock() < stop do end return redis.call('INCR', 'n')";
     run_until_busy(&server, &["EVAL", script, "0"]).read().is("1");
     server.client().call("GET n").is("1");
 }

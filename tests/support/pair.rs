@@ -36,6 +36,9 @@ impl Pair {
         primary.client().call("CONFIG SET repl-diskless-sync-delay 0");
         let pair = Self { replica: replica.replica_of(&primary).start(), primary };
         pair.wait_caught_up();
+        // A stock primary may not notice until its next tick that the snapshot has been sent.
+        let mut primary = pair.primary.client();
+        wait_until("the replica is online", || primary.info("slave0").contains("state=online"));
         pair
     }
 

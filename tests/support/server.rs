@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
 use super::client::words;
@@ -159,13 +159,19 @@ impl Server {
         wait_until(&format!("the log says {text:?}"), || self.log().contains(text));
     }
 
+    fn process(&self) -> Pid {
+        Pid::from_raw(self.pid() as i32).unwrap()
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
+        kill_process(self.process(), signal).unwrap();
     }
 
     /// Freezes the process, so that it neither answers nor hangs up.
     pub fn pause(&self) {
         self.signal(Signal::STOP);
+        // Until one of its threads has taken the signal, the others run on.
+        waitid(WaitId::Pid(self.process()), WaitIdOptions::STOPPED).unwrap();
     }
 
     pub fn resume(&self) {

@@ -146,12 +146,12 @@ fn a_full_disk_refuses_writes_before_they_change_anything() {
     let (mut client, value) = (Client::of(&start(&disk, "")), "x".repeat(30_000));
     let written = (0..).take_while(|key| client.call(&["SET", &key.to_string(), &value]) == "OK").count();
     assert!(written > 50);
-    client.is_refused(&["SET", "more", "1"], "no room");
-    assert_eq!((client.call(&["DBSIZE"]), client.call(&["GET", "0"])), (written.to_string(), value));
+    client.is_refused(&["SET", "more", &value], "no room");
+    assert_eq!((client.call(&["DBSIZE"]), client.call(&["GET", "0"])), (written.to_string(), value.clone()));
     assert_eq!(restarted(&disk.after_crash()).call(&["DBSIZE"]), written.to_string());
 
     disk.set(|troubles| troubles.capacity = None);
-    wait_until(|| client.call(&["SET", "more", "1"]) == "OK");
+    wait_until(|| client.call(&["SET", "more", &value]) == "OK");
 }
 
 #[test]

@@ -23,7 +23,7 @@ use super::role::set_history;
 use super::wait::synced_log;
 use super::{CAPABILITY, State, TICK, Tail, failover, load};
 use crate::config::{Address, Config};
-use crate::engine::{Conditions, Role, Session, Signals, Transaction, Turn};
+use crate::engine::{Client, Conditions, Role, Session, Signals, Transaction, Turn};
 use crate::protocol::Error;
 use crate::replication::{History, ReplicationId};
 use crate::scripting::{Program, ScriptCache};
@@ -182,12 +182,7 @@ impl Task {
         let socket = tokio::time::timeout(config.repl_timeout, self.connect(&config)).await;
         let mut link = Link::new(socket.map_err(|_| moonwake_replica::Error::Timeout)??, self.options(&config)?);
         self.update(|upstream| upstream.stage = Stage::Handshake)?;
-        self.resync(&mut link).await?;
-
-        let clients = &self.server.engine.clients;
-        let client = clients.admit(usize::MAX).ok_or(Failure::Replaced)?;
-        let _listing = Listing(&self.server, client.id);
-        client.introduce(Role::Primary, Some(self.address.to_string()));
+        let Listing(_, client) = &self.resync(&mut link).await?;
         let mut stream = pin!(self.apply_stream(&mut link, Session::internal(client.clone())));
         poll_fn(|cx| {
             client.attach(cx.waker());
@@ -229,8 +224,8 @@ impl Task {
         })
     }
 
-    /// Brings the data to the point where the stream starts.
-    async fn resync(&self, link: &mut Link) -> Result<(), Failure> {
+    /// Brings the data to the point where the stream starts. The link is listed as a client from when it counts as up.
+    async fn resync(&self, link: &mut Link) -> Result<Listing<'_>, Failure> {
         let mut preface = Preface::default();
         let (position, is_full) = loop {
             match link.next().await? {
@@ -269,12 +264,14 @@ impl Task {
             }
         }
         preface.install_scripts(tx, is_full)?;
+        let client = self.server.engine.clients.admit(usize::MAX).ok_or(Failure::Replaced)?;
+        client.introduce(Role::Primary, Some(self.address.to_string()));
         if let Some(upstream) = &mut state.upstream {
             (upstream.stage, upstream.can_resume, upstream.last_heard) = (Stage::Connected, true, Instant::now());
         }
         self.server.engine.status.set(Conditions::LINK_DOWN, false);
         info!("Following {} from offset {}", self.address, position.offset);
-        Ok(())
+        Ok(Listing(&self.server, client))
     }
 
     async fn apply_stream(&self, link: &mut Link, mut session: Session) -> Result<Infallible, Failure> {
@@ -345,11 +342,11 @@ impl Task {
 }
 
 /// Takes the link off the list of clients when it ends.
-struct Listing<'a>(&'a Server, u64);
+struct Listing<'a>(&'a Server, Arc<Client>);
 
 impl Drop for Listing<'_> {
     fn drop(&mut self) {
-        self.0.engine.clients.remove(self.1);
+        self.0.engine.clients.remove(self.1.id);
     }
 }
 

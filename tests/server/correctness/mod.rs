@@ -38,14 +38,15 @@ fn long() {
     (first..=last).for_each(|seed| Run::start(seed, &[]).play(LONG_ROUNDS));
 }
 
-/// Runs the suite with proxies that tamper with the stream, and expects this complaint.
+/// Runs the suite with proxies that tamper with the stream, and expects this complaint from some seed.
+///
+/// What a fault leads to depends on where the links are cut, so a run may also miss it or trip over it in another way.
 fn assert_caught(rewrites: &[(&str, &str)], complaint: &str) {
-    let failure = (1..=20).find_map(|seed| {
+    let mut failures = (1..=20).filter_map(|seed| {
         let run = Run::start(seed, rewrites);
-        catch_unwind(AssertUnwindSafe(|| run.play(QUICK_ROUNDS))).err()
+        catch_unwind(AssertUnwindSafe(|| run.play(QUICK_ROUNDS))).err()?.downcast::<String>().ok()
     });
-    let message = failure.expect("the planted fault went unnoticed").downcast::<String>().unwrap();
-    assert!(message.contains(complaint), "{message}");
+    assert!(failures.any(|message| message.contains(complaint)), "no run complained of {complaint:?}");
 }
 
 #[test]

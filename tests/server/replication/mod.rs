@@ -10,7 +10,7 @@ mod waits;
 
 use crate::support::{Client, Proxy, Server, wait_caught_up};
 
-/// A pair whose link runs through a proxy.
+/// A pair whose link runs through a proxy. It carries no heartbeats, so a test can count its bytes.
 struct Proxied {
     primary: Server,
     replica: Server,
@@ -19,9 +19,9 @@ struct Proxied {
 
 impl Proxied {
     fn with(args: &str) -> Self {
-        let primary = Server::with(args);
+        let primary = Server::with(&format!("--repl-ping-replica-period 3600 --repl-timeout 7200 {args}"));
         let proxy = Proxy::to(primary.port());
-        let replica = Server::with(&format!("{args} --replicaof 127.0.0.1 {}", proxy.port()));
+        let replica = Server::with(&format!("--repl-timeout 7200 {args} --replicaof 127.0.0.1 {}", proxy.port()));
         in_step(&primary, &replica);
         Self { primary, replica, proxy }
     }

@@ -30,8 +30,8 @@ fn a_cut_link_resumes_from_the_backlog_until_that_is_overrun() {
 fn a_killed_replica_resumes_in_the_right_database() {
     let mut pair = Pair::start();
     let mut primary = pair.primary.client();
-    primary.pipeline(["SELECT 7", "INCR n"]);
-    pair.wait_caught_up();
+    // A replica shows a write before its full sync is on the disk, but acknowledges it only afterwards.
+    primary.pipeline(["SELECT 7", "INCR n", "WAIT 1 0"])[2].is(1);
     pair.replica.kill();
     primary.call("INCR n").is(2);
     pair.replica.start_again();
@@ -98,6 +98,7 @@ fn a_slow_full_sync_outlasts_the_buffer_limit_while_the_old_data_is_served() {
     let link = Proxied::with("--repl-backlog-size 16kb --client-output-buffer-limit 'replica 1mb 0 0'");
     let (mut primary, mut replica) = link.clients();
     replica.pipeline(["REPLICAOF NO ONE", "SET old data"]);
+    primary.wait_for_info("connected_slaves", 0);
     write_noise(&mut primary, 1);
     link.proxy.hold_after(100_000);
     replica.call(format!("REPLICAOF 127.0.0.1 {}", link.proxy.port())).is("OK");

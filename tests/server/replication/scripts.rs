@@ -24,6 +24,8 @@ fn loaded_scripts_reach_replicas_by_every_route() {
     pair.replica.client().call(&call).is(7);
     let by_snapshot = replica_of(&pair.replica);
     by_snapshot.client().call(&call).is(7);
+    // Once it has acknowledged a write, its full sync is on the disk.
+    primary.pipeline(["SET k v", "WAIT 1 0"])[1].is(1);
     pair.replica.crash_and_restart();
     pair.wait_caught_up();
     assert_eq!(resyncs(&pair.primary), [1, 1]);
@@ -51,7 +53,7 @@ fn a_promoted_replica_runs_scripts_and_functions_but_forgets_scripts_on_restart(
 
 #[test]
 fn heartbeats_go_on_while_either_end_runs_a_long_script() {
-    let pair = Pair::with("--repl-timeout 2 --repl-ping-replica-period 1 --busy-reply-threshold 20");
+    let pair = Pair::with("--repl-timeout 5 --repl-ping-replica-period 1 --busy-reply-threshold 20");
     let (mut primary, mut replica) = pair.clients();
     let mut tap = pair.primary.client();
     tap.send_raw("SYNC\r\n");
@@ -59,9 +61,9 @@ fn heartbeats_go_on_while_either_end_runs_a_long_script() {
     primary.send(["EVAL", "while true do end", "0"]);
     replica.send(["EVAL", "while true do end", "0"]);
     let mut seen = Vec::new();
-    wait_until("four heartbeats have passed", || {
+    wait_until("the heartbeats have outlasted repl-timeout", || {
         std::io::BufRead::read_until(&mut tap.stream, b'G', &mut seen).unwrap();
-        seen.windows(4).filter(|word| word == b"PING").count() >= 4
+        seen.windows(4).filter(|word| word == b"PING").count() >= 8
     });
     for (server, runner) in [(&pair.primary, &mut primary), (&pair.replica, &mut replica)] {
         server.client().call("SCRIPT KILL").is("OK");

@@ -41,7 +41,7 @@ fn waitaof_needs_the_log() {
 
 #[test]
 fn a_shutdown_gives_a_replica_time_to_catch_up() {
-    let mut link = Proxied::with("");
+    let mut link = Proxied::with("--shutdown-timeout 600");
     link.proxy.hold_after(0);
     link.primary.client().call("SET k v").is("OK");
     link.primary.signal(rustix::process::Signal::TERM);

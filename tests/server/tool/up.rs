@@ -52,7 +52,9 @@ fn up_serves_the_examples_and_keeps_its_folder_across_runs() {
     for allowed in ["1\n", "1\n", "0\n"] {
         assert_eq!(call(&ports[0], "rl_allow user:1 , 2 600").exits(0).out, allowed);
     }
-    Client::connect(ports[2].number).wait_for_reply("FCALL_RO rl_peek 1 user:1", "3");
+    for replica in &ports[1..] {
+        Client::connect(replica.number).wait_for_reply("FCALL_RO rl_peek 1 user:1", "3");
+    }
     call(&ports[1], "inventory.deduct tea , 1").exits(1).says("is a replica");
     assert_eq!(up.stop(Signal::INT), Some(0));
     assert!(ports.iter().all(is_closed));
