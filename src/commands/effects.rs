@@ -96,7 +96,7 @@ impl Default for Effects {
 
 impl Effects {
     /// Adds a command to the open transaction. One that belongs to no database has `None`.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, db: Option<usize>, args: Args) {
         self.encode(db, |out| write_request(out, args));
     }
@@ -111,7 +111,7 @@ impl Effects {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn encode(&mut self, db: Option<usize>, write: impl FnOnce(&mut Vec<u8>)) {
         self.named = true;
         if self.targets.is_empty() {

@@ -43,7 +43,7 @@ impl Keys {
     }
 
     /// Gives only positions that are inside `args`, however malformed those are.
-    #[inline]
+    #[inline(always)]
     pub(super) fn for_each(&self, args: Args, visit: &mut impl FnMut(usize, KeyAccess)) {
         let (mut position, end, step, access) = match *self {
             Self::Range { first, last, step, access } => {

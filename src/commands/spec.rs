@@ -110,7 +110,7 @@ pub struct Spec {
 
 impl Spec {
     /// Gives the position of each key in `args`, and what the command does with it.
-    #[inline]
+    #[inline(always)]
     pub fn for_each_key(&self, args: Args, mut visit: impl FnMut(usize, KeyAccess)) {
         self.keys.iter().for_each(|keys| keys.for_each(args, &mut visit));
     }

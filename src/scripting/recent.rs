@@ -20,12 +20,14 @@ pub(super) struct Name {
 impl Name {
     #[inline(always)]
     pub fn of(libraries: &Libraries, name: &[u8]) -> Option<Self> {
-        let word = |at: usize| name.get(at..).map_or(0, first_word);
-        (name.len() <= 24).then(|| Self {
-            words: [word(0), word(8), word(16)],
-            len: name.len(),
-            catalogue: libraries.id(),
-        })
+        let words = match name.len() {
+            ..=8 => [first_word(name), 0, 0],
+            9..=24 => {
+                [first_word(name), first_word(&name[(name.len() - 8) / 2..]), first_word(&name[name.len() - 8..])]
+            }
+            _ => return None,
+        };
+        Some(Self { words, len: name.len(), catalogue: libraries.id() })
     }
 
     #[inline(always)]

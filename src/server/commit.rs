@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::Server;
 use super::persistence::Fault;
+use super::workers::go_to_the_back;
 use crate::commands::Encoded;
 use crate::engine::{Conditions, Taken};
 use crate::persistence::Synced;
@@ -58,7 +59,7 @@ impl Server {
         if !unsettled.is_urgent {
             // The other ready connections run first, and one write then serves them all. Even with nothing to log this
             // pays: replies leave in a burst, so a client with many connections is woken once instead of for each.
-            tokio::task::yield_now().await;
+            go_to_the_back().await;
         }
         self.flush_to(position);
         if !unsettled.wrote {

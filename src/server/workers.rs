@@ -3,8 +3,10 @@
 //! Each worker is a tokio runtime with one thread, so it polls its own sockets and steals from nobody. They are of the
 //! multi-thread kind because a long script hands its runtime to another thread, which goes on answering.
 
+use std::future::poll_fn;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll;
 
 use tokio::runtime::{Builder, Handle};
 
@@ -40,4 +42,17 @@ impl Workers {
     pub fn assign(&self, spread: bool) -> usize {
         if spread { self.next.fetch_add(1, Ordering::Relaxed) % self.runtimes.len() } else { 0 }
     }
+}
+
+/// Lets the tasks that are ready run. Unlike `yield_now`, it does not ask the kernel for more.
+pub async fn go_to_the_back() {
+    let mut has_waited = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

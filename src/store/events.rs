@@ -16,10 +16,15 @@ pub struct Events {
 }
 
 impl Events {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, class: EventClasses, name: &'static str, db: usize, key: &[u8]) {
         if self.wanted.intersects(class) {
-            self.pending.push(Event { name, db, key: key.into() });
+            self.record(name, db, key);
         }
+    }
+
+    #[inline(never)]
+    fn record(&mut self, name: &'static str, db: usize, key: &[u8]) {
+        self.pending.push(Event { name, db, key: key.into() });
     }
 }

@@ -52,7 +52,7 @@ impl Editor<'_, Str> {
         &mut self.splice(start..range.end.min(len), range.end - start, 0)[range.start - start..]
     }
 
-    #[inline]
+    #[inline(always)]
     fn create(&mut self) {
         if !self.exists() {
             self.set(b"");

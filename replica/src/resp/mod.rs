@@ -46,7 +46,7 @@ pub fn write_request(out: &mut Vec<u8>, args: &[&[u8]]) {
 #[inline]
 pub fn parse_integer(text: &[u8]) -> Option<i64> {
     let (negative, digits) = match text {
-        [b'0'] => return Some(0),
+        [digit @ b'0'..=b'9'] => return Some(i64::from(digit - b'0')),
         [b'-', digits @ ..] => (true, digits),
         digits => (false, digits),
     };

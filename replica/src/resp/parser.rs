@@ -58,7 +58,7 @@ impl Parser {
     ///
     /// After `None`, call again with the same request at `start` and more bytes behind it; the buffer may have moved.
     /// An empty request has no arguments. An inline request is unquoted in place.
-    #[inline]
+    #[inline(always)]
     pub fn parse(
         &mut self,
         buffer: &mut [u8],
@@ -78,7 +78,7 @@ impl Parser {
         end
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_array(
         &mut self,
         buffer: &[u8],
@@ -91,14 +91,16 @@ impl Parser {
         {
             return Ok(None);
         }
-        let Some((count, first)) = length_line(buffer, start + 1, ProtocolError::ArgumentCountLine)? else {
-            return Ok(None);
+        let header = match short_length_line(&buffer[start..], b'*') {
+            Some((count, len)) => Some((Some(count as i64), start + len)),
+            None => length_line(buffer, start + 1, ProtocolError::ArgumentCountLine)?,
         };
+        let Some((count, first)) = header else { return Ok(None) };
         let count = count.map(|count| count.max(0) as usize).filter(|count| *count <= limits.max_args);
         self.walk_bulks(buffer, start, first, count.ok_or(ProtocolError::ArgumentCount)?, limits, |arg| args.push(arg))
     }
 
-    #[inline]
+    #[inline(always)]
     fn walk_bulks(
         &mut self,
         buffer: &[u8],
@@ -108,10 +110,16 @@ impl Parser {
         limits: Limits,
         mut found: impl FnMut(Span),
     ) -> Result<Option<usize>, ProtocolError> {
-        for done in 0..count {
-            let Some(arg) = bulk(buffer, at, limits)? else {
-                self.unfinished = Some(Progress { checked_len: at - start, args_left: count - done });
-                return Ok(None);
+        for args_left in (1..count + 1).rev() {
+            let arg = match short_bulk(buffer, at).filter(|arg| arg.end - arg.start <= limits.max_bulk_len) {
+                Some(arg) => arg,
+                None => match bulk(buffer, at, limits)? {
+                    Some(arg) => arg,
+                    None => {
+                        self.unfinished = Some(Progress { checked_len: at - start, args_left });
+                        return Ok(None);
+                    }
+                },
             };
             at = arg.end + 2;
             found(arg);
@@ -120,7 +128,29 @@ impl Parser {
     }
 }
 
+/// The usual argument: whole, well formed and under 100 bytes long.
 #[inline(always)]
+fn short_bulk(buffer: &[u8], at: usize) -> Option<Span> {
+    let rest = buffer.get(at..)?;
+    let (len, header_len) = short_length_line(rest, b'$')?;
+    (rest.get(header_len + len..header_len + len + 2)? == b"\r\n").then(|| at + header_len..at + header_len + len)
+}
+
+/// The number on a line of one or two digits that starts with `kind`, and the line's length.
+#[inline(always)]
+fn short_length_line(line: &[u8], kind: u8) -> Option<(usize, usize)> {
+    let word = u32::from_le_bytes(*line.first_chunk()?);
+    // Nothing but the digit's value is left of a line with one digit.
+    let ones = (word ^ u32::from_le_bytes([kind, b'0', b'\r', b'\n'])).rotate_right(8);
+    if ones < 10 {
+        return Some((ones as usize, 4));
+    }
+    let [tens, ones, end, first] = (word ^ u32::from_le_bytes([kind, b'0', b'0', b'\r'])).rotate_right(8).to_le_bytes();
+    ((1..10).contains(&tens) && ones < 10 && (end, first) == (0, 0) && line.get(4) == Some(&b'\n'))
+        .then(|| (usize::from(tens * 10 + ones), 5))
+}
+
+#[inline(never)]
 fn bulk(buffer: &[u8], at: usize, limits: Limits) -> Result<Option<Span>, ProtocolError> {
     match buffer.get(at) {
         None => return Ok(None),
@@ -138,28 +168,21 @@ fn bulk(buffer: &[u8], at: usize, limits: Limits) -> Result<Option<Span>, Protoc
 }
 
 /// The number on the line at `at`, if it holds one, and where the next line starts.
-#[inline(always)]
+#[inline(never)]
 fn length_line(
     buffer: &[u8],
     at: usize,
     too_long: ProtocolError,
 ) -> Result<Option<(Option<i64>, usize)>, ProtocolError> {
     let rest = &buffer[at..];
-    Ok(match *rest {
-        [ones @ b'0'..=b'9', b'\r', b'\n', ..] => Some((Some(i64::from(ones - b'0')), at + 3)),
-        [tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
-            Some((Some(i64::from((tens - b'0') * 10 + (ones - b'0'))), at + 4))
-        }
-        _ => match memchr::memchr(b'\r', rest) {
-            None if rest.len() > MAX_LINE => return Err(too_long),
-            None => None,
-            Some(len) => {
-                rest.get(len + 1).map(|end| (parse_integer(&rest[..len]).filter(|_| *end == b'\n'), at + len + 2))
-            }
-        },
+    Ok(match memchr::memchr(b'\r', rest) {
+        None if rest.len() > MAX_LINE => return Err(too_long),
+        None => None,
+        Some(len) => rest.get(len + 1).map(|end| (parse_integer(&rest[..len]).filter(|_| *end == b'\n'), at + len + 2)),
     })
 }
 
+#[inline(never)]
 fn parse_inline(buffer: &mut [u8], start: usize, args: &mut Vec<Span>) -> Result<Option<usize>, ProtocolError> {
     let Some(len) = memchr::memchr(b'\n', &buffer[start..]) else {
         return if buffer.len() - start > MAX_LINE { Err(ProtocolError::InlineTooLong) } else { Ok(None) };

@@ -179,17 +179,20 @@ fn run(
     }
     (tx.session.db, tx.caller) = (db, caller);
     (tx.worker.interpreter.vm, tx.worker.interpreter.ran) = (Some(vm), Some(program));
-    outcome.or_else(|failure| {
-        if !failure.counted {
-            return Err(failure.error);
-        }
-        // The command that failed has put this error in the statistics already.
-        if let Some(entry) = tx.engine.table.find(command) {
-            tx.stats().commands[entry.id].failed.add(1);
-        }
-        reply.error(&failure.error);
-        Ok(())
-    })
+    outcome.or_else(|failure| report(tx, command, failure, reply))
+}
+
+#[cold]
+fn report(tx: &Transaction, command: Args, failure: scripting::Failure, reply: &mut RespReply) -> Outcome {
+    if !failure.counted {
+        return Err(failure.error);
+    }
+    // The command that failed has put this error in the statistics already.
+    if let Some(entry) = tx.engine.table.find(command) {
+        tx.stats().commands[entry.id].failed.add(1);
+    }
+    reply.error(&failure.error);
+    Ok(())
 }
 
 impl Transaction<'_> {

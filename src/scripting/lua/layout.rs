@@ -78,11 +78,14 @@ pub(super) struct Text {
 pub(super) struct Table {
     next: u64,
     colour: u8,
+    kind: u8,
+    /// Notes which metamethods it is known to lack.
+    lacking: u8,
     pub array: *mut Value,
     gray_list: u64,
     pub metatable: *const Table,
     /// Each is a value, a key and a link.
-    pub nodes: *const [Value; 3],
+    pub nodes: *mut [Value; 3],
     pub array_len: u32,
     pub node_mask: u32,
 }
@@ -376,6 +379,23 @@ impl Stack<'_> {
         }
     }
 
+    /// `table[key] = value`, if the key is a string whose first choice of node is its own or has never been used.
+    #[inline(always)]
+    pub(super) fn store_field(self, table: Index, key: Value, value: Value) -> bool {
+        let (raw, Some(name)) = (self.value(table).table(), key.object::<Text>(tag::STRING)) else { return false };
+        // SAFETY: the table and the key are on the stack. A table with a mask has nodes of its own. No chain passes
+        // through a node without a key, and the collector need not be told.
+        unsafe {
+            let node = (*raw).nodes.add(((*name).id & (*raw).node_mask) as usize);
+            let is_simple =
+                (*raw).node_mask != 0 && (*raw).colour & BLACK == 0 && ((*node)[1] == Value::NIL || (*node)[1] == key);
+            if is_simple {
+                ((*node)[0], (*node)[1], (*raw).lacking) = (value, key, 0);
+            }
+            is_simple
+        }
+    }
+
     /// `false` only if every key of the table is a whole number.
     #[inline]
     pub fn may_have_fields(self, table: Index) -> bool {
@@ -416,6 +436,10 @@ impl Stack<'_> {
         self.set_item(1, 2);
         api!(self, lua_rawgeti_, 1, 2);
         assert_eq!(self.bytes(-1), Some(&b"text"[..]));
+        self.push_table(0, 64);
+        self.push_boolean(true);
+        self.set_field(-2, "field");
+        assert!(self.get_field(-1, "field") == Type::Boolean);
         assert!(!self.may_have_fields(1) && self.may_have_fields(super::GLOBALS));
         self.set_top(0);
         self.load(b"local probe = ... probe(true) local _ = probe(false), {probe(false)}", c"=layout").expect("Lua");

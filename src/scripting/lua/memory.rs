@@ -176,15 +176,15 @@ fn may_exceed(context: &Context, used: usize) -> bool {
 
 impl Stack<'_> {
     pub(super) fn add_ballast(self) {
-        api!(self, lua_newuserdata, std::env::var("B").map_or(BALLAST, |x| x.parse().unwrap()));
+        api!(self, lua_newuserdata, BALLAST);
         self.pin();
-        self.pad_string_count(std::env::var("S").map_or(STRING_BALLAST, |x| x.parse().unwrap()));
+        self.pad_string_count(STRING_BALLAST);
     }
 
     /// The bytes that Lua holds, garbage included.
     #[inline]
     pub fn memory_used(self) -> usize {
-        self.context.heap.used.get().saturating_sub(BALLAST)
+        self.context.heap.used.get() - BALLAST
     }
 
     /// Counts `bytes`, held outside Lua on behalf of this run, against its limit from now on.

@@ -212,9 +212,17 @@ impl Stack<'_> {
     }
 
     /// Pops a value and the key below it. A nil or NaN key sets nothing and gives `false`.
-    #[inline]
+    #[inline(always)]
     pub fn raw_set(self, table: Index) -> bool {
-        assert!(self.type_of(table) == Type::Table);
+        if !self.store_field(table, self.value(-2), self.value(-1)) {
+            return self.raw_set_through_api(table);
+        }
+        self.pop(2);
+        true
+    }
+
+    #[inline(never)]
+    fn raw_set_through_api(self, table: Index) -> bool {
         if self.is_none_or_nil(-2) || self.number(-2).is_some_and(f64::is_nan) {
             self.pop(2);
             return false;

@@ -23,9 +23,10 @@ const SWEEPING_OBJECTS: u8 = 4;
 /// Set in the first link of a chain that has been rehashed after collisions.
 const REHASHED: usize = 1;
 
-/// Chains are swept this many at a time, and up to `MOST_CHAINS` in one go.
+/// Chains are swept this many at a time.
 const CHUNK: usize = 256;
-const MOST_CHAINS: usize = 16 * 1024;
+/// A table of up to this many is in the cache, and is swept in one go. A larger one would hold up the run.
+const FEW_CHAINS: usize = 32 * 1024;
 
 /// Where a string of this many bytes, which is at least one, belongs.
 #[inline(always)]
@@ -49,6 +50,43 @@ fn hash(seed: u32, bytes: &[u8]) -> u32 {
 #[inline]
 fn size_of_text(len: usize) -> usize {
     size_of::<Text>() + ((len + 4) & !3)
+}
+
+/// # Safety
+/// `text` is a string that has not been freed.
+#[inline(always)]
+unsafe fn holds(text: *mut Text, bytes: &[u8]) -> bool {
+    // SAFETY: its bytes follow it.
+    same_bytes(unsafe { slice::from_raw_parts(text.add(1).cast(), (*text).len as usize) }, bytes)
+}
+
+enum Search {
+    Found(*mut Text),
+    Absent,
+    GaveUp,
+}
+
+/// Looks past the head of a chain. A string that is found moves to the head, as it will probably be wanted again.
+///
+/// # Safety
+/// `chain` is in the table of strings, and has not been rehashed.
+#[inline(never)]
+unsafe fn search_rest(chain: *mut *mut Text, hash: u32, bytes: &[u8]) -> Search {
+    // SAFETY: every link leads to a string or is null.
+    unsafe {
+        let mut previous = *chain;
+        for _ in 0..LONGEST_WALK {
+            let Some(text) = previous.as_ref().map(|previous| previous.next).filter(|text| !text.is_null()) else {
+                return Search::Absent;
+            };
+            if (*text).hash == hash && holds(text, bytes) {
+                ((*previous).next, (*text).next, *chain) = ((*text).next, *chain, text);
+                return Search::Found(text);
+            }
+            previous = text;
+        }
+    }
+    Search::GaveUp
 }
 
 impl Global {
@@ -107,24 +145,15 @@ impl Stack<'_> {
             }
             // Whether a chain is empty cannot be predicted, so an empty one is read as if it held one other string.
             let first = hint::select_unpredictable(head.is_null(), &raw mut (*global).empty_string, head);
-            let is_it = |text: *mut Text| {
-                (*text).hash == hash
-                    && same_bytes(slice::from_raw_parts(text.add(1).cast(), (*text).len as usize), bytes)
-            };
-            if is_it(first) {
-                return (!(*global).is_dead(&*first)).then_some(first);
-            }
-            let (mut previous, mut walked) = (first, 0);
-            while !(*previous).next.is_null() {
-                let text = (*previous).next;
-                if walked == LONGEST_WALK {
-                    return None;
-                } else if is_it(text) {
-                    // One that is wanted twice will probably be wanted again.
-                    ((*previous).next, (*text).next, *chain) = ((*text).next, head, text);
-                    return (!(*global).is_dead(&*text)).then_some(text);
+            if (*first).hash == hash || !(*first).next.is_null() {
+                if (*first).hash == hash && holds(first, bytes) {
+                    return (!(*global).is_dead(&*first)).then_some(first);
                 }
-                (previous, walked) = (text, walked + 1);
+                match search_rest(chain, hash, bytes) {
+                    Search::Found(text) => return (!(*global).is_dead(&*text)).then_some(text),
+                    Search::GaveUp => return None,
+                    Search::Absent => {}
+                }
             }
             let (collector, strings) = (&mut (*global).collector, &mut (*global).strings);
             if collector.total >= collector.threshold || strings.count > strings.mask || strings.ids_left == 0 {
@@ -160,7 +189,7 @@ impl Stack<'_> {
         unsafe {
             let global = &mut *self.global();
             let (from, chains) = (global.collector.next_chain as usize, global.strings.mask as usize + 1);
-            let to = chains.min(from + MOST_CHAINS);
+            let to = if chains <= FEW_CHAINS { chains } else { chains.min(from + CHUNK) };
             let mut freed = 0;
             for start in (from..to).step_by(CHUNK) {
                 freed += self.sweep_chains(global, global.strings.chains.add(start), CHUNK.min(to - start));

@@ -4,7 +4,6 @@
 //! another, the second would then be first in line. So that task goes to the back of the queue once.
 
 use std::cell::Cell;
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
@@ -43,17 +42,4 @@ impl InOrder {
         }
         poll(&mut Context::from_waker(&self.waker))
     }
-}
-
-/// Lets the tasks that are ready run. Unlike `yield_now`, it does not ask the kernel for more.
-pub async fn go_to_the_back() {
-    let mut has_waited = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

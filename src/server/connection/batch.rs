@@ -2,12 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
-use arrayvec::ArrayVec;
 use moonwake_replica::resp::Limits;
 use smallvec::SmallVec;
 use tracing::{debug, warn};
 
-use super::input::{Input, WINDOW};
+use super::input::Input;
 use super::{Answer, Connection, MAX_UNSENT};
 use crate::commands::Flags;
 use crate::config::Config;
@@ -113,12 +112,9 @@ pub(super) fn refuse(output: &mut RespReply, session: &mut crate::engine::Sessio
 #[inline]
 fn run_window(tx: &mut Transaction, input: &mut Input, output: &mut RespReply, room: usize) -> bool {
     let engine = tx.engine;
-    // Filled where they stand: `collect` would copy kilobytes.
-    let (mut args, mut calls) = (SmallVec::<[&[u8]; 256]>::new(), ArrayVec::<_, WINDOW>::new());
-    args.extend(input.args());
-    calls.extend(
-        input.requests().iter().map(|request| &args[request.clone()]).map(|args| (engine.table.find(args), args)),
-    );
+    let args: Vec<_> = input.args().collect();
+    let requests = input.requests().iter().map(|request| &args[request.clone()]);
+    let calls: Vec<_> = requests.map(|args| (engine.table.find(args), args)).collect();
     tx.prefetch(calls.iter().filter_map(|(entry, args)| Some(((*entry)?, *args))));
     let (mut done, mut goes_on) = (0, true);
     for (entry, args) in &calls {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use moonwake_replica::resp::{Limits, Parser, ProtocolError, Span};
 
 /// Requests parsed, and keys prefetched, at a time.
-pub const WINDOW: usize = 32;
+const WINDOW: usize = 32;
 const LIMITS_BEFORE_LOGIN: Limits = Limits { max_args: 10, max_bulk_len: 16 * 1024 };
 const FIRST_CAPACITY: usize = 1024;
 /// A buffer that reads keep filling grows up to this even if nothing is left over.
@@ -25,6 +25,8 @@ pub struct Input {
     /// Bytes have arrived that the parser has not seen.
     is_fresh: bool,
     was_filled: bool,
+    /// The most that the buffer has held since it was last trimmed.
+    peak_len: usize,
     fault: Option<ProtocolError>,
 }
 
@@ -41,6 +43,7 @@ impl Input {
         }
         let result = read(&mut self.buffer);
         self.is_fresh |= self.buffer.len() > len;
+        self.peak_len = self.peak_len.max(self.buffer.len());
         self.was_filled = self.buffer.len() == self.buffer.capacity();
         result
     }
@@ -53,7 +56,7 @@ impl Input {
 
     /// Makes sure that there is a window of requests to run, if the buffer holds any. A fault is reported only once
     /// the requests before it have run.
-    #[inline]
+    #[inline(never)]
     pub fn parse(&mut self, limits: Limits, needs_login: bool) -> Result<bool, ProtocolError> {
         // The limits change with a login, so nothing behind one is parsed ahead.
         let (limits, window) = if needs_login { (LIMITS_BEFORE_LOGIN, 1) } else { (limits, WINDOW) };
@@ -126,11 +129,12 @@ impl Input {
         self.buffer.capacity() + self.args.capacity() * size_of::<Span>()
     }
 
-    /// Lets go of spare room.
+    /// Lets go of the room that has not been needed since the last time.
     pub fn trim(&mut self) {
         if self.done == self.requests.len() {
             self.buffer.drain(..std::mem::take(&mut self.parsed_len));
-            self.buffer.shrink_to(FIRST_CAPACITY.max(self.buffer.len() * 2));
+            self.buffer.shrink_to(FIRST_CAPACITY.max(self.peak_len * 2));
+            self.peak_len = self.buffer.len();
             self.args = Vec::new();
         }
     }

@@ -28,6 +28,7 @@ use self::input::Input;
 pub use self::peer::{Addresses, Answer, Peer};
 use super::Server;
 use super::commit::Unsettled;
+use super::workers::go_to_the_back;
 use crate::config::{AppendFsync, Config};
 use crate::engine::{Session, Signals, unix_millis};
 use crate::protocol::{Error, Reply, RespReply};
@@ -40,7 +41,7 @@ const URGENT_OUTPUT: usize = 32 * 1024;
 const SHORT_INPUT: usize = 512;
 /// Buffers larger than this are cut back every so often, so that idle connections stay small.
 const KEPT_BYTES: usize = 8 * 1024;
-const TRIM_PERIOD: Duration = Duration::from_secs(2);
+const TRIM_PERIOD: Duration = Duration::from_secs(1);
 /// The query limit until a client has logged in.
 const MAX_INPUT_BEFORE_LOGIN: usize = 1 << 20;
 
@@ -68,6 +69,8 @@ struct Connection {
     /// How much of the output is on its way, and how much more the log has cleared for sending.
     sent: usize,
     settled: usize,
+    /// The most output that there has been since the buffers were last trimmed.
+    peak_output: usize,
     unsettled: Unsettled,
     /// It went ahead of the other connections, which run before it reads again.
     went_ahead: bool,
@@ -115,6 +118,7 @@ pub async fn serve(
         output: RespReply::default(),
         sent: 0,
         settled: 0,
+        peak_output: 0,
         unsettled: Unsettled::default(),
         went_ahead: false,
         over_soft_limit_since: None,
@@ -136,9 +140,7 @@ impl Connection {
         loop {
             match poll_fn(|cx| order.poll(cx, |cx| self.poll_event(cx))).await? {
                 // Short requests then run one after another, with the caches undisturbed by the kernel's work.
-                Event::Work if (1..SHORT_INPUT).contains(&self.input.unparsed().len()) => {
-                    arrival::go_to_the_back().await
-                }
+                Event::Work if (1..SHORT_INPUT).contains(&self.input.unparsed().len()) => go_to_the_back().await,
                 Event::Work => {}
                 Event::Backlog => tokio::task::yield_now().await,
                 Event::GaveUp(signals) => Box::pin(self.give_up_waiting(signals)).await,
@@ -162,6 +164,7 @@ impl Connection {
                     self.retract(&error, u64::from(had_answer) + self.input.run_count().saturating_sub(run_before));
                 }
                 self.settled = self.output.bytes.len();
+                self.peak_output = self.peak_output.max(self.settled);
             }
             if self.is_misplaced() {
                 return self.move_to_worker();
@@ -284,7 +287,9 @@ impl Connection {
         ready!(socket.poll_flush(cx))?;
         self.session.client.traffic.unsent.set(0);
         self.forget_sent();
-        spare::offer(&mut self.output.bytes);
+        if self.went_ahead {
+            spare::offer(&mut self.output.bytes);
+        }
         Poll::Ready(Ok(()))
     }
 
@@ -375,8 +380,9 @@ impl Connection {
             if timer.as_mut().poll(cx).is_ready() {
                 self.trim_timer = None;
                 self.input.trim();
-                self.output.bytes.shrink_to(self.output.bytes.len() * 2);
+                self.output.bytes.shrink_to(std::mem::replace(&mut self.peak_output, self.settled) * 2);
                 self.session.client.traffic.buffers.set((self.input.capacity() + self.output.bytes.capacity()) as u64);
+                self.poll_trim(cx);
             }
         }
     }

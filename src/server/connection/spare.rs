@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{MAX_UNSENT, URGENT_OUTPUT};
+const LARGEST: usize = 256 * 1024;
 
 thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -11,7 +11,7 @@ thread_local! {
 /// Takes an empty buffer away from its connection if it is large.
 #[inline]
 pub fn offer(buffer: &mut Vec<u8>) {
-    if (URGENT_OUTPUT..=MAX_UNSENT).contains(&buffer.capacity()) && buffer.is_empty() {
+    if (super::URGENT_OUTPUT..=LARGEST).contains(&buffer.capacity()) && buffer.is_empty() {
         SPARE.set(std::mem::take(buffer));
     }
 }
