@@ -2,7 +2,7 @@
 
 use super::catalog::{is_absent, is_or_is_under};
 use super::{Catalog, Categories, Denial, Reason};
-use crate::commands::{Flags, KeyAccess, Spec};
+use crate::commands::{Channels, Flags, KeyAccess, Spec};
 use crate::protocol::{Args, Keyword};
 use crate::text::glob_matches;
 
@@ -132,13 +132,9 @@ impl Selector {
             return deny(Reason::Command, 0);
         }
         if spec.flags.contains(Flags::PUBSUB) {
-            let end = match spec.name {
-                "publish" | "spublish" => args.len().min(2),
-                "subscribe" | "ssubscribe" | "psubscribe" => args.len(),
-                _ => 0,
-            };
-            let refused = (1..end).find(|at| !self.allows_channel(args[*at], spec.name == "psubscribe"));
-            return refused.map_or(Ok(()), |position| deny(Reason::Channel, position));
+            let is_refused = |channel: &&[u8]| !self.allows_channel(channel, spec.channels == Channels::Patterns);
+            let refused = spec.channels.among(args).iter().position(is_refused);
+            return refused.map_or(Ok(()), |index| deny(Reason::Channel, 1 + index));
         }
         if self.all_keys {
             return Ok(());

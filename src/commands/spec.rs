@@ -53,6 +53,8 @@ bitflags::bitflags! {
         const CACHES = 1 << 21;
         /// Its effects quote the data, so they may be far longer than the request.
         const LOGS_DATA = 1 << 22;
+        /// In cluster mode its channels have slots, as keys do.
+        const SHARDED = 1 << 23;
     }
 }
 
@@ -94,6 +96,26 @@ impl Arity {
     }
 }
 
+/// Which of a command's arguments are channels that it listens or sends to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channels {
+    None,
+    First,
+    All,
+    /// All, and each is a pattern.
+    Patterns,
+}
+
+impl Channels {
+    pub fn among<'a>(self, args: Args<'a>) -> Args<'a> {
+        match self {
+            Self::None => &[],
+            Self::First => args.get(1..2).unwrap_or_default(),
+            Self::All | Self::Patterns => &args[1..],
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Spec {
     /// In lower case; `object|encoding` for a subcommand.
@@ -101,6 +123,7 @@ pub struct Spec {
     pub arity: Arity,
     pub flags: Flags,
     pub keys: &'static [Keys],
+    pub channels: Channels,
     /// The position of a field or member of the first argument's collection, which is worth prefetching.
     pub member: Option<u8>,
     /// The arguments after the name, as in `key [NX | XX] member [member ...]`.
@@ -146,6 +169,7 @@ impl<H: Copy> Command<H> {
             arity: Arity::AtLeast(1),
             flags: Flags::empty(),
             keys: &[],
+            channels: Channels::None,
             member: None,
             syntax: "",
             summary: "",
@@ -160,6 +184,11 @@ impl<H: Copy> Command<H> {
 
     pub const fn keys(mut self, keys: &'static [Keys]) -> Self {
         self.spec.keys = keys;
+        self
+    }
+
+    pub const fn channels(mut self, channels: Channels) -> Self {
+        self.spec.channels = channels;
         self
     }
 

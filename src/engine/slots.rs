@@ -33,10 +33,13 @@ fn choose_reads(tx: &mut Transaction, from_replica: bool, reply: &mut dyn Reply)
     Ok(())
 }
 
-/// The slot of a call's keys, if it has any.
+/// The slot of a call's keys or shard channels, if it has any.
 pub(super) fn slot_of(entry: &Entry, args: Args) -> Result<Option<u16>, Error> {
     let (mut slot, mut differ) = (None, false);
     entry.spec.for_each_key(args, |position, _| differ |= !agrees(&mut slot, args[position]));
+    if entry.spec.flags.contains(Flags::SHARDED) {
+        differ |= !entry.spec.channels.among(args).iter().all(|channel| agrees(&mut slot, channel));
+    }
     if differ { Err(CROSS_SLOT) } else { Ok(slot) }
 }
 
@@ -50,20 +53,10 @@ impl Transaction<'_> {
     /// The check for a client's command.
     pub(super) fn check_slot(&mut self, entry: &Entry, args: Args, flags: Flags) -> Outcome {
         let multi = &mut self.session.multi;
-        let slot = match entry.spec.name {
-            "exec" if multi.crosses_slots => return Err(CROSS_SLOT),
-            "exec" => multi.slot,
-            "move" => return Err(Error::fixed("ERR MOVE is not allowed in cluster mode")),
-            "swapdb" => return Err(Error::fixed("ERR SWAPDB is not allowed in cluster mode")),
-            "ssubscribe" | "sunsubscribe" => {
-                let mut slot = None;
-                return if args[1..].iter().all(|channel| agrees(&mut slot, channel)) {
-                    Ok(())
-                } else {
-                    Err(CROSS_SLOT)
-                };
-            }
-            _ => slot_of(entry, args)?,
+        let slot = match entry.is_exec() {
+            true if multi.crosses_slots => return Err(CROSS_SLOT),
+            true => multi.slot,
+            false => slot_of(entry, args)?,
         };
         let Some(slot) = slot else { return Ok(()) };
         if multi.is_open() && !flags.contains(Flags::NOT_QUEUED) {
@@ -76,11 +69,17 @@ impl Transaction<'_> {
     }
 
     fn serves_here(&self, flags: Flags) -> bool {
-        !self.engine.status.has(Conditions::REPLICA) || self.session.reads_from_replica && !flags.contains(Flags::WRITE)
+        !self.engine.status.has(Conditions::REPLICA)
+            || flags.contains(Flags::SHARDED)
+            || self.session.reads_from_replica && !flags.contains(Flags::WRITE)
     }
 
     /// The check for a script's call. `slot` is the script's so far, or `None` if it may use any.
     pub(super) fn check_slot_in_script(&self, entry: &Entry, args: Args, slot: Option<&mut Option<u16>>) -> Outcome {
+        // Redis holds a script only to its keys.
+        if entry.spec.flags.contains(Flags::SHARDED) {
+            return Ok(());
+        }
         let name = entry.spec.name;
         let crossed =
             |_| format!("ERR Command '{name}' in script attempted to access keys that don't hash to the same slot");

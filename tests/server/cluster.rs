@@ -52,6 +52,7 @@ fn a_replica_redirects_all_but_the_reads_of_a_readonly_connection() {
     replica.call("READWRITE").is("OK");
     replica.call("GET a").is(moved);
     replica.eval("return redis.call('GET', 'a')", "0").contains("non local key");
+    replica.call("SSUBSCRIBE a").is("[ssubscribe, a, 1]");
 }
 
 #[test]
@@ -75,7 +76,33 @@ fn keys_of_one_command_transaction_or_script_must_share_a_slot() {
     client.eval("#!lua flags=no-cluster\nreturn 1", "0").contains("no-cluster");
     client.call("SORT list BY weight_*").fails_with("ERR BY option of SORT denied in Cluster mode");
     client.call("SORT list GET {list}name_*").is("[]");
-    client.call("SELECT 1").fails_with("ERR SELECT is not allowed in cluster mode");
+}
+
+#[test]
+fn shard_channels_have_slots() {
+    let server = Server::with(CLUSTER);
+    let mut client = server.client();
+    client.call("SSUBSCRIBE a b").fails_with("CROSSSLOT");
+    for request in ["SPUBLISH b message", "SSUBSCRIBE b"] {
+        client.pipeline(["MULTI", "GET a", request, "EXEC"])[3].fails_with("CROSSSLOT");
+    }
+    client.pipeline(["MULTI", "GET a", "SPUBLISH {a}b other", "PUBLISH b message", "EXEC"])[4].is("[nil, 0, 0]");
+    client.eval("#!lua\nreturn redis.call('SPUBLISH', 'b', 'message')", "1 a").is(0);
+    client.call("SUNSUBSCRIBE a b").is("[sunsubscribe, a, 0]");
+    client.read().is("[sunsubscribe, b, 0]");
+}
+
+#[test]
+fn other_databases_are_refused_when_the_command_runs() {
+    let server = Server::with(CLUSTER);
+    let mut client = server.client();
+    for (name, args) in [("SELECT", "1"), ("MOVE", "a 1"), ("SWAPDB", "0 0")] {
+        let (request, refusal) =
+            (format!("{name} {args}"), format!("(error) ERR {name} is not allowed in cluster mode"));
+        client.call(&request).is(&refusal);
+        client.eval("return redis.pcall(unpack(ARGV))", &format!("0 {request}")).is(&refusal);
+        client.pipeline(["MULTI", &request, "EXEC"])[2].is(format!("[{refusal}]"));
+    }
 }
 
 #[test]

@@ -64,7 +64,14 @@ fn command_says_where_the_keys_are() {
     let mut client = server.client();
     client.call("COMMAND INFO get nonsense").contains("[[get, 2, [readonly, fast], 1, 1, 1, [@read, @string, @fast]");
     // Cluster clients route by these three numbers alone.
-    for (name, range) in [("set", [1, 1, 1]), ("mset", [1, -1, 2]), ("rename", [1, 2, 1]), ("eval", [0, 0, 0])] {
+    for (name, range) in [
+        ("set", [1, 1, 1]),
+        ("mset", [1, -1, 2]),
+        ("rename", [1, 2, 1]),
+        ("eval", [0, 0, 0]),
+        ("spublish", [1, 1, 1]),
+        ("ssubscribe", [1, -1, 1]),
+    ] {
         let info = client.call(["COMMAND", "INFO", name]);
         assert_eq!(info.items()[0].items()[3..6].iter().map(|it| it.int()).collect::<Vec<_>>(), range, "{name}");
     }

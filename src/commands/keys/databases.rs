@@ -84,6 +84,9 @@ fn flush(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, databases: std::op
 }
 
 fn swapdb(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if tx.config.cluster_enabled {
+        return Err(Error::fixed("ERR SWAPDB is not allowed in cluster mode"));
+    }
     parse::short_integer(args[1]).or(Err(Error::fixed("ERR invalid first DB index")))?;
     parse::short_integer(args[2]).or(Err(Error::fixed("ERR invalid second DB index")))?;
     tx.swap_databases(tx.database(args[1])?, tx.database(args[2])?);

@@ -108,6 +108,9 @@ fn renamenx(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn move_key(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if tx.config.cluster_enabled {
+        return Err(Error::fixed("ERR MOVE is not allowed in cluster mode"));
+    }
     let (key, db) = (args[1], tx.database(args[2])?);
     if db == tx.db {
         return Err(SAME_OBJECT);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Subscription::{self, Channel, Pattern, Shard};
 use crate::commands::Arity::{AtLeast, Exactly};
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Channels, Command, Family, Flags, Group};
 use crate::engine::{Conditions, EngineFn, Transaction};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::text::glob_matches;
@@ -18,7 +18,7 @@ const fn membership(name: &'static str, handler: EngineFn) -> Command<EngineFn> 
 }
 
 const fn sender(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
-    command(name, handler).arity(Exactly(3)).flags(Flags::MAY_REPLICATE).fast()
+    command(name, handler).arity(Exactly(3)).channels(Channels::First).flags(Flags::MAY_REPLICATE).fast()
 }
 
 pub const FAMILY: Family<EngineFn> = Family {
@@ -26,12 +26,16 @@ pub const FAMILY: Family<EngineFn> = Family {
     commands: &[
         membership("subscribe", |tx, args, reply| subscribe(tx, args, reply, Channel))
             .arity(AtLeast(2))
+            .channels(Channels::All)
             .help("channel [channel ...]", "Listens to channels."),
         membership("psubscribe", |tx, args, reply| subscribe(tx, args, reply, Pattern))
             .arity(AtLeast(2))
+            .channels(Channels::Patterns)
             .help("pattern [pattern ...]", "Listens to the channels that match patterns."),
         membership("ssubscribe", |tx, args, reply| subscribe(tx, args, reply, Shard))
             .arity(AtLeast(2))
+            .channels(Channels::All)
+            .flags(Flags::SHARDED)
             .help("shardchannel [shardchannel ...]", "Listens to shard channels."),
         membership("unsubscribe", |tx, args, reply| unsubscribe(tx, args, reply, Channel))
             .help("[channel ...]", "Stops listening to some channels, or all."),
@@ -42,6 +46,7 @@ pub const FAMILY: Family<EngineFn> = Family {
         sender("publish", |tx, args, reply| publish(tx, args, reply, Channel))
             .help("channel message", "Sends a message to a channel, here and on the replicas."),
         sender("spublish", |tx, args, reply| publish(tx, args, reply, Shard))
+            .flags(Flags::SHARDED)
             .help("shardchannel message", "Sends a message to a shard channel, here and on the replicas."),
         command("pubsub|channels", |tx, args, reply| channels(tx, args, reply, Channel))
             .arity(AtLeast(2))

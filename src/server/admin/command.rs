@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::acl::Categories;
-use crate::commands::{Arity, KeyAccess, Keys};
+use crate::commands::{Arity, Channels, KeyAccess, Keys};
 use crate::engine::{Entry, Table};
 use crate::text::glob_matches_ignoring_case;
 
@@ -96,7 +96,10 @@ fn info(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -
 
 fn write_info(table: &Table, entry: &Entry, reply: &mut dyn Reply) {
     let spec = &entry.spec;
-    let (range, has_others) = fixed_range(spec.keys);
+    let (range, has_others) = match spec.flags.contains(Flags::SHARDED) {
+        true => ([1, if spec.channels == Channels::First { 1 } else { -1 }, 1], false),
+        false => fixed_range(spec.keys),
+    };
     let flags = FLAG_NAMES.iter().filter(|(flag, _)| spec.flags.contains(*flag)).map(|(_, name)| *name);
     reply.array(10);
     reply.bulk(spec.name.as_bytes());
