@@ -28,11 +28,38 @@ pub struct Calls<'a> {
     aliases: HashSet<&'a [u8]>,
 }
 
+/// The text of a string, without its quotes or brackets.
+fn contents<'a>(Token { kind, text, .. }: &Token<'a>) -> Option<&'a [u8]> {
+    let edge = match kind {
+        Kind::QuotedString => 1,
+        Kind::LongString => memchr::memchr(b'[', &text[1..])? + 2,
+        _ => return None,
+    };
+    text.get(edge..text.len() - edge)
+}
+
+/// Turns `redis['call']` into `redis.call`, so that there is one spelling to look for.
+fn with_dotted_calls(tokens: Vec<Token>) -> Vec<Token> {
+    let mut dotted = Vec::<Token>::with_capacity(tokens.len());
+    for token in tokens {
+        if let [.., owner, open, key] = &mut dotted[..]
+            && (owner.kind, open.text, token.text) == (Kind::Word, b"[", b"]")
+            && let Some(name @ (b"call" | b"pcall")) = contents(key)
+        {
+            (open.text, key.kind, key.text) = (b".", Kind::Word, name);
+        } else {
+            dotted.push(token);
+        }
+    }
+    dotted
+}
+
 impl<'a> Calls<'a> {
     pub fn in_source(source: &'a [u8]) -> Self {
         // A `#!` line is no Lua. Its line break stays.
         let source = &source[memchr::memchr(b'\n', source).filter(|_| source.starts_with(b"#!")).unwrap_or(0)..];
-        let (tokens, line_breaks) = (lexer::tokens(source), memchr::memchr_iter(b'\n', source).collect());
+        let (tokens, line_breaks) =
+            (with_dotted_calls(lexer::tokens(source)), memchr::memchr_iter(b'\n', source).collect());
         let mut calls =
             Self { tokens, line_breaks, bodies: Vec::new(), helpers: HashMap::new(), aliases: HashSet::new() };
         let mut open_blocks = Vec::new();
@@ -91,15 +118,8 @@ impl<'a> Calls<'a> {
         }
     }
 
-    /// The text of a string, without its quotes or brackets.
     fn string(&self, at: usize) -> Option<&'a [u8]> {
-        let Token { kind, text, .. } = self.tokens.get(at)?;
-        let edge = match kind {
-            Kind::QuotedString => 1,
-            Kind::LongString => memchr::memchr(b'[', &text[1..])? + 2,
-            _ => return None,
-        };
-        text.get(edge..text.len() - edge)
+        contents(self.tokens.get(at)?)
     }
 
     /// The text of a string that is a whole argument.

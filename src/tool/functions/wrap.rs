@@ -102,6 +102,9 @@ impl Function {
                 );
             }
         }
+        if all().any(|at| matches!(calls.name_ending_at(at), (None, b"load" | b"loadstring"))) {
+            head += include_str!("loaders.lua");
+        }
         let comment = if script.starts_with(b"#!") { "-- " } else { "" };
         let lines = |text: &[u8]| text.split(|byte| *byte == b'\n').count() as u32;
         let script = script.trim_ascii_end();

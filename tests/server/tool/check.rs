@@ -70,6 +70,8 @@ fn a_literal_write_is_found_behind_a_wrapper_and_in_any_kind_of_string() {
         format!("{wrapper}local function drop(k) redis.call('DEL', k[1]) end\n{}", reader("logged(drop)")),
         reader("function(k)\n redis.call([=[del]=], k[1]) end"),
         reader("function(k)\n redis.call 'del' end"),
+        reader("function(k)\n redis['call']('DEL', k[1]) end"),
+        reader("function(k) local try = server[ [[pcall]] ]\n try('DEL', k[1]) end"),
     ] {
         assert_eq!(problems(&body), ["3: DEL is a write command, but function r is flagged no-writes"], "{body}");
     }

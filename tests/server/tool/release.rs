@@ -121,6 +121,9 @@ fn wrapped_scripts_reply_as_they_did_under_eval() {
         ("add", "redis.replicate_commands()\nreturn redis.call('INCRBY', KEYS[1], ARGV[1]) -- the total"),
         ("look", "return {redis.call('GET', KEYS[1]), [[two\n  lines]], select('#', ...)}"),
         ("flagged", "#!lua flags=no-writes\r\nreturn redis.pcall(ARGV[1] and 'DEL', KEYS[1]).err ~= nil"),
+        ("loaded", "return {loadstring('return ARGV[1] + ..., loadstring[[return #KEYS]]() -- sum')(2)}"),
+        ("pieces", "return load(('return{ARGV[1],#KEYS}'):gmatch('.'))()"),
+        ("faulty", "return {select(2, loadstring('end')), select(2, pcall(loadstring('\\nerror(ARGV[1])', '=code')))}"),
     ];
     let (pair, work) = (pair(), Workspace::new());
     scripts.iter().for_each(|(name, script)| work.write(&format!("old/{name}.lua"), script));
