@@ -94,6 +94,20 @@ fn a_snapshot_wins_over_a_log_that_was_switched_off_before_it() {
     ours.client().call("GET key").is("new");
 }
 
+/// Distributions ship this file with a few paths changed.
+#[test]
+fn the_config_file_that_comes_with_redis_starts_us() {
+    let config = fs::read(Program::Redis.path().with_file_name("../etc/redis.conf")).unwrap();
+    let mut server = Server::builder().config(config).args("--pidfile server.pid").start();
+    let mut client = server.client();
+    client.call("CONFIG GET appendonly").is("[appendonly, no]");
+    client.call("CONFIG GET repl-diskless-sync-delay").is("[repl-diskless-sync-delay, 5]");
+    client.call("SET key value").is("OK");
+    client.call("CONFIG REWRITE").is("OK");
+    server.restart();
+    server.client().call("GET key").is("value");
+}
+
 #[test]
 fn an_array_stops_start_up_by_name() {
     for args in ["--appendonly no", "--appendonly yes --appendfsync always"] {
