@@ -45,6 +45,28 @@ fn bitop_pads_shorter_strings_with_zeros() {
 }
 
 #[test]
+fn bitop_combines_long_strings_of_unequal_lengths() {
+    let server = Server::start();
+    let (mut client, mut random) = (server.client(), fastrand::Rng::with_seed(1));
+    let sources = [1100, 2500, 1024].map(|len| Vec::from_iter((0..len).map(|_| random.u8(..))));
+    for (key, bytes) in ["a", "b", "c"].iter().zip(&sources) {
+        client.call_with(&format!("SET {key}"), &[bytes]).is("OK");
+    }
+    let mut check = |operation: &str, combine: fn([u8; 3]) -> u8| {
+        client.call(format!("BITOP {operation} out a b c")).is(2500);
+        let expected = (0..2500).map(|at| combine(sources.each_ref().map(|bytes| bytes.get(at).copied().unwrap_or(0))));
+        assert_eq!(client.call("GET out").bytes(), Vec::from_iter(expected), "{operation}");
+    };
+    check("AND", |[a, b, c]| a & b & c);
+    check("OR", |[a, b, c]| a | b | c);
+    check("XOR", |[a, b, c]| a ^ b ^ c);
+    check("DIFF", |[a, b, c]| a & !(b | c));
+    check("DIFF1", |[a, b, c]| !a & (b | c));
+    check("ANDOR", |[a, b, c]| a & (b | c));
+    check("ONE", |[a, b, c]| (a ^ b ^ c) & !(a & b & c));
+}
+
+#[test]
 fn fields_wrap_saturate_or_fail() {
     let server = Server::start();
     let mut client = server.client();

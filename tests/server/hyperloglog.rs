@@ -31,6 +31,8 @@ fn large_ones_are_dense_and_merge() {
     client.call("PFCOUNT small large missing").is(19891);
     client.call("PFMERGE small large").is("OK");
     client.call("PFCOUNT small").is(19891);
+    client.call("PFMERGE large small").is("OK");
+    client.call("PFCOUNT large").is(19891);
 }
 
 #[test]

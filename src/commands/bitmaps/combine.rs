@@ -19,7 +19,11 @@ pub const FAMILY: Family = Family {
 };
 
 /// The result is made this much at a time, so that it stays in the nearest cache.
-const BLOCK: usize = 4096;
+const BLOCK: usize = 16 * LANE;
+/// This much of every source is combined in registers, so that all the sources stream from memory together.
+const LANE: usize = 64;
+
+type Lane = [u8; LANE];
 
 #[derive(Clone, Copy)]
 enum Operation {
@@ -56,53 +60,79 @@ impl Operation {
         })
     }
 
-    /// Fills `block`, which is all zeros and starts at byte `start` of the result.
+    /// Fills `block`, which starts at byte `start` of the result.
     #[inline(always)]
-    fn fill(self, block: &mut [u8], start: usize, sources: &[&[u8]]) {
-        let parts = sources.iter().map(|source| source.get(start..).unwrap_or_default());
-        let first = sources[0].get(start..).unwrap_or_default();
+    fn fill(self, block: &mut [u8], start: usize, sources: &[Source]) {
+        let (lanes, rest) = block.as_chunks_mut();
+        self.fill_lanes(Block { lanes, first_lane: start / LANE, sources });
+        if !rest.is_empty() {
+            let mut last = [[0; LANE]];
+            self.fill_lanes(Block { lanes: &mut last, first_lane: start / LANE + lanes.len(), sources });
+            rest.copy_from_slice(&last[0][..rest.len()]);
+        }
+    }
+
+    #[inline(always)]
+    fn fill_lanes(self, block: Block) {
         match self {
-            Self::Or => merge_all(block, parts, |merged, byte| merged | byte),
-            Self::Xor => merge_all(block, parts, |merged, byte| merged ^ byte),
-            Self::Not => merge(block, first, |_, byte| !byte),
-            Self::And => {
-                let shared = parts.clone().map(<[u8]>::len).fold(block.len(), usize::min);
-                block[..shared].copy_from_slice(&first[..shared]);
-                merge_all(&mut block[..shared], parts.skip(1), |merged, byte| merged & byte);
+            Self::And => block.fold(|all, _, byte| (all & byte, 0), |all, _| all),
+            Self::Or => block.fold(|any, _, byte| (any | byte, 0), |any, _| any),
+            Self::Xor => block.fold(|odd, _, byte| (odd ^ byte, 0), |odd, _| odd),
+            Self::Not => block.fold(|first, _, _| (first, 0), |first, _| !first),
+            Self::OnlyFirst => block.fold(|left, _, byte| (left & !byte, 0), |left, _| left),
+            Self::OnlyOthers => {
+                block.fold(|first, others, byte| (first, others | byte), |first, others| !first & others)
             }
-            Self::OnlyFirst | Self::OnlyOthers | Self::FirstAndOthers => {
-                let len = if matches!(self, Self::OnlyOthers) { block.len() } else { block.len().min(first.len()) };
-                merge_all(&mut block[..len], parts.skip(1), |merged, byte| merged | byte);
-                match self {
-                    Self::OnlyFirst => merge(block, first, |others, byte| byte & !others),
-                    Self::OnlyOthers => merge(block, first, |others, byte| others & !byte),
-                    _ => merge(block, first, |others, byte| others & byte),
-                }
+            Self::FirstAndOthers => {
+                block.fold(|first, others, byte| (first, others | byte), |first, others| first & others)
             }
-            Self::ExactlyOne => {
-                let mut seen = [0; BLOCK];
-                for part in parts {
-                    for ((once, seen), byte) in block.iter_mut().zip(&mut seen).zip(part) {
-                        *once = (*once & !byte) | (byte & !*seen);
-                        *seen |= byte;
-                    }
-                }
-            }
+            Self::ExactlyOne => block.fold(|any, two, byte| (any | byte, two | any & byte), |any, two| any & !two),
         }
     }
 }
 
-#[inline(always)]
-fn merge(block: &mut [u8], part: &[u8], combine: impl Fn(u8, u8) -> u8) {
-    for (merged, byte) in block.iter_mut().zip(part) {
-        *merged = combine(*merged, *byte);
+/// A string in lanes, with zeros for ever after its end.
+struct Source<'a> {
+    whole: &'a [Lane],
+    last: Lane,
+}
+
+impl<'a> Source<'a> {
+    fn new(bytes: &'a [u8]) -> Self {
+        let ((whole, rest), mut last) = (bytes.as_chunks(), [0; LANE]);
+        last[..rest.len()].copy_from_slice(rest);
+        Self { whole, last }
+    }
+
+    #[inline(always)]
+    fn lane(&self, index: usize) -> &Lane {
+        self.whole.get(index).unwrap_or(if index == self.whole.len() { &self.last } else { &[0; LANE] })
     }
 }
 
-#[inline(always)]
-fn merge_all<'a>(block: &mut [u8], parts: impl Iterator<Item = &'a [u8]>, combine: impl Fn(u8, u8) -> u8) {
-    for part in parts {
-        merge(block, part, &combine);
+struct Block<'a> {
+    lanes: &'a mut [Lane],
+    first_lane: usize,
+    sources: &'a [Source<'a>],
+}
+
+impl Block<'_> {
+    /// Each byte starts as a pair: the first source's byte, and zero. `step` takes in each other source's.
+    #[inline(always)]
+    fn fold(self, step: impl Fn(u8, u8, u8) -> (u8, u8), finish: impl Fn(u8, u8) -> u8) {
+        for (index, result) in (self.first_lane..).zip(self.lanes) {
+            let (mut left, mut right) = (*self.sources[0].lane(index), [0; LANE]);
+            for source in &self.sources[1..] {
+                // With a copy, the compiler knows that the pairs are elsewhere, and keeps them in registers.
+                let lane = *source.lane(index);
+                for at in 0..LANE {
+                    (left[at], right[at]) = step(left[at], right[at], lane[at]);
+                }
+            }
+            for at in 0..LANE {
+                result[at] = finish(left[at], right[at]);
+            }
+        }
     }
 }
 
@@ -125,6 +155,7 @@ fn combined(tx: &ReadTx, operation: Operation, destination: &[u8], keys: Args) -
     let sources = keys.iter().map(|key| tx.get::<Str>(key).map(Option::unwrap_or_default));
     let sources = sources.collect::<Result<SmallVec<[_; 8]>, _>>()?;
     let len = sources.iter().map(|source| source.len()).max().unwrap_or(0);
+    let sources: SmallVec<[_; 4]> = sources.into_iter().map(Source::new).collect();
     Ok(vectors::widest(
         #[inline(always)]
         || {

@@ -56,9 +56,8 @@ pub(super) fn merge_into(sketch: &[u8], registers: &mut Registers) {
     );
 }
 
-pub(super) fn packed(header: &[u8], registers: &Registers) -> Vec<u8> {
-    let mut sketch = vec![0; LEN];
-    sketch[..HEADER_LEN].copy_from_slice(header);
+/// Replaces the registers, and leaves the header alone.
+pub(super) fn pack(sketch: &mut [u8], registers: &Registers) {
     let (packed, unpacked) = (sketch[HEADER_LEN..].as_chunks_mut::<3>().0, registers.as_chunks::<4>().0);
     vectors::widest(
         #[inline(always)]
@@ -68,5 +67,4 @@ pub(super) fn packed(header: &[u8], registers: &Registers) -> Vec<u8> {
             }
         },
     );
-    sketch
 }

@@ -121,13 +121,19 @@ fn pfmerge(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let any_dense = merge(&tx.reader(), &args[1..], &mut registers)?;
     let mut string = tx.edit::<Str>(args[1])?;
     let mut sketch = Sketch::read_or_new(string.view())?;
-    if any_dense {
-        sketch.make_dense(&registers);
+    if sketch.is_dense() {
+        let bytes = string.overwrite(0..dense::LEN);
+        dense::pack(bytes, &registers);
+        sketch::mark_stale(&mut bytes[sketch::COUNT]);
     } else {
-        let mut raised = registers.iter().enumerate().filter(|(_, rank)| **rank > 0);
-        raised.try_for_each(|(index, rank)| sketch.raise(index, *rank, longest_sparse))?;
+        if any_dense {
+            sketch.make_dense(&registers);
+        } else {
+            let mut raised = registers.iter().enumerate().filter(|(_, rank)| **rank > 0);
+            raised.try_for_each(|(index, rank)| sketch.raise(index, *rank, longest_sparse))?;
+        }
+        string.set(&sketch.into_stale());
     }
-    string.set(&sketch.into_stale());
     string.notify(EventClasses::STRING, "pfadd");
     reply.ok();
     Ok(())

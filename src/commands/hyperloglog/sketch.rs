@@ -88,7 +88,9 @@ impl<'a> Sketch<'a> {
 
     /// Replaces the registers.
     pub fn make_dense(&mut self, registers: &Registers) {
-        let mut bytes = dense::packed(&self.0[..HEADER_LEN], registers);
+        let mut bytes = vec![0; dense::LEN];
+        bytes[..HEADER_LEN].copy_from_slice(&self.0[..HEADER_LEN]);
+        dense::pack(&mut bytes, registers);
         bytes[ENCODING] = DENSE;
         self.0 = bytes.into();
     }

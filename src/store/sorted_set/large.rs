@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::precedes;
 use crate::store::slot::Changed;
-use crate::store::{Collection, Kind, Record, Table, Tree};
+use crate::store::{Collection, Kind, Record, Table, Tree, hash_key};
 
 /// The score is repeated here so that a search reads a member only to break a tie.
 #[derive(Clone)]
@@ -119,6 +119,7 @@ impl LargeSortedSet {
             let batch = ranks.start..ranks.start + BATCH.min(ranks.len() - done);
             if batch.len() > 1 {
                 self.order.range(batch.clone()).for_each(|item| item.member.prefetch());
+                self.order.range(batch.clone()).for_each(|item| self.members.prefetch(hash_key(item.member.key())));
             }
             self.order.drain(batch, |item| {
                 self.members.remove(item.member.key());
