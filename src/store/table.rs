@@ -16,12 +16,30 @@ use crate::memory::prefetch;
 use crate::text::same_bytes;
 
 /// Records per segment, on average, at which another segment splits.
-const SPLIT_LOAD: usize = 96;
+const SPLIT_LOAD: usize = 72;
 const MERGE_LOAD: usize = SPLIT_LOAD / 3;
 /// The buckets of a segment at its fullest.
 const FULL_BUCKETS: usize = 256;
 const NO_BUCKET: usize = usize::MAX;
 const CURSOR_END: u64 = 1 << 32;
+
+/// Out of 256 keys, those that go to the segments with each of the 16 last hexadecimal digits.
+///
+/// With equal shares all segments would double together, leaving the whole table half empty and the allocator full of
+/// holes. With these, each size is in use at all times, and the memory per key stays near its mean.
+const SHARES: [usize; 16] = [11, 12, 12, 13, 13, 14, 15, 15, 16, 17, 18, 18, 19, 20, 21, 22];
+static LAST_DIGITS: [u8; 256] = {
+    let (mut digits, mut digit, mut end, mut byte) = ([0; _], 0, SHARES[0], 0);
+    while byte < digits.len() {
+        if byte == end {
+            digit += 1;
+            end += SHARES[digit];
+        }
+        digits[byte] = digit as u8;
+        byte += 1;
+    }
+    digits
+};
 
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
@@ -46,7 +64,7 @@ fn is_named(record: &Record, key: &[u8]) -> bool {
 /// The bits that choose a segment. A segment's own table uses those above and below.
 #[inline]
 fn segment_bits(hash: u64) -> u32 {
-    (hash >> 24) as u32
+    (hash >> 24) as u32 & !15 | u32::from(LAST_DIGITS[usize::from((hash >> 16) as u8)])
 }
 
 #[derive(Clone)]
@@ -131,7 +149,8 @@ impl Table {
     /// For a bulk load of a known size. Removing records from a table that is still mostly empty shrinks it again.
     pub fn with_capacity(records: usize) -> Self {
         let count = records.div_ceil(SPLIT_LOAD).max(1).next_power_of_two();
-        let segments = (0..count).map(|_| Segment::new(records / count, u64::MAX)).collect();
+        let share = |index: usize| if count < SHARES.len() { 16 } else { SHARES[index % SHARES.len()] };
+        let segments = (0..count).map(|index| Segment::new(records * share(index) / 16 / count, u64::MAX)).collect();
         Self { segments, mask: count - 1, len: 0 }
     }
 

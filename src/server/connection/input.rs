@@ -48,6 +48,12 @@ impl Input {
         result
     }
 
+    /// Whether the latest read may have left more behind.
+    #[inline]
+    pub fn was_filled(&self) -> bool {
+        self.was_filled
+    }
+
     /// Whether [`Input::parse`] could have anything to give.
     #[inline]
     pub fn has_work(&self) -> bool {

@@ -72,8 +72,8 @@ struct Connection {
     /// The most output that there has been since the buffers were last trimmed.
     peak_output: usize,
     unsettled: Unsettled,
-    /// It went ahead of the other connections, which run before it reads again.
-    went_ahead: bool,
+    /// It went ahead of the other connections, or has more to read at once. They run before it reads again.
+    owes_yield: bool,
     over_soft_limit_since: Option<std::time::Instant>,
     block_timer: Option<Pin<Box<Sleep>>>,
     trim_timer: Option<Pin<Box<Sleep>>>,
@@ -120,7 +120,7 @@ pub async fn serve(
         settled: 0,
         peak_output: 0,
         unsettled: Unsettled::default(),
-        went_ahead: false,
+        owes_yield: false,
         over_soft_limit_since: None,
         block_timer: None,
         trim_timer: None,
@@ -156,9 +156,9 @@ impl Connection {
             }
             self.check_limits()?;
             if self.settled < self.output.bytes.len() || self.unsettled.wrote {
-                self.went_ahead =
+                self.unsettled.is_urgent =
                     self.output.bytes.len() - self.settled >= URGENT_OUTPUT || self.server.has_full_round();
-                self.unsettled.is_urgent = self.went_ahead;
+                self.owes_yield |= self.unsettled.is_urgent;
                 let syncs_always = self.config.appendfsync == AppendFsync::Always && self.config.appendonly;
                 if let Err(error) = self.server.settle_writes(std::mem::take(&mut self.unsettled), syncs_always).await {
                     self.retract(&error, u64::from(had_answer) + self.input.run_count().saturating_sub(run_before));
@@ -251,7 +251,7 @@ impl Connection {
         {
             return Poll::Ready(Ok(event));
         }
-        if std::mem::take(&mut self.went_ahead) || self.can_run() {
+        if std::mem::take(&mut self.owes_yield) || self.can_run() {
             return Poll::Ready(Ok(Event::Backlog));
         }
         if signals.contains(Signals::MAIL) && !self.is_backed_up() || self.poll_receive(cx)?.is_ready() {
@@ -287,7 +287,7 @@ impl Connection {
         ready!(socket.poll_flush(cx))?;
         self.session.client.traffic.unsent.set(0);
         self.forget_sent();
-        if self.went_ahead {
+        if self.owes_yield {
             spare::offer(&mut self.output.bytes);
         }
         Poll::Ready(Ok(()))
@@ -306,6 +306,7 @@ impl Connection {
         let read = ready!(self.input.fill(|buffer| tokio_util::io::poll_read_buf(Pin::new(socket), cx, buffer)))?;
         self.session.client.traffic.received.add(read as u64);
         self.input_ended = read == 0;
+        self.owes_yield = self.input.was_filled();
         if self.input_ended { Poll::Pending } else { Poll::Ready(Ok(())) }
     }
 

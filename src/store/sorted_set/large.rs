@@ -121,7 +121,9 @@ impl LargeSortedSet {
             let batch = ranks.start..ranks.start + BATCH.min(ranks.len() - done);
             if batch.len() > 1 {
                 self.order.range(batch.clone()).for_each(|item| item.member.prefetch());
-                self.order.range(batch.clone()).for_each(|item| self.members.prefetch(hash_key(item.member.key())));
+                self.order
+                    .range(batch.clone())
+                    .for_each(|item| self.members.prefetch_bucket(hash_key(item.member.key())));
             }
             self.order.drain(batch, |item| {
                 self.members.remove(item.member.key());
