@@ -97,7 +97,11 @@ impl Transaction<'_> {
     #[inline(always)]
     pub(super) fn run_data(&mut self, handler: Handler, db: usize, args: Args, reply: &mut dyn Reply) -> Outcome {
         match handler {
-            Handler::Write(handler) => self.write(db, |tx| tx.run(handler, args, reply))?,
+            Handler::Write(handler) => self.write(
+                db,
+                #[inline(always)]
+                |tx| tx.run(handler, args, reply),
+            )?,
             Handler::Read(handler) => {
                 let context = context(self.worker, self.moment, self.caller, db);
                 let outcome = handler(&ReadTx::new(&self.state()?.store, &context), args, reply);

@@ -12,10 +12,9 @@ use crate::text::NumberText;
 
 pub(super) const NAMES: [&str; 2] = ["redis", "server"];
 
-/// The most that are read without allocating.
-const USUAL_ARGUMENTS: usize = 12;
-/// So few cannot be many times the size of what Lua holds.
 const FEW_ARGUMENTS: usize = 6;
+/// The most that are read without allocating.
+const MANY_ARGUMENTS: usize = 20;
 
 /// Pushes the table that a library sees while it loads.
 pub(super) fn push_for_loading(stack: Stack) {
@@ -78,16 +77,21 @@ pub(super) fn failure(stack: Stack, text: impl AsRef<[u8]>) -> LuaError {
 /// Gives `run` the host, and the function's arguments as a command.
 #[inline(always)]
 fn with_command<T>(stack: Stack, run: impl FnOnce(&mut dyn Host, Args) -> T) -> Result<T, &'static str> {
-    let (mut usual, mut unusual);
+    // Only the room that is chosen is ever filled.
+    let (mut few, mut many, mut more);
     let (args, numbers): (&mut [&[u8]], &mut [MaybeUninit<NumberText>]) = match stack.top() as usize {
         0 => return Err("ERR Please specify at least one argument for this redis lib call"),
-        count @ ..=USUAL_ARGUMENTS => {
-            usual = ([&b""[..]; USUAL_ARGUMENTS], [const { MaybeUninit::uninit() }; USUAL_ARGUMENTS]);
-            (&mut usual.0[..count], &mut usual.1)
+        count @ ..=FEW_ARGUMENTS => {
+            few = ([&b""[..]; FEW_ARGUMENTS], [const { MaybeUninit::uninit() }; FEW_ARGUMENTS]);
+            (&mut few.0[..count], &mut few.1)
+        }
+        count @ ..=MANY_ARGUMENTS => {
+            many = ([&b""[..]; MANY_ARGUMENTS], [const { MaybeUninit::uninit() }; MANY_ARGUMENTS]);
+            (&mut many.0[..count], &mut many.1)
         }
         count => {
-            unusual = (vec![&b""[..]; count], Box::new_uninit_slice(count));
-            (&mut unusual.0, &mut unusual.1)
+            more = (vec![&b""[..]; count], Box::new_uninit_slice(count));
+            (&mut more.0, &mut more.1)
         }
     };
     for ((arg, text), slot) in args.iter_mut().zip(numbers).zip(stack.arguments()) {
@@ -118,11 +122,11 @@ fn call(stack: Stack) -> LuaResult<bool> {
     };
     let called = with_command(stack, |host, args| {
         lookahead::consider(stack, host, args);
-        (host.call(args, reply), host.held_bytes())
+        host.call(args, reply)
     });
     match called {
-        Ok((Ok(()), held)) => return stack.set_memory_held_elsewhere(held).map(|()| true),
-        Ok((Err(error), _)) => push_command_error(stack, &error),
+        Ok(Ok(held)) => return stack.set_memory_held_elsewhere(held).map(|()| true),
+        Ok(Err(error)) => push_command_error(stack, &error),
         Err(text) => push_error_table(stack, text.as_bytes()),
     }
     Ok(false)

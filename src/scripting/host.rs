@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Alarm;
-use crate::protocol::{Args, Error, Outcome, Reply};
+use crate::protocol::{Args, Error, Reply};
 
 /// Where a script's later writes are sent, as chosen by `redis.set_repl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,8 +13,10 @@ pub struct Propagation {
 }
 
 pub trait Host {
-    /// Runs a command. `args` is never empty.
-    fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome;
+    /// Runs a command, and gives the bytes of undo records and effects that the script has caused so far.
+    ///
+    /// `args` is never empty.
+    fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Result<usize, Error>;
 
     /// Starts loading what these calls of one command would need. They are cut to three words, and may never be made.
     fn prefetch(&mut self, calls: &[[&[u8]; 3]]);
@@ -23,9 +25,6 @@ pub trait Host {
     fn is_allowed(&mut self, args: Args) -> Result<bool, Error>;
 
     fn set_propagation(&mut self, propagation: Propagation);
-
-    /// The bytes of undo records and effects that the script has caused so far.
-    fn held_bytes(&self) -> usize;
 
     /// Called once in a run, on its thread, after [`Alarm::report_long`].
     fn running_long(&mut self, alarm: &Arc<Alarm>, run: u64);

@@ -33,7 +33,7 @@ pub const fn framed_size(len: usize) -> usize {
 }
 
 /// Writes an item at the start of `out`, and returns what is left of that.
-#[inline]
+#[inline(always)]
 pub fn write<'a>(out: &'a mut [u8], item: &[u8]) -> &'a mut [u8] {
     let (room, rest) = out.split_at_mut(size(item.len()));
     let (header, body) = room.split_at_mut(room.len() - item.len());
@@ -69,7 +69,7 @@ pub fn grow(buffer: &mut Buffer, len: usize) -> &mut [u8] {
 }
 
 /// Equality for scans. Names in one collection tend to share a prefix, so the last byte goes first.
-#[inline]
+#[inline(always)]
 pub fn same(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len() && a.last() == b.last() && same_bytes(a, b)
 }

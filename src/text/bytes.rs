@@ -1,5 +1,7 @@
 //! Short byte strings, for which a call to the C library costs more than the work.
 
+pub use moonwake_replica::resp::copy_bytes;
+
 /// `a == b`. The two ends overlap, so that only the length is branched on.
 #[inline(always)]
 pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
@@ -15,25 +17,6 @@ pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
         8..=16 => same_ends::<8>(a, b),
         17..=32 => same_ends::<16>(a, b),
         _ => a == b,
-    }
-}
-
-/// `to.copy_from_slice(from)`, in the same way.
-#[inline(always)]
-pub fn copy_bytes(to: &mut [u8], from: &[u8]) {
-    #[inline(always)]
-    fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
-        let last = from.len() - N;
-        to[..N].copy_from_slice(&from[..N]);
-        to[last..last + N].copy_from_slice(&from[last..last + N]);
-    }
-    assert_eq!(to.len(), from.len());
-    match from.len() {
-        len @ 1..4 => [0, len / 2, len - 1].into_iter().for_each(|at| to[at] = from[at]),
-        4..8 => ends::<4>(to, from),
-        8..=16 => ends::<8>(to, from),
-        17..=32 => ends::<16>(to, from),
-        _ => to.copy_from_slice(from),
     }
 }
 

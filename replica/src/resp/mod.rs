@@ -29,9 +29,57 @@ fn write_long_header(out: &mut Vec<u8>, kind: u8, number: usize) {
 /// Appends a bulk string.
 #[inline(always)]
 pub fn write_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
+    const SHORT: usize = 32;
+    static HEADERS: [[u8; 8]; SHORT + 1] = {
+        let (mut headers, mut len) = ([[0; _]; _], 0);
+        while len <= SHORT {
+            let [tens, ones] = [b'0' + len as u8 / 10, b'0' + len as u8 % 10];
+            headers[len] = if len < 10 {
+                [b'$', ones, b'\r', b'\n', 0, 0, 0, 0]
+            } else {
+                [b'$', tens, ones, b'\r', b'\n', 0, 0, 0]
+            };
+            len += 1;
+        }
+        headers
+    };
+    let Some(header) = HEADERS.get(bytes.len()) else { return write_long_bulk(out, bytes) };
+    // Room of a fixed size is checked once, filled without a call, and then cut to length.
+    let (start, header_len) = (out.len(), if bytes.len() < 10 { 4 } else { 5 });
+    out.extend_from_slice(&[0; SHORT + 8]);
+    let room = &mut out[start..][..SHORT + 8];
+    room[..8].copy_from_slice(header);
+    copy_bytes(&mut room[header_len..][..bytes.len()], bytes);
+    room[header_len + bytes.len()..][..2].copy_from_slice(b"\r\n");
+    out.truncate(start + header_len + bytes.len() + 2);
+}
+
+#[inline(never)]
+fn write_long_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
+    // All at once, or the line end alone could double a huge buffer.
+    out.reserve(bytes.len() + 32);
     write_header(out, b'$', bytes.len());
     out.extend_from_slice(bytes);
     out.extend_from_slice(b"\r\n");
+}
+
+/// `to.copy_from_slice(from)`, without the call that costs more than a short copy.
+#[inline(always)]
+pub fn copy_bytes(to: &mut [u8], from: &[u8]) {
+    #[inline(always)]
+    fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..last + N].copy_from_slice(&from[last..last + N]);
+    }
+    assert_eq!(to.len(), from.len());
+    match from.len() {
+        len @ 1..4 => [0, len / 2, len - 1].into_iter().for_each(|at| to[at] = from[at]),
+        4..8 => ends::<4>(to, from),
+        8..=16 => ends::<8>(to, from),
+        17..=32 => ends::<16>(to, from),
+        _ => to.copy_from_slice(from),
+    }
 }
 
 /// Appends a request.

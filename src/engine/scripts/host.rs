@@ -95,7 +95,7 @@ impl<'t, 'a> ScriptHost<'t, 'a> {
 }
 
 impl Host for ScriptHost<'_, '_> {
-    fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome {
+    fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Result<usize, Error> {
         let outcome = match self.tx.engine.table.find(args) {
             None => Err(Error::fixed("ERR Unknown Redis command called from script")),
             Some(entry) => match self.admit(entry, args) {
@@ -106,7 +106,8 @@ impl Host for ScriptHost<'_, '_> {
                 }
             },
         };
-        outcome.inspect_err(|error| self.tx.stats().count_error(error))
+        outcome.inspect_err(|error| self.tx.stats().count_error(error))?;
+        Ok(self.tx.held_bytes(&self.savepoint))
     }
 
     fn prefetch(&mut self, calls: &[[&[u8]; 3]]) {
@@ -129,10 +130,6 @@ impl Host for ScriptHost<'_, '_> {
             state.effects.targets.set(Targets::DISK, disk);
             state.effects.targets.set(Targets::REPLICAS, replicas);
         }
-    }
-
-    fn held_bytes(&self) -> usize {
-        self.tx.held_bytes(&self.savepoint)
     }
 
     fn running_long(&mut self, alarm: &Arc<Alarm>, run: u64) {

@@ -25,7 +25,7 @@ const STRING_BALLAST: u32 = 4096;
 const GRAIN: usize = 16;
 const CLASSES: usize = 33;
 /// The most that is kept in free lists: about what one cycle of a small state frees.
-const MOST_SPARE: usize = 512 << 10;
+const MOST_SPARE: usize = 1 << 20;
 
 pub(super) struct Heap {
     used: Cell<usize>,
@@ -37,9 +37,16 @@ pub(super) struct Heap {
     spare_bytes: Cell<usize>,
 }
 
+/// Lua asks for less than 2^47 bytes, so this cannot overflow.
+#[inline(always)]
+fn class_of(size: usize) -> usize {
+    size.wrapping_add(GRAIN - 1) / GRAIN
+}
+
+#[inline(always)]
 fn layout(size: usize) -> Layout {
     // SAFETY: Lua asks for less than 2^47 bytes.
-    unsafe { Layout::from_size_align_unchecked(size.next_multiple_of(GRAIN), 8) }
+    unsafe { Layout::from_size_align_unchecked(class_of(size) * GRAIN, 8) }
 }
 
 impl Heap {
@@ -83,32 +90,42 @@ impl Heap {
 
     #[inline(always)]
     fn take(&self, size: usize) -> *mut u8 {
-        if let Some(list) = self.spare.get(size.div_ceil(GRAIN))
-            && !list.get().is_null()
-        {
-            self.spare_bytes.set(self.spare_bytes.get() - layout(size).size());
-            // SAFETY: a spare block starts with the next one's address.
-            let next = unsafe { list.get().cast::<*mut u8>().read() };
-            prefetch(next.addr());
-            return list.replace(next);
-        }
         // SAFETY: the size is not 0.
-        unsafe { MiMalloc.alloc(layout(size)) }
+        self.take_spare(size).unwrap_or_else(|| unsafe { MiMalloc.alloc(layout(size)) })
+    }
+
+    #[inline(always)]
+    fn take_spare(&self, size: usize) -> Option<*mut u8> {
+        let list = self.spare.get(class_of(size)).filter(|list| !list.get().is_null())?;
+        self.spare_bytes.set(self.spare_bytes.get() - layout(size).size());
+        // SAFETY: a spare block starts with the next one's address.
+        let next = unsafe { list.get().cast::<*mut u8>().read() };
+        prefetch(next.addr());
+        Some(list.replace(next))
     }
 
     /// # Safety
     /// `block` came from `take(size)`, and is not used again.
     #[inline(always)]
     unsafe fn give_back(&self, block: *mut u8, size: usize) {
-        match self.spare.get(size.div_ceil(GRAIN)) {
-            Some(list) if self.spare_bytes.get() < MOST_SPARE => {
-                self.spare_bytes.set(self.spare_bytes.get() + layout(size).size());
-                // SAFETY: every block has room for an address.
-                unsafe { block.cast::<*mut u8>().write(list.replace(block)) }
+        // SAFETY: as the caller promises, so the block was allocated with this layout.
+        unsafe {
+            if !self.keep_spare(block, size) {
+                MiMalloc.dealloc(block, layout(size));
             }
-            // SAFETY: the block was allocated with this layout.
-            _ => unsafe { MiMalloc.dealloc(block, layout(size)) },
         }
+    }
+
+    /// # Safety
+    /// As for `give_back`, if this returns true.
+    #[inline(always)]
+    unsafe fn keep_spare(&self, block: *mut u8, size: usize) -> bool {
+        let list = self.spare.get(class_of(size)).filter(|_| self.spare_bytes.get() < MOST_SPARE);
+        let Some(list) = list else { return false };
+        self.spare_bytes.set(self.spare_bytes.get() + layout(size).size());
+        // SAFETY: every block has room for an address.
+        unsafe { block.cast::<*mut u8>().write(list.replace(block)) };
+        true
     }
 }
 
@@ -132,11 +149,34 @@ pub(super) unsafe extern "C" fn allocate(
     // SAFETY: the state was created with a pointer to its context, which outlives it.
     let context = unsafe { &*context.cast::<Context>() };
     let (heap, block) = (&context.heap, block.cast::<u8>());
+    // The two usual cases call nothing, and so save no registers.
+    if old == 0
+        && new != 0
+        && heap.has_room_for(new)
+        && let Some(spare) = heap.take_spare(new)
+    {
+        heap.used.set(heap.used.get() + new);
+        return spare.cast();
+    }
+    // SAFETY: Lua passes a block from here with its size, or null with 0.
+    if new == 0 && old != 0 && unsafe { heap.keep_spare(block, old) } {
+        heap.used.set(heap.used.get() - old);
+        return ptr::null_mut();
+    }
+    // SAFETY: likewise.
+    unsafe { reallocate(context, block, old, new) }
+}
+
+/// # Safety
+/// `block` came from here with the size `old`, or is null with 0.
+#[inline(never)]
+unsafe extern "C" fn reallocate(context: &Context, block: *mut u8, old: usize, new: usize) -> *mut c_void {
+    let heap = &context.heap;
     let used = heap.used.get() - old + new;
     if new > old && used > heap.allowed.get() && !may_exceed(context, used) {
         return ptr::null_mut();
     }
-    // SAFETY: Lua passes a block from here with its size, or null with 0.
+    // SAFETY: as the caller promises.
     let moved = unsafe {
         match (old, new) {
             (0, 0) => ptr::null_mut(),

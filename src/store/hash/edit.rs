@@ -17,12 +17,13 @@ impl Editor<'_, Hash> {
         name: &[u8],
         decide: impl FnOnce(Option<Field>) -> Option<(V, Option<u64>)>,
     ) -> bool {
-        if self.view().is_some_and(|view| view.large.is_some()) {
+        let record = self.record();
+        if record.is_some_and(|record| record.as_large().is_some()) {
             return self.update_large(name, |old| {
                 decide(old).map(|(value, deadline)| Field { name, value: value.as_ref(), deadline }.to_record())
             });
         }
-        let small = self.small();
+        let small = record.map(Small::of).unwrap_or_default();
         let (old, at) = small.find(name).unzip();
         let Some((value, deadline)) = decide(old) else { return false };
         let field = Field { name, value: value.as_ref(), deadline };

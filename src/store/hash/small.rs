@@ -100,7 +100,7 @@ impl<'a> Small<'a> {
 }
 
 /// Fills `out`, which is [`Small::size_of`] long.
-#[inline]
+#[inline(always)]
 pub fn write(out: &mut [u8], field: Field) {
     if let Ok(room) = <&mut [u8; DEADLINE_LEN]>::try_from(packed::write(packed::write(out, field.name), field.value)) {
         *room = encode_deadline(field.deadline);
