@@ -8,16 +8,18 @@ const DEFINES: [&str; 3] = [
     "-DLUAJIT_NO_UNWIND",
 ];
 
+/// The linker sends LuaJIT's calls of these to `src/scripting/lua/conversions.rs`.
+const WRAPPED: [&str; 3] = ["lj_strscan_num", "lj_strfmt_num", "lj_strfmt_putfnum"];
+
 #[allow(unsafe_code)]
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");
     println!("cargo:rerun-if-env-changed=CFLAGS");
     let flags = format!("{} {}", std::env::var("CFLAGS").unwrap_or_default(), DEFINES.join(" "));
     // SAFETY: no other thread exists yet. The environment is the only way to pass flags to `luajit_src`.
-    unsafe {
-        std::env::set_var("CFLAGS", flags);
-        // Compiles the core as one unit, so that the allocator and the collector are inlined.
-        std::env::set_var("LJCORE_O", "ljamalg.o");
+    unsafe { std::env::set_var("CFLAGS", flags) };
+    if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
+        WRAPPED.iter().for_each(|function| println!("cargo:rustc-link-arg=-Wl,--wrap={function}"));
     }
     // LuaJIT's makefile optimises whatever the profile, and `debug` would only add its slow assertions.
     luajit_src::Build::new().debug(false).build().print_cargo_metadata();

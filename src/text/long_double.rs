@@ -57,17 +57,29 @@ impl LongDouble {
     }
 }
 
-/// Digits and the power of ten are both exact here, so one division rounds correctly.
+/// Up to 38 digits and 27 decimals, which covers the sums that are stored. One integer division rounds correctly.
 fn parse_short_decimal(text: &[u8]) -> Option<Extended> {
-    let unsigned = str::from_utf8(text.strip_prefix(b"-").unwrap_or(text)).ok()?;
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let mut digits = whole.chars().chain(fraction.chars());
-    let digits = digits.try_fold(0u64, |sum, digit| sum.checked_mul(10)?.checked_add(digit.to_digit(10)?.into()))?;
-    let divisor = 10u64.checked_pow(fraction.len() as u32).filter(|_| !whole.is_empty() && whole.len() <= 20)?;
-    let mut value = Extended::from_u128(digits.into()).value;
-    if divisor > 1 {
-        value = (value / Extended::from_u128(divisor.into()).value).value;
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    let point = unsigned.iter().position(|byte| *byte == b'.').unwrap_or(unsigned.len());
+    let (whole, fraction) = (&unsigned[..point], unsigned.get(point + 1..).unwrap_or_default());
+    if whole.is_empty() || whole.len() + fraction.len() > 38 || fraction.len() > 27 {
+        return None;
     }
+    let add_digits = |sum, digits: &[u8]| {
+        digits
+            .iter()
+            .try_fold(sum, |sum: u128, digit| digit.is_ascii_digit().then(|| sum * 10 + u128::from(digit - b'0')))
+    };
+    let digits = add_digits(add_digits(0, whole)?, fraction)?;
+    let value = if fraction.is_empty() || digits == 0 {
+        Extended::from_u128(digits).value
+    } else {
+        // The quotient has more bits than are kept, and one more is added to say whether it was exact.
+        let (shift, divisor) = (digits.leading_zeros(), u128::from(5u64.pow(fraction.len() as u32)));
+        let (quotient, remainder) = ((digits << shift) / divisor, (digits << shift) % divisor);
+        let bits = quotient << 1 | u128::from(remainder != 0);
+        Extended::from_u128(bits).value.scalbn(-1 - shift as i32 - fraction.len() as i32)
+    };
     Some(if unsigned.len() < text.len() { -value } else { value })
 }
 
@@ -94,6 +106,22 @@ fn double_digits(digits: &mut DecimalText) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn short_decimals_round_as_any_other() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5_000 {
+            let (whole, decimals) = (random.usize(1..12), random.usize(0..28));
+            let mut digits = |count| {
+                (0..count)
+                    .map(|_| random.choice("0005123456789".chars().collect::<Vec<_>>()).unwrap())
+                    .collect::<String>()
+            };
+            let text = format!("-{}.{}", digits(whole), digits(decimals));
+            let exact = Extended::from_str_r(&text, Round::NearestTiesToEven).unwrap().value;
+            assert_eq!(parse_short_decimal(text.as_bytes()).map(Float::to_bits), Some(exact.to_bits()), "{text}");
+        }
+    }
 
     #[test]
     fn sums_print_as_in_redis() {

@@ -15,10 +15,6 @@ fn terminated(parts: &[&[u8]]) -> SmallVec<[u8; 64]> {
 
 /// The number that starts `text`, and how many bytes it takes.
 pub(super) fn read_double(text: &[u8]) -> (f64, usize) {
-    // A decimal number has no quirks.
-    if let ([b'1'..=b'9', ..] | [b'0', b'.', ..], Ok(read)) = (text, fast_float2::parse_partial(text)) {
-        return read;
-    }
     let text = terminated(&[text]);
     let mut end = std::ptr::null_mut();
     // SAFETY: the text ends in a zero.

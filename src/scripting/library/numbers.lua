@@ -10,15 +10,11 @@ local exact_tonumber, check_number, nan_text = native.tonumber, native.check_num
 
 local RADIANS_PER_DEGREE = math.pi / 180
 local DIGIT_ZERO = 48
--- Longer ones are mostly fractions at full precision, which LuaJIT reads far more slowly than Rust.
-local LONGEST_QUICK_NUMBER = 16
 
 -- LuaJIT also reads binary numbers such as 0b1, which start with a zero, a sign or a space.
 function _G.tonumber(...)
   local value, base = ...
-  if base == nil and type(value) == 'string' and #value > LONGEST_QUICK_NUMBER then
-    return (exact_tonumber(value))
-  elseif base == nil and value ~= nil then
+  if base == nil and value ~= nil then
     local number = tonumber(value)
     if number == value then
       return number

@@ -9,6 +9,8 @@ mod alarm;
 mod bytecode;
 mod calls;
 mod context;
+#[cfg(target_os = "linux")]
+mod conversions;
 mod error;
 mod layout;
 mod memory;
