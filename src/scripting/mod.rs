@@ -17,7 +17,6 @@ mod lookahead;
 mod lua;
 mod presize;
 mod program;
-mod recent;
 mod registration;
 mod sandbox;
 mod shebang;

@@ -391,3 +391,32 @@ impl Drop for Record {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_comes_and_goes_without_disturbing_the_rest() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2_000 {
+            let (key, mut value, mut word) = (vec![b'k'; random.usize(..40)], vec![7; random.usize(..40)], 0);
+            let mut record = Record::packed(Kind::List, &key, &value, 3);
+            for _ in 0..8 {
+                let before = random.bool().then(|| (record.clone(), value.clone(), word));
+                if random.bool() {
+                    word = random.u64(..3);
+                    record.set_word(word);
+                } else {
+                    let (start, len, byte) = (random.usize(..=value.len()), random.usize(..150), random.u8(..));
+                    let range = start..random.usize(start..=value.len());
+                    record.resize(range.clone(), len, 3).fill(byte);
+                    value.splice(range, vec![byte; len]);
+                }
+                assert_eq!((record.key(), record.value(), record.word()), (&key[..], &value[..], word));
+                assert_eq!((record.kind(), record.count()), (Kind::List, 3));
+                before.inspect(|(clone, value, word)| assert_eq!((clone.value(), clone.word()), (&value[..], *word)));
+            }
+        }
+    }
+}

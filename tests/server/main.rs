@@ -25,6 +25,7 @@ mod pubsub;
 mod replication;
 mod runaways;
 mod sandbox;
+mod shortcuts;
 mod sorted_sets;
 mod streams;
 #[path = "../support/mod.rs"]

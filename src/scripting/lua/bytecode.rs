@@ -2,7 +2,8 @@
 
 use std::slice;
 
-use super::layout::{STRING_TYPE, Text, Value};
+use super::layout::{STRING_TYPE, Text};
+use super::value::Value;
 use super::{Index, Stack};
 
 const PROTOTYPE_TYPE: u8 = 7;

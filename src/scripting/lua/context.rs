@@ -6,10 +6,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::layout::Value;
 use super::memory::Heap;
 use super::pinned::WORDS;
 use super::recycling::Pool;
+use super::value::Value;
 use super::{Alarm, Stack, Stop};
 use crate::protocol::Protocol;
 use crate::scripting::Host;

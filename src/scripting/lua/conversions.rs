@@ -6,7 +6,8 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::layout::{Text, Value};
+use super::layout::Text;
+use super::value::Value;
 use crate::text::{NumberText, parse_integer};
 
 /// `%.14g`, as `lj_strfmt.h` encodes it.

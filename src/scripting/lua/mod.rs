@@ -9,9 +9,11 @@ mod alarm;
 mod bytecode;
 mod calls;
 mod context;
-#[cfg(target_os = "linux")]
+// The fuzz targets are linked without this package's options.
+#[cfg(all(target_os = "linux", not(fuzzing)))]
 mod conversions;
 mod error;
+mod in_place;
 mod layout;
 mod memory;
 mod native;
@@ -20,6 +22,7 @@ mod recycling;
 mod stack;
 mod state;
 mod strings;
+mod value;
 mod view;
 
 pub use alarm::{Alarm, Stop};

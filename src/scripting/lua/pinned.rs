@@ -1,7 +1,7 @@
 //! Values that Rust holds on to, and can push without a lookup.
 
-use super::layout::Value;
 use super::stack::api;
+use super::value::Value;
 use super::{REGISTRY, Stack};
 
 /// Keeps a value alive until [`Stack::unpin`]. It means nothing to any other Lua state.

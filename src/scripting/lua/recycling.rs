@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 
-use super::layout::Value;
+use super::value::Value;
 use super::{Index, Slot, Stack, Type, View};
 
 /// Lists of fewer items than this are recycled, up to `PER_LENGTH` of each length in a run.

@@ -10,7 +10,7 @@ use std::ptr;
 use mlua::ffi;
 
 use super::context::Context;
-use super::layout::Value;
+use super::value::Value;
 
 /// A slot: from 1 at the bottom, or from -1 at the top.
 pub type Index = c_int;

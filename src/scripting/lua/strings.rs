@@ -7,8 +7,9 @@ use std::mem::MaybeUninit;
 use std::{hint, slice};
 
 use super::Stack;
-use super::layout::{BLACK, Global, STRING_TYPE, Text, Value};
+use super::layout::{BLACK, Global, STRING_TYPE, Text};
 use super::stack::api;
+use super::value::Value;
 use crate::text::{copy_bytes, same_bytes};
 
 /// Longer strings cost more to copy than to intern.

@@ -6,7 +6,8 @@
 use std::marker::PhantomData;
 use std::slice;
 
-use super::layout::{Table, Value};
+use super::layout::Table;
+use super::value::Value;
 use super::{Index, Stack, Type};
 
 #[derive(Clone, Copy)]

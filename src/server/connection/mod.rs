@@ -9,19 +9,19 @@ mod input;
 mod peer;
 mod placement;
 mod spare;
+mod transfer;
+mod waiting;
 
 use std::any::Any;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
-use tokio::time::{Sleep, sleep};
+use tokio::time::Sleep;
 use tracing::warn;
 
 use self::input::Input;
@@ -30,7 +30,7 @@ use super::Server;
 use super::commit::Unsettled;
 use super::workers::go_to_the_back;
 use crate::config::{AppendFsync, Config};
-use crate::engine::{Session, Signals, unix_millis};
+use crate::engine::{Session, Signals};
 use crate::protocol::{Error, Reply, RespReply};
 
 /// With this much output unsent, no further command runs.
@@ -39,9 +39,6 @@ const MAX_UNSENT: usize = 1 << 20;
 const URGENT_OUTPUT: usize = 32 * 1024;
 /// With less input than this, the other ready connections read theirs before it runs.
 const SHORT_INPUT: usize = 512;
-/// Buffers larger than this are cut back every so often, so that idle connections stay small.
-const KEPT_BYTES: usize = 8 * 1024;
-const TRIM_PERIOD: Duration = Duration::from_secs(1);
 /// The query limit until a client has logged in.
 const MAX_INPUT_BEFORE_LOGIN: usize = 1 << 20;
 
@@ -262,130 +259,6 @@ impl Connection {
         }
         self.poll_trim(cx);
         Poll::Pending
-    }
-
-    #[inline]
-    fn poll_send(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        let Some(socket) = self.socket.as_mut().filter(|_| self.settled > 0) else { return Poll::Ready(Ok(())) };
-        let mut socket = Pin::new(socket);
-        while self.sent < self.settled {
-            match socket.as_mut().poll_write(cx, &self.output.bytes[self.sent..self.settled])? {
-                Poll::Ready(0) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                Poll::Ready(written) => {
-                    self.sent += written;
-                    self.session.client.traffic.sent.add(written as u64);
-                }
-                Poll::Pending => {
-                    self.session.client.traffic.unsent.set((self.output.bytes.len() - self.sent) as u64);
-                    if self.sent > self.output.bytes.len() / 2 {
-                        self.forget_sent();
-                    }
-                    return Poll::Pending;
-                }
-            }
-        }
-        ready!(socket.poll_flush(cx))?;
-        self.session.client.traffic.unsent.set(0);
-        self.forget_sent();
-        if self.owes_yield {
-            spare::offer(&mut self.output.bytes);
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    #[inline]
-    fn forget_sent(&mut self) {
-        self.output.bytes.drain(..self.sent);
-        self.settled -= std::mem::take(&mut self.sent);
-    }
-
-    /// Ready when bytes have arrived.
-    #[inline]
-    fn poll_receive(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        let Some(socket) = self.socket.as_mut().filter(|_| !self.input_ended) else { return Poll::Pending };
-        let read = ready!(self.input.fill(|buffer| tokio_util::io::poll_read_buf(Pin::new(socket), cx, buffer)))?;
-        self.session.client.traffic.received.add(read as u64);
-        self.input_ended = read == 0;
-        self.owes_yield = self.input.was_filled();
-        if self.input_ended { Poll::Pending } else { Poll::Ready(Ok(())) }
-    }
-
-    /// A client may still be writing the rest of its pipeline, and will read only afterwards.
-    #[cold]
-    fn poll_discard_input(&mut self, cx: &mut Context) -> Poll<io::Result<Event>> {
-        while self.peer.successor.is_none() && self.poll_receive(cx)?.is_ready() {
-            self.input = Input::default();
-        }
-        Poll::Pending
-    }
-
-    fn poll_answer(&mut self, cx: &mut Context, signals: Signals) -> Poll<Event> {
-        if let Some(suspended) = &mut self.peer.suspended {
-            let answer = ready!(suspended.as_mut().poll(cx));
-            self.peer.suspended = None;
-            self.session.client.is_suspended.store(false, Ordering::Relaxed);
-            let start = self.output.bytes.len();
-            if let Err(error) = answer(&mut self.output) {
-                self.output.error(&error);
-            }
-            if self.output.bytes.len() > start {
-                self.session.filter_reply(&mut self.output.bytes, start);
-            }
-        } else if let Some(waiting) = &mut self.session.waiting {
-            let Poll::Ready(answer) = Pin::new(&mut waiting.answer).poll(cx) else {
-                let timed_out = self.block_timer.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready());
-                let called_off = signals.intersects(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR);
-                return if timed_out || called_off { Poll::Ready(Event::GaveUp(signals)) } else { Poll::Pending };
-            };
-            self.finish_waiting(answer.ok(), signals);
-        }
-        Poll::Ready(Event::Work)
-    }
-
-    #[inline]
-    fn start_block_timer(&mut self) {
-        if let Some(waiting) = &self.session.waiting {
-            let left = waiting.deadline.map(|deadline| Duration::from_millis(deadline.saturating_sub(unix_millis())));
-            self.block_timer = left.map(|left| Box::pin(sleep(left)));
-        }
-    }
-
-    async fn give_up_waiting(&mut self, signals: Signals) {
-        if let Some(waiting) = self.session.waiting.take() {
-            let answer = waiting.cancel(&self.server.engine).await;
-            self.finish_waiting(answer, signals);
-        }
-    }
-
-    fn finish_waiting(&mut self, answer: Option<Vec<u8>>, signals: Signals) {
-        (self.session.waiting, self.block_timer) = (None, None);
-        self.session.client.is_blocked.store(false, Ordering::Relaxed);
-        self.session.client.clear(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR);
-        self.peer.write_offset = self.server.engine.outbox.offset();
-        self.unsettled.wrote |= answer.is_some();
-        let start = self.output.bytes.len();
-        match answer {
-            Some(answer) => self.output.bytes.extend_from_slice(&answer),
-            None if signals.contains(Signals::UNBLOCK_WITH_ERROR) => {
-                self.output.error(&Error::fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK"));
-            }
-            None => self.output.null_array(),
-        }
-        self.session.filter_reply(&mut self.output.bytes, start);
-    }
-
-    #[inline]
-    fn poll_trim(&mut self, cx: &mut Context) {
-        if self.input.capacity().max(self.output.bytes.capacity()) > KEPT_BYTES {
-            let timer = self.trim_timer.get_or_insert_with(|| Box::pin(sleep(TRIM_PERIOD)));
-            if timer.as_mut().poll(cx).is_ready() {
-                self.trim_timer = None;
-                self.input.trim();
-                self.output.bytes.shrink_to(std::mem::replace(&mut self.peak_output, self.settled) * 2);
-                self.session.client.traffic.buffers.set((self.input.capacity() + self.output.bytes.capacity()) as u64);
-                self.poll_trim(cx);
-            }
-        }
     }
 }
 

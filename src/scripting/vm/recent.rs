@@ -2,7 +2,8 @@
 //!
 //! Going from a name through the catalogue to the compiled function follows a dozen pointers. This follows none.
 
-use super::{Libraries, Prepared};
+use super::Prepared;
+use crate::scripting::Libraries;
 use crate::text::first_word;
 
 const PLACES: usize = 64;

@@ -3,14 +3,17 @@
 //! The table is a row of small hash tables that split one at a time (linear hashing), so it grows without a pause.
 //! A clone shares them, and a write copies only the one it touches.
 
-use std::hash::{BuildHasher, Hasher};
-use std::sync::LazyLock;
+mod hashing;
+mod place;
+mod segment;
 
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 use smallvec::SmallVec;
 use triomphe::Arc;
 
+pub use self::hashing::hash_key;
+use self::hashing::{SHARES, rehash, segment_bits};
+pub use self::place::Place;
+use self::segment::Segment;
 use super::Record;
 use crate::memory::prefetch;
 use crate::text::same_bytes;
@@ -23,112 +26,11 @@ const FULL_BUCKETS: usize = 256;
 const NO_BUCKET: usize = usize::MAX;
 const CURSOR_END: u64 = 1 << 32;
 
-/// Out of 256 keys, those that go to the segments with each of the 16 last hexadecimal digits.
-///
-/// With equal shares all segments would double together, leaving the whole table half empty and the allocator full of
-/// holes. With these, each size is in use at all times, and the memory per key stays near its mean.
-const SHARES: [usize; 16] = [11, 12, 12, 13, 13, 14, 15, 15, 16, 17, 18, 18, 19, 20, 21, 22];
-static LAST_DIGITS: [u8; 256] = {
-    let (mut digits, mut digit, mut end, mut byte) = ([0; _], 0, SHARES[0], 0);
-    while byte < digits.len() {
-        if byte == end {
-            digit += 1;
-            end += SHARES[digit];
-        }
-        digits[byte] = digit as u8;
-        byte += 1;
-    }
-    digits
-};
-
-static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
-
-#[inline(always)]
-pub fn hash_key(key: &[u8]) -> u64 {
-    let mut hasher = HASHER.build_hasher();
-    hasher.write(key);
-    hasher.finish()
-}
-
-fn rehash(record: &Record) -> u64 {
-    hash_key(record.key())
-}
-
 /// The value is nearly always wanted next, so its cache misses overlap the key's.
 #[inline(always)]
 fn is_named(record: &Record, key: &[u8]) -> bool {
     record.prefetch_with_value();
     same_bytes(record.key(), key)
-}
-
-/// The bits that choose a segment. A segment's own table uses those above and below.
-#[inline]
-fn segment_bits(hash: u64) -> u32 {
-    (hash >> 24) as u32 & !15 | u32::from(LAST_DIGITS[usize::from((hash >> 16) as u8)])
-}
-
-#[derive(Clone)]
-struct Segment {
-    records: Arc<HashTable<Record>>,
-    /// No deadline noted in this segment is earlier.
-    earliest: u64,
-    /// Where hashbrown's buckets end and its control bytes start, and one less than their number. With these the three
-    /// cache misses of a lookup can start at once. They are only hints, and harmless when stale.
-    middle: usize,
-    bucket_mask: usize,
-}
-
-impl Segment {
-    fn new(capacity: usize, earliest: u64) -> Self {
-        Self { records: Arc::new(HashTable::with_capacity(capacity)), earliest, middle: 0, bucket_mask: 0 }
-    }
-
-    #[inline]
-    fn records_mut(&mut self) -> &mut HashTable<Record> {
-        if !self.records.is_unique() {
-            self.unshare();
-        }
-        Arc::make_mut(&mut self.records)
-    }
-
-    #[cold]
-    fn unshare(&mut self) {
-        self.prefetch();
-        Arc::make_mut(&mut self.records);
-        self.renew_hints();
-    }
-
-    /// Returns the record's bucket.
-    #[inline]
-    fn insert(&mut self, hash: u64, record: Record) -> usize {
-        let bucket = self.records_mut().insert_unique(hash, record, rehash).bucket_index();
-        self.take_hints_from(bucket);
-        bucket
-    }
-
-    fn renew_hints(&mut self) {
-        self.take_hints_from(self.records.iter_buckets().next().unwrap_or(0));
-    }
-
-    #[inline]
-    fn take_hints_from(&mut self, bucket: usize) {
-        if let Some(record) = self.records.get_bucket(bucket) {
-            self.middle = std::ptr::from_ref(record).addr() + (bucket + 1) * size_of::<Record>();
-            self.bucket_mask = self.records.num_buckets() - 1;
-        }
-    }
-
-    #[inline(always)]
-    fn prefetch_bucket(&self, hash: u64) {
-        let bucket = hash as usize & self.bucket_mask;
-        prefetch(self.middle + bucket);
-        prefetch(self.middle.wrapping_sub((bucket + 1) * size_of::<Record>()));
-    }
-
-    /// Before a pass over every record, so that their cache misses overlap.
-    fn prefetch(&self) {
-        self.records.iter().for_each(Record::prefetch);
-    }
 }
 
 #[derive(Clone)]
@@ -291,7 +193,7 @@ impl Table {
 
     /// The bytes that the table takes besides its records.
     pub fn overhead(&self) -> usize {
-        let per_segment = size_of::<Segment>() + size_of::<HashTable<Record>>() + size_of::<usize>();
+        let per_segment = size_of::<Segment>() + size_of_val(&*self.segments[0].records) + size_of::<usize>();
         self.segments.len() * (per_segment + self.segments[0].records.allocation_size())
     }
 
@@ -343,76 +245,6 @@ impl Table {
         for record in last.records_mut().drain() {
             target.insert(rehash(&record), record);
         }
-    }
-}
-
-/// Where a key is, or would go.
-pub struct Place<'a> {
-    table: &'a mut Table,
-    hash: u64,
-    segment: usize,
-    /// Still valid after the segment is copied, since a copy has the same layout.
-    bucket: Option<usize>,
-}
-
-impl Place<'_> {
-    #[inline]
-    pub fn hash(&self) -> u64 {
-        self.hash
-    }
-
-    #[inline]
-    pub fn get(&self) -> Option<&Record> {
-        self.table.segments[self.segment].records.get_bucket(self.bucket?)
-    }
-
-    #[inline]
-    pub fn get_mut(&mut self) -> Option<&mut Record> {
-        let bucket = self.bucket?;
-        self.table.segments[self.segment].records_mut().get_bucket_mut(bucket)
-    }
-
-    /// Stores a record that has this place's key, and returns the one it replaced.
-    #[inline]
-    pub fn put(&mut self, record: Record) -> Option<Record> {
-        if let Some(old) = self.get_mut() {
-            return Some(std::mem::replace(old, record));
-        }
-        let table = &mut *self.table;
-        table.len += 1;
-        if table.len > table.segments.len() * SPLIT_LOAD {
-            table.split();
-        }
-        self.segment = table.segment_of(segment_bits(self.hash));
-        let segment = &mut table.segments[self.segment];
-        if segment.records.len() == segment.records.capacity() {
-            segment.prefetch();
-        }
-        self.bucket = Some(segment.insert(self.hash, record));
-        None
-    }
-
-    #[inline]
-    pub fn remove(&mut self) -> Option<Record> {
-        let (bucket, table) = (self.bucket.take()?, &mut *self.table);
-        let records = table.segments[self.segment].records_mut();
-        let (record, _) = records.get_bucket_entry(bucket).ok()?.remove();
-        if records.num_buckets() > 16 * (records.len() + 1) {
-            records.shrink_to_fit(rehash);
-            table.segments[self.segment].renew_hints();
-        }
-        table.len -= 1;
-        if table.len < (table.segments.len() - 1) * MERGE_LOAD {
-            table.merge();
-            self.segment = table.segment_of(segment_bits(self.hash));
-        }
-        Some(record)
-    }
-
-    #[inline]
-    pub(super) fn note_deadline(&mut self, deadline: u64) {
-        let earliest = &mut self.table.segments[self.segment].earliest;
-        *earliest = deadline.min(*earliest);
     }
 }
 

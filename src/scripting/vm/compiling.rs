@@ -1,0 +1,179 @@
+//! Compiling programs into a state on first use, finding them again, and dropping those that nothing refers to.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::recent::{Name, RecentFunctions};
+use super::{Callable, Compiled, FULL_COLLECTION, Identity, Limits, Prepared, Vm};
+use crate::protocol::Error;
+use crate::scripting::compiler::Compiler;
+use crate::scripting::lua::{Pinned, Stack};
+use crate::scripting::program::Source;
+use crate::scripting::registration::Registered;
+use crate::scripting::sandbox::Access;
+use crate::scripting::{Header, Kind, Libraries, Library, Program, Statistics, failure, shebang};
+
+/// A script that has run this often is worth compiling a second time.
+const HOT_USES: u64 = 100;
+
+fn key_of(source: &Arc<Source>) -> usize {
+    Arc::as_ptr(source).addr()
+}
+
+impl Vm {
+    /// Compiles `program` unless that is done already, or says why it is not Lua.
+    #[inline(always)]
+    pub fn prepare(&mut self, program: &Program, memory_limit: usize) -> Result<Prepared, Error> {
+        let place = self.place_of(program);
+        let place = match place.and_then(|place| Some((place, self.callables[place].identity.as_ref()?))) {
+            None => self.compile(program, memory_limit)?,
+            Some((place, Identity { uses, .. })) => {
+                if program.kind == Kind::Script && uses.replace(uses.get() + 1) == HOT_USES {
+                    self.recompile_hot_script(program, place);
+                }
+                place
+            }
+        };
+        Ok(Prepared { kind: program.kind, flags: program.flags, place: place as u32 })
+    }
+
+    /// A function that has been prepared lately under this name.
+    #[inline(always)]
+    pub fn recent_function(&self, libraries: &Libraries, name: &[u8]) -> Option<Prepared> {
+        self.recent.get(Name::of(libraries, name)?)
+    }
+
+    #[inline(never)]
+    pub fn prepare_function(
+        &mut self,
+        libraries: &Libraries,
+        name: &[u8],
+        memory_limit: usize,
+    ) -> Result<Prepared, Error> {
+        let function = libraries.function(name).ok_or(Error::fixed("ERR Function not found"))?;
+        let function = self.prepare(function, memory_limit)?;
+        Name::of(libraries, name).inspect(|name| self.recent.insert(*name, function));
+        Ok(function)
+    }
+
+    #[inline(always)]
+    fn place_of(&self, program: &Program) -> Option<usize> {
+        self.compiled.get(&key_of(&program.source))?.callables.get(program.index).copied()
+    }
+
+    #[cold]
+    fn compile(&mut self, program: &Program, memory_limit: usize) -> Result<usize, Error> {
+        if !self.compiled.contains_key(&key_of(&program.source)) {
+            self.compile_source(program, memory_limit)?;
+        }
+        let place = self.place_of(program);
+        let place = place.ok_or(Error::fixed("ERR The library registers different functions each time it loads"))?;
+        self.callables[place].identity =
+            Some(Identity { name: program.name.clone(), recorder: program.statistics.recorder(), uses: Cell::new(0) });
+        Ok(place)
+    }
+
+    /// LuaJIT traces only the loops of a function that takes `...`, as every chunk does. Compiling a script again as a
+    /// plain function lets it trace the rest.
+    #[cold]
+    fn recompile_hot_script(&mut self, script: &Program, place: usize) {
+        // The body is known to be a whole chunk, so it cannot close the function early.
+        let source = [b"return function() ", shebang::body(script.source()), b"\nend"].concat();
+        let function = self.limited(Limits::NONE, |compiler, stack| {
+            compiler.sandbox.compile_script(stack, &source).and_then(|_| stack.call(0, 1)).map(|()| stack.pin())
+        });
+        if let Ok(function) = function {
+            self.lua.stack().unpin(std::mem::replace(&mut self.callables[place].function, function));
+        }
+    }
+
+    fn compile_source(&mut self, program: &Program, memory_limit: usize) -> Result<(), Error> {
+        let limits = Limits { memory: memory_limit, load_time: None };
+        let body = shebang::body(program.source());
+        let (access, functions) = match program.kind {
+            Kind::Script => self.limited(limits, |compiler, stack| compiler.script(stack, body))?,
+            Kind::Function => {
+                let (access, registered) = self.limited(limits, |compiler, stack| compiler.library(stack, body))?;
+                (access, callbacks(registered.into_values()))
+            }
+        };
+        self.keep(&program.source, access, functions);
+        Ok(())
+    }
+
+    /// Runs a library's top level, and gives what it registers. The catalogue is not touched.
+    pub fn load_library(&mut self, source: &[u8], limits: Limits) -> Result<Library, Error> {
+        let Header { name, description } = Header::parse(source)?;
+        let (access, registered) =
+            self.limited(limits, |compiler, stack| compiler.library(stack, shebang::body(source)))?;
+        let source = Arc::new(Source(source.into()));
+        let describe = |(name, function): (&String, &Registered)| Program {
+            kind: Kind::Function,
+            name: name.clone(),
+            flags: function.flags,
+            description: function.description.clone(),
+            statistics: Statistics::default(),
+            source: source.clone(),
+            index: function.index,
+        };
+        let functions = registered.iter().map(describe).map(Arc::new).collect();
+        self.keep(&source, access, callbacks(registered.into_values()));
+        Ok(Library { name, description, functions, source })
+    }
+
+    /// Drops what was compiled from sources that no catalogue holds any more.
+    pub fn release_unused(&mut self) {
+        self.sweep();
+        self.cycles_owed = FULL_COLLECTION;
+    }
+
+    pub(super) fn sweep(&mut self) {
+        self.compiled_since_sweep = 0;
+        self.forget(|_, compiled| compiled.source.strong_count() == 0);
+    }
+
+    pub(in crate::scripting) fn limited<T>(&mut self, limits: Limits, work: impl FnOnce(&Compiler, Stack) -> T) -> T {
+        self.lua.begin_run(limits.memory, limits.load_time.map(|time| Instant::now() + time));
+        let stack = self.lua.stack();
+        let result = work(&self.compiler, stack);
+        let stopped = stack.stopped().is_some();
+        failure::take_location(stack);
+        stack.set_top(0);
+        self.lua.end_run();
+        if stopped {
+            self.release_unused();
+        }
+        result
+    }
+
+    fn keep(&mut self, source: &Arc<Source>, access: Access, functions: Vec<Pinned>) {
+        self.compiled_since_sweep += 1;
+        if self.compiled_since_sweep > self.compiled.len() / 8 {
+            self.sweep();
+        }
+        let (stack, key) = (self.lua.stack(), key_of(source));
+        let callable = |function| {
+            stack.push_pinned(&function);
+            let keeps_nothing = stack.keeps_nothing(-1);
+            stack.pop(1);
+            self.callables.insert(Callable { function, access, key, keeps_nothing, identity: None })
+        };
+        let callables = functions.into_iter().map(callable).collect();
+        self.compiled.insert(key, Compiled { source: Arc::downgrade(source), callables });
+    }
+
+    pub(super) fn forget(&mut self, mut is_unwanted: impl FnMut(usize, &Compiled) -> bool) {
+        let stack = self.lua.stack();
+        for (_, compiled) in self.compiled.extract_if(|key, compiled| is_unwanted(*key, compiled)) {
+            self.recent = RecentFunctions::NONE;
+            compiled.callables.into_iter().for_each(|place| stack.unpin(self.callables.remove(place).function));
+        }
+    }
+}
+
+fn callbacks(registered: impl Iterator<Item = Registered>) -> Vec<Pinned> {
+    let mut registered: Vec<_> = registered.collect();
+    registered.sort_by_key(|function| function.index);
+    registered.into_iter().map(|function| function.callback).collect()
+}
