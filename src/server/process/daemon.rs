@@ -3,11 +3,14 @@
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
+use std::mem::ManuallyDrop;
 
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
-/// The waiting parent. It exits with a failure if this is dropped unreleased.
-pub struct Parent(PipeWriter);
+/// The waiting parent. Unless it is released, it exits with a failure when this process ends.
+///
+/// The pipe is not closed any sooner, or the parent could be gone before the cause has been printed.
+pub struct Parent(ManuallyDrop<PipeWriter>);
 
 /// Returns only in the child. The process must still have a single thread.
 pub fn fork() -> io::Result<Parent> {
@@ -17,7 +20,7 @@ pub fn fork() -> io::Result<Parent> {
         -1 => Err(io::Error::last_os_error()),
         0 => {
             rustix::process::setsid()?;
-            Ok(Parent(to_parent))
+            Ok(Parent(ManuallyDrop::new(to_parent)))
         }
         _ => {
             drop(to_parent);
@@ -27,11 +30,12 @@ pub fn fork() -> io::Result<Parent> {
 }
 
 impl Parent {
-    pub fn release(mut self) -> io::Result<()> {
+    pub fn release(self) -> io::Result<()> {
+        let mut pipe = ManuallyDrop::into_inner(self.0);
         let null = File::options().read(true).write(true).open("/dev/null")?;
         dup2_stdin(&null)?;
         dup2_stdout(&null)?;
         dup2_stderr(&null)?;
-        self.0.write_all(&[0])
+        pipe.write_all(&[0])
     }
 }
