@@ -343,13 +343,13 @@ impl Record {
         self.prefetch_at([0, 64, 127]);
     }
 
-    /// Goes on where [`Record::prefetch_with_value`] ends, up to `limit` bytes in all.
+    /// Goes on where [`Record::prefetch_with_value`] ends, unless the record is over `limit` bytes long.
     #[inline]
     pub fn prefetch_rest(&self, limit: usize) {
         let (start, len) =
             (self.0.addr().get(), self.value_pointer().addr() - self.0.addr().get() + self.value().len());
-        if len > 128 {
-            prefetch_range(start + 128..start + len.min(limit));
+        if (129..=limit).contains(&len) {
+            prefetch_range(start + 128..start + len);
         }
     }
 

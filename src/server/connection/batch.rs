@@ -15,6 +15,8 @@ use crate::protocol::{Error, Reply, RespReply};
 
 /// After this long, a deep pipeline lets other clients have the lock.
 const TURN_NANOS: u64 = 500_000;
+/// Or after this much output, which is then sent while it is still in the processor's cache.
+const TURN_OUTPUT: usize = 192 * 1024;
 /// A short `MGET` or `EXEC` can ask for more than the machine holds.
 const MAX_REPLY: usize = 2 << 30;
 
@@ -44,7 +46,7 @@ impl Connection {
         let _ = engine.outbox.check_room(self.input.waiting_len() + self.session.multi.held_bytes());
         let mut tx = turn.transaction(&mut self.session, Some(&mut self.peer));
         super::spare::lend(&mut self.output.bytes);
-        let room = self.sent + MAX_UNSENT;
+        let room = (self.sent + MAX_UNSENT).min(self.output.bytes.len() + TURN_OUTPUT);
         // A subscriber's output is mostly messages, which have a limit of their own.
         let limit = if tx.session.is_subscribed() { MAX_REPLY } else { reply_limit(tx.config()) };
         self.output.limit = self.sent.saturating_add(limit);

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-const LARGEST: usize = 256 * 1024;
+const LARGEST: usize = 512 * 1024;
 
 thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
