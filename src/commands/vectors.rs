@@ -6,7 +6,7 @@
 pub(super) fn widest<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
-        #[target_feature(enable = "avx512bw,avx512vpopcntdq,popcnt")]
+        #[target_feature(enable = "avx512bw,avx512vbmi,avx512vpopcntdq,popcnt")]
         fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
@@ -17,7 +17,9 @@ pub(super) fn widest<R>(work: impl FnOnce() -> R) -> R {
         }
 
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt") {
-            let has_avx512 = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vpopcntdq");
+            let has_avx512 = is_x86_feature_detected!("avx512bw")
+                && is_x86_feature_detected!("avx512vbmi")
+                && is_x86_feature_detected!("avx512vpopcntdq");
             // SAFETY: the processor has the features that each is compiled for.
             return unsafe { if has_avx512 { with_avx512(work) } else { with_avx2(work) } };
         }
