@@ -50,10 +50,17 @@ impl Default for Table {
 impl Table {
     /// For a bulk load of a known size. Removing records from a table that is still mostly empty shrinks it again.
     pub fn with_capacity(records: usize) -> Self {
-        let count = records.div_ceil(SPLIT_LOAD).max(1).next_power_of_two();
-        let share = |index: usize| if count < SHARES.len() { 16 } else { SHARES[index % SHARES.len()] };
-        let segments = (0..count).map(|index| Segment::new(records * share(index) / 16 / count, u64::MAX)).collect();
-        Self { segments, mask: count - 1, len: 0 }
+        let count = records.div_ceil(SPLIT_LOAD).max(1);
+        let mut table = Self { segments: Vec::with_capacity(count), mask: count.next_power_of_two() - 1, len: 0 };
+        for index in 0..count {
+            let share = if count < SHARES.len() { 16 } else { SHARES[index % SHARES.len()] };
+            let is_unsplit = index | (table.mask - (table.mask >> 1)) >= count;
+            let expected = (records * share / 16 / (table.mask + 1)) << usize::from(is_unsplit);
+            // Outgrowing its room would cost a segment a cache miss for every record.
+            let leeway = if count > 1 { 2 * expected.isqrt() } else { 0 };
+            table.segments.push(Segment::new(expected + leeway, u64::MAX));
+        }
+        table
     }
 
     #[inline]
@@ -275,6 +282,17 @@ mod tests {
             assert_eq!((table.len(), contents(&table)), (model.len(), model.clone()));
             assert_eq!(contents(&clone), model_then);
             assert!(model.contains_key(table.random().unwrap().key()));
+        }
+    }
+
+    #[test]
+    fn a_table_sized_for_a_load_holds_it() {
+        for len in [0, 1, 73, 200, 1000, 5000u32] {
+            let mut table = Table::with_capacity(len as usize);
+            (0..len).for_each(|key| drop(table.insert(Record::string(&key.to_le_bytes(), b""))));
+            assert!((0..len).all(|key| table.get(&key.to_le_bytes()).is_some()));
+            let mut scanned = 0;
+            assert_eq!((table.scan(0, usize::MAX, |_| scanned += 1), scanned), (0, len));
         }
     }
 

@@ -61,7 +61,9 @@ impl Segment {
     #[inline(always)]
     pub fn prefetch_bucket(&self, hash: u64) {
         let bucket = hash as usize & self.bucket_mask;
+        // Sixteen control bytes are read at once, and may lie in two cache lines.
         prefetch(self.middle + bucket);
+        prefetch(self.middle + bucket + 15);
         prefetch(self.middle.wrapping_sub((bucket + 1) * size_of::<Record>()));
     }
 
