@@ -158,7 +158,7 @@ impl<'a> Options<'a> {
 
 #[inline]
 fn store(slot: &mut Slot, value: &[u8], deadline: Option<u64>) {
-    slot.put(Record::expiring(crate::store::Kind::String, slot.key(), value, deadline));
+    slot.put(Record::expiring(Kind::String, slot.key(), value, deadline));
     slot.notify(EventClasses::STRING, "set");
 }
 

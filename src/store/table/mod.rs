@@ -33,6 +33,11 @@ fn is_named(record: &Record, key: &[u8]) -> bool {
     same_bytes(record.key(), key)
 }
 
+/// Whether the segment at `index`, of `count`, still holds the keys of a half that is yet to be split off.
+fn is_unsplit(index: usize, count: usize) -> bool {
+    index | (count.next_power_of_two() / 2) >= count
+}
+
 #[derive(Clone)]
 pub struct Table {
     segments: Vec<Segment>,
@@ -54,8 +59,7 @@ impl Table {
         let mut table = Self { segments: Vec::with_capacity(count), mask: count.next_power_of_two() - 1, len: 0 };
         for index in 0..count {
             let share = if count < SHARES.len() { 16 } else { SHARES[index % SHARES.len()] };
-            let is_unsplit = index | (table.mask - (table.mask >> 1)) >= count;
-            let expected = (records * share / 16 / (table.mask + 1)) << usize::from(is_unsplit);
+            let expected = (records * share / 16 / (table.mask + 1)) << usize::from(is_unsplit(index, count));
             // Outgrowing its room would cost a segment a cache miss for every record.
             let leeway = if count > 1 { 2 * expected.isqrt() } else { 0 };
             table.segments.push(Segment::new(expected + leeway, u64::MAX));
@@ -157,7 +161,7 @@ impl Table {
         let (mut from, mut wanted) = (cursor % CURSOR_END, count.max(1));
         while wanted > 0 && from < CURSOR_END {
             let index = self.segment_of((from as u32).reverse_bits());
-            let unsplit = (index | (self.mask - (self.mask >> 1))) >= self.segments.len();
+            let unsplit = is_unsplit(index, self.segments.len());
             let width = CURSOR_END >> (self.mask.count_ones() - u32::from(unsplit));
             let segment = &self.segments[index];
             let end = (from / width + 1) * width;

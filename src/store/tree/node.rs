@@ -8,7 +8,7 @@ use std::mem::replace;
 use arrayvec::ArrayVec;
 use triomphe::Arc;
 
-use crate::memory::prefetch;
+use crate::memory::prefetch_range;
 
 /// With 16-byte items, a leaf is exactly 512 bytes.
 pub const CAPACITY: usize = 31;
@@ -43,7 +43,7 @@ struct Branch<T> {
 #[inline(always)]
 fn prefetch_whole<N>(node: &N) {
     let start = std::ptr::from_ref(node).addr();
-    (0..size_of::<N>()).step_by(64).for_each(|offset| prefetch(start + offset));
+    prefetch_range(start..start + size_of::<N>());
 }
 
 impl<T> Branch<T> {
