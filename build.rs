@@ -8,7 +8,7 @@ const DEFINES: [&str; 3] = [
     "-DLUAJIT_NO_UNWIND",
 ];
 
-/// The linker sends LuaJIT's calls of these to `src/scripting/lua/conversions.rs`.
+/// The linker sends LuaJIT's calls of these to `src/scripting/luajit/conversions.rs`.
 const WRAPPED: [&str; 3] = ["lj_strscan_num", "lj_strfmt_num", "lj_strfmt_putfnum"];
 
 #[allow(unsafe_code)]

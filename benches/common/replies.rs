@@ -1,7 +1,7 @@
 //! Counts RESP2 replies as they stream by, without building them.
 
 use anyhow::{Context, Result, bail};
-use moonwake_replica::resp::parse_integer;
+use moonwake_resp::parse_integer;
 
 #[derive(Default)]
 pub struct ReplyCounter {

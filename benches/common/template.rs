@@ -9,7 +9,7 @@
 //! | `<script>`, `<sha>` | The case's script, and its SHA-1 |
 
 use anyhow::{Context, Result};
-use moonwake_replica::resp::{split_words, write_bulk, write_header};
+use moonwake_resp::{split_words, write_bulk, write_header};
 use sha1::{Digest, Sha1};
 
 #[derive(Clone)]

@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytes::{Bytes, BytesMut};
 
 use crate::Error;
-use crate::resp::{Limits, Parser, Span};
+use moonwake_resp::{Limits, Parser, Span};
 
 /// Whole transactions, in order.
 #[derive(Debug)]

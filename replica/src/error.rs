@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::resp::ProtocolError;
+use moonwake_resp::ProtocolError;
 
 /// Every error is final for its connection. Connect again, resuming from the last batch that was applied.
 #[derive(Debug, thiserror::Error)]

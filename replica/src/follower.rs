@@ -9,9 +9,9 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use crate::batch::Cutter;
 use crate::handshake::{Handshake, Resync};
-use crate::resp::{Limits, Parser, write_request};
 use crate::snapshot::{Piece, Transfer};
 use crate::{Batch, Error, Options, Position};
+use moonwake_resp::{Limits, Parser, write_request};
 
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
 const MAX_LINE: usize = 64 * 1024;

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::Error;
-use crate::resp::{parse_integer, write_request};
+use moonwake_resp::{parse_integer, write_request};
 
 /// A point in a primary's stream.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,7 +9,6 @@ mod error;
 mod follower;
 mod handshake;
 mod link;
-pub mod resp;
 mod snapshot;
 
 pub use batch::{Batch, Command, Transaction};

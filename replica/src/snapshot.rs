@@ -4,7 +4,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use memchr::memmem;
 
 use crate::Error;
-use crate::resp::parse_integer;
+use moonwake_resp::parse_integer;
 
 const MARK_LEN: usize = 40;
 

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use moonwake_replica::resp::{Limits, Parser, write_request};
 use moonwake_replica::{Credentials, Event, Follower, Options, Position};
+use moonwake_resp::{Limits, Parser, write_request};
 
 const OLD: &str = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
 const NEW: &str = "bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb";

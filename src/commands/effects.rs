@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use moonwake_replica::resp::{write_bulk, write_header, write_request};
+use moonwake_resp::{write_bulk, write_header, write_request};
 
 use crate::protocol::Args;
 use crate::text::NumberText;

@@ -259,13 +259,13 @@ fn sort(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let record = list.finish(key);
     // On a replica, ties might fall differently and an overdue field would still be there, so the result travels.
     if let Some(list) = record.as_ref().filter(|_| sort.reads_other_keys()).map(|record| List::view(record, 0)) {
-        tx.slot(key);
+        tx.open(key);
         tx.effect(&[b"DEL", key]);
         for done in (0..list.len()).step_by(PUSH_BATCH) {
             let count = PUSH_BATCH.min(list.len() - done);
             tx.effects().add_with(&[b"RPUSH", key], count, list.iter_from(done).take(count));
         }
     }
-    store_result(&mut tx.slot(key), record, EventClasses::LIST, "sortstore");
+    store_result(&mut tx.open(key), record, EventClasses::LIST, "sortstore");
     Ok(())
 }

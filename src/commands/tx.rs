@@ -7,7 +7,7 @@ use std::ops::Deref;
 
 use super::{Context, Effects, Notes, WriteFn};
 use crate::protocol::{Args, Error, Outcome, Reply};
-use crate::store::{Database, Editor, EventClasses, KeyName, Record, Slot, Store, Type};
+use crate::store::{Database, Editor, EventClasses, KeyName, OpenKey, Record, Store, Type};
 
 #[inline]
 pub(super) fn bump(counter: &Cell<u64>) {
@@ -148,18 +148,18 @@ impl<'a> WriteTx<'a> {
 
     /// Opens a key of any type.
     #[inline(always)]
-    pub fn slot<'s>(&'s mut self, key: &'s [u8]) -> Slot<'s> {
-        self.slot_in(self.db, key)
+    pub fn open<'s>(&'s mut self, key: &'s [u8]) -> OpenKey<'s> {
+        self.open_in(self.db, key)
     }
 
     #[inline(always)]
-    pub fn slot_in<'s>(&'s mut self, db: usize, key: &'s [u8]) -> Slot<'s> {
-        self.open(db, key).0
+    pub fn open_in<'s>(&'s mut self, db: usize, key: &'s [u8]) -> OpenKey<'s> {
+        self.open_with_effects(db, key).0
     }
 
     #[inline(always)]
     pub fn edit<'s, T: Type>(&'s mut self, key: &'s [u8]) -> Result<Editor<'s, T>, Error> {
-        self.slot(key).into_editor().ok_or(Error::WRONG_TYPE)
+        self.open(key).into_editor().ok_or(Error::WRONG_TYPE)
     }
 
     #[inline(always)]
@@ -167,23 +167,23 @@ impl<'a> WriteTx<'a> {
         &'s mut self,
         key: &'s [u8],
     ) -> Result<(Editor<'s, T>, EffectSink<'s>), Error> {
-        let (slot, effects) = self.open(self.db, key);
-        Ok((slot.into_editor().ok_or(Error::WRONG_TYPE)?, effects))
+        let (opened, effects) = self.open_with_effects(self.db, key);
+        Ok((opened.into_editor().ok_or(Error::WRONG_TYPE)?, effects))
     }
 
     #[inline(always)]
-    fn open<'s>(&'s mut self, db: usize, key: &'s [u8]) -> (Slot<'s>, EffectSink<'s>) {
+    fn open_with_effects<'s>(&'s mut self, db: usize, key: &'s [u8]) -> (OpenKey<'s>, EffectSink<'s>) {
         let Context { moment, notes, .. } = self.context;
-        let mut slot = self.store.slot(db, key, moment);
-        match slot.record() {
+        let mut opened = self.store.open(db, key, moment);
+        match opened.record() {
             Some(record) if record.is_overdue(moment.horizon) => {
-                slot = expire_key(slot, self.effects, db, notes);
+                opened = expire_key(opened, self.effects, db, notes);
                 self.unchanged += 1;
             }
             Some(record) => moment.touch(record),
             None => {}
         }
-        (slot, EffectSink { effects: self.effects, db })
+        (opened, EffectSink { effects: self.effects, db })
     }
 
     #[inline]
@@ -197,7 +197,7 @@ impl<'a> WriteTx<'a> {
         self.effects().add(args);
     }
 
-    /// Announces a keyspace event when no slot is open.
+    /// Announces a keyspace event when no key is open.
     #[inline]
     pub fn notify(&mut self, class: EventClasses, name: &'static str, key: &[u8]) {
         self.store.events().add(class, name, self.context.db, key);
@@ -244,16 +244,16 @@ impl<'a> WriteTx<'a> {
     }
 }
 
-/// It takes the slot by value so that the caller can keep it in registers.
+/// It takes the key by value so that the caller can keep it in registers.
 #[cold]
-fn expire_key<'s>(mut slot: Slot<'s>, effects: &mut Effects, db: usize, notes: &Notes) -> Slot<'s> {
-    slot.remove();
-    slot.notify(EventClasses::EXPIRED, "expired");
+fn expire_key<'s>(mut opened: OpenKey<'s>, effects: &mut Effects, db: usize, notes: &Notes) -> OpenKey<'s> {
+    opened.remove();
+    opened.notify(EventClasses::EXPIRED, "expired");
     bump(&notes.expired_keys);
     let named = effects.named;
-    effects.add(Some(db), &[b"DEL", slot.key()]);
+    effects.add(Some(db), &[b"DEL", opened.key()]);
     effects.named = named;
-    slot
+    opened
 }
 
 impl<'a> Deref for ReadTx<'a> {

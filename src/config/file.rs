@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fs, mem};
 
-use moonwake_replica::resp::{UnbalancedQuotes, split_words};
+use moonwake_resp::{UnbalancedQuotes, split_words};
 
 use super::{Config, Setting};
 use crate::text::glob_matches;

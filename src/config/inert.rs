@@ -1,11 +1,11 @@
 //! Redis's settings that change nothing here, known so that its config files load.
 
-use super::kinds::{AnyOf, Integer, Kind, Size, Text, Words, YesNo};
+use super::kinds::{AnyOf, Integer, SettingType, Size, Text, Words, YesNo};
 use super::settings::is_list;
 use super::table::{Effect, Setting, Traits};
 
 /// Checks `text` and gives its usual spelling.
-fn normalise<T: Default>(kind: impl Kind<T>, text: &[u8]) -> Result<Vec<u8>, String> {
+fn normalise<T: Default>(kind: impl SettingType<T>, text: &[u8]) -> Result<Vec<u8>, String> {
     let mut value = T::default();
     kind.read(text, &mut value)?;
     Ok(kind.show(&value))
@@ -22,7 +22,7 @@ macro_rules! stored {
             is_list: is_list::<$type, _>(&$kind),
             read: |config, text| normalise::<$type>($kind, text).map(|text| drop(config.stored.insert($name, text))),
             show: |config| config.stored.get($name).cloned().unwrap_or_else(|| $default.into()),
-            describe: || Kind::<$type>::describe(&$kind),
+            describe: || SettingType::<$type>::describe(&$kind),
         },)*)*]
     };
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::text::parse_integer;
 
 /// Whatever `show` writes, `read` takes back unchanged.
-pub trait Kind<T> {
+pub trait SettingType<T> {
     /// Whether a file may give the value as several words, which are then joined with spaces.
     const IS_LIST: bool = false;
 
@@ -27,7 +27,7 @@ pub fn utf8(text: &[u8]) -> Result<&str, String> {
 
 pub struct YesNo;
 
-impl Kind<bool> for YesNo {
+impl SettingType<bool> for YesNo {
     fn read(&self, text: &[u8], value: &mut bool) -> Result<(), String> {
         *value = match &text.to_ascii_lowercase()[..] {
             b"yes" => true,
@@ -59,7 +59,7 @@ impl Integer {
     }
 }
 
-impl<T: TryFrom<i64> + ToString> Kind<T> for Integer {
+impl<T: TryFrom<i64> + ToString> SettingType<T> for Integer {
     fn read(&self, text: &[u8], value: &mut T) -> Result<(), String> {
         self.parse(text).map(|number| *value = number)
     }
@@ -92,7 +92,7 @@ impl Size {
     }
 }
 
-impl<T: TryFrom<i64> + ToString> Kind<T> for Size {
+impl<T: TryFrom<i64> + ToString> SettingType<T> for Size {
     fn read(&self, text: &[u8], value: &mut T) -> Result<(), String> {
         self.parse(text).map(|bytes| *value = bytes)
     }
@@ -110,7 +110,7 @@ pub enum Time {
     Millis(i64),
 }
 
-impl Kind<Duration> for Time {
+impl SettingType<Duration> for Time {
     fn read(&self, text: &[u8], value: &mut Duration) -> Result<(), String> {
         *value = match *self {
             Self::Seconds(least) => Duration::from_secs(Integer(least, INT_MAX).parse(text)?),
@@ -135,7 +135,7 @@ impl Kind<Duration> for Time {
 /// File permissions.
 pub struct Octal;
 
-impl Kind<u32> for Octal {
+impl SettingType<u32> for Octal {
     fn read(&self, text: &[u8], value: &mut u32) -> Result<(), String> {
         let mode = u32::from_str_radix(utf8(text)?, 8).ok().filter(|mode| *mode <= 0o777);
         *value = mode.ok_or("argument must be an octal number between 0 and 777")?;
@@ -152,7 +152,7 @@ impl Kind<u32> for Octal {
 /// Any bytes. An empty value is `None`, here and for the other optional kinds.
 pub struct Text;
 
-impl Kind<Option<Vec<u8>>> for Text {
+impl SettingType<Option<Vec<u8>>> for Text {
     fn read(&self, text: &[u8], value: &mut Option<Vec<u8>>) -> Result<(), String> {
         *value = (!text.is_empty()).then(|| text.to_vec());
         Ok(())
@@ -168,7 +168,7 @@ impl Kind<Option<Vec<u8>>> for Text {
 /// Several words of any bytes.
 pub struct Words;
 
-impl Kind<Option<Vec<u8>>> for Words {
+impl SettingType<Option<Vec<u8>>> for Words {
     const IS_LIST: bool = true;
 
     fn read(&self, text: &[u8], value: &mut Option<Vec<u8>>) -> Result<(), String> {
@@ -183,16 +183,16 @@ impl Kind<Option<Vec<u8>>> for Words {
 }
 
 /// A host name or IP address. It is later printed in `INFO` and `CLUSTER NODES`, so it cannot hold their separators.
-pub struct Host;
+pub struct HostName;
 
-impl Host {
+impl HostName {
     pub fn parse(text: &str) -> Result<String, String> {
         let is_valid = text.len() < 256 && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:%".contains(c));
         is_valid.then(|| text.to_owned()).ok_or_else(|| "argument must be a host name or an IP address".into())
     }
 }
 
-impl Kind<Option<String>> for Host {
+impl SettingType<Option<String>> for HostName {
     fn read(&self, text: &[u8], value: &mut Option<String>) -> Result<(), String> {
         *value = Some(Self::parse(utf8(text)?)?).filter(|host| !host.is_empty());
         Ok(())
@@ -208,7 +208,7 @@ impl Kind<Option<String>> for Host {
 /// A path; a relative one starts from `dir`.
 pub struct File;
 
-impl Kind<Option<PathBuf>> for File {
+impl SettingType<Option<PathBuf>> for File {
     fn read(&self, text: &[u8], value: &mut Option<PathBuf>) -> Result<(), String> {
         *value = (!text.is_empty()).then(|| OsStr::from_bytes(text).into());
         Ok(())
@@ -224,7 +224,7 @@ impl Kind<Option<PathBuf>> for File {
 /// A path, made absolute when it is read. A relative one starts from the value before.
 pub struct Directory;
 
-impl Kind<PathBuf> for Directory {
+impl SettingType<PathBuf> for Directory {
     fn read(&self, text: &[u8], value: &mut PathBuf) -> Result<(), String> {
         let path = std::path::absolute(value.join(OsStr::from_bytes(text))).map_err(|error| error.to_string())?;
         *value = path.components().collect();
@@ -241,7 +241,7 @@ impl Kind<PathBuf> for Directory {
 /// A name inside `dir`.
 pub struct FileName;
 
-impl Kind<String> for FileName {
+impl SettingType<String> for FileName {
     fn read(&self, text: &[u8], value: &mut String) -> Result<(), String> {
         let name = utf8(text)?;
         if matches!(name, "" | "." | "..") || name.contains(['/', '\\']) {
@@ -274,7 +274,7 @@ impl<T: Copy> OneOf<T> {
     }
 }
 
-impl<T: Copy + PartialEq> Kind<T> for OneOf<T> {
+impl<T: Copy + PartialEq> SettingType<T> for OneOf<T> {
     fn read(&self, text: &[u8], value: &mut T) -> Result<(), String> {
         self.parse(text).map(|choice| *value = choice)
     }
@@ -289,7 +289,7 @@ impl<T: Copy + PartialEq> Kind<T> for OneOf<T> {
 /// One of a fixed set of names, kept as text.
 pub struct AnyOf(pub &'static [&'static str]);
 
-impl Kind<String> for AnyOf {
+impl SettingType<String> for AnyOf {
     fn read(&self, text: &[u8], value: &mut String) -> Result<(), String> {
         let name = self.0.iter().find(|name| name.as_bytes().eq_ignore_ascii_case(text));
         *value =

@@ -14,7 +14,7 @@ mod tests;
 mod values;
 
 pub use file::{Line, LoadError, lines_of_words, quote, replace_file};
-pub use kinds::Host;
+pub use kinds::HostName;
 pub use settings::Config;
 pub use table::{Effect, SetError, Setting, Traits};
 pub use values::{

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Line;
 use super::kinds::Time::{Millis, Seconds};
-use super::kinds::{Directory, File, FileName, Host, INT_MAX, Integer, Kind, Octal, Size, Text, YesNo};
+use super::kinds::{Directory, File, FileName, HostName, INT_MAX, Integer, Octal, SettingType, Size, Text, YesNo};
 use super::table::{Effect, Setting, Traits};
 use super::values::*;
 
@@ -18,7 +18,7 @@ const SECRET: Traits = LIVE.union(Traits::SECRET);
 const PORT: Integer = Integer(0, 65535);
 const COUNT: Integer = Integer(0, INT_MAX);
 
-pub(super) const fn is_list<T, K: Kind<T>>(_: &K) -> bool {
+pub(super) const fn is_list<T, K: SettingType<T>>(_: &K) -> bool {
     K::IS_LIST
 }
 
@@ -66,7 +66,7 @@ macro_rules! settings {
             is_list: is_list::<$type, _>(&$kind),
             read: |config, text| $kind.read(text, &mut config.$field),
             show: |config| $kind.show(&config.$field),
-            describe: || Kind::<$type>::describe(&$kind),
+            describe: || SettingType::<$type>::describe(&$kind),
         }),*])),*];
     };
 }
@@ -183,7 +183,7 @@ settings! {
         /// Whether Sentinel tells clients about this replica.
         replica_announced: bool = "replica-announced", "yes", YesNo, LIVE;
         /// The address that a replica gives its primary, in place of the connection's.
-        replica_announce_ip: Option<String> = "replica-announce-ip" | "slave-announce-ip", "", Host, LIVE;
+        replica_announce_ip: Option<String> = "replica-announce-ip" | "slave-announce-ip", "", HostName, LIVE;
         /// The port that a replica gives its primary; 0 means the one it listens on.
         replica_announce_port: u16 = "replica-announce-port" | "slave-announce-port", "0", PORT, LIVE;
         /// How much of the stream is kept for replicas that reconnect.
@@ -207,7 +207,7 @@ settings! {
         /// Presents a primary and its replicas as a cluster of one shard, with Redis Cluster's key rules.
         cluster_enabled: bool = "cluster-enabled", "no", YesNo, AT_START;
         /// The address that cluster clients are given for this server.
-        cluster_announce_ip: Option<String> = "cluster-announce-ip", "", Host, LIVE;
+        cluster_announce_ip: Option<String> = "cluster-announce-ip", "", HostName, LIVE;
         /// The port that cluster clients are given; 0 means the one it listens on.
         cluster_announce_port: u16 = "cluster-announce-port", "0", PORT, LIVE;
     }

@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use bitflags::{Flags, bitflags};
 
-use super::kinds::{Host, INT_MAX, Integer, Kind, OneOf, Size, utf8};
+use super::kinds::{HostName, INT_MAX, Integer, OneOf, SettingType, Size, utf8};
 
 /// Declares an enum with the name that each variant has in a config file.
 macro_rules! choices {
@@ -111,7 +111,7 @@ impl EventLetters {
     ];
 }
 
-impl Kind<EventClasses> for EventLetters {
+impl SettingType<EventClasses> for EventLetters {
     fn read(&self, text: &[u8], value: &mut EventClasses) -> Result<(), String> {
         let class = |letter: &u8| Self::LETTERS.iter().find(|(known, _)| known == letter).map(|(_, class)| *class);
         let classes = text.iter().map(class).collect::<Option<_>>();
@@ -150,7 +150,7 @@ impl TlsVersions {
     pub(super) const KIND: SomeOf<Self> = SomeOf(OneOf(&[("TLSv1.2", Self::V1_2), ("TLSv1.3", Self::V1_3)]));
 }
 
-impl<T: Flags + Copy> Kind<T> for SomeOf<T> {
+impl<T: Flags + Copy> SettingType<T> for SomeOf<T> {
     const IS_LIST: bool = true;
 
     fn read(&self, text: &[u8], value: &mut T) -> Result<(), String> {
@@ -193,14 +193,16 @@ impl fmt::Display for Address {
 
 pub struct HostAndPort;
 
-impl Kind<Option<Address>> for HostAndPort {
+impl SettingType<Option<Address>> for HostAndPort {
     const IS_LIST: bool = true;
 
     fn read(&self, text: &[u8], value: &mut Option<Address>) -> Result<(), String> {
         *value = match words(text)?[..] {
             [] => None,
             [no, one] if no.eq_ignore_ascii_case("no") && one.eq_ignore_ascii_case("one") => None,
-            [host, port] => Some(Address { host: Host::parse(host)?, port: Integer(0, 65535).parse(port.as_bytes())? }),
+            [host, port] => {
+                Some(Address { host: HostName::parse(host)?, port: Integer(0, 65535).parse(port.as_bytes())? })
+            }
             _ => return Err("expected a host and a port, with a space between them".into()),
         };
         Ok(())
@@ -236,13 +238,13 @@ impl BindAddress {
 
 pub struct Interfaces;
 
-impl Kind<Vec<BindAddress>> for Interfaces {
+impl SettingType<Vec<BindAddress>> for Interfaces {
     const IS_LIST: bool = true;
 
     fn read(&self, text: &[u8], value: &mut Vec<BindAddress>) -> Result<(), String> {
         let interface = |word: &str| {
             let host = word.strip_prefix('-').unwrap_or(word);
-            let checked = if matches!(host, "*" | "::*") { host.to_owned() } else { Host::parse(host)? };
+            let checked = if matches!(host, "*" | "::*") { host.to_owned() } else { HostName::parse(host)? };
             Ok(BindAddress { host: checked, optional: host.len() < word.len() })
         };
         *value = words(text)?.into_iter().map(interface).collect::<Result<_, String>>()?;
@@ -265,7 +267,7 @@ pub struct SavePoint {
 
 pub struct SavePoints;
 
-impl Kind<Vec<SavePoint>> for SavePoints {
+impl SettingType<Vec<SavePoint>> for SavePoints {
     const IS_LIST: bool = true;
 
     fn read(&self, text: &[u8], value: &mut Vec<SavePoint>) -> Result<(), String> {
@@ -311,7 +313,7 @@ pub struct BufferLimits {
 /// Changes only the classes that it names.
 pub struct LimitsByClass;
 
-impl Kind<BufferLimits> for LimitsByClass {
+impl SettingType<BufferLimits> for LimitsByClass {
     const IS_LIST: bool = true;
 
     fn read(&self, text: &[u8], value: &mut BufferLimits) -> Result<(), String> {

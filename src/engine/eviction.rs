@@ -80,10 +80,10 @@ impl Transaction<'_> {
                 return false;
             };
             let evicted = self.write(victim.db, |mut tx| {
-                let mut slot = tx.slot(&victim.key);
-                let removed = slot.remove();
+                let mut opened = tx.open(&victim.key);
+                let removed = opened.remove();
                 if removed {
-                    slot.notify(EventClasses::EVICTED, "evicted");
+                    opened.notify(EventClasses::EVICTED, "evicted");
                     tx.effect(&[b"DEL", &victim.key]);
                 }
                 removed

@@ -10,7 +10,7 @@ use moonwake_replica::{Batch, Command};
 use super::disk::Mode;
 use super::error::InFile;
 use super::foreign::{AppendOnly, SnapshotFile};
-use super::frame::{HEADER_LEN, Kind};
+use super::frame::{FrameKind, HEADER_LEN};
 use super::libraries::{self, read_libraries};
 use super::load::read_snapshot_file;
 use super::manifest::{self, Manifest, base_name, number_of, segment_name};
@@ -63,8 +63,9 @@ fn writes_in(batch: &Batch) -> usize {
     batch.transactions().filter(|transaction| transaction.commands().any(is_write)).count()
 }
 
-fn writes_in_frame(kind: Kind, payload: &[u8]) -> usize {
-    let batch = matches!(kind, Kind::Stream | Kind::Local).then(|| Batch::cut(&mut BytesMut::from(payload), 0));
+fn writes_in_frame(kind: FrameKind, payload: &[u8]) -> usize {
+    let batch =
+        matches!(kind, FrameKind::Stream | FrameKind::Local).then(|| Batch::cut(&mut BytesMut::from(payload), 0));
     batch.and_then(Result::ok).flatten().map_or(0, |batch| writes_in(&batch))
 }
 

@@ -101,7 +101,7 @@ impl Directory {
         // After an attempt that did not get as far as rolling over, the same segment is prepared again.
         self.next_number = self.next_number.max(open + 2);
         let mut segment = Segment::create(&*self.disk, open + 1)?;
-        segment.make_room(0).in_file(&segment_name(open + 1))?;
+        segment.reserve(0).in_file(&segment_name(open + 1))?;
         self.change_manifest(|manifest| manifest.log = Some(*numbers.start()..=open + 1))?;
         Ok(segment)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BytesMut};
-use moonwake_replica::resp::{Limits, Parser, split_words};
+use moonwake_resp::{Limits, Parser, split_words};
 use tracing::warn;
 
 use super::disk::File;

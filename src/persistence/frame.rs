@@ -22,7 +22,7 @@ pub fn segment_header(number: u64) -> Vec<u8> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FrameKind {
     /// Opens a segment: the stream's database (4 bytes), then its history.
     Start = 1,
     /// Whole transactions, exactly as replicas get them.
@@ -46,7 +46,7 @@ pub struct Place {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
-    pub kind: Kind,
+    pub kind: FrameKind,
     pub len: u64,
     /// The replication offset after this frame.
     pub offset: u64,
@@ -68,7 +68,7 @@ impl Header {
 
     #[inline]
     pub fn decode(bytes: &[u8; HEADER_LEN], place: Place) -> Option<Self> {
-        use Kind::*;
+        use FrameKind::*;
         let kind = *[Start, Stream, Local, History, Mark, End].get(usize::from(bytes[0]).checked_sub(1)?)?;
         let [first, offset, checksum, last] = std::array::from_fn(|at| u64::from_le_bytes(bytes.as_chunks().0[at]));
         let unsynced = last as u32;

@@ -10,7 +10,7 @@ use moonwake_replica::Batch;
 
 use super::disk::File;
 use super::error::InFile;
-use super::frame::{HEADER_LEN, Kind, Place};
+use super::frame::{FrameKind, HEADER_LEN, Place};
 use super::manifest::{base_name, segment_name};
 use super::scan::{Ending, scan};
 use super::{Disk, Error, Position, Result};
@@ -110,26 +110,26 @@ pub fn load_log(
     let (mut position, mut waiting) = (Position::default(), Waiting::default());
     let ending = scan(disk, numbers, &mut |place, header, payload| {
         progress.advance(HEADER_LEN + payload.len());
-        if header.kind == Kind::Start || waiting.bytes.len() >= BATCH_LEN {
+        if header.kind == FrameKind::Start || waiting.bytes.len() >= BATCH_LEN {
             waiting.apply(dataset, &mut position.stream_db)?;
         }
         position.offset = header.offset;
         match header.kind {
-            Kind::Start => {
+            FrameKind::Start => {
                 let invalid = || Error::new(&segment_name(place.segment), "it selects a database beyond 'databases'");
                 let (db, history) = payload.split_first_chunk().ok_or_else(invalid)?;
                 let db = Some(u32::from_le_bytes(*db) as usize).filter(|db| *db < config.databases);
                 (position.stream_db, position.history) = (db.ok_or_else(invalid)?, history.into());
             }
-            Kind::History => position.history = payload.into(),
-            Kind::Stream | Kind::Local => {
+            FrameKind::History => position.history = payload.into(),
+            FrameKind::Stream | FrameKind::Local => {
                 waiting.start.get_or_insert(place);
                 waiting.bytes.extend_from_slice(payload);
-                if header.kind == Kind::Stream {
+                if header.kind == FrameKind::Stream {
                     dataset.passed(payload, header.offset);
                 }
             }
-            Kind::Mark | Kind::End => {}
+            FrameKind::Mark | FrameKind::End => {}
         }
         Ok(())
     })?;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::disk::{File, Mode};
 use super::error::InFile;
-use super::frame::{self, HEADER_LEN, Header, Kind, Place};
+use super::frame::{self, FrameKind, HEADER_LEN, Header, Place};
 use super::manifest::segment_name;
 use super::sealed::checksum;
 use super::{Disk, Position, Result};
@@ -74,13 +74,13 @@ impl Segment {
 
     fn start(&mut self, history: &[u8], offset: u64, stream_db: usize) -> Result<()> {
         let payload = [&(stream_db as u32).to_le_bytes()[..], history].concat();
-        self.append(Kind::Start, &payload, offset).in_file(&segment_name(self.number))?;
+        self.append(FrameKind::Start, &payload, offset).in_file(&segment_name(self.number))?;
         self.empty_size = self.size;
         Ok(())
     }
 
     #[inline]
-    fn append(&mut self, kind: Kind, payload: &[u8], offset: u64) -> io::Result<()> {
+    fn append(&mut self, kind: FrameKind, payload: &[u8], offset: u64) -> io::Result<()> {
         let header =
             Header { kind, len: payload.len() as u64, offset, checksum: checksum(payload), synced: self.synced };
         let header = header.encode(Place { segment: self.number, at: self.size });
@@ -91,14 +91,14 @@ impl Segment {
             return Err(error);
         }
         self.size += (HEADER_LEN + payload.len()) as u64;
-        if kind != Kind::Mark {
+        if kind != FrameKind::Mark {
             self.data_size = self.size;
         }
         Ok(())
     }
 
     #[inline]
-    pub(super) fn make_room(&mut self, bytes: u64) -> io::Result<u64> {
+    pub(super) fn reserve(&mut self, bytes: u64) -> io::Result<u64> {
         let (end, least) = (self.size + bytes, (self.size / 8).clamp(LEAST_HEADROOM, HEADROOM));
         if end + if self.is_tight { least } else { HEADROOM } > self.reserved {
             self.is_tight = self.reserve_to(end + 2 * HEADROOM).is_err();
@@ -151,7 +151,7 @@ impl Tail {
     #[inline]
     fn log_history(&mut self) -> io::Result<()> {
         if let Some(segment) = self.segment.as_mut().filter(|_| !self.is_history_logged) {
-            segment.append(Kind::History, &self.history, self.written.offset)?;
+            segment.append(FrameKind::History, &self.history, self.written.offset)?;
             self.is_history_logged = true;
         }
         Ok(())
@@ -166,11 +166,11 @@ impl Log {
         tail.log_history()?;
         match &mut tail.segment {
             Some(segment) if effects.restricted.is_empty() => {
-                segment.append(Kind::Stream, &effects.bytes, end.offset)?
+                segment.append(FrameKind::Stream, &effects.bytes, end.offset)?
             }
             Some(segment) => {
                 let payload = effects.for_target(Targets::DISK).collect::<Vec<_>>().concat();
-                segment.append(Kind::Local, &payload, end.offset)?;
+                segment.append(FrameKind::Local, &payload, end.offset)?;
             }
             None => {}
         }
@@ -180,8 +180,8 @@ impl Log {
 
     /// Makes sure of space for `bytes` and the headroom. Returns how many bytes now fit, the headroom apart.
     #[inline]
-    pub fn make_room(&self, bytes: u64) -> io::Result<u64> {
-        self.tail.lock().segment.as_mut().map_or(Ok(bytes + HEADROOM), |segment| segment.make_room(bytes))
+    pub fn reserve(&self, bytes: u64) -> io::Result<u64> {
+        self.tail.lock().segment.as_mut().map_or(Ok(bytes + HEADROOM), |segment| segment.reserve(bytes))
     }
 
     /// If the history cannot be logged now, nothing else is before it has been.
@@ -230,7 +230,7 @@ impl Log {
         next.start(&tail.history, tail.written.offset, stream_db)?;
         match &mut tail.segment {
             Some(segment) if !tail.is_detached => {
-                segment.append(Kind::End, &[], tail.written.offset).in_file(&segment_name(segment.number))?;
+                segment.append(FrameKind::End, &[], tail.written.offset).in_file(&segment_name(segment.number))?;
                 tail.closed_size += segment.size;
             }
             _ => tail.is_detached = true,
@@ -310,7 +310,7 @@ impl Log {
         let tail = &mut *self.tail.lock();
         if let Some(segment) = tail.segment.as_mut().filter(|s| s.synced == Some(s.size) && s.size == s.data_size) {
             // The log is just as valid without it.
-            let _ = segment.append(Kind::Mark, &[], tail.written.offset);
+            let _ = segment.append(FrameKind::Mark, &[], tail.written.offset);
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::disk::File;
 use super::error::InFile;
-use super::frame::{self, FIRST_FRAME, HEADER_LEN, Header, Kind, Place};
+use super::frame::{self, FIRST_FRAME, FrameKind, HEADER_LEN, Header, Place};
 use super::manifest::segment_name;
 use super::sealed::checksum;
 use super::{Disk, Error, Result};
@@ -115,7 +115,7 @@ impl SegmentFile {
             input.read_exact(&mut payload).in_file(&self.name)?;
             if checksum(&payload) != header.checksum {
                 return Ok((at, Stop::BadPayload { end }));
-            } else if header.kind == Kind::End {
+            } else if header.kind == FrameKind::End {
                 return Ok((at, Stop::Closed));
             }
             visit(place, header, &payload)?;

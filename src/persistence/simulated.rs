@@ -37,7 +37,7 @@ struct Content {
 type Renaming = Vec<(String, Option<usize>)>;
 
 #[derive(Default)]
-struct State {
+struct DiskContents {
     troubles: Troubles,
     contents: Vec<Content>,
     names: BTreeMap<String, usize>,
@@ -47,7 +47,7 @@ struct State {
 }
 
 #[derive(Clone, Default)]
-pub struct SimulatedDisk(Arc<(Mutex<State>, Condvar)>);
+pub struct SimulatedDisk(Arc<(Mutex<DiskContents>, Condvar)>);
 
 fn rename(names: &mut BTreeMap<String, usize>, renaming: &Renaming) {
     for (name, file) in renaming {
@@ -71,7 +71,7 @@ impl Content {
     }
 }
 
-impl State {
+impl DiskContents {
     fn rename(&mut self, renaming: Renaming) {
         rename(&mut self.names, &renaming);
         self.unsynced_renamings.push(renaming);
@@ -109,22 +109,22 @@ impl SimulatedDisk {
         let names: BTreeMap<_, _> = files.keys().cloned().zip(0..).collect();
         let content = |bytes: Vec<u8>| Content { durable: bytes.clone(), bytes, ..Content::default() };
         let contents = files.into_values().map(content).collect();
-        Self::of(State { contents, durable_names: names.clone(), names, ..State::default() })
+        Self::of(DiskContents { contents, durable_names: names.clone(), names, ..DiskContents::default() })
     }
 
-    fn of(state: State) -> Self {
+    fn of(state: DiskContents) -> Self {
         Self(Arc::new((Mutex::new(state), Condvar::new())))
     }
 
     /// The disk as the next process finds it. What is unsynced stays so.
     pub fn after_crash(&self) -> Self {
-        let State { contents, names, durable_names, unsynced_renamings, .. } = &*self.0.0.lock();
-        Self::of(State {
+        let DiskContents { contents, names, durable_names, unsynced_renamings, .. } = &*self.0.0.lock();
+        Self::of(DiskContents {
             contents: contents.clone(),
             names: names.clone(),
             durable_names: durable_names.clone(),
             unsynced_renamings: unsynced_renamings.clone(),
-            ..State::default()
+            ..DiskContents::default()
         })
     }
 
@@ -142,7 +142,7 @@ impl SimulatedDisk {
         Self::holding(names.into_iter().map(survivor).collect())
     }
 
-    fn change(&self) -> io::Result<MutexGuard<'_, State>> {
+    fn change(&self) -> io::Result<MutexGuard<'_, DiskContents>> {
         let mut state = self.0.0.lock();
         match &mut state.troubles.changes_left {
             Some(0) => return Err(io::Error::other("the process has died")),
@@ -152,7 +152,7 @@ impl SimulatedDisk {
         Ok(state)
     }
 
-    fn syncing(&self) -> io::Result<MutexGuard<'_, State>> {
+    fn syncing(&self) -> io::Result<MutexGuard<'_, DiskContents>> {
         let mut state = self.change()?;
         state.held_syncs += 1;
         self.0.1.wait_while(&mut state, |state| state.troubles.holds_syncs);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use moonwake_replica::Batch;
-use moonwake_replica::resp::write_request;
+use moonwake_resp::write_request;
 
 use super::simulated::SimulatedDisk;
 use super::*;

@@ -1,6 +1,6 @@
 //! Replies as RESP2 or RESP3 bytes.
 
-use moonwake_replica::resp::{write_bulk, write_header};
+use moonwake_resp::{write_bulk, write_header};
 
 use super::{Error, OpenArray, Protocol, Reply};
 use crate::text::NumberText;

@@ -2,12 +2,12 @@
 
 use std::mem::MaybeUninit;
 
-use super::lua::{LuaError, LuaResult, Slot, Stack, View, Word};
-use super::program::sha1_digits;
+use super::luajit::{LuaError, LuaResult, Stack, ValueRef, View, Word};
 use super::to_lua::{LuaReply, push_command_error, push_error_table, wrap};
 use super::to_reply::error_text;
-use super::{Host, Kind, Propagation, lookahead, registration};
+use super::{Host, ProgramKind, Propagation, lookahead, registration};
 use crate::protocol::{Args, Discard, Error, Protocol, REDIS_VERSION, Reply};
+use crate::scripting::catalogue::program::sha1_digits;
 use crate::text::NumberText;
 
 pub(super) const NAMES: [&str; 2] = ["redis", "server"];
@@ -23,7 +23,7 @@ pub(super) fn push_for_loading(stack: Stack) {
 }
 
 /// Pushes the table that a running script or function sees.
-pub(super) fn push_for_running(stack: Stack, kind: Kind) {
+pub(super) fn push_for_running(stack: Stack, kind: ProgramKind) {
     push_common(stack);
     stack.set_function(-1, "call", |stack| if call(stack)? { Ok(1) } else { Err(LuaError::thrown()) });
     stack.set_function(-1, "pcall", |stack| call(stack).map(|_| 1));
@@ -34,7 +34,7 @@ pub(super) fn push_for_running(stack: Stack, kind: Kind) {
     stack.set_function(-1, "set_repl", set_repl);
     stack.set_function(-1, "acl_check_cmd", acl_check_cmd);
     set_numbers(stack, &[("REPL_NONE", 0), ("REPL_AOF", 1), ("REPL_SLAVE", 2), ("REPL_REPLICA", 2), ("REPL_ALL", 3)]);
-    if kind == Kind::Script {
+    if kind == ProgramKind::Script {
         stack.set_function(-1, "replicate_commands", |stack| {
             stack.push_boolean(true);
             Ok(1)
@@ -134,7 +134,7 @@ fn call(stack: Stack) -> LuaResult<bool> {
 
 /// Lua holds a string once however often it is passed, but a command and its effects hold every copy.
 fn check_room_for_arguments(stack: Stack) -> LuaResult<()> {
-    let len = |slot: Slot| if let View::String(bytes) = slot.view() { bytes.len() } else { 0 };
+    let len = |slot: ValueRef| if let View::String(bytes) = slot.view() { bytes.len() } else { 0 };
     stack.check_memory(stack.arguments().map(len).sum())
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::failure;
-use super::lua::{LuaResult, Pinned, Stack};
+use super::luajit::{LuaResult, Pinned, Stack};
 use super::registration::{self, Registered};
 use super::sandbox::{Access, Sandbox};
 use crate::protocol::Error;

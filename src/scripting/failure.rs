@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::Flags;
-use super::lua::{LuaResult, Stack, Stop, Type, Word};
+use super::luajit::{LuaResult, Stack, Stop, Type, Word};
 use super::to_lua::COUNTED;
 use super::to_reply::error_text;
 use crate::protocol::Error;

@@ -7,7 +7,7 @@
 use arrayvec::ArrayVec;
 
 use super::Host;
-use super::lua::{Slot, Stack, View};
+use super::luajit::{Stack, ValueRef, View};
 use crate::protocol::Args;
 
 /// Items that are guessed at a time.
@@ -84,7 +84,7 @@ fn search(stack: Stack, host: &mut dyn Host, args: Args) {
 }
 
 #[inline]
-fn name_in<'a>(slot: &Slot<'a>) -> Option<&'a [u8]> {
+fn name_in<'a>(slot: &ValueRef<'a>) -> Option<&'a [u8]> {
     match slot.view() {
         View::String(name) if (1..=LONGEST_NAME).contains(&name.len()) => Some(name),
         _ => None,

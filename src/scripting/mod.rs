@@ -4,37 +4,34 @@
 //! the [`Program`]s in it, and reaches the keyspace only through a [`Host`].
 
 mod api;
-mod cache;
+mod catalogue;
 mod compiler;
 mod dialect;
 mod failure;
-mod flags;
 mod host;
 mod inspection;
-mod libraries;
-mod library;
 mod lookahead;
-mod lua;
+mod luajit;
 mod presize;
-mod program;
 mod registration;
 mod sandbox;
-mod shebang;
 mod statistics;
+mod stdlib;
 mod to_lua;
 mod to_reply;
 mod vm;
 
-pub use cache::{DIGEST_LEN, ScriptCache};
+pub use catalogue::cache::{DIGEST_LEN, ScriptCache};
+pub use catalogue::flags::Flags;
+pub use catalogue::libraries::{Libraries, Library, OnClash};
+pub use catalogue::program::{Program, ProgramKind, sha1_hex};
+use catalogue::shebang;
+pub use catalogue::shebang::Header;
 pub use dialect::{lexer, translate};
 pub use failure::Failure;
-pub use flags::Flags;
 pub use host::{Host, Propagation};
 pub use inspection::{InspectedFunction, Inspection, inspect_library};
-pub use libraries::{Libraries, Library, OnClash};
-pub use lua::Alarm;
-pub use program::{Kind, Program, sha1_hex};
+pub use luajit::Alarm;
 pub use sandbox::GlobalUse;
-pub use shebang::Header;
 pub use statistics::{Statistics, Summary};
 pub use vm::{Input, Limits, Prepared, Vm};

@@ -5,8 +5,8 @@
 //! - appending, by `t[#t + 1] =` or `table.insert(t,`;
 //! - pairing up a flat reply, by `t[flat[i]] = flat[i + 1]`.
 
-use super::lua::operation::*;
-use super::lua::{Code, Instruction, Stack};
+use super::luajit::operation::*;
+use super::luajit::{Code, Instruction, Stack};
 
 const ITEMS: u8 = 11;
 const FIELD_BITS: u8 = 3;
@@ -45,7 +45,7 @@ fn room_for(code: &Code, from: &[Instruction]) -> Option<(u8, u8)> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::lua::Lua;
+    use super::super::luajit::Lua;
     use super::*;
 
     #[test]

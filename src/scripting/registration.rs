@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::api::failure;
-use super::lua::{Index, LuaResult, Pinned, Stack, Type};
+use super::luajit::{Index, LuaResult, Pinned, Stack, Type};
 use super::{Flags, shebang};
 
 pub(super) struct Registered {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::lookahead;
-use super::lua::{Stack, Word};
+use super::luajit::{Stack, Word};
 use crate::protocol::{Error, OpenArray, Protocol, Reply};
 use crate::text::NumberText;
 

@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::lua::{LuaResult, Slot, Stack, Type, View, Word};
+use super::luajit::{LuaResult, Stack, Type, ValueRef, View, Word};
 use super::to_lua::on_one_line;
 use crate::protocol::{Error, Protocol, Reply, RespReply};
 
@@ -153,7 +153,7 @@ fn open_list(stack: Stack, reply: &mut RespReply) -> Option<Walk> {
     reply.array(len);
 
     let pause_at = reply.bytes.len() + MOST_BYTES_UNCHECKED;
-    let mut write = |item: &&Slot| reply.bytes.len() < pause_at && write_scalar(stack, item.view(), reply);
+    let mut write = |item: &&ValueRef| reply.bytes.len() < pause_at && write_scalar(stack, item.view(), reply);
     let written = items[..listed].iter().take_while(&mut write).count();
     if written < len {
         return Some(Walk::List { written: written as i32, len: len as i32 });

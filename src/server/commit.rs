@@ -124,7 +124,7 @@ impl Server {
         }
         self.flush_round(round);
         if round.held.is_none() {
-            self.note(Fault::Space, &self.persistence.log.make_room(0));
+            self.note(Fault::Space, &self.persistence.log.reserve(0));
             self.clear(Fault::Append);
         }
     }
@@ -140,13 +140,13 @@ impl Server {
     }
 
     /// Makes sure that the log has room for `bytes` more than are waiting for it, or else starts refusing writes.
-    pub fn make_room(&self, bytes: usize) -> Outcome {
+    pub fn reserve(&self, bytes: usize) -> Outcome {
         // Writes are being refused already, and reads should not pay for asking the disk.
         if self.engine.status.has(Conditions::DISK_FAILED) {
             return Ok(());
         }
         let (outbox, flushed) = (&self.engine.outbox, self.commit.flushed.load(Ordering::Acquire));
-        let room = self.persistence.log.make_room(outbox.position() - flushed + bytes as u64);
+        let room = self.persistence.log.reserve(outbox.position() - flushed + bytes as u64);
         match room {
             Ok(room) => outbox.room_until.store(flushed + room, Ordering::Relaxed),
             Err(_) => self.note(Fault::Space, &room),
@@ -176,6 +176,6 @@ impl Server {
         round.effects.clear();
         self.commit.flushed.store(taken.position, Ordering::Release);
         // A failure refuses the writes that come next.
-        let _ = self.make_room(0);
+        let _ = self.reserve(0);
     }
 }

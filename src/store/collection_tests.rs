@@ -25,7 +25,7 @@ fn check<T: Type, Model: Clone + Debug + Default + PartialEq>(
             let savepoint = (round % 4 > 0).then(|| store.savepoint());
             let snapshot = (round % 3 == 0).then(|| store.snapshot());
             for _ in 0..random.usize(..25) {
-                change(&mut store.slot(0, KEY, &moment).into_editor().unwrap(), &mut model, &mut random, *scale);
+                change(&mut store.open(0, KEY, &moment).into_editor().unwrap(), &mut model, &mut random, *scale);
             }
             assert_eq!(read(store.databases()), expected(&model));
             match savepoint {
@@ -212,13 +212,13 @@ fn builders_report_duplicates_in_every_form() {
 fn undoing_a_small_change_to_a_large_collection_holds_little() {
     let (mut store, moment) = (Store::new(1), Moment::loading(0, Tracking::Recency));
     let items: Vec<_> = (0..30_000).map(|number: u32| number.to_string().into_bytes()).collect();
-    store.slot(0, b"list", &moment).into_editor::<List>().unwrap().push(End::Right, &slices(&items));
-    store.slot(0, b"set", &moment).into_editor::<Set>().unwrap().add_all(&slices(&items));
+    store.open(0, b"list", &moment).into_editor::<List>().unwrap().push(End::Right, &slices(&items));
+    store.open(0, b"set", &moment).into_editor::<Set>().unwrap().add_all(&slices(&items));
     let savepoint = store.savepoint();
-    let mut list = store.slot(0, b"list", &moment).into_editor::<List>().unwrap();
+    let mut list = store.open(0, b"list", &moment).into_editor::<List>().unwrap();
     list.insert(15_000, b"middle");
     list.remove_at(&[5, 29_000]);
-    store.slot(0, b"set", &moment).into_editor::<Set>().unwrap().remove_member(b"7");
+    store.open(0, b"set", &moment).into_editor::<Set>().unwrap().remove_member(b"7");
     assert!(store.held_bytes() < 4096, "{}", store.held_bytes());
     store.roll_back(savepoint);
 }

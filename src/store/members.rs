@@ -5,7 +5,7 @@
 use std::marker::PhantomData;
 
 use super::deadlines::Deadlines;
-use super::slot::Changed;
+use super::open_key::Changed;
 use super::{Collection, LargeVariant, Record, Table};
 
 /// A bulk load trusts a claimed length only this far.

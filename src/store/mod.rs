@@ -13,11 +13,11 @@ mod interests;
 mod kinds;
 mod list;
 mod members;
+mod open_key;
 mod packed;
 pub mod reclaim;
 mod record;
 mod set;
-mod slot;
 mod sorted_set;
 pub mod stream;
 mod string;
@@ -34,9 +34,9 @@ pub use kinds::{Collection, Kind, Large, LargeUndo, LargeVariant, Type};
 pub use list::{End, List, ListBuilder, ListView};
 pub use members::Duplicate;
 use members::Members;
+pub use open_key::{Editor, OpenKey};
 pub use record::{MAX_LEN, Record};
 pub use set::{Member, Set, SetBuilder, SetView};
-pub use slot::{Editor, Slot};
 pub use sorted_set::{InvalidSortedSet, SortedSet, SortedSetBuilder, SortedSetView};
 pub use string::Str;
 pub use table::{Table, hash_key};
@@ -86,9 +86,9 @@ impl Store {
 
     /// Looks a key up for writing. An overdue key is still there: the caller decides what becomes of it.
     #[inline(always)]
-    pub fn slot<'a>(&'a mut self, db: usize, key: &'a [u8], moment: &'a Moment) -> Slot<'a> {
+    pub fn open<'a>(&'a mut self, db: usize, key: &'a [u8], moment: &'a Moment) -> OpenKey<'a> {
         let Database { table, volatile, .. } = &mut self.databases[db];
-        Slot::new(table.place(key), volatile, &mut self.changes, db, key, moment)
+        OpenKey::new(table.place(key), volatile, &mut self.changes, db, key, moment)
     }
 
     /// Sizes an empty database for a bulk load.
@@ -218,7 +218,7 @@ impl Store {
             match step.change {
                 Change::Flushed(old) => self.databases[db] = *old,
                 Change::SwappedWith(other) => self.databases.swap(db, other),
-                change => self.slot(db, &bytes[step.key.range()], &moment).revert(change, &bytes[step.bytes]),
+                change => self.open(db, &bytes[step.key.range()], &moment).revert(change, &bytes[step.bytes]),
             }
         }
         self.changes.count = savepoint.count;

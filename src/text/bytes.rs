@@ -1,6 +1,6 @@
 //! Short byte strings, for which a call to the C library costs more than the work.
 
-pub use moonwake_replica::resp::copy_bytes;
+pub use moonwake_resp::copy_bytes;
 
 /// `a == b`. The two ends overlap, so that only the length is branched on.
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-pub use moonwake_replica::resp::parse_integer;
+pub use moonwake_resp::parse_integer;
 
 /// Reads a whole argument as a float. Infinity passes only when spelled out; NaN and underflow never do.
 #[inline]

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::time::Duration;
 
-use moonwake_replica::resp::{split_words, write_request};
+use moonwake_resp::{split_words, write_request};
 
 use super::{PATIENCE, Reply, Value, wait_until};
 

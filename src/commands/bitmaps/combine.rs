@@ -140,12 +140,12 @@ fn bitop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (operation, destination) = (Operation::parse(args[1], args.len() - 3)?, args[2]);
     let result = combined(&tx.reader(), operation, destination, &args[3..])?;
     let len = result.value().len();
-    let mut slot = tx.slot(destination);
+    let mut opened = tx.open(destination);
     if len > 0 {
-        slot.put(result);
-        slot.notify(EventClasses::STRING, "set");
-    } else if slot.remove() {
-        slot.notify(EventClasses::GENERIC, "del");
+        opened.put(result);
+        opened.notify(EventClasses::STRING, "set");
+    } else if opened.remove() {
+        opened.notify(EventClasses::GENERIC, "del");
     }
     reply.count(len);
     Ok(())

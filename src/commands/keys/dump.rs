@@ -66,7 +66,7 @@ impl Options {
 
 fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (key, options, context) = (args[1], Options::parse(&args[4..])?, tx.context());
-    if !options.replaces && tx.slot(key).exists() {
+    if !options.replaces && tx.open(key).exists() {
         return Err(Error::fixed("BUSYKEY Target key name already exists."));
     }
     let deadline = match parse::integer(args[2])? {
@@ -82,21 +82,21 @@ fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     })?;
     reply.ok();
 
-    let mut slot = tx.slot(key);
+    let mut opened = tx.open(key);
     if deadline.is_some_and(|deadline| context.is_past(deadline)) {
-        if delete(&mut slot) {
+        if delete(&mut opened) {
             tx.effect(&[b"DEL", key]);
         }
         return Ok(());
     }
-    slot.remove();
-    slot.put(record.with_deadline(deadline.map(i64::cast_unsigned)));
-    match (slot.record(), context.moment.tracking, options.idle_seconds, options.frequency) {
+    opened.remove();
+    opened.put(record.with_deadline(deadline.map(i64::cast_unsigned)));
+    match (opened.record(), context.moment.tracking, options.idle_seconds, options.frequency) {
         (Some(record), Tracking::Recency, Some(seconds), _) => context.moment.set_idle_seconds(record, seconds),
         (Some(record), Tracking::Frequency { .. }, _, Some(count)) => context.moment.set_frequency(record, count),
         _ => {}
     }
-    slot.notify(EventClasses::GENERIC, "restore");
+    opened.notify(EventClasses::GENERIC, "restore");
     if let Some(deadline) = deadline.filter(|_| !options.is_absolute) {
         let head = [args[0], key, &NumberText::integer(deadline)];
         tx.effects().add_with(&head, args.len() - 2, args[3..].iter().copied().chain([&b"ABSTTL"[..]]));

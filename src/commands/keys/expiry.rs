@@ -45,16 +45,16 @@ pub(in crate::commands) fn expire_at(
     allows: impl FnOnce(Option<u64>) -> bool,
 ) -> bool {
     let is_past = tx.is_past(deadline);
-    let mut slot = tx.slot(key);
-    if !slot.record().is_some_and(|record| allows(record.deadline())) {
+    let mut opened = tx.open(key);
+    if !opened.record().is_some_and(|record| allows(record.deadline())) {
         return false;
     }
     if is_past {
-        delete(&mut slot);
+        delete(&mut opened);
         tx.effect(&[b"DEL", key]);
     } else {
-        slot.set_deadline(Some(deadline.max(0) as u64));
-        slot.notify(EventClasses::GENERIC, "expire");
+        opened.set_deadline(Some(deadline.max(0) as u64));
+        opened.notify(EventClasses::GENERIC, "expire");
         tx.effect(&[b"PEXPIREAT", key, &NumberText::integer(deadline)]);
     }
     true
@@ -83,11 +83,11 @@ fn expire(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, form: TimeForm) -
 }
 
 fn persist(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let mut slot = tx.slot(args[1]);
-    let had_deadline = slot.deadline().is_some();
+    let mut opened = tx.open(args[1]);
+    let had_deadline = opened.deadline().is_some();
     if had_deadline {
-        slot.set_deadline(None);
-        slot.notify(EventClasses::GENERIC, "persist");
+        opened.set_deadline(None);
+        opened.notify(EventClasses::GENERIC, "persist");
     }
     reply.integer(had_deadline.into());
     Ok(())

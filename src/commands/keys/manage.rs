@@ -1,7 +1,7 @@
 //! Deleting, renaming, copying and moving keys.
 
 use crate::commands::prelude::*;
-use crate::store::Slot;
+use crate::store::OpenKey;
 
 const SAME_OBJECT: Error = Error::fixed("ERR source and destination objects are the same");
 const SOURCE_AND_TARGET: &[Keys] = &[Keys::at(1, KeyAccess::ReadWrite), Keys::at(2, KeyAccess::Write)];
@@ -42,54 +42,54 @@ pub const FAMILY: Family = Family {
 
 /// Removes a key and announces that. Returns whether there was one.
 #[inline]
-pub(in crate::commands) fn delete(slot: &mut Slot) -> bool {
-    let removed = slot.remove();
+pub(in crate::commands) fn delete(opened: &mut OpenKey) -> bool {
+    let removed = opened.remove();
     if removed {
-        slot.notify(EventClasses::GENERIC, "del");
+        opened.notify(EventClasses::GENERIC, "del");
     }
     removed
 }
 
 /// Replaces a key, deadline and all, with what a command such as `SUNIONSTORE` has made. An empty result removes it.
 pub(in crate::commands) fn store_result(
-    slot: &mut Slot,
+    opened: &mut OpenKey,
     result: Option<Record>,
     class: EventClasses,
     event: &'static str,
 ) {
     match result {
         Some(record) => {
-            slot.put(record);
-            slot.notify(class, event);
+            opened.put(record);
+            opened.notify(class, event);
         }
-        None => _ = delete(slot),
+        None => _ = delete(opened),
     }
 }
 
 fn del(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    reply.count(args[1..].iter().filter(|key| delete(&mut tx.slot(key))).count());
+    reply.count(args[1..].iter().filter(|key| delete(&mut tx.open(key))).count());
     Ok(())
 }
 
 /// Moves a key that exists, with its deadline and its history of use.
 fn relocate(tx: &mut WriteTx, from: &[u8], (db, to): (usize, &[u8]), events: [&'static str; 2]) {
-    let mut source = tx.slot(from);
+    let mut source = tx.open(from);
     let Some(record) = source.record().cloned() else { return };
     source.remove();
-    let mut target = tx.slot_in(db, to);
+    let mut target = tx.open_in(db, to);
     target.remove();
     target.put(record.renamed(to));
     target.copy_usage(&record);
     tx.notify(EventClasses::GENERIC, events[0], from);
-    tx.slot_in(db, to).notify(EventClasses::GENERIC, events[1]);
+    tx.open_in(db, to).notify(EventClasses::GENERIC, events[1]);
 }
 
 fn rename_if(tx: &mut WriteTx, args: Args, replaces: bool) -> Result<bool, Error> {
     let (from, to) = (args[1], args[2]);
-    if !tx.slot(from).exists() {
+    if !tx.open(from).exists() {
         return Err(Error::NO_SUCH_KEY);
     }
-    let renames = from != to && (replaces || !tx.slot(to).exists());
+    let renames = from != to && (replaces || !tx.open(to).exists());
     if renames {
         relocate(tx, from, (tx.db, to), ["rename_from", "rename_to"]);
     }
@@ -115,7 +115,7 @@ fn move_key(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     if db == tx.db {
         return Err(SAME_OBJECT);
     }
-    let moves = tx.slot(key).exists() && !tx.slot_in(db, key).exists();
+    let moves = tx.open(key).exists() && !tx.open_in(db, key).exists();
     if moves {
         relocate(tx, key, (db, key), ["move_from", "move_to"]);
     }
@@ -136,8 +136,8 @@ fn copy(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     if (db, to) == (tx.db, from) {
         return Err(SAME_OBJECT);
     }
-    let source = tx.slot(from).record().cloned();
-    let mut target = tx.slot_in(db, to);
+    let source = tx.open(from).record().cloned();
+    let mut target = tx.open_in(db, to);
     let source = source.filter(|_| replaces || !target.exists());
     if let Some(source) = &source {
         target.remove();

@@ -177,7 +177,7 @@ fn store(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, operation: Operati
     let mut set = SetBuilder::expecting(members.len());
     reply.count(members.len());
     members.into_iter().for_each(|member| set.add_distinct(&member));
-    store_result(&mut tx.slot(args[1]), set.finish(args[1]), EventClasses::SET, event);
+    store_result(&mut tx.open(args[1]), set.finish(args[1]), EventClasses::SET, event);
     Ok(())
 }
 

@@ -39,9 +39,9 @@ pub(super) fn store(
 ) -> Outcome {
     let len = result.pushed();
     let record = result.finish(key).map_err(|invalid| Error::new(format!("ERR {invalid}")))?;
-    let (mut slot, copy) = (tx.slot(key), record.as_ref().filter(|_| travels == Travels::AsResult).cloned());
-    let existed = slot.exists();
-    store_result(&mut slot, record, EventClasses::ZSET, event);
+    let (mut opened, copy) = (tx.open(key), record.as_ref().filter(|_| travels == Travels::AsResult).cloned());
+    let existed = opened.exists();
+    store_result(&mut opened, record, EventClasses::ZSET, event);
     if existed && travels == Travels::AsResult {
         tx.effect(&[b"DEL", key]);
     }

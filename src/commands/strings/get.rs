@@ -123,7 +123,7 @@ fn delifeq(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 fn delete_if(tx: &mut WriteTx, key: &[u8], comparison: Option<Comparison>, reply: &mut dyn Reply) -> Outcome {
     let removed = match comparison {
-        None => delete(&mut tx.slot(key)),
+        None => delete(&mut tx.open(key)),
         Some(comparison) => {
             let mut string = tx.edit::<Str>(key)?;
             comparison.holds(string.view())? && delete(&mut string)

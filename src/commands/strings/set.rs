@@ -4,7 +4,7 @@ use super::get::digest_of;
 use crate::commands::deadline::TimeForm;
 use crate::commands::keys::delete;
 use crate::commands::prelude::*;
-use crate::store::{Kind, Slot};
+use crate::store::{Kind, OpenKey};
 
 const ALTERNATE: &[Keys] = &[Keys::Range { first: 1, last: -1, step: 2, access: KeyAccess::Write }];
 
@@ -157,9 +157,9 @@ impl<'a> Options<'a> {
 }
 
 #[inline]
-fn store(slot: &mut Slot, value: &[u8], deadline: Option<u64>) {
-    slot.put(Record::expiring(Kind::String, slot.key(), value, deadline));
-    slot.notify(EventClasses::STRING, "set");
+fn store(opened: &mut OpenKey, value: &[u8], deadline: Option<u64>) {
+    opened.put(Record::expiring(Kind::String, opened.key(), value, deadline));
+    opened.notify(EventClasses::STRING, "set");
 }
 
 /// Stores `value` if the options allow it, and returns whether they did. With `GET` it also gives the reply.
@@ -172,8 +172,8 @@ fn set_with(
     reply: &mut dyn Reply,
 ) -> Result<bool, Error> {
     let is_past = deadline.is_some_and(|deadline| tx.is_past(deadline));
-    let mut slot = tx.slot(key);
-    let old = slot.record();
+    let mut opened = tx.open(key);
+    let old = opened.record();
     if options.reads() && old.is_some_and(|old| old.kind() != Kind::String) {
         return Err(Error::WRONG_TYPE);
     }
@@ -186,20 +186,20 @@ fn set_with(
     match deadline {
         _ if !allowed => {}
         _ if is_past => {
-            if delete(&mut slot) {
+            if delete(&mut opened) {
                 tx.effect(&[b"DEL", key]);
             }
         }
         Some(deadline) => {
-            store(&mut slot, value, Some(deadline as u64));
-            slot.notify(EventClasses::GENERIC, "expire");
+            store(&mut opened, value, Some(deadline as u64));
+            opened.notify(EventClasses::GENERIC, "expire");
             if rewrites || !matches!(options.expiry, Some((TimeForm::UnixMillis, _))) {
                 tx.effect(&[b"SET", key, value, b"PXAT", &NumberText::integer(deadline)]);
             }
         }
         None => {
-            let kept = slot.deadline().filter(|_| options.keeps_deadline);
-            store(&mut slot, value, kept);
+            let kept = opened.deadline().filter(|_| options.keeps_deadline);
+            store(&mut opened, value, kept);
             if rewrites {
                 tx.effect(&[b"SET", key, value, b"KEEPTTL"][..3 + usize::from(options.keeps_deadline)]);
             }
@@ -244,16 +244,16 @@ fn pairs<'a>(args: Args<'a>, command: &str) -> Result<&'a [[&'a [u8]; 2]], Error
 }
 
 fn mset(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    pairs(&args[1..], "mset")?.iter().for_each(|[key, value]| store(&mut tx.slot(key), value, None));
+    pairs(&args[1..], "mset")?.iter().for_each(|[key, value]| store(&mut tx.open(key), value, None));
     reply.ok();
     Ok(())
 }
 
 fn msetnx(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let pairs = pairs(&args[1..], "msetnx")?;
-    let all_missing = pairs.iter().all(|[key, _]| !tx.slot(key).exists());
+    let all_missing = pairs.iter().all(|[key, _]| !tx.open(key).exists());
     if all_missing {
-        pairs.iter().for_each(|[key, value]| store(&mut tx.slot(key), value, None));
+        pairs.iter().for_each(|[key, value]| store(&mut tx.open(key), value, None));
     }
     reply.integer(all_missing.into());
     Ok(())
@@ -268,7 +268,7 @@ fn msetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         return Err(Error::SYNTAX);
     }
     let deadline = options.deadline(tx, args[0])?;
-    let allowed = options.must_exist.is_none_or(|wanted| pairs.iter().all(|[key, _]| tx.slot(key).exists() == wanted));
+    let allowed = options.must_exist.is_none_or(|wanted| pairs.iter().all(|[key, _]| tx.open(key).exists() == wanted));
     if allowed {
         // As single SETs, which any replica understands.
         for pair in pairs {

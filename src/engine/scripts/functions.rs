@@ -9,7 +9,7 @@ use crate::commands::{Command, Flags};
 use crate::engine::{Caller, EngineFn, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 use crate::rdb::{self, payload};
-use crate::scripting::{Header, Kind, Libraries, Library, Limits, OnClash};
+use crate::scripting::{Header, Libraries, Library, Limits, OnClash, ProgramKind};
 use crate::text::glob_matches_ignoring_case;
 
 const fn reading(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
@@ -39,7 +39,7 @@ pub(super) const COMMANDS: &[Command<EngineFn>] = &[
         .arity(Exactly(2))
         .flags(Flags::ALLOW_BUSY)
         .help("", "Describes the function that is running, and counts the libraries."),
-    reading("function|kill", |tx, _, reply| tx.engine.kill_scripts(Kind::Function).map(|()| reply.ok()))
+    reading("function|kill", |tx, _, reply| tx.engine.kill_scripts(ProgramKind::Function).map(|()| reply.ok()))
         .arity(Exactly(2))
         .flags(Flags::ALLOW_BUSY.union(Flags::STALE))
         .help("", "Ends a function that has made the server busy, and undoes its writes."),
@@ -192,7 +192,7 @@ fn write_functions(library: &Library, reply: &mut dyn Reply) {
 
 fn stats(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
     let running = tx.engine.scripts.watchdog.longest_run();
-    let running = running.as_deref().filter(|run| run.kind == Kind::Function);
+    let running = running.as_deref().filter(|run| run.kind == ProgramKind::Function);
     let libraries = running.map_or_else(|| libraries(tx), |run| Ok(&run.libraries))?;
     reply.map(2);
     reply.bulk(b"running_script");

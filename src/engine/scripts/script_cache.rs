@@ -9,7 +9,7 @@ use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Flags, Targets};
 use crate::engine::{Caller, Conditions, EngineFn, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
-use crate::scripting::{Kind, Program, ScriptCache};
+use crate::scripting::{Program, ProgramKind, ScriptCache};
 
 const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
     Command::new(name, handler).flags(Flags::NO_SCRIPT)
@@ -30,7 +30,7 @@ pub(super) const COMMANDS: &[Command<EngineFn>] = &[
         .arity(AtLeast(2))
         .flags(Flags::MAY_REPLICATE)
         .help("[ASYNC | SYNC]", "Empties the script cache."),
-    command("script|kill", |tx, _, reply| tx.engine.kill_scripts(Kind::Script).map(|()| reply.ok()))
+    command("script|kill", |tx, _, reply| tx.engine.kill_scripts(ProgramKind::Script).map(|()| reply.ok()))
         .arity(Exactly(2))
         .flags(Flags::ALLOW_BUSY.union(Flags::SHARES).union(Flags::STALE))
         .help("", "Ends a script that has made the server busy, and undoes its writes."),

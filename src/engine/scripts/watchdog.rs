@@ -14,7 +14,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::engine::{Engine, Turn};
 use crate::protocol::{Args, Error, Outcome};
-use crate::scripting::{Alarm, Kind, Libraries, sha1_hex};
+use crate::scripting::{Alarm, Libraries, ProgramKind, sha1_hex};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(5);
 /// While no script has run since the last look.
@@ -30,7 +30,7 @@ pub struct Watchdog {
 }
 
 pub(super) struct LongRun {
-    pub kind: Kind,
+    pub kind: ProgramKind,
     pub command: Vec<Vec<u8>>,
     /// They cannot change while it runs.
     pub libraries: Libraries,
@@ -48,7 +48,14 @@ enum Stage {
 }
 
 impl LongRun {
-    pub fn new(kind: Kind, command: Args, libraries: Libraries, age: Duration, alarm: Arc<Alarm>, run: u64) -> Self {
+    pub fn new(
+        kind: ProgramKind,
+        command: Args,
+        libraries: Libraries,
+        age: Duration,
+        alarm: Arc<Alarm>,
+        run: u64,
+    ) -> Self {
         let command = command.iter().map(|arg| arg.to_vec()).collect();
         Self { kind, command, libraries, started: Instant::now() - age, alarm, run, stage: Stage::Long }
     }
@@ -57,7 +64,7 @@ impl LongRun {
     pub fn name(&self) -> String {
         let (command, given) = (&self.command[0], &self.command[1]);
         match self.libraries.function(given) {
-            Some(function) if self.kind == Kind::Function => function.name.clone(),
+            Some(function) if self.kind == ProgramKind::Function => function.name.clone(),
             _ if command.to_ascii_lowercase().starts_with(b"evalsha") => given.escape_ascii().to_string(),
             _ => sha1_hex(given),
         }
@@ -69,14 +76,14 @@ impl LongRun {
     }
 }
 
-fn kill_command(kind: Kind) -> &'static str {
+fn kill_command(kind: ProgramKind) -> &'static str {
     match kind {
-        Kind::Script => "SCRIPT KILL",
-        Kind::Function => "FUNCTION KILL",
+        ProgramKind::Script => "SCRIPT KILL",
+        ProgramKind::Function => "FUNCTION KILL",
     }
 }
 
-fn busy_error(kind: Kind) -> Error {
+fn busy_error(kind: ProgramKind) -> Error {
     let command = kill_command(kind);
     Error::new(format!("BUSY Redis is busy running a script. You can only call {command} or SHUTDOWN NOSAVE."))
 }
@@ -154,7 +161,7 @@ impl Engine {
     }
 
     /// Ends each run of this kind that has made the server busy.
-    pub(super) fn kill_scripts(&self, kind: Kind) -> Outcome {
+    pub(super) fn kill_scripts(&self, kind: ProgramKind) -> Outcome {
         self.change_long_runs(|runs| {
             let mut outcome = Err(Error::fixed("NOTBUSY No scripts in execution right now."));
             for run in runs.iter_mut().filter(|run| run.stage == Stage::Busy) {

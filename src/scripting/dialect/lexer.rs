@@ -1,7 +1,7 @@
 //! Splits source into Lua 5.1's tokens, dropping comments and spaces. It accepts anything.
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum TokenKind {
     /// A name or a keyword.
     Word,
     Number,
@@ -12,7 +12,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy)]
 pub struct Token<'a> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub start: usize,
     pub text: &'a [u8],
 }
@@ -44,9 +44,9 @@ pub fn tokens(source: &[u8]) -> Vec<Token<'_>> {
     tokens
 }
 
-fn scan(rest: &[u8]) -> (Option<Kind>, usize) {
+fn scan(rest: &[u8]) -> (Option<TokenKind>, usize) {
     if let Some(length) = long_bracket(rest) {
-        return (Some(Kind::LongString), length);
+        return (Some(TokenKind::LongString), length);
     }
     match rest {
         [b' ' | b'\t'..=b'\r', ..] => (None, 1),
@@ -54,12 +54,12 @@ fn scan(rest: &[u8]) -> (Option<Kind>, usize) {
             let to_line_end = || run(comment, |byte| !matches!(byte, b'\r' | b'\n'));
             (None, 2 + long_bracket(comment).unwrap_or_else(to_line_end))
         }
-        [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Some(Kind::Number), number(rest)),
-        [first, ..] if is_word_byte(*first) => (Some(Kind::Word), run(rest, is_word_byte)),
-        [b'"' | b'\'', ..] => (Some(Kind::QuotedString), quoted_string(rest)),
-        [b'.', b'.', b'.', ..] => (Some(Kind::Symbol), 3),
-        [b'.', b'.', ..] | [b'=' | b'~' | b'<' | b'>', b'=', ..] => (Some(Kind::Symbol), 2),
-        _ => (Some(Kind::Symbol), 1),
+        [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Some(TokenKind::Number), number(rest)),
+        [first, ..] if is_word_byte(*first) => (Some(TokenKind::Word), run(rest, is_word_byte)),
+        [b'"' | b'\'', ..] => (Some(TokenKind::QuotedString), quoted_string(rest)),
+        [b'.', b'.', b'.', ..] => (Some(TokenKind::Symbol), 3),
+        [b'.', b'.', ..] | [b'=' | b'~' | b'<' | b'>', b'=', ..] => (Some(TokenKind::Symbol), 2),
+        _ => (Some(TokenKind::Symbol), 1),
     }
 }
 

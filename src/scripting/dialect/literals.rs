@@ -1,19 +1,19 @@
 //! Strings and numbers that the two lexers read differently.
 
 use super::Edit;
-use super::lexer::{Kind, Token, text_at};
+use super::lexer::{Token, TokenKind, text_at};
 
 pub(super) fn rewrite(tokens: &[Token], edits: &mut Vec<Edit>) {
     for (index, token) in tokens.iter().enumerate() {
         let next = tokens.get(index + 1);
         match token.kind {
-            Kind::QuotedString => drop_idle_backslashes(token, edits),
+            TokenKind::QuotedString => drop_idle_backslashes(token, edits),
             // LuaJIT would take the dots of `0xA..s` into the number.
-            Kind::Number if text_at(tokens, index + 1).starts_with(b".") => {
+            TokenKind::Number if text_at(tokens, index + 1).starts_with(b".") => {
                 edits.extend(next.filter(|next| next.start == token.end()).map(|_| Edit::insert(token.end(), " ")));
             }
             // At the start of a line, LuaJIT would renumber the lines that follow `#5`.
-            Kind::Symbol if token.text == b"#" && next.is_some_and(|next| next.kind == Kind::Number) => {
+            TokenKind::Symbol if token.text == b"#" && next.is_some_and(|next| next.kind == TokenKind::Number) => {
                 edits.push(Edit::insert(token.start, " "));
             }
             _ => {}

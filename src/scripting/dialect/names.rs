@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use super::lexer::{Kind, Token, is_field, text_at};
+use super::lexer::{Token, TokenKind, is_field, text_at};
 
 /// `global`, or `global.field`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,7 +85,7 @@ pub(super) fn parameters_start(tokens: &[Token], index: usize) -> usize {
 fn lone_path<'a>(tokens: &[Token<'a>], index: usize) -> Option<Path<'a>> {
     let (path, after) = Path::at(tokens, index);
     let next = tokens.get(after)?;
-    (next.text == b";" || next.kind == Kind::Word && !matches!(next.text, b"and" | b"or")).then_some(path)
+    (next.text == b";" || next.kind == TokenKind::Word && !matches!(next.text, b"and" | b"or")).then_some(path)
 }
 
 fn may_be_assigned(tokens: &[Token], index: usize) -> bool {

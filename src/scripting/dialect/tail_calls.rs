@@ -4,7 +4,7 @@
 //! LuaJIT drops the frame first. Calls of a script's own functions stay tail calls, as loops may rely on that.
 
 use super::Edit;
-use super::lexer::{Kind, Token, text_at};
+use super::lexer::{Token, TokenKind, text_at};
 use super::names::{Names, Path};
 
 enum Results {
@@ -43,7 +43,7 @@ pub(super) fn closers(tokens: &[Token]) -> Vec<Option<usize>> {
         match token.text {
             b"(" | b"{" => open.push(index),
             b")" | b"}" => open.pop().into_iter().for_each(|opener| closers[opener] = Some(index)),
-            _ if matches!(token.kind, Kind::QuotedString | Kind::LongString) => closers[index] = Some(index),
+            _ if matches!(token.kind, TokenKind::QuotedString | TokenKind::LongString) => closers[index] = Some(index),
             _ => {}
         }
     }

@@ -5,7 +5,7 @@ use std::ffi::CString;
 
 use super::{forward, wrap_function};
 use crate::scripting::dialect;
-use crate::scripting::lua::{GLOBALS, Index, LuaError, LuaResult, Stack, Type, Word, upvalue};
+use crate::scripting::luajit::{GLOBALS, Index, LuaError, LuaResult, Stack, Type, Word, upvalue};
 use crate::scripting::to_reply::up_to_zero;
 
 pub(super) fn install(stack: Stack) {

@@ -12,9 +12,9 @@ mod survey;
 use std::ffi::CStr;
 use std::ops::RangeInclusive;
 
-use super::lua::{GLOBALS, Index, LuaResult, Pinned, Stack, Type};
+use super::luajit::{GLOBALS, Index, LuaResult, Pinned, Stack, Type};
 use super::presize::presize_tables;
-use super::{Kind, api, dialect, library};
+use super::{ProgramKind, api, dialect, stdlib};
 pub use survey::GlobalUse;
 use survey::Surveyor;
 
@@ -53,10 +53,10 @@ pub(super) struct Sandbox {
 impl Sandbox {
     pub fn new(stack: Stack) -> Self {
         let surveyor = Surveyor::new(stack);
-        library::install(stack).expect("the libraries' own Lua runs");
+        stdlib::install(stack).expect("the libraries' own Lua runs");
         base::install(stack);
-        let scripts = World::new(stack, Kind::Script);
-        let functions = World::new(stack, Kind::Function);
+        let scripts = World::new(stack, ProgramKind::Script);
+        let functions = World::new(stack, ProgramKind::Function);
         read_only::hide_string_metatable(stack);
 
         stack.push_table(0, 4);
@@ -151,7 +151,7 @@ impl Sandbox {
 }
 
 impl World {
-    fn new(stack: Stack, kind: Kind) -> Self {
+    fn new(stack: Stack, kind: ProgramKind) -> Self {
         stack.push_table(0, GLOBALS_ROOM);
         let plain = stack.top();
         for name in STANDARD.split_whitespace() {
@@ -216,7 +216,7 @@ fn copy_fields(stack: Stack, from: Index, to: Index) {
 
 /// Calls the running closure's first upvalue with its arguments, and gives the results.
 fn forward(stack: Stack) -> LuaResult {
-    stack.push_copy(super::lua::upvalue(1));
+    stack.push_copy(super::luajit::upvalue(1));
     stack.insert(1);
     stack.call(stack.top() - 1, -1)?;
     Ok(stack.top() as usize)

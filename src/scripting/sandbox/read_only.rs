@@ -2,7 +2,7 @@
 
 use super::{copy_fields, forward, wrap_function};
 use crate::scripting::dialect::PASS_THROUGH;
-use crate::scripting::lua::{Index, LuaError, LuaResult, REGISTRY, Stack, Type, upvalue};
+use crate::scripting::luajit::{Index, LuaError, LuaResult, REGISTRY, Stack, Type, upvalue};
 
 const READ_ONLY: &str = "Attempt to modify a readonly table";
 

@@ -1,7 +1,7 @@
 //! Finds the globals that a chunk uses, by reading its bytecode through `jit.util`.
 
-use crate::scripting::lua::operation::{CLOSURE, GET_FIELD, GET_GLOBAL, SET_GLOBAL};
-use crate::scripting::lua::{Index, Instruction, LuaResult, Pinned, REGISTRY, Stack};
+use crate::scripting::luajit::operation::{CLOSURE, GET_FIELD, GET_GLOBAL, SET_GLOBAL};
+use crate::scripting::luajit::{Index, Instruction, LuaResult, Pinned, REGISTRY, Stack};
 
 /// A place where a chunk names a global.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,12 +7,12 @@ use std::time::Instant;
 use super::recent::{Name, RecentFunctions};
 use super::{Callable, Compiled, FULL_COLLECTION, Identity, Limits, Prepared, Vm};
 use crate::protocol::Error;
+use crate::scripting::catalogue::program::Source;
 use crate::scripting::compiler::Compiler;
-use crate::scripting::lua::{Pinned, Stack};
-use crate::scripting::program::Source;
+use crate::scripting::luajit::{Pinned, Stack};
 use crate::scripting::registration::Registered;
 use crate::scripting::sandbox::Access;
-use crate::scripting::{Header, Kind, Libraries, Library, Program, Statistics, failure, shebang};
+use crate::scripting::{Header, Libraries, Library, Program, ProgramKind, Statistics, failure, shebang};
 
 /// A script that has run this often is worth compiling a second time.
 const HOT_USES: u64 = 100;
@@ -29,7 +29,7 @@ impl Vm {
         let place = match place.and_then(|place| Some((place, self.callables[place].identity.as_ref()?))) {
             None => self.compile(program, memory_limit)?,
             Some((place, Identity { uses, .. })) => {
-                if program.kind == Kind::Script && uses.replace(uses.get() + 1) == HOT_USES {
+                if program.kind == ProgramKind::Script && uses.replace(uses.get() + 1) == HOT_USES {
                     self.recompile_hot_script(program, place);
                 }
                 place
@@ -92,8 +92,8 @@ impl Vm {
         let limits = Limits { memory: memory_limit, load_time: None };
         let body = shebang::body(program.source());
         let (access, functions) = match program.kind {
-            Kind::Script => self.limited(limits, |compiler, stack| compiler.script(stack, body))?,
-            Kind::Function => {
+            ProgramKind::Script => self.limited(limits, |compiler, stack| compiler.script(stack, body))?,
+            ProgramKind::Function => {
                 let (access, registered) = self.limited(limits, |compiler, stack| compiler.library(stack, body))?;
                 (access, callbacks(registered.into_values()))
             }
@@ -109,7 +109,7 @@ impl Vm {
             self.limited(limits, |compiler, stack| compiler.library(stack, shebang::body(source)))?;
         let source = Arc::new(Source(source.into()));
         let describe = |(name, function): (&String, &Registered)| Program {
-            kind: Kind::Function,
+            kind: ProgramKind::Function,
             name: name.clone(),
             flags: function.flags,
             description: function.description.clone(),

@@ -16,12 +16,12 @@ use slab::Slab;
 use self::recent::RecentFunctions;
 use super::compiler::Compiler;
 use super::failure::{self, Failure};
-use super::lua::{Lua, Pinned, Stack, Stop, Word};
-use super::program::Source;
+use super::luajit::{Lua, Pinned, Stack, Stop, Word};
 use super::sandbox::Access;
 use super::statistics::Recorder;
-use super::{Alarm, Flags, Host, Kind, to_reply};
+use super::{Alarm, Flags, Host, ProgramKind, to_reply};
 use crate::protocol::{Args, RespReply};
+use crate::scripting::catalogue::program::Source;
 
 /// With LuaJIT's defaults, a few hundred functions fill the code cache, and it is then emptied again and again.
 const JIT_SETTINGS: &[u8] = b"jit.opt.start('maxtrace=20000', 'maxmcode=32768', 'sizemcode=256')";
@@ -55,7 +55,7 @@ pub struct Input<'a> {
 #[derive(Clone, Copy)]
 #[repr(align(8))]
 pub struct Prepared {
-    pub kind: Kind,
+    pub kind: ProgramKind,
     pub flags: Flags,
     /// Among the state's callables.
     place: u32,
@@ -198,7 +198,7 @@ impl Vm {
         stack.drop_caches();
         let nothing = Input { keys: &[], args: &[] };
         for access in [Access::Plain, Access::Guarded] {
-            pass_input(stack, Kind::Script, self.compiler.sandbox.script_globals(access), nothing);
+            pass_input(stack, ProgramKind::Script, self.compiler.sandbox.script_globals(access), nothing);
         }
         self.cycles_owed = FULL_COLLECTION;
         if stop == Some(Stop::MemoryLimit) {
@@ -226,8 +226,8 @@ impl Default for Vm {
 
 /// Pushes a function's two arguments, or sets a script's KEYS and ARGV. Gives the number of arguments.
 #[inline(always)]
-fn pass_input(stack: Stack, kind: Kind, script_globals: &Pinned, input: Input) -> i32 {
-    if kind == Kind::Function {
+fn pass_input(stack: Stack, kind: ProgramKind, script_globals: &Pinned, input: Input) -> i32 {
+    if kind == ProgramKind::Function {
         push_list(stack, input.keys);
         push_list(stack, input.args);
         return 2;

@@ -10,7 +10,7 @@ use super::prelude::*;
 use crate::config::{Config, Line, SetError};
 use crate::engine::Stats;
 use crate::server::persistence::answer_once_log_is_switched;
-use crate::server::process::{make_room_for_clients, set_log_level};
+use crate::server::process::{raise_file_limit, set_log_level};
 use crate::server::tls::Tls;
 
 pub const FAMILY: Family<ServerFn> = Family {
@@ -40,7 +40,7 @@ fn set(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply)
     let refuse = |name: &[u8], reason| SetError::Refused { name: name.to_vec(), reason };
 
     if let Some(name) = named("maxclients") {
-        let room = make_room_for_clients(config.maxclients);
+        let room = raise_file_limit(config.maxclients);
         if room < config.maxclients {
             return Err(refuse(name, format!("the open-file limit leaves room for only {room} clients")).into());
         }

@@ -128,7 +128,7 @@ fn populate(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
             let (key, mut value) =
                 ([prefix, format!(":{index}").as_bytes()].concat(), format!("value:{index}").into_bytes());
             value.resize(if size == 0 { value.len() } else { size }, 0);
-            if tx.slot(&key).record().is_none() {
+            if tx.open(&key).record().is_none() {
                 tx.edit::<crate::store::Str>(&key)?.set(&value);
                 tx.effect(&[b"SET", &key, &value]);
             }

@@ -8,7 +8,7 @@ use super::prelude::*;
 use super::sampling::commands_processed;
 use crate::engine::{CommandStats, Counter, Stats, Subscription};
 use crate::protocol::REDIS_VERSION;
-use crate::scripting::{Kind, Summary};
+use crate::scripting::{ProgramKind, Summary};
 use crate::store::reclaim;
 
 pub const FAMILY: Family<ServerFn> = Family {
@@ -271,7 +271,7 @@ fn function_stats(_: &Server, tx: &Transaction, report: &mut Report) {
     for program in tx.state().into_iter().flat_map(|state| state.catalogue.programs()) {
         let Summary { calls, errors, undone, total, p50, p99 } = program.statistics.summary();
         let [total, p50, p99] = [total, p50, p99].map(|time| time.as_nanos().div_ceil(1000));
-        if calls > 0 || program.kind == Kind::Function {
+        if calls > 0 || program.kind == ProgramKind::Function {
             report.field(
                 format!("fnstat_{}", program.name),
                 format!("calls={calls},errors={errors},undone={undone},usec={total},p50_usec={p50},p99_usec={p99}"),

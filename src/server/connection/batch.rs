@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use moonwake_replica::resp::Limits;
+use moonwake_resp::Limits;
 use smallvec::SmallVec;
 use tracing::{debug, warn};
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use moonwake_replica::resp::{Limits, Parser, ProtocolError, Span};
+use moonwake_resp::{Limits, Parser, ProtocolError, Span};
 
 /// Requests parsed, and keys prefetched, at a time.
 const WINDOW: usize = 32;
@@ -125,7 +125,7 @@ impl Input {
     pub fn remainder(&self) -> Vec<u8> {
         let (args, mut bytes) = (self.args().collect::<Vec<_>>(), Vec::new());
         for request in self.requests() {
-            moonwake_replica::resp::write_request(&mut bytes, &args[request.clone()]);
+            moonwake_resp::write_request(&mut bytes, &args[request.clone()]);
         }
         [&bytes, self.unparsed()].concat()
     }

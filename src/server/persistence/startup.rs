@@ -58,7 +58,7 @@ pub async fn load(server: &Arc<Server>) -> anyhow::Result<Position> {
 pub async fn finish_start(server: &Arc<Server>) -> anyhow::Result<()> {
     syncer::note_libraries_saved(server);
     let weak = Arc::downgrade(server);
-    let make_room = move |bytes| weak.upgrade().map_or(Ok(()), |server| server.make_room(bytes));
+    let make_room = move |bytes| weak.upgrade().map_or(Ok(()), |server| server.reserve(bytes));
     // On a full disk the server starts all the same, and refuses writes.
     let _ = server.engine.outbox.make_room.get_or_init(|| Box::new(make_room))(0);
     let syncing = server.clone();

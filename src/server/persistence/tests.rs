@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use moonwake_replica::resp::write_request;
+use moonwake_resp::write_request;
 use redis::Value;
 
 use crate::config::Config;

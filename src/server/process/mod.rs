@@ -35,7 +35,7 @@ impl Process {
         log::start(config)?;
         let systemd = systemd_socket(config.supervised);
         let parent = (config.daemonize && systemd.is_none()).then(daemon::fork).transpose().context("cannot fork")?;
-        let room = make_room_for_clients(config.maxclients);
+        let room = raise_file_limit(config.maxclients);
         if room < config.maxclients {
             warn!("maxclients is lowered from {} to {room} to fit the open-file limit (ulimit -n)", config.maxclients);
             config.maxclients = room;
@@ -91,7 +91,7 @@ fn systemd_socket(supervised: Supervised) -> Option<SocketAddr> {
 }
 
 /// Raises the open-file limit as far as `clients` need and the system allows, and says how many of them fit.
-pub fn make_room_for_clients(clients: usize) -> usize {
+pub fn raise_file_limit(clients: usize) -> usize {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let mut limit = current.unwrap_or(u64::MAX);
     let wanted = (clients as u64 + RESERVED_FILES).min(maximum.unwrap_or(u64::MAX));

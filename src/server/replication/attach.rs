@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use moonwake_replica::resp::write_request;
+use moonwake_resp::write_request;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::{info, warn};
@@ -13,7 +13,7 @@ use super::replica::{Attachment, Phase, Progress, Replica};
 use super::{CAPABILITY, State, command, full_sync, role};
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Flags};
-use crate::config::{Address, Host};
+use crate::config::{Address, HostName};
 use crate::engine::{Caller, Catalogue, Conditions, Role, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 use crate::replication::{Reader, ReplicationId};
@@ -77,7 +77,7 @@ pub fn parse_port(text: &[u8]) -> Option<u16> {
 }
 
 pub fn parse_host(text: &[u8]) -> Option<String> {
-    Host::parse(str::from_utf8(text).ok()?).ok().filter(|host| !host.is_empty())
+    HostName::parse(str::from_utf8(text).ok()?).ok().filter(|host| !host.is_empty())
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 
 use moonwake_replica::Batch;
-use moonwake_replica::resp::{Limits, Parser, write_request};
+use moonwake_resp::{Limits, Parser, write_request};
 
 use super::{State, command};
 use crate::commands::Arity::{AtLeast, Exactly};

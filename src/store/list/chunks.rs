@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::store::slot::Changed;
+use crate::store::open_key::Changed;
 use crate::store::{Collection, Record, reclaim};
 
 #[derive(Clone)]
@@ -66,7 +66,7 @@ impl Chunks {
         (chunk, (position - self.chunks[chunk].start) as usize)
     }
 
-    /// As `Slot::splice`, within one chunk.
+    /// As `OpenKey::splice`, within one chunk.
     #[inline]
     pub(super) fn splice(
         &mut self,
@@ -97,7 +97,7 @@ impl Chunks {
     #[inline]
     fn resize(&mut self, chunk: usize, range: Range<usize>, len: usize, count: u8) -> &mut [u8] {
         let growth = isize::from(count) - self.chunk(chunk).count() as isize;
-        let shift = self.make_room(chunk..chunk + 1, growth);
+        let shift = self.renumber(chunk..chunk + 1, growth);
         let Chunk { start, items } = &mut self.chunks[chunk];
         *start += shift;
         self.bytes -= items.allocated();
@@ -115,7 +115,7 @@ impl Chunks {
         let total = |records: &[Record], of: fn(&Record) -> usize| records.iter().map(of).sum::<usize>();
         self.bytes = self.bytes + total(&new, Record::allocated) - total(&old, Record::allocated);
         let growth = total(&new, Record::count) as isize - total(&old, Record::count) as isize;
-        let mut start = start + self.make_room(at..at, growth);
+        let mut start = start + self.renumber(at..at, growth);
 
         // Rotating costs only the shorter side, and lets any number of chunks be pushed at the back.
         let after = self.chunks.len() - at;
@@ -134,7 +134,7 @@ impl Chunks {
 
     /// Renumbers one side of `chunks` so that they can hold `growth` more items. Returns how far their own start moves.
     #[inline]
-    fn make_room(&mut self, chunks: Range<usize>, growth: isize) -> isize {
+    fn renumber(&mut self, chunks: Range<usize>, growth: isize) -> isize {
         self.len = self.len.wrapping_add_signed(growth);
         if growth == 0 {
             0

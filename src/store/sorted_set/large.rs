@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::precedes;
-use crate::store::slot::Changed;
+use crate::store::open_key::Changed;
 use crate::store::{Collection, Kind, Record, Table, Tree, hash_key};
 
 /// The score is repeated here so that a search reads a member only to break a tie.

@@ -58,7 +58,7 @@ fn agrees_with_a_model_through_undo_and_snapshots() {
             let (before, savepoint) = (model.clone(), store.savepoint());
             let snapshot = (round % 3 == 0).then(|| store.snapshot());
             for _ in 0..random.usize(..40) {
-                change(&mut store.slot(0, b"z", &moment).into_editor().unwrap(), &mut model, &mut random, members);
+                change(&mut store.open(0, b"z", &moment).into_editor().unwrap(), &mut model, &mut random, members);
             }
             assert_eq!(contents(view(&store.databases()[0])), model);
             snapshot.inspect(|snapshot| assert_eq!(contents(view(&snapshot[0])), before));

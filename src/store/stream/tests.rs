@@ -118,13 +118,13 @@ fn change_groups(stream: &mut StreamWriter, model: &mut Model, random: &mut Rng)
 fn agrees_with_a_model_through_undo_and_snapshots() {
     let (mut random, moment) = (Rng::with_seed(1), Moment::loading(0, Tracking::Recency));
     let (mut store, mut model) = (Store::new(1), Model::default());
-    store.slot(0, b"s", &moment).into_editor::<Stream>().unwrap().create_stream();
+    store.open(0, b"s", &moment).into_editor::<Stream>().unwrap().create_stream();
     for round in 0..400 {
         let (before, savepoint) = (model.clone(), store.savepoint());
         let snapshot = (round % 3 == 0).then(|| store.snapshot());
         for _ in 0..random.usize(..60) {
             let change = if random.bool() { change_entries } else { change_groups };
-            let mut editor = store.slot(0, b"s", &moment).into_editor::<Stream>().unwrap();
+            let mut editor = store.open(0, b"s", &moment).into_editor::<Stream>().unwrap();
             editor.change(|stream| change(stream, &mut model, &mut random));
         }
         assert_eq!(contents(&store.databases()[0]), model);

@@ -7,7 +7,7 @@ use std::ops::Deref;
 
 use super::undo::Undo;
 use super::{Consumer, Counters, Entries, Group, Name, Node, Pending, Position, Stream, StreamId};
-use crate::store::slot::Changed;
+use crate::store::open_key::Changed;
 
 /// A node takes no more entries once it is this big, whatever the settings say.
 const MAX_NODE_BYTES: usize = 256 << 20;

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use crate::commands::Flags as CommandFlags;
 use crate::engine::Table;
-use crate::scripting::lexer::{self, Kind, Token};
+use crate::scripting::lexer::{self, Token, TokenKind};
 use crate::scripting::{Flags, InspectedFunction};
 
 /// All that a script can call.
@@ -31,8 +31,8 @@ pub struct Calls<'a> {
 /// The text of a string, without its quotes or brackets.
 fn contents<'a>(Token { kind, text, .. }: &Token<'a>) -> Option<&'a [u8]> {
     let edge = match kind {
-        Kind::QuotedString => 1,
-        Kind::LongString => memchr::memchr(b'[', &text[1..])? + 2,
+        TokenKind::QuotedString => 1,
+        TokenKind::LongString => memchr::memchr(b'[', &text[1..])? + 2,
         _ => return None,
     };
     text.get(edge..text.len() - edge)
@@ -43,10 +43,10 @@ fn with_dotted_calls(tokens: Vec<Token>) -> Vec<Token> {
     let mut dotted = Vec::<Token>::with_capacity(tokens.len());
     for token in tokens {
         if let [.., owner, open, key] = &mut dotted[..]
-            && (owner.kind, open.text, token.text) == (Kind::Word, b"[", b"]")
+            && (owner.kind, open.text, token.text) == (TokenKind::Word, b"[", b"]")
             && let Some(name @ (b"call" | b"pcall")) = contents(key)
         {
-            (open.text, key.kind, key.text) = (b".", Kind::Word, name);
+            (open.text, key.kind, key.text) = (b".", TokenKind::Word, name);
         } else {
             dotted.push(token);
         }

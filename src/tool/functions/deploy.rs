@@ -64,7 +64,7 @@ pub struct Deploy {
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum State {
+enum DeployState {
     Unchanged,
     Planned,
     Deployed,
@@ -82,7 +82,7 @@ struct Step<'a> {
     #[serde(skip)]
     previous: Libraries,
     server: String,
-    state: State,
+    state: DeployState,
     changes: Vec<Change>,
     rollback_command: Option<String>,
 }
@@ -153,7 +153,7 @@ impl Deploy {
         }
         let previous = fetch(&mut server)?;
         let changes = changes(&previous, wanted);
-        let state = if changes.is_empty() { State::Unchanged } else { State::Planned };
+        let state = if changes.is_empty() { DeployState::Unchanged } else { DeployState::Planned };
         Ok(Step { url, server: target.to_string(), target, previous, state, changes, rollback_command: None })
     }
 
@@ -197,7 +197,7 @@ impl Deploy {
         // Earlier servers and their verifying take time.
         let current = fetch(&mut server)?;
         if same(&current, wanted) {
-            step.state = State::Unchanged;
+            step.state = DeployState::Unchanged;
             return Ok(());
         }
         ensure!(
@@ -209,7 +209,7 @@ impl Deploy {
         let needs = if step.target.has_password() { " (with MOONWAKE_PASSWORD set)" } else { "" };
         self.tell(format!("Deploying to {}. To roll back{needs}:\n  {}", step.server, printable(&command)));
         // Set beforehand: if the reply is lost, the server may have changed all the same.
-        (step.state, step.rollback_command) = (State::Deployed, Some(command));
+        (step.state, step.rollback_command) = (DeployState::Deployed, Some(command));
         let replicas = self.replace_all(&mut server, wanted)?;
         let replicas =
             if replicas == 0 { String::new() } else { format!(" and {}", count(replicas, "replica", "replicas")) };
@@ -276,7 +276,7 @@ impl Deploy {
     /// Undoes the deployed steps, last first, and says where that leaves things.
     fn roll_back(&self, steps: &mut [Step]) -> String {
         let mut stuck = Vec::new();
-        for step in steps.iter_mut().rev().filter(|step| step.state == State::Deployed) {
+        for step in steps.iter_mut().rev().filter(|step| step.state == DeployState::Deployed) {
             let restored = step.target.connect().and_then(|mut server| {
                 if same(&fetch(&mut server)?, &step.previous) {
                     return Ok(());
@@ -285,7 +285,7 @@ impl Deploy {
                 let replaced = self.replace_all(&mut server, &step.previous);
                 if same(&fetch(&mut step.target.connect()?)?, &step.previous) { Ok(()) } else { replaced.map(drop) }
             });
-            step.state = if restored.is_ok() { State::RolledBack } else { State::RollbackFailed };
+            step.state = if restored.is_ok() { DeployState::RolledBack } else { DeployState::RollbackFailed };
             match restored {
                 Ok(()) => self.tell(format!("{NOTICE}Rolled back{NOTICE:#} {}.", step.server)),
                 Err(error) => stuck.push(format!(

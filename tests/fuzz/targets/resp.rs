@@ -1,6 +1,6 @@
 #![no_main]
 
-use moonwake_replica::resp::{Limits, Parser};
+use moonwake_resp::{Limits, Parser};
 
 const LIMITS: Limits = Limits { max_args: 1 << 20, max_bulk_len: 1 << 20 };
 

@@ -1,0 +1,193 @@
+//! The catalogue of function libraries.
+//!
+//! It is immutable, and cheap to clone. A change builds a new catalogue, so one that fails leaves nothing behind.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::fast::FixedState;
+use hashbrown::HashTable;
+
+use crate::protocol::{Error, Outcome};
+use crate::scripting::catalogue::program::Source;
+use crate::scripting::catalogue::shebang::BYTE_ORDER_MARK;
+use crate::scripting::{Flags, Limits, Program, Vm};
+use crate::text::{first_word, same_bytes};
+
+pub struct Library {
+    pub name: String,
+    pub description: Option<Vec<u8>>,
+    /// In name order.
+    pub functions: Vec<Arc<Program>>,
+    pub(in crate::scripting) source: Arc<Source>,
+}
+
+impl Library {
+    pub fn source(&self) -> &[u8] {
+        &self.source.0
+    }
+
+    /// What it uses that would keep Redis or Valkey from loading it.
+    pub fn extension(&self) -> Option<&'static str> {
+        if self.description.is_some() {
+            Some("description= in its first line")
+        } else if self.functions.iter().any(|function| function.flags.contains(Flags::ATOMIC)) {
+            Some("the 'atomic' flag")
+        } else {
+            self.source().starts_with(BYTE_ORDER_MARK).then_some("a byte-order mark")
+        }
+    }
+
+    /// The same, as a sentence for someone who wants such a replica.
+    pub fn stock_obstacle(&self) -> Option<String> {
+        let (name, extension) = (&self.name, self.extension()?);
+        Some(format!("Library '{name}' uses {extension}, which a Redis or Valkey replica cannot load"))
+    }
+}
+
+/// What to do with a library whose name is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnClash {
+    Refuse,
+    Replace,
+}
+
+#[derive(Clone, Default)]
+pub struct Libraries(Arc<Contents>);
+
+#[derive(Clone, Default)]
+struct Contents {
+    /// Shared with no other contents, but for being 0 in those that start out empty.
+    id: u64,
+    by_name: BTreeMap<Box<[u8]>, Arc<Library>>,
+    functions: HashTable<Entry>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    function: Arc<Program>,
+    library: Arc<Library>,
+}
+
+/// Equal for names that differ only in case.
+#[inline]
+fn hash(name: &[u8]) -> u64 {
+    let mut hasher = FixedState::default().build_hasher();
+    for part in name.chunks(8) {
+        hasher.write_u64(first_word(part) | 0x2020_2020_2020_2020);
+    }
+    hasher.finish()
+}
+
+impl Libraries {
+    /// Loads every source or none. They were accepted before, so no time limit applies.
+    pub fn from_sources(sources: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Self, Error> {
+        let mut vm = None;
+        let mut load = |source: &[u8]| vm.get_or_insert_with(Vm::new).load_library(source, Limits::NONE);
+        let loaded: Result<Vec<_>, _> = sources.into_iter().map(|source| load(source.as_ref())).collect();
+        Self::default().with(loaded?, OnClash::Refuse)
+    }
+
+    /// In name order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Library> {
+        self.0.by_name.values().map(Arc::as_ref)
+    }
+
+    /// In name order.
+    pub fn sources(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.iter().map(Library::source)
+    }
+
+    pub fn function_count(&self) -> usize {
+        self.0.functions.len()
+    }
+
+    /// Whether both are clones of one catalogue.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    #[inline]
+    pub(in crate::scripting) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// Finds `function`, in any case, or `library.function`.
+    #[inline]
+    pub fn function(&self, name: &[u8]) -> Option<&Arc<Program>> {
+        let entry = self.0.entry(name).or_else(|| {
+            let dot = memchr::memchr(b'.', name)?;
+            self.0.entry(&name[dot + 1..]).filter(|entry| entry.library.name.as_bytes() == &name[..dot])
+        });
+        entry.map(|entry| &entry.function)
+    }
+
+    pub fn with(&self, added: Vec<Library>, on_clash: OnClash) -> Result<Self, Error> {
+        let mut contents = Contents::clone(&self.0);
+        if on_clash == OnClash::Replace {
+            // All go first, so that a function can move from one of them to another.
+            for library in &added {
+                contents.remove(library.name.as_bytes());
+            }
+        }
+        for library in added {
+            contents.insert(Arc::new(library))?;
+        }
+        Ok(contents.seal())
+    }
+
+    pub fn without(&self, name: &[u8]) -> Option<Self> {
+        let mut contents = Contents::clone(&self.0);
+        contents.remove(name).map(|_| contents.seal())
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.by_name.contains_key(name.as_bytes())
+    }
+}
+
+impl Contents {
+    fn seal(self) -> Libraries {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Libraries(Arc::new(Self { id: NEXT_ID.fetch_add(1, Relaxed), ..self }))
+    }
+
+    #[inline]
+    fn entry(&self, name: &[u8]) -> Option<&Entry> {
+        let is_named = |known: &[u8]| same_bytes(known, name) || known.eq_ignore_ascii_case(name);
+        self.functions.iter_hash(hash(name)).find(|entry| is_named(entry.function.name.as_bytes()))
+    }
+
+    fn insert(&mut self, library: Arc<Library>) -> Outcome {
+        if self.by_name.insert(library.name.as_bytes().into(), library.clone()).is_some() {
+            return Err(Error::new(format!("ERR Library {} already exists", library.name)));
+        }
+        for function in &library.functions {
+            match self.entry(function.name.as_bytes()) {
+                // As in Redis, one library may register names that differ only in case, and one of them is reachable.
+                Some(taken) if Arc::ptr_eq(&taken.library, &library) => {}
+                Some(_) => return Err(Error::new(format!("ERR Function {} already exists", function.name))),
+                None => {
+                    let entry = Entry { function: function.clone(), library: library.clone() };
+                    let rehash = |entry: &Entry| hash(entry.function.name.as_bytes());
+                    self.functions.insert_unique(rehash(&entry), entry, rehash);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, name: &[u8]) -> Option<Arc<Library>> {
+        let library = self.by_name.remove(name)?;
+        for function in &library.functions {
+            let is_it = |entry: &Entry| Arc::ptr_eq(&entry.function, function);
+            if let Ok(entry) = self.functions.find_entry(hash(function.name.as_bytes()), is_it) {
+                entry.remove();
+            }
+        }
+        Some(library)
+    }
+}

@@ -1,0 +1,57 @@
+//! What `string.lua` needs from Rust.
+
+mod class;
+mod format;
+mod matcher;
+mod search;
+
+use super::arguments::{int, long, long_or};
+use super::buffer::Buffer;
+use super::numbers::nan_text;
+use crate::scripting::luajit::{Index, LuaResult, Stack};
+
+/// Into the table on top of the stack.
+pub(super) fn register(stack: Stack) {
+    stack.set_function(-1, "find", search::find);
+    stack.set_function(-1, "match", search::match_first);
+    stack.set_function(-1, "check_texts", search::check_texts);
+    stack.set_function(-1, "next_match", search::next_match);
+    stack.set_function(-1, "gsub", search::gsub);
+    stack.set_function(-1, "format", format::format);
+    stack.set_function(-1, "rep", rep);
+    stack.set_function(-1, "sub", sub);
+}
+
+/// A string, or a number as Redis spells it.
+#[inline]
+pub(super) fn text_of<'a>(stack: Stack<'a>, index: Index) -> Option<&'a [u8]> {
+    match stack.number(index) {
+        Some(number) if number.is_nan() => Some(nan_text(number)),
+        _ => stack.to_bytes(index),
+    }
+}
+
+/// How many bytes there are up to and including `position`, which counts from the end if it is negative.
+#[inline]
+fn bytes_through(position: i64, text: &[u8]) -> usize {
+    (if position < 0 { position + text.len() as i64 + 1 } else { position }).max(0) as usize
+}
+
+fn sub(stack: Stack) -> LuaResult {
+    let text = stack.check_bytes(1)?;
+    let start = bytes_through(long(stack, 2)?, text).saturating_sub(1);
+    let end = bytes_through(long_or(stack, 3, -1)?, text).min(text.len());
+    stack.push_bytes(text.get(start..end).unwrap_or_default());
+    Ok(1)
+}
+
+fn rep(stack: Stack) -> LuaResult {
+    let text = stack.check_bytes(1)?;
+    let len = text.len() * usize::try_from(int(stack, 2)?).unwrap_or(0);
+    let mut output = Buffer::new(stack);
+    if len > 0 {
+        output.append(text)?;
+        output.repeat_to(len)?;
+    }
+    output.finish()
+}

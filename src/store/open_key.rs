@@ -1,0 +1,305 @@
+//! The one path by which a key changes.
+//!
+//! Every change made here is counted, recorded for undo and shown to watchers, so no command can forget to.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, Range};
+
+use super::database::{NO_DEADLINE, Volatile, word_for};
+use super::table::Place;
+use super::undo::{Change, SavedKey};
+use super::{Changes, EventClasses, Kind, LargeVariant, Moment, Record, Type};
+
+/// A key, present or not, that has been looked up for writing.
+pub struct OpenKey<'a> {
+    place: Place<'a>,
+    volatile: &'a mut Volatile,
+    moment: &'a Moment,
+    emptied: bool,
+    log: KeyLog<'a>,
+}
+
+/// Where the changes to one key are recorded.
+struct KeyLog<'a> {
+    changes: &'a mut Changes,
+    db: usize,
+    key: &'a [u8],
+    hash: u64,
+    saved_key: Option<SavedKey>,
+}
+
+impl KeyLog<'_> {
+    #[inline(always)]
+    fn write(&mut self, change: impl FnOnce() -> Change, bytes: &[u8]) {
+        self.changes.interests.note_write(self.db, self.key, self.hash);
+        self.write_unwatched(change, bytes);
+    }
+
+    #[inline(always)]
+    fn write_unwatched(&mut self, change: impl FnOnce() -> Change, bytes: &[u8]) {
+        self.changes.count += 1;
+        let undo = &mut self.changes.undo;
+        if undo.recording {
+            let key = *self.saved_key.get_or_insert_with(|| undo.save_key(self.db, self.key));
+            undo.push(key, change, bytes);
+        }
+    }
+
+    /// Counts memory that a step keeps alive.
+    #[inline]
+    fn retain(&mut self, bytes: impl FnOnce() -> usize) {
+        if self.changes.undo.recording {
+            self.changes.undo.retained += bytes();
+        }
+    }
+}
+
+impl<'a> OpenKey<'a> {
+    #[inline(always)]
+    pub(super) fn new(
+        place: Place<'a>,
+        volatile: &'a mut Volatile,
+        changes: &'a mut Changes,
+        db: usize,
+        key: &'a [u8],
+        moment: &'a Moment,
+    ) -> Self {
+        let log = KeyLog { changes, db, key, hash: place.hash(), saved_key: None };
+        Self { place, volatile, moment, emptied: false, log }
+    }
+
+    #[inline]
+    pub fn key(&self) -> &'a [u8] {
+        self.log.key
+    }
+
+    #[inline]
+    pub fn moment(&self) -> &'a Moment {
+        self.moment
+    }
+
+    #[inline(always)]
+    pub fn record(&self) -> Option<&Record> {
+        self.place.get()
+    }
+
+    #[inline(always)]
+    pub fn exists(&self) -> bool {
+        self.record().is_some()
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Option<u64> {
+        self.record()?.deadline()
+    }
+
+    /// This key as one type, unless it holds another.
+    #[inline(always)]
+    pub fn into_editor<T: Type>(self) -> Option<Editor<'a, T>> {
+        self.record().is_none_or(|record| record.kind() == T::KIND).then_some(Editor(self, PhantomData))
+    }
+
+    /// Stores a record made for this key, with the deadline that the record carries.
+    #[inline]
+    pub fn put(&mut self, record: Record) {
+        debug_assert_eq!(record.key(), self.key());
+        match self.record() {
+            Some(old) => record.set_usage(old.usage()),
+            None => {
+                self.moment.first_use(&record);
+                self.notify(EventClasses::NEW_KEY, "new");
+            }
+        }
+        let old = self.exchange(Some(record));
+        self.log.retain(|| old.as_ref().map_or(0, Record::memory));
+        self.log.write(|| Change::Replaced(old), &[]);
+    }
+
+    /// Gives the key another's history of use.
+    pub fn copy_usage(&self, from: &Record) {
+        self.record().inspect(|record| record.set_usage(from.usage()));
+    }
+
+    /// Returns whether there was a key to remove.
+    #[inline]
+    pub fn remove(&mut self) -> bool {
+        let Some(old) = self.exchange(None) else { return false };
+        self.log.retain(|| old.memory());
+        // To a watcher an overdue key was gone already. A blocked reader of a stream still has to hear of it.
+        if old.is_overdue(self.moment.now) && old.kind() != Kind::Stream {
+            self.log.write_unwatched(|| Change::Replaced(Some(old)), &[]);
+        } else {
+            self.log.write(|| Change::Replaced(Some(old)), &[]);
+        }
+        true
+    }
+
+    /// Does nothing to a missing key.
+    #[inline(always)]
+    pub fn set_deadline(&mut self, deadline: Option<u64>) {
+        if let Some(old) = self.exchange_deadline(word_for(deadline)) {
+            self.log.write(|| Change::Deadline(old), &[]);
+        }
+    }
+
+    /// Announces a keyspace event for this key, followed by `del` if the change removed a collection's last item.
+    #[inline(always)]
+    pub fn notify(&mut self, class: EventClasses, name: &'static str) {
+        let KeyLog { changes, db, key, .. } = &mut self.log;
+        changes.events.add(class, name, *db, key);
+        if std::mem::take(&mut self.emptied) && self.place.get().is_none() {
+            changes.events.add(EventClasses::GENERIC, "del", *db, key);
+        }
+    }
+
+    /// Stores another form of the value and keeps the key's deadline.
+    #[inline]
+    pub(super) fn put_value(&mut self, record: Record) {
+        self.put(record.with_deadline(self.deadline()));
+    }
+
+    /// Removes a collection that has lost its last item.
+    #[inline]
+    pub(super) fn remove_emptied(&mut self) {
+        self.emptied = self.remove();
+    }
+
+    /// Makes `range` of a string or packed value `len` bytes long, and returns it to be filled.
+    ///
+    /// `count` is the number of packed items afterwards. The key must exist.
+    #[inline(always)]
+    pub(super) fn splice(&mut self, range: Range<usize>, len: usize, count: u8) -> &mut [u8] {
+        let record = self.place.get_mut().expect("editors create a key before they splice it");
+        let change = || Change::Spliced { start: range.start as u32, len: len as u32, count: record.count() as u8 };
+        self.log.write(change, &record.value()[range.clone()]);
+        record.resize(range, len, count)
+    }
+
+    /// Runs `change` on the large collection, if the key holds one. It must report each thing that it changes.
+    #[inline]
+    pub(super) fn change_large<C: LargeVariant, R>(
+        &mut self,
+        change: impl FnOnce(&mut C, &mut Changed<'_, 'a, C>) -> R,
+    ) -> Option<R> {
+        self.record()?.as_large()?;
+        let collection = C::of_mut(self.place.get_mut()?.as_large_mut()?)?;
+        let result = change(collection, &mut Changed(&mut self.log, PhantomData));
+        let deadline = collection.next_deadline();
+        self.note_part_deadline(deadline);
+        Some(result)
+    }
+
+    /// Has the sweep look at this key once a part of it is due.
+    #[inline]
+    pub(super) fn note_part_deadline(&mut self, deadline: Option<u64>) {
+        if let Some(deadline) = deadline {
+            self.place.note_deadline(deadline);
+        }
+    }
+
+    /// Counts the latest change as one with the change before it, as the two halves of a move are.
+    #[inline]
+    pub fn count_with_previous(&mut self) {
+        self.log.changes.count -= 1;
+    }
+
+    /// Reverses a change. The watchers, events and count are rolled back as a whole by the store.
+    pub(super) fn revert(&mut self, change: Change, bytes: &[u8]) {
+        match (change, self.place.get_mut()) {
+            (Change::Replaced(old), _) => drop(self.exchange(old)),
+            (Change::Deadline(old), _) => drop(self.exchange_deadline(old)),
+            (Change::Spliced { start, len, count }, Some(record)) => {
+                record.resize(start as usize..start as usize + len as usize, bytes.len(), count).copy_from_slice(bytes);
+            }
+            (Change::Large(step), Some(record)) => {
+                record.as_large_mut().expect("steps are undone in order").undo(step, bytes);
+                let deadline = record.next_deadline();
+                self.place.note_deadline(deadline);
+            }
+            _ => unreachable!("steps are undone in order"),
+        }
+    }
+
+    #[inline]
+    fn exchange(&mut self, record: Option<Record>) -> Option<Record> {
+        let word = record.as_ref().map_or(NO_DEADLINE, Record::word);
+        let old = match record {
+            Some(record) => {
+                let deadline = record.next_deadline();
+                let old = self.place.put(record);
+                self.place.note_deadline(deadline);
+                old
+            }
+            None => self.place.remove(),
+        };
+        self.volatile.exchange(old.as_ref().map_or(NO_DEADLINE, Record::word), word);
+        old
+    }
+
+    #[inline]
+    fn exchange_deadline(&mut self, word: u64) -> Option<u64> {
+        let record = self.place.get_mut()?;
+        let old = record.word();
+        record.set_word(word);
+        self.volatile.exchange(old, word);
+        if word != NO_DEADLINE {
+            self.place.note_deadline(word);
+        }
+        Some(old)
+    }
+}
+
+/// Takes the report of each change to a large collection.
+pub(super) struct Changed<'l, 'a, C>(&'l mut KeyLog<'a>, PhantomData<C>);
+
+impl<C: LargeVariant> Changed<'_, '_, C> {
+    /// Whether steps are kept. Report a change either way, but skip any costly copy that only undo would need.
+    #[inline]
+    pub fn is_recording(&self) -> bool {
+        self.0.changes.undo.recording
+    }
+
+    /// Reports a change, with the step that reverses it and any bytes that the step needs.
+    #[inline(always)]
+    pub fn report(&mut self, step: C::Undo, bytes: &[u8]) {
+        self.0.write(|| Change::Large(C::wrap(step)), bytes);
+    }
+
+    /// As [`Changed::report`], for bookkeeping that neither trips `WATCH` nor wakes a blocked client.
+    #[inline]
+    pub fn report_unwatched(&mut self, step: C::Undo, bytes: &[u8]) {
+        self.0.write_unwatched(|| Change::Large(C::wrap(step)), bytes);
+    }
+
+    /// Counts memory that a reported step keeps alive, such as a removed member, against the script's limit.
+    #[inline]
+    pub fn retains(&mut self, bytes: usize) {
+        self.0.retain(|| bytes);
+    }
+}
+
+/// A key that is empty or holds a `T`. A missing collection acts as an empty one, and an emptied one is removed.
+pub struct Editor<'a, T>(OpenKey<'a>, PhantomData<T>);
+
+impl<T: Type> Editor<'_, T> {
+    #[inline]
+    pub fn view(&self) -> Option<T::View<'_>> {
+        self.record().map(|record| T::view(record, self.moment.horizon))
+    }
+}
+
+impl<'a, T> Deref for Editor<'a, T> {
+    type Target = OpenKey<'a>;
+
+    #[inline]
+    fn deref(&self) -> &OpenKey<'a> {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Editor<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
