@@ -9,14 +9,13 @@ mod alarm;
 mod bytecode;
 mod calls;
 mod context;
-// The fuzz targets are linked without this package's options.
-#[cfg(all(target_os = "linux", not(fuzzing)))]
-mod conversions;
 mod error;
 mod in_place;
 mod layout;
 mod memory;
 mod native;
+#[cfg(test)]
+mod patch_tests;
 mod pinned;
 mod recycling;
 mod stack;
