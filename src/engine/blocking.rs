@@ -10,13 +10,14 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::session::Leftover;
+use super::clients::Leftover;
+use super::gate::{Applicant, Gate};
 use super::table::Run;
-use super::{Caller, Client, Engine, Entry, State, Transaction};
-use crate::acl::{Place, User};
+use super::{Caller, Client, Engine, Entry, Exclusive, Session, State};
+use crate::acl::User;
 use crate::commands::{Block, Flags};
 use crate::protocol::{Args, Error, Protocol, Reply, RespReply};
-use crate::store::{KeyName, Kind};
+use crate::store::{Interests, KeyName, Kind};
 
 /// The connection's end of a blocked command.
 pub struct Waiting {
@@ -30,9 +31,9 @@ pub struct Waiting {
 impl Waiting {
     /// Gives up, unless the command has been served already: then this is its reply.
     pub async fn cancel(mut self, engine: &Engine) -> Option<Vec<u8>> {
-        if let Some(state) = engine.exclusive().await.state_mut() {
-            state.stop_waiting(self.ticket);
-        }
+        let mut turn = engine.exclusive().await;
+        let State { blocked, store, .. } = turn.state_mut();
+        blocked.stop_waiting(self.ticket, store.interests_mut());
         self.answer.try_recv().ok()
     }
 
@@ -82,119 +83,117 @@ impl Blocked {
     fn next_in_line(&self, name: &KeyName, after: u64) -> Option<u64> {
         self.queues.get(name)?.range((Bound::Excluded(after), Bound::Unbounded)).next().copied()
     }
-}
 
-impl State {
-    pub(super) fn stop_waiting(&mut self, ticket: u64) {
-        if let Some(waiter) = self.blocked.waiters.remove(&ticket) {
-            self.leave_queues(ticket, &waiter);
+    pub(super) fn stop_waiting(&mut self, ticket: u64, interests: &mut Interests) {
+        if let Some(waiter) = self.waiters.remove(&ticket) {
+            self.leave_queues(ticket, &waiter, interests);
         }
     }
 
-    fn leave_queues(&mut self, ticket: u64, waiter: &Waiter) {
-        self.blocked.waking_on_loss -= usize::from(waiter.wakes_on_loss);
+    fn leave_queues(&mut self, ticket: u64, waiter: &Waiter, interests: &mut Interests) {
+        self.waking_on_loss -= usize::from(waiter.wakes_on_loss);
         for name in &waiter.keys {
-            self.store.interests_mut().release(name);
-            if self.blocked.queues.get_mut(name).is_some_and(|queue| queue.remove(&ticket) && queue.is_empty()) {
-                self.blocked.queues.remove(name);
+            interests.release(name);
+            if self.queues.get_mut(name).is_some_and(|queue| queue.remove(&ticket) && queue.is_empty()) {
+                self.queues.remove(name);
             }
         }
     }
 
-    fn answer(&mut self, ticket: u64, waiter: Waiter, reply: RespReply) {
-        self.leave_queues(ticket, &waiter);
+    fn answer(&mut self, ticket: u64, waiter: Waiter, reply: RespReply, interests: &mut Interests) {
+        self.leave_queues(ticket, &waiter, interests);
         // A connection that has just closed loses the reply, as it would one in its socket.
         let _ = waiter.answer.send(reply.bytes);
     }
 }
 
-impl Transaction<'_> {
-    pub(super) fn start_waiting(&mut self, entry: &Entry, args: Args, block: Block, protocol: Protocol) {
-        let (db, client, user) = (self.session.db, self.session.client.clone(), self.session.user.clone());
-        let Ok(state) = self.state_mut() else { return };
-        state.blocked.latest_ticket += 1;
-        let ticket = state.blocked.latest_ticket;
-        let keys: Vec<_> = args[block.keys].iter().map(|key| KeyName { db, key: (*key).into() }).collect();
-        for name in &keys {
-            state.store.interests_mut().hold(name);
-            state.blocked.queues.entry(name.clone()).or_default().insert(ticket);
-        }
-        let Block { kind, wakes_on_loss, deadline, retry_with, .. } = block;
-        let args = retry_with.unwrap_or_else(|| args.iter().map(|arg| arg.to_vec()).collect());
-        let (sender, answer) = oneshot::channel();
-        let waiter =
-            Waiter { entry: entry.id, client, user, db, args, keys, kind, wakes_on_loss, protocol, answer: sender };
-        state.blocked.waking_on_loss += usize::from(wakes_on_loss);
-        state.blocked.waiters.insert(ticket, waiter);
-        self.session.client.is_blocked.store(true, std::sync::atomic::Ordering::Relaxed);
-        self.session.ends_turn = true;
-        self.session.waiting = Some(Waiting { deadline, answer, ticket });
+/// Puts a command in line for its keys.
+pub(super) fn start(
+    State { blocked, store, .. }: &mut State,
+    session: &Session,
+    entry: &Entry,
+    args: Args,
+    block: Block,
+    protocol: Protocol,
+) -> Waiting {
+    let (db, client, user) = (session.db, session.client.clone(), session.user.clone());
+    blocked.latest_ticket += 1;
+    let ticket = blocked.latest_ticket;
+    let keys: Vec<_> = args[block.keys].iter().map(|key| KeyName { db, key: (*key).into() }).collect();
+    for name in &keys {
+        store.interests_mut().hold(name);
+        blocked.queues.entry(name.clone()).or_default().insert(ticket);
     }
+    let Block { kind, wakes_on_loss, deadline, retry_with, .. } = block;
+    let args = retry_with.unwrap_or_else(|| args.iter().map(|arg| arg.to_vec()).collect());
+    let (sender, answer) = oneshot::channel();
+    client.is_blocked.store(true, std::sync::atomic::Ordering::Relaxed);
+    let waiter =
+        Waiter { entry: entry.id, client, user, db, args, keys, kind, wakes_on_loss, protocol, answer: sender };
+    blocked.waking_on_loss += usize::from(wakes_on_loss);
+    blocked.waiters.insert(ticket, waiter);
+    Waiting { deadline, answer, ticket }
+}
 
-    /// Ends every blocked write with an error, for a primary that becomes a replica.
-    pub fn unblock_writers(&mut self, error: &Error) {
-        let entries = self.engine.table.entries();
-        let Ok(state) = self.state_mut() else { return };
-        let writes = |_: &u64, waiter: &mut Waiter| entries[waiter.entry].spec.flags.contains(Flags::WRITE);
-        for (ticket, waiter) in state.blocked.waiters.extract_if(writes).collect::<Vec<_>>() {
-            let mut reply = RespReply::new(waiter.protocol);
-            reply.error(error);
-            state.answer(ticket, waiter, reply);
-        }
+/// Ends every blocked write with an error, for a primary that becomes a replica.
+pub fn unblock_writers(sole: &mut Exclusive, error: &Error) {
+    let (entries, State { blocked, store, .. }) = (sole.engine.table.entries(), &mut *sole.state);
+    let writes = |_: &u64, waiter: &mut Waiter| entries[waiter.entry].spec.flags.contains(Flags::WRITE);
+    for (ticket, waiter) in blocked.waiters.extract_if(writes).collect::<Vec<_>>() {
+        let mut reply = RespReply::new(waiter.protocol);
+        reply.error(error);
+        blocked.answer(ticket, waiter, reply, store.interests_mut());
     }
+}
 
-    /// Commits the written keys for watchers, and serves whoever waits for them or for what those then write.
-    pub(super) fn serve_blocked(&mut self) {
-        let mut ready = VecDeque::new();
-        while let Ok(state) = self.state_mut() {
-            ready.extend(state.store.interests_mut().commit());
-            let Some(name) = ready.pop_front() else { return };
-            let mut ticket = 0;
-            while let Some(next) = self.access.state().and_then(|state| state.blocked.next_in_line(&name, ticket)) {
-                ticket = next;
-                if self.retry(ticket, &name).is_none() {
-                    break;
-                }
+/// Commits the written keys for watchers, and serves whoever waits for them or for what those then write.
+pub(super) fn serve(sole: &mut Exclusive) {
+    let mut ready = VecDeque::new();
+    loop {
+        ready.extend(sole.state.store.interests_mut().commit());
+        let Some(name) = ready.pop_front() else { return };
+        let mut ticket = 0;
+        while let Some(next) = sole.state.blocked.next_in_line(&name, ticket) {
+            ticket = next;
+            if retry(sole, ticket, &name).is_none() {
+                break;
             }
         }
     }
+}
 
-    /// Runs a waiter's command as a transaction of its own. `None` if nobody behind it can be served either.
-    fn retry(&mut self, ticket: u64, name: &KeyName) -> Option<()> {
-        let state = self.state_mut().ok()?;
-        let kind = state.store.databases()[name.db].table().get(&name.key).map(|record| record.kind());
-        let waiter = state.blocked.waiters.get(&ticket)?;
-        if waiter.answer.is_closed() || kind != Some(waiter.kind) && !waiter.wakes_on_loss {
-            return (kind.is_some() || state.blocked.waking_on_loss > 0).then_some(());
-        }
-        let waiter = state.blocked.waiters.remove(&ticket)?;
-        let entry = &self.engine.table.entries()[waiter.entry];
-        let mut reply = RespReply::new(waiter.protocol);
-        let caller = std::mem::replace(&mut self.caller, Caller::Client);
-        self.clock.read();
-        self.begin();
-        let args: SmallVec<[&[u8]; 8]> = waiter.args.iter().map(Vec::as_slice).collect();
-        if let Err(denial) = waiter.user.check(entry.id, &entry.spec, &args) {
-            self.stats().commands[entry.id].rejected.add(1);
-            self.answer_error(&self.deny(&waiter.client, &waiter.user, denial, &args, Place::TopLevel), &mut reply);
-        } else if let Run::Data(handler) = entry.run
-            && let Err(error) = self.run_data(handler, waiter.db, &args, &mut reply)
-        {
-            self.stats().commands[entry.id].failed.add(1);
-            self.answer_error(&error, &mut reply);
-        }
-        drop(args);
-        self.caller = caller;
-        self.begin();
-        self.seal();
-        self.deliver_messages();
-        let blocks_again = self.worker.notes.block.take().is_some();
-        let state = self.state_mut().ok()?;
-        if blocks_again {
-            state.blocked.waiters.insert(ticket, waiter);
-        } else {
-            state.answer(ticket, waiter, reply);
-        }
-        Some(())
+/// Runs a waiter's command as a transaction of its own. `None` if nobody behind it can be served either.
+fn retry(sole: &mut Exclusive, ticket: u64, name: &KeyName) -> Option<()> {
+    let (engine, State { blocked, store, .. }) = (sole.engine, &mut *sole.state);
+    let kind = store.databases()[name.db].table().get(&name.key).map(|record| record.kind());
+    let waiter = blocked.waiters.get(&ticket)?;
+    if waiter.answer.is_closed() || kind != Some(waiter.kind) && !waiter.wakes_on_loss {
+        return (kind.is_some() || blocked.waking_on_loss > 0).then_some(());
     }
+    let waiter = blocked.waiters.remove(&ticket)?;
+    let (entry, mut reply) = (&engine.table.entries()[waiter.entry], RespReply::new(waiter.protocol));
+    let caller = std::mem::replace(&mut sole.caller, Caller::Client);
+    sole.worker.clock.read();
+    sole.worker.freeze(Caller::Client);
+    let args: SmallVec<[&[u8]; 8]> = waiter.args.iter().map(Vec::as_slice).collect();
+    let gate = Gate { engine, worker: sole.worker, state: Some(sole.state), frontend: None, over_memory: false };
+    if let Err(refusal) = gate.admit(Applicant::Waiter(&waiter.client, &waiter.user), entry, &args) {
+        sole.stats().answer_error(&refusal.into(), &mut reply);
+    } else if let Run::Data(handler) = entry.run
+        && let Err(error) = sole.run_data(handler, waiter.db, &args, &mut reply)
+    {
+        sole.stats().commands[entry.id].failed.add(1);
+        sole.stats().answer_error(&error, &mut reply);
+    }
+    drop(args);
+    sole.caller = caller;
+    sole.worker.freeze(caller);
+    sole.seal();
+    sole.deliver_messages();
+    if sole.worker.notes.block.take().is_some() {
+        sole.state.blocked.waiters.insert(ticket, waiter);
+    } else {
+        sole.state.blocked.answer(ticket, waiter, reply, sole.state.store.interests_mut());
+    }
+    Some(())
 }

@@ -10,18 +10,22 @@ pub fn unix_millis() -> u64 {
     unix_micros() / 1000
 }
 
-pub struct TurnClock<'a> {
-    timer: &'a quanta::Clock,
+pub struct TurnClock {
+    timer: quanta::Clock,
     start_ticks: u64,
     start_micros: u64,
     /// As of the latest reading.
     elapsed_nanos: u64,
 }
 
-impl<'a> TurnClock<'a> {
+impl TurnClock {
+    pub fn new(timer: quanta::Clock) -> Self {
+        Self { timer, start_ticks: 0, start_micros: 0, elapsed_nanos: 0 }
+    }
+
     #[inline]
-    pub fn start(timer: &'a quanta::Clock) -> Self {
-        Self { timer, start_ticks: timer.raw(), start_micros: unix_micros(), elapsed_nanos: 0 }
+    pub fn restart(&mut self) {
+        (self.start_ticks, self.start_micros, self.elapsed_nanos) = (self.timer.raw(), unix_micros(), 0);
     }
 
     /// Takes a new reading, and returns the nanoseconds since the turn began.

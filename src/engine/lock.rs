@@ -23,11 +23,20 @@ pub struct Lock<S, W> {
 // SAFETY: the seats order all access to the state, as a read-write lock would.
 unsafe impl<S: Send + Sync, W: Send> Sync for Lock<S, W> {}
 
-pub struct Guard<'a, S, W> {
+pub enum Guard<'a, S, W> {
+    Exclusive(ExclusiveGuard<'a, S, W>),
+    Shared(SharedGuard<'a, S, W>),
+}
+
+pub struct ExclusiveGuard<'a, S, W> {
+    lock: &'a Lock<S, W>,
+    first_seat: MutexGuard<'a, W>,
+    _other_seats: Vec<MutexGuard<'a, W>>,
+}
+
+pub struct SharedGuard<'a, S, W> {
     lock: &'a Lock<S, W>,
     seat: MutexGuard<'a, W>,
-    exclusive: bool,
-    _other_seats: Vec<MutexGuard<'a, W>>,
 }
 
 impl<S, W> Lock<S, W> {
@@ -47,8 +56,10 @@ impl<S, W> Lock<S, W> {
         let index = reader.filter(|_| self.is_parallel()).unwrap_or(0);
         let seat = self.seats[index].try_lock().ok()?;
         match self.is_parallel() {
-            true if reader.is_some() => Some(Guard { lock: self, seat, exclusive: false, _other_seats: Vec::new() }),
-            false if index == 0 => Some(Guard { lock: self, seat, exclusive: true, _other_seats: Vec::new() }),
+            true if reader.is_some() => Some(Guard::Shared(SharedGuard { lock: self, seat })),
+            false if index == 0 => {
+                Some(Guard::Exclusive(ExclusiveGuard { lock: self, first_seat: seat, _other_seats: Vec::new() }))
+            }
             _ => None,
         }
     }
@@ -57,12 +68,16 @@ impl<S, W> Lock<S, W> {
         if let Some(index) = reader.filter(|_| self.is_parallel()) {
             let seat = self.seats[index].lock().await;
             if self.is_parallel() {
-                return Guard { lock: self, seat, exclusive: false, _other_seats: Vec::new() };
+                return Guard::Shared(SharedGuard { lock: self, seat });
             }
         }
-        let seat = self.seats[0].lock().await;
+        Guard::Exclusive(self.exclusive().await)
+    }
+
+    pub async fn exclusive(&self) -> ExclusiveGuard<'_, S, W> {
+        let first_seat = self.seats[0].lock().await;
         let others = if self.is_parallel() { self.other_seats().await } else { Vec::new() };
-        Guard { lock: self, seat, exclusive: true, _other_seats: others }
+        ExclusiveGuard { lock: self, first_seat, _other_seats: others }
     }
 
     pub async fn set_parallel(&self, parallel: bool) {
@@ -80,7 +95,7 @@ impl<S, W> Lock<S, W> {
     }
 }
 
-impl<S, W> Guard<'_, S, W> {
+impl<S, W> SharedGuard<'_, S, W> {
     #[inline]
     pub fn seat(&mut self) -> &mut W {
         &mut self.seat
@@ -88,14 +103,22 @@ impl<S, W> Guard<'_, S, W> {
 
     #[inline]
     pub fn state(&self) -> &S {
-        // SAFETY: a shared guard saw the lock parallel while holding a seat, which keeps it parallel and so keeps
-        // exclusive guards out. An exclusive guard has the state to itself.
+        // SAFETY: it saw the lock parallel while holding a seat, which keeps it parallel and so keeps exclusive guards
+        // out.
+        unsafe { &*self.lock.state.get() }
+    }
+}
+
+impl<S, W> ExclusiveGuard<'_, S, W> {
+    #[inline]
+    pub fn state(&self) -> &S {
+        // SAFETY: as in `parts`.
         unsafe { &*self.lock.state.get() }
     }
 
     #[inline]
-    pub fn state_mut(&mut self) -> Option<&mut S> {
-        // SAFETY: an exclusive guard holds the first seat, and the others too if readers may be using them.
-        self.exclusive.then(|| unsafe { &mut *self.lock.state.get() })
+    pub fn parts(&mut self) -> (&mut S, &mut W) {
+        // SAFETY: it holds the first seat, and the others too if readers may be using them.
+        (unsafe { &mut *self.lock.state.get() }, &mut self.first_seat)
     }
 }

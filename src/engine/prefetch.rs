@@ -5,10 +5,10 @@
 
 use arrayvec::ArrayVec;
 
-use super::{Entry, Transaction};
+use super::Entry;
 use crate::commands::{Flags, KeyAccess};
 use crate::protocol::Args;
-use crate::store::hash_key;
+use crate::store::{Store, hash_key};
 
 const MOST_KEYS: usize = 256;
 const MOST_MEMBERS: usize = 64;
@@ -16,41 +16,40 @@ const MOST_MEMBERS: usize = 64;
 const WHOLE_TO_READ: usize = 8 * 1024;
 const WHOLE_TO_USE: usize = 2 * 1024;
 
-impl Transaction<'_> {
-    #[inline]
-    pub fn prefetch<'c>(&self, commands: impl Iterator<Item = (&'c Entry, Args<'c>)>) {
-        let Some(state) = self.access.state() else { return };
-        let table = state.store.databases()[self.session.db].table();
-        let (mut hashes, mut members) = (ArrayVec::<_, MOST_KEYS>::new(), ArrayVec::<_, MOST_MEMBERS>::new());
-        for (Entry { spec, .. }, args) in commands {
-            if let Some(member) = spec.member.and_then(|position| args.get(usize::from(position))) {
-                let _ = members.try_push((hashes.len(), *member));
-            }
-            spec.for_each_key(args, |position, access| {
-                let hash = hash_key(args[position]);
-                table.prefetch_bucket(hash);
-                let _ = hashes.try_push((hash, access == KeyAccess::Read && !spec.flags.contains(Flags::RUNS_SCRIPT)));
-            });
+/// Each command comes with its database.
+#[inline]
+pub fn prefetch<'c>(store: &Store, commands: impl Iterator<Item = (usize, &'c Entry, Args<'c>)>) {
+    let (mut hashes, mut members) = (ArrayVec::<_, MOST_KEYS>::new(), ArrayVec::<_, MOST_MEMBERS>::new());
+    for (db, Entry { spec, .. }, args) in commands {
+        let table = store.databases()[db].table();
+        if let Some(member) = spec.member.and_then(|position| args.get(usize::from(position))) {
+            let _ = members.try_push((hashes.len(), *member));
         }
-        // A lone record loads while its command gets under way.
-        if let [(hash, _)] = hashes[..] {
-            table.guess(hash);
-            return;
-        }
-        let mut records = ArrayVec::<_, MOST_KEYS>::new();
-        hashes.iter().for_each(|(hash, _)| records.push(table.guess(*hash)));
-        for (record, (_, is_read)) in records.iter().zip(&hashes) {
-            record.inspect(|record| record.prefetch_rest(if *is_read { WHOLE_TO_READ } else { WHOLE_TO_USE }));
-        }
-
-        let mut large = ArrayVec::<_, MOST_MEMBERS>::new();
-        for (key, name) in &members {
-            if let Some(members) = records.get(*key).and_then(|record| (*record)?.as_large()?.by_name()) {
-                let hash = hash_key(name);
-                members.prefetch_bucket(hash);
-                large.push((members, hash));
-            }
-        }
-        large.iter().for_each(|(members, hash)| _ = members.guess(*hash));
+        spec.for_each_key(args, |position, access| {
+            let hash = hash_key(args[position]);
+            table.prefetch_bucket(hash);
+            let _ =
+                hashes.try_push((table, hash, access == KeyAccess::Read && !spec.flags.contains(Flags::RUNS_SCRIPT)));
+        });
     }
+    // A lone record loads while its command gets under way.
+    if let [(table, hash, _)] = hashes[..] {
+        table.guess(hash);
+        return;
+    }
+    let mut records = ArrayVec::<_, MOST_KEYS>::new();
+    hashes.iter().for_each(|(table, hash, _)| records.push(table.guess(*hash)));
+    for (record, (.., is_read)) in records.iter().zip(&hashes) {
+        record.inspect(|record| record.prefetch_rest(if *is_read { WHOLE_TO_READ } else { WHOLE_TO_USE }));
+    }
+
+    let mut large = ArrayVec::<_, MOST_MEMBERS>::new();
+    for (key, name) in &members {
+        if let Some(members) = records.get(*key).and_then(|record| (*record)?.as_large()?.by_name()) {
+            let hash = hash_key(name);
+            members.prefetch_bucket(hash);
+            large.push((members, hash));
+        }
+    }
+    large.iter().for_each(|(members, hash)| _ = members.guess(*hash));
 }

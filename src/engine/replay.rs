@@ -1,12 +1,13 @@
 //! Applying the effects that a primary sent, or that the log holds.
 //!
-//! They pass no gate, see overdue keys as alive, and make no effects of their own.
+//! They are checked only for their arity, see overdue keys as alive, and make no effects of their own.
 
 use std::ops::Range;
 
 use moonwake_replica::Batch;
 
-use super::{Caller, Conditions, Entry, Transaction};
+use super::gate::Applicant;
+use super::{Caller, Conditions, Entry, Savepoint, Transaction, dispatch, prefetch};
 use crate::commands::{Flags, Targets};
 use crate::protocol::{Args, Discard, Error};
 
@@ -24,79 +25,78 @@ pub struct ReplayError {
 
 type Parsed<'a> = (Option<&'a Entry>, Range<usize>);
 
-impl<'a> Transaction<'a> {
-    /// Applies whole transactions in the session's database, and stops at the first that fails, leaving none of it.
-    ///
-    /// With `forwards`, the applied bytes go to the outbox unchanged.
-    pub fn replay(&mut self, batch: &Batch, forwards: bool) -> Result<(), ReplayError> {
-        let (mut args, mut commands) = (Vec::with_capacity(batch.commands().len() * 4), Vec::new());
-        for command in batch.commands() {
-            let start = args.len();
-            args.extend(command.args());
-            commands.push((self.engine.table.find(&args[start..]), start..args.len()));
-        }
-        let (mut done, mut prefetched, mut applied_len) = (0, 0, 0);
-        self.caller = Caller::Replay;
-        self.begin();
-        let outcome = batch.transactions().try_for_each(|transaction| {
-            let range = done..done + transaction.commands().len();
-            if range.end > prefetched {
-                prefetched = commands.len().min(done + WINDOW);
-                let ahead = commands[done..prefetched].iter();
-                self.prefetch(ahead.filter_map(|(entry, range)| Some(((*entry)?, &args[range.clone()]))));
-            }
-            done = range.end;
-            if let Err((failed, error)) = self.replay_transaction(&commands[range], &args) {
-                return Err(ReplayError {
-                    command: failed.escape_ascii().take(64).map(char::from).collect(),
-                    error,
-                    applied_len,
-                });
-            }
-            if let (true, Ok(state)) = (forwards, self.state_mut()) {
-                state.effects.encoded.bytes.extend_from_slice(transaction.raw());
-            }
-            applied_len += transaction.raw().len();
-            self.commit();
-            Ok(())
-        });
-        let db = self.session.db;
-        if let Ok(state) = self.state_mut() {
-            state.effects.stream_db = Some(db);
-        }
-        self.caller = Caller::Client;
-        outcome
+/// Applies whole transactions in the session's database, and stops at the first that fails, leaving none of it.
+///
+/// With `forwards`, the applied bytes go to the outbox unchanged.
+pub fn replay(tx: &mut Transaction, batch: &Batch, forwards: bool) -> Result<(), ReplayError> {
+    let (mut args, mut commands) = (Vec::with_capacity(batch.commands().len() * 4), Vec::new());
+    for command in batch.commands() {
+        let start = args.len();
+        args.extend(command.args());
+        commands.push((tx.engine.table.find(&args[start..]), start..args.len()));
     }
+    let (mut done, mut prefetched, mut applied_len) = (0, 0, 0);
+    tx.caller = Caller::Replay;
+    tx.begin();
+    let outcome = batch.transactions().try_for_each(|transaction| {
+        let range = done..done + transaction.commands().len();
+        if range.end > prefetched {
+            prefetched = commands.len().min(done + WINDOW);
+            let ahead = commands[done..prefetched].iter();
+            let ahead = ahead.filter_map(|(entry, range)| Some((tx.session.db, (*entry)?, &args[range.clone()])));
+            tx.access.state().inspect(|state| prefetch(&state.store, ahead));
+        }
+        done = range.end;
+        if let Err((failed, error)) = replay_transaction(tx, &commands[range], &args) {
+            return Err(ReplayError {
+                command: failed.escape_ascii().take(64).map(char::from).collect(),
+                error,
+                applied_len,
+            });
+        }
+        if let (true, Ok(state)) = (forwards, tx.state_mut()) {
+            state.effects.encoded.bytes.extend_from_slice(transaction.raw());
+        }
+        applied_len += transaction.raw().len();
+        tx.commit();
+        Ok(())
+    });
+    let db = tx.session.db;
+    if let Ok(state) = tx.state_mut() {
+        state.effects.stream_db = Some(db);
+    }
+    tx.caller = Caller::Client;
+    outcome
+}
 
-    fn replay_transaction<'b>(&mut self, commands: &[Parsed<'a>], args: Args<'b>) -> Result<(), (&'b [u8], Error)> {
-        let (savepoint, db) = ((commands.len() > 1).then(|| self.savepoint()), self.session.db);
-        let outcome = commands.iter().try_for_each(|(entry, range)| {
-            let args = &args[range.clone()];
-            self.replay_command(*entry, args).map_err(|error| (args[0], error))
-        });
-        match savepoint {
-            Some(savepoint) if outcome.is_ok() => self.keep(savepoint),
-            Some(savepoint) => {
-                self.roll_back(savepoint);
-                self.session.db = db;
-            }
-            None => {}
+fn replay_transaction<'b>(tx: &mut Transaction, commands: &[Parsed], args: Args<'b>) -> Result<(), (&'b [u8], Error)> {
+    let (savepoint, db) = ((commands.len() > 1).then(|| Savepoint::set(tx)), tx.session.db);
+    let outcome = commands.iter().try_for_each(|(entry, range)| {
+        let args = &args[range.clone()];
+        replay_command(tx, *entry, args).map_err(|error| (args[0], error))
+    });
+    match savepoint {
+        Some(savepoint) if outcome.is_ok() => savepoint.keep(tx),
+        Some(savepoint) => {
+            savepoint.roll_back(tx);
+            tx.session.db = db;
         }
-        outcome
+        None => {}
     }
+    outcome
+}
 
-    #[inline]
-    fn replay_command(&mut self, entry: Option<&Entry>, args: Args) -> Result<(), Error> {
-        let entry = entry.ok_or_else(|| self.engine.table.unknown(args))?;
-        entry.check_arity(args)?;
-        // A log holds the whole stream, but messages were delivered long ago and scripts do not outlive a restart.
-        let is_passing = || entry.spec.flags.contains(Flags::PUBSUB) || entry.spec.name.starts_with("script|");
-        if self.engine.status.has(Conditions::LOADING) && is_passing() {
-            return Ok(());
-        }
-        self.state_mut()?.effects.targets = Targets::empty();
-        let outcome = self.run(entry, args, &mut Discard);
-        self.state_mut()?.effects.targets = Targets::all();
-        outcome
+#[inline]
+fn replay_command(tx: &mut Transaction, entry: Option<&Entry>, args: Args) -> Result<(), Error> {
+    let entry = entry.ok_or_else(|| tx.engine.table.unknown(args))?;
+    tx.gate().admit(Applicant::Replay, entry, args)?;
+    // A log holds the whole stream, but messages were delivered long ago and scripts do not outlive a restart.
+    let is_passing = || entry.spec.flags.contains(Flags::PUBSUB) || entry.spec.name.starts_with("script|");
+    if tx.engine.status.has(Conditions::LOADING) && is_passing() {
+        return Ok(());
     }
+    tx.state_mut()?.effects.targets = Targets::empty();
+    let outcome = dispatch::run(tx, entry, args, &mut Discard);
+    tx.state_mut()?.effects.targets = Targets::all();
+    outcome
 }

@@ -1,32 +1,33 @@
 //! Undoing part of a transaction: its writes, its effects and its messages.
 
-use super::{Access, Transaction};
+use super::Transaction;
+use super::transaction::Access;
 use crate::commands::EffectsMark;
 use crate::store;
 
-/// The point that [`Transaction::roll_back`] returns to.
 #[must_use]
 pub struct Savepoint {
+    /// A reader has none to undo.
     writes: Option<(store::Savepoint, EffectsMark)>,
     messages: usize,
 }
 
-impl Transaction<'_> {
+impl Savepoint {
     /// Starts recording undo. Savepoints do not nest.
     #[inline(always)]
-    pub fn savepoint(&mut self) -> Savepoint {
-        let writes = match &mut self.access {
+    pub fn set(tx: &mut Transaction) -> Self {
+        let writes = match &mut tx.access {
             Access::Exclusive(state) => Some((state.store.savepoint(), state.effects.mark())),
             _ => None,
         };
-        Savepoint { writes, messages: self.worker.messages.len() }
+        Self { writes, messages: tx.worker.messages.len() }
     }
 
-    /// The memory held for undo, effects and messages since the savepoint.
+    /// The memory held for undo, effects and messages since.
     #[inline]
-    pub fn held_bytes(&self, savepoint: &Savepoint) -> usize {
-        let messages = self.worker.messages.last().map_or(0, |message| message.held_so_far);
-        match (&self.access, &savepoint.writes) {
+    pub fn held_bytes(&self, tx: &Transaction) -> usize {
+        let messages = tx.worker.messages.held_bytes();
+        match (&tx.access, &self.writes) {
             (Access::Exclusive(state), Some((_, mark))) => {
                 messages + state.store.held_bytes() + state.effects.bytes_since(mark)
             }
@@ -35,16 +36,16 @@ impl Transaction<'_> {
     }
 
     #[inline(always)]
-    pub fn keep(&mut self, savepoint: Savepoint) {
-        if let (Access::Exclusive(state), Some((savepoint, _))) = (&mut self.access, savepoint.writes) {
+    pub fn keep(self, tx: &mut Transaction) {
+        if let (Access::Exclusive(state), Some((savepoint, _))) = (&mut tx.access, self.writes) {
             state.store.keep(savepoint);
         }
     }
 
-    /// Leaves no trace of anything done since the savepoint.
-    pub fn roll_back(&mut self, savepoint: Savepoint) {
-        self.worker.messages.truncate(savepoint.messages);
-        if let (Access::Exclusive(state), Some((savepoint, mark))) = (&mut self.access, savepoint.writes) {
+    /// Leaves no trace of anything done since.
+    pub fn roll_back(self, tx: &mut Transaction) {
+        tx.worker.messages.truncate(self.messages);
+        if let (Access::Exclusive(state), Some((savepoint, mark))) = (&mut tx.access, self.writes) {
             state.store.roll_back(savepoint);
             state.effects.roll_back(mark);
         }

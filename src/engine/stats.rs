@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use crate::commands::Notes;
-use crate::protocol::Error;
+use crate::protocol::{Error, Reply};
 
 /// Scripts can invent error codes. Further ones count only in the total.
 const MAX_ERROR_CODES: usize = 128;
@@ -72,6 +72,12 @@ impl Stats {
         self.expired_fields.add(notes.expired_fields.take());
     }
 
+    #[cold]
+    pub fn answer_error(&self, error: &Error, reply: &mut dyn Reply) {
+        self.count_error(error);
+        reply.error(error);
+    }
+
     pub fn count_error(&self, error: &Error) {
         self.error_replies.add(1);
         let has_code = error.code().len() < error.text().len().min(MAX_CODE_LEN);
@@ -96,12 +102,5 @@ impl Stats {
         let commands = self.commands.iter().flat_map(|each| [&each.calls, &each.nanos, &each.rejected, &each.failed]);
         commands.chain(totals).for_each(Counter::reset);
         self.errors_by_code.lock().clear();
-    }
-}
-
-impl super::Transaction<'_> {
-    /// Brings this worker's counters up to date, before they are read or reset within a turn.
-    pub fn settle_stats(&self) {
-        self.stats().absorb(&self.worker.notes);
     }
 }

@@ -14,7 +14,7 @@ const PLACES: usize = 4096;
 pub(super) enum Run {
     Data(Handler),
     Engine(EngineFn),
-    Host(usize),
+    Frontend(usize),
     Help,
 }
 
@@ -25,6 +25,8 @@ pub struct Entry {
     pub id: usize,
     pub parent: Option<usize>,
     pub subcommands: Vec<usize>,
+    /// `enable-debug-command` decides who may call it.
+    pub(super) is_debug: bool,
     pub(super) run: Run,
     fingerprint: Fingerprint,
 }
@@ -62,15 +64,15 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(host_commands: impl Iterator<Item = (Group, Spec)>) -> Self {
+    pub fn new(frontend_commands: impl Iterator<Item = (Group, Spec)>) -> Self {
         let data = commands::families().flat_map(|family| {
             family.commands.iter().map(|command| (family.group, command.spec, Run::Data(command.handler)))
         });
         let engine = super::FAMILIES.iter().flat_map(|family| {
             family.commands.iter().map(|command| (family.group, command.spec, Run::Engine(command.handler)))
         });
-        let host = host_commands.enumerate().map(|(index, (group, spec))| (group, spec, Run::Host(index)));
-        let mut declared: Vec<_> = data.chain(engine).chain(host).collect();
+        let frontend = frontend_commands.enumerate().map(|(index, (group, spec))| (group, spec, Run::Frontend(index)));
+        let mut declared: Vec<_> = data.chain(engine).chain(frontend).collect();
         // A command sorts before its subcommands.
         declared.sort_by_key(|(_, spec, _)| spec.name);
         let mut table = Self { entries: Vec::new(), by_name: Box::new([None; PLACES]) };
@@ -84,7 +86,8 @@ impl Table {
     fn add(&mut self, spec: Spec, group: Group, run: Run, parent: Option<usize>) -> usize {
         assert!(self.named(spec.name.as_bytes()).is_none(), "{} is declared twice", spec.name);
         let (id, fingerprint) = (self.entries.len(), Fingerprint::of(spec.name.as_bytes()));
-        self.entries.push(Entry { spec, group, id, parent, subcommands: Vec::new(), run, fingerprint });
+        let is_debug = spec.name.split('|').next() == Some("debug");
+        self.entries.push(Entry { spec, group, id, parent, subcommands: Vec::new(), is_debug, run, fingerprint });
         match parent {
             Some(parent) => self.entries[parent].subcommands.push(id),
             None => {

@@ -1,24 +1,26 @@
-//! A transaction from its start to its commit.
+//! A session's transactions, each from its start to its commit.
 
-use std::sync::Arc;
-
-use super::clock::TurnClock;
-use super::observe::threshold_nanos;
+use super::commands::multi;
+use super::gate::{Applicant, Gate, READ_ONLY, Refusal};
 use super::turn::Reader;
-use super::{Conditions, Engine, Entry, Session, State, Stats, Worker, tracking};
-use crate::commands::{Context, Flags, WriteTx};
+use super::upkeep::eviction;
+use super::{Engine, Entry, Exclusive, Session, State, Stats, Waiting, Worker, blocking, dispatch};
+use crate::commands::{Context, Flags};
 use crate::config::Config;
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::store::Moment;
 
-/// Runs the commands that belong to the layers above the engine.
-pub trait Host {
+/// The layers above the engine, as one connection's commands need them.
+pub trait Frontend {
+    /// Runs a command that was declared there.
     fn run(&mut self, index: usize, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome;
     /// On a replica, where cluster clients find its primary.
     fn primary_address(&self) -> Option<String>;
+    /// A script will keep this thread for a while, so whatever else the thread has to do must go elsewhere.
+    fn script_runs_long(&mut self);
 }
 
-pub enum Access<'a> {
+pub(super) enum Access<'a> {
     Exclusive(&'a mut State),
     /// Beside other readers, on a replica.
     Shared(&'a mut dyn Reader),
@@ -31,7 +33,7 @@ impl Access<'_> {
     pub fn state(&self) -> Option<&State> {
         match self {
             Self::Exclusive(state) => Some(state),
-            Self::Shared(reader) => reader.state(),
+            Self::Shared(reader) => Some(reader.state()),
             Self::None => None,
         }
     }
@@ -47,24 +49,33 @@ pub enum Caller {
     Replay,
 }
 
-/// Runs one session's transactions, one after another, for the length of a turn.
+/// What a connection has to do after a request.
+#[derive(Default)]
+pub enum Next {
+    #[default]
+    Proceed,
+    /// The request has not run. Try it again once no pause holds back a call with these flags.
+    Retry(Flags),
+    /// The command waits for a key.
+    Block(Box<Waiting>),
+    /// A command of the frontend will answer later.
+    Suspend,
+    /// Close once the replies so far are sent.
+    Close,
+}
+
+/// Runs one session's transactions, one after another, within a turn.
 pub struct Transaction<'a> {
     pub engine: &'a Engine,
-    pub access: Access<'a>,
     pub session: &'a mut Session,
     pub caller: Caller,
+    pub(super) access: Access<'a>,
     /// Memory was over `maxmemory` when the transaction began, and eviction could not help.
-    pub over_memory: bool,
+    pub(super) over_memory: bool,
     pub(super) worker: &'a mut Worker,
-    pub(super) moment: Moment,
-    pub(super) clock: TurnClock<'a>,
+    pub(super) frontend: Option<&'a mut dyn Frontend>,
     stats: &'a Stats,
-    pub(super) host: Option<&'a mut dyn Host>,
-    frozen_micros: u64,
-    /// From this long, a command is recorded as slow.
-    slow_nanos: u64,
-    /// The store's change count at the latest commit.
-    committed_changes: u64,
+    next: Next,
 }
 
 impl<'a> Transaction<'a> {
@@ -74,24 +85,11 @@ impl<'a> Transaction<'a> {
         access: Access<'a>,
         worker: &'a mut Worker,
         session: &'a mut Session,
-        host: Option<&'a mut dyn Host>,
-        clock: TurnClock<'a>,
+        frontend: Option<&'a mut dyn Frontend>,
     ) -> Self {
-        let mut tx = Self {
-            committed_changes: access.state().map_or(0, |state| state.store.change_count()),
-            moment: Moment::loading(0, tracking(&worker.config)),
-            stats: &engine.stats[worker.index],
-            caller: Caller::Client,
-            over_memory: false,
-            frozen_micros: 0,
-            slow_nanos: threshold_nanos(&worker.config),
-            engine,
-            access,
-            session,
-            worker,
-            clock,
-            host,
-        };
+        let (stats, caller, next) = (engine.stats_of(worker), Caller::Client, Next::Proceed);
+        worker.wrote = false;
+        let mut tx = Self { engine, session, caller, access, over_memory: false, worker, frontend, stats, next };
         tx.begin();
         tx
     }
@@ -101,29 +99,32 @@ impl<'a> Transaction<'a> {
         &self.worker.config
     }
 
-    /// Replaces the settings, from the next command on.
-    pub fn set_config(&mut self, config: Config) -> Outcome {
-        let config = Arc::new(config);
-        self.state_mut()?.configure(config.clone());
-        self.moment.tracking = tracking(&config);
-        self.slow_nanos = threshold_nanos(&config);
-        self.worker.config = config.clone();
-        self.engine.config.send_replace(config);
-        Ok(())
-    }
-
     #[inline]
     pub fn state(&self) -> Result<&State, Error> {
         self.access.state().ok_or_else(|| self.engine.status.busy_error())
     }
 
-    #[inline]
-    pub fn state_mut(&mut self) -> Result<&mut State, Error> {
+    /// Sole access, which a command has unless it is marked `SHARES` or `ALLOW_BUSY`.
+    #[inline(always)]
+    pub fn exclusive(&mut self) -> Result<Exclusive<'_>, Error> {
         match &mut self.access {
-            Access::Exclusive(state) => Ok(state),
-            Access::Shared(_) => Err(Error::fixed("ERR This command cannot run beside other readers of a replica")),
+            Access::Exclusive(state) => {
+                Ok(Exclusive { engine: self.engine, state, worker: self.worker, caller: self.caller })
+            }
+            Access::Shared(_) => Err(READ_ONLY),
             Access::None => Err(self.engine.status.busy_error()),
         }
+    }
+
+    #[inline]
+    pub fn state_mut(&mut self) -> Result<&mut State, Error> {
+        Ok(self.exclusive()?.state)
+    }
+
+    #[inline(always)]
+    pub fn gate(&self) -> Gate<'_> {
+        let (state, frontend) = (self.access.state(), self.frontend.as_deref());
+        Gate { engine: self.engine, worker: self.worker, state, frontend, over_memory: self.over_memory }
     }
 
     /// This worker's counters.
@@ -132,26 +133,43 @@ impl<'a> Transaction<'a> {
         self.stats
     }
 
+    /// Brings this worker's counters up to date, before they are read or reset within a turn.
+    pub fn settle_stats(&self) {
+        self.stats.absorb(&self.worker.notes);
+    }
+
+    /// Brings the client's line in `CLIENT LIST` up to date.
+    #[inline]
+    pub fn publish_activity(&self) {
+        self.session.publish_activity(self.worker.clock.unix_micros() / 1000);
+    }
+
     #[inline]
     pub fn moment(&self) -> &Moment {
-        &self.moment
+        &self.worker.moment
     }
 
     /// What a data command would be told.
     pub fn context(&self) -> Context<'_> {
-        context(self.worker, self.moment, self.caller, self.session.db)
+        self.worker.context(self.caller, self.session.db)
     }
 
     /// The frozen time, in microseconds since the Unix epoch.
     #[inline]
     pub fn unix_micros(&self) -> u64 {
-        self.frozen_micros
+        self.worker.frozen_micros
     }
 
     /// How long the lock had been held when the latest command ended.
     #[inline]
     pub fn turn_nanos(&self) -> u64 {
-        self.clock.elapsed_nanos()
+        self.worker.clock.elapsed_nanos()
+    }
+
+    /// Whether any of its transactions has had effects.
+    #[inline]
+    pub fn has_written(&self) -> bool {
+        self.worker.wrote
     }
 
     /// Whether this turn's access suits a command. On a replica, a script waits for a turn that it could detach from.
@@ -168,129 +186,73 @@ impl<'a> Transaction<'a> {
 
     /// Serves one request from a client: a whole transaction, unless it is queued or refused.
     #[inline]
-    pub fn execute(&mut self, entry: Option<&'a Entry>, args: Args, reply: &mut dyn Reply) {
+    pub fn execute(&mut self, entry: Option<&'a Entry>, args: Args, reply: &mut dyn Reply) -> Next {
         self.begin();
-        match self.admit(entry, args, reply.protocol()) {
-            Err(error) => self.reject(entry, error, reply),
-            Ok(entry) if self.session.multi.is_open() && !entry.spec.flags.contains(Flags::NOT_QUEUED) => {
-                self.queue(entry, args, reply);
+        let Some(entry) = entry else { return self.reject(None, self.engine.table.unknown(args), reply) };
+        self.session.latest_command = Some(entry.spec.name);
+        self.session.needs_login = self.session.needs_login && !self.engine.users.is_open();
+        self.over_memory =
+            self.config().maxmemory != 0 && self.exclusive().is_ok_and(|mut sole| !eviction::make_room(&mut sole));
+        match self.gate().admit(Applicant::Client(self.session, reply.protocol()), entry, args) {
+            Err(Refusal::Paused(flags)) => return Next::Retry(flags),
+            Err(Refusal::Error(error)) => return self.reject(Some(entry), error, reply),
+            Ok(()) if self.session.multi.is_open() && !entry.spec.flags.contains(Flags::NOT_QUEUED) => {
+                multi::queue(self, entry, args, reply);
             }
-            Ok(entry) => {
-                self.run_timed(entry, args, reply);
-                if let Some(block) = self.worker.notes.block.take() {
-                    self.start_waiting(entry, args, *block, reply.protocol());
+            Ok(()) => {
+                dispatch::run_timed(self, entry, args, reply);
+                if let Some(block) = self.worker.notes.block.take()
+                    && let Access::Exclusive(state) = &mut self.access
+                {
+                    let waiting = blocking::start(state, self.session, entry, args, *block, reply.protocol());
+                    self.next = Next::Block(Box::new(waiting));
                 }
                 self.commit();
             }
         }
+        std::mem::take(&mut self.next)
     }
 
-    /// Freezes the clock at its latest reading.
-    #[inline]
-    pub(super) fn begin(&mut self) {
-        self.frozen_micros = self.clock.unix_micros();
-        self.moment.now = self.frozen_micros / 1000;
-        self.moment.horizon = if self.caller == Caller::Replay { 0 } else { self.moment.now };
-        self.moment.touches = !self.session.no_touch;
+    /// Says what [`Transaction::execute`] is to return.
+    pub fn then(&mut self, next: Next) {
+        self.next = next;
     }
 
-    /// Runs an admitted command for a client or `EXEC`, and answers its error if it fails.
-    #[inline(always)]
-    pub(super) fn run_timed(&mut self, entry: &Entry, args: Args, reply: &mut dyn Reply) {
-        let started = self.clock.elapsed_nanos();
-        if let Err(error) = self.run(entry, args, reply) {
-            self.answer_error(&error, reply);
-        }
-        let nanos = self.clock.read() - started;
-        self.stats.commands[entry.id].nanos.add(nanos);
-        if nanos >= self.slow_nanos {
-            self.record_slow_call(entry, args, nanos);
-        }
-        if entry.spec.flags.contains(Flags::RUNS_SCRIPT) {
-            self.worker.interpreter.finish(nanos);
-        }
-    }
-
+    /// Answers a command that was not admitted. That dooms an open `MULTI`.
     #[cold]
-    pub fn answer_error(&self, error: &Error, reply: &mut dyn Reply) {
-        self.stats.count_error(error);
-        reply.error(error);
-    }
-
-    /// Changes the data outside any command. `change` names its own effects.
-    #[inline(always)]
-    pub fn write<R>(&mut self, db: usize, change: impl FnOnce(WriteTx) -> R) -> Result<R, Error> {
-        let Access::Exclusive(state) = &mut self.access else { return Err(super::gate::READ_ONLY) };
-        let context = context(self.worker, self.moment, self.caller, db);
-        Ok(change(WriteTx::new(&mut state.store, &mut state.effects, &context)))
-    }
-
-    /// Whether the server may delete keys of its own accord just now.
-    #[inline]
-    pub(super) fn may_delete(&self) -> bool {
-        let held = Conditions::REPLICA | Conditions::LOADING | Conditions::DISK_FAILED | Conditions::WRITES_PAUSED;
-        !self.engine.status.has(held)
-    }
-
-    /// Ends the transaction: only now do replicas, watchers, subscribers and blocked clients hear of it.
-    #[inline]
-    pub fn commit(&mut self) {
-        if self.seal() {
-            self.tell_others();
-        }
-    }
-
-    /// Closes the transaction's effects, and returns whether any other client has to be told of it.
-    #[inline]
-    pub(super) fn seal(&mut self) -> bool {
-        let has_messages = !self.worker.messages.is_empty();
-        let Access::Exclusive(state) = &mut self.access else { return has_messages };
-        if state.effects.any() {
-            self.session.wrote = true;
-            match self.engine.status.has(Conditions::REPLICA) {
-                true => state.effects.commit_for_disk_only(),
-                false => state.effects.commit(),
+    fn reject(&mut self, entry: Option<&Entry>, mut error: Error, reply: &mut dyn Reply) -> Next {
+        if entry.is_some_and(Entry::is_exec) {
+            multi::abandon(self);
+            // Cluster clients act on these two codes.
+            if !matches!(error.code(), b"CROSSSLOT" | b"MOVED") {
+                let reason = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());
+                error = Error::quoting("EXECABORT Transaction discarded because of: ", reason, "");
             }
         }
-        self.committed_changes = state.store.change_count();
-        has_messages || state.store.interests().any_written() || !state.store.events().pending.is_empty()
+        self.session.multi.doom();
+        self.stats.answer_error(&error, reply);
+        Next::Proceed
     }
 
-    fn tell_others(&mut self) {
-        self.deliver_messages();
-        self.serve_blocked();
-    }
-
-    /// Moves committed effects to the outbox, and returns the replication offset that covers them.
-    ///
-    /// In the middle of a transaction that has written, nothing moves.
-    pub fn publish_effects(&mut self) -> u64 {
-        if let Access::Exclusive(state) = &mut self.access
-            && !state.effects.any()
-        {
-            self.engine.outbox.append(&mut state.effects.encoded);
-        }
-        self.engine.outbox.offset()
-    }
-}
-
-impl Drop for Transaction<'_> {
     #[inline]
-    fn drop(&mut self) {
-        // A bug that strikes before any write costs one connection. After one, only a restart from the log is safe.
-        if std::thread::panicking()
-            && let Access::Exclusive(state) = &self.access
-            && (state.effects.any()
-                || state.store.is_recording()
-                || state.store.change_count() != self.committed_changes)
-        {
-            std::process::abort();
+    pub(super) fn begin(&mut self) {
+        self.worker.freeze(self.caller);
+        self.worker.moment.touches = !self.session.no_touch;
+    }
+
+    /// See [`Exclusive::commit`]. A reader can have only messages to send.
+    #[inline]
+    pub fn commit(&mut self) {
+        if let Ok(mut sole) = self.exclusive() {
+            sole.commit();
+        } else if let (true, Some(state)) = (self.worker.messages.any(), self.access.state()) {
+            self.worker.messages.deliver(&[], &state.channels, &self.worker.config);
         }
     }
-}
 
-#[inline]
-pub(super) fn context(worker: &Worker, moment: Moment, caller: Caller, db: usize) -> Context<'_> {
-    let (may_block, replaying) = (caller == Caller::Client, caller == Caller::Replay);
-    Context { db, moment, may_block, replaying, config: &worker.config, notes: &worker.notes }
+    /// See [`Exclusive::publish_effects`]. A reader has none of its own.
+    pub fn publish_effects(&mut self) -> u64 {
+        let outbox = &self.engine.outbox;
+        self.exclusive().map_or_else(|_| outbox.offset(), |mut sole| sole.publish_effects())
+    }
 }

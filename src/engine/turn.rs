@@ -4,79 +4,105 @@ use std::sync::Arc;
 
 use tokio::sync::MutexGuard;
 
-use super::clock::TurnClock;
-use super::lock::Guard;
-use super::{Access, Conditions, Engine, Host, Session, State, Transaction, Worker};
+use super::lock::{ExclusiveGuard, Guard, SharedGuard};
+use super::transaction::Access;
+use super::{Caller, Conditions, Engine, Exclusive, Frontend, Session, State, Transaction, Worker};
 
-/// A turn takes the worker out of its seat, and puts it back at the end.
+/// Empty only while a reader has taken its worker out, so that it could leave the seat to another.
 pub(super) type Seated = Option<Box<Worker>>;
 
+const SEATED: &str = "every seat has a worker between turns";
+
+/// A turn for clients' commands.
+pub enum Turn<'a> {
+    Exclusive(ExclusiveTurn<'a>),
+    Shared(SharedTurn<'a>),
+    /// A script has run for too long. Only the commands that need no data can run.
+    Bystander(&'a Engine, Bystander<'a>),
+}
+
+pub struct Bystander<'a>(MutexGuard<'a, Worker>);
+
 /// Dropping it hands the committed effects to the outbox.
-pub struct Turn<'a> {
+pub struct ExclusiveTurn<'a> {
+    engine: &'a Engine,
+    guard: ExclusiveGuard<'a, State, Seated>,
+}
+
+pub struct SharedTurn<'a> {
     worker: Seated,
     hold: Hold<'a>,
 }
 
 struct Hold<'a> {
     engine: &'a Engine,
-    seat: Seat<'a>,
+    view: View<'a>,
 }
 
-enum Seat<'a> {
-    Held(Guard<'a, State, Seated>),
+enum View<'a> {
+    Live(SharedGuard<'a, State, Seated>),
     /// A slow reader has left its seat to a spare worker, and reads on from this copy.
     Detached(Box<State>),
-    /// A script has run for too long. Only the commands that need no data can run.
-    Bystander(MutexGuard<'a, Seated>),
 }
 
 /// Shared access to the state.
-pub trait Reader {
-    fn state(&self) -> Option<&State>;
+pub(super) trait Reader {
+    fn state(&self) -> &State;
     /// Carries on against a snapshot, so that replication and other readers need not wait.
     fn detach(&mut self);
 }
 
 impl Reader for Hold<'_> {
-    fn state(&self) -> Option<&State> {
-        match &self.seat {
-            Seat::Held(guard) => Some(guard.state()),
-            Seat::Detached(copy) => Some(copy),
-            Seat::Bystander(_) => None,
+    fn state(&self) -> &State {
+        match &self.view {
+            View::Live(guard) => guard.state(),
+            View::Detached(copy) => copy,
         }
     }
 
     fn detach(&mut self) {
-        if let Seat::Held(guard) = &mut self.seat
+        if let View::Live(guard) = &mut self.view
             && let Some(spare) = self.engine.spare_workers.lock().pop()
         {
             *guard.seat() = spare;
-            self.seat = Seat::Detached(Box::new(guard.state().copy_for_reading()));
+            self.view = View::Detached(Box::new(guard.state().copy_for_reading()));
         }
     }
 }
 
 impl Engine {
     /// Waits for exclusive access, for however long a script keeps it.
-    pub async fn exclusive(&self) -> Turn<'_> {
-        Turn::new(self, Seat::Held(self.lock.acquire(None).await))
+    pub async fn exclusive(&self) -> ExclusiveTurn<'_> {
+        ExclusiveTurn::new(self, self.lock.exclusive().await)
     }
 
-    /// A turn for a client's commands. `reader` is its worker, if the next command can run beside other readers.
+    /// `reader` is the caller's seat, if the next command can run beside other readers.
     #[inline]
     pub async fn turn(&self, reader: Option<usize>) -> Turn<'_> {
         match (!self.status.is_busy()).then(|| self.lock.try_acquire(reader)).flatten() {
-            Some(guard) => Turn::new(self, Seat::Held(guard)),
-            None => Turn::new(self, Box::pin(self.wait_for_seat(reader)).await),
+            Some(guard) => Turn::new(self, guard),
+            None => Box::pin(self.wait_for_turn(reader)).await,
         }
     }
 
-    async fn wait_for_seat(&self, reader: Option<usize>) -> Seat<'_> {
+    async fn wait_for_turn(&self, reader: Option<usize>) -> Turn<'_> {
         tokio::select! {
             biased;
-            () = self.status.until_busy() => Seat::Bystander(self.bystander.lock().await),
-            guard = self.lock.acquire(reader) => Seat::Held(guard),
+            () = self.status.until_busy() => {
+                let mut worker = self.bystander.lock().await;
+                self.start_turn(&mut worker, None);
+                Turn::Bystander(self, Bystander(worker))
+            }
+            guard = self.lock.acquire(reader) => Turn::new(self, guard),
         }
+    }
+
+    #[inline]
+    fn start_turn(&self, worker: &mut Worker, state: Option<&State>) {
+        if state.is_none_or(|state| !Arc::ptr_eq(&state.config, &worker.config)) {
+            worker.configure(self.config());
+        }
+        worker.clock.restart();
     }
 
     /// Whether readers run side by side just now. The lock itself stays parallel for a moment after a promotion.
@@ -96,76 +122,107 @@ impl Engine {
 
 impl<'a> Turn<'a> {
     #[inline]
-    fn new(engine: &'a Engine, mut seat: Seat<'a>) -> Self {
-        Self { worker: seat.place().and_then(Option::take), hold: Hold { engine, seat } }
-    }
-
-    /// Runs commands for `session`. Without a host, the server's own commands are refused.
-    #[inline]
-    pub fn transaction<'t>(&'t mut self, session: &'t mut Session, host: Option<&'t mut dyn Host>) -> Transaction<'t> {
-        let engine = self.hold.engine;
-        let worker = self.worker.as_mut().expect("every seat has a worker between turns");
-        let mut access = self.hold.access();
-        if let Access::Exclusive(state) = &mut access {
-            engine.leftovers.clear_away(state);
-        }
-        match access.state() {
-            Some(state) if Arc::ptr_eq(&state.config, &worker.config) => {}
-            _ => worker.config = engine.config(),
-        }
-        Transaction::new(engine, access, worker, session, host, TurnClock::start(&engine.timer))
-    }
-
-    /// `None` unless the turn is exclusive.
-    #[inline]
-    pub fn state_mut(&mut self) -> Option<&mut State> {
-        self.hold.seat.state_mut()
-    }
-}
-
-impl Hold<'_> {
-    #[inline]
-    fn access(&mut self) -> Access<'_> {
-        if self.seat.state_mut().is_some() {
-            self.seat.state_mut().map_or(Access::None, Access::Exclusive)
-        } else if let Seat::Bystander(_) = self.seat {
-            Access::None
-        } else {
-            Access::Shared(self)
+    fn new(engine: &'a Engine, guard: Guard<'a, State, Seated>) -> Self {
+        match guard {
+            Guard::Exclusive(guard) => Self::Exclusive(ExclusiveTurn::new(engine, guard)),
+            Guard::Shared(mut guard) => {
+                let mut worker = guard.seat().take().expect(SEATED);
+                engine.start_turn(&mut worker, Some(guard.state()));
+                Self::Shared(SharedTurn { worker: Some(worker), hold: Hold { engine, view: View::Live(guard) } })
+            }
         }
     }
-}
 
-impl Seat<'_> {
+    /// Runs commands for `session`. Without a frontend, the server's own commands are refused.
     #[inline]
-    fn state_mut(&mut self) -> Option<&mut State> {
-        if let Self::Held(guard) = self { guard.state_mut() } else { None }
-    }
-
-    /// Where the worker belongs between turns.
-    #[inline]
-    fn place(&mut self) -> Option<&mut Seated> {
+    pub fn transaction<'t>(
+        &'t mut self,
+        session: &'t mut Session,
+        frontend: Option<&'t mut dyn Frontend>,
+    ) -> Transaction<'t> {
         match self {
-            Self::Held(guard) => Some(guard.seat()),
-            Self::Bystander(guard) => Some(guard),
-            Self::Detached(_) => None,
+            Self::Exclusive(turn) => turn.transaction(session, frontend),
+            Self::Shared(SharedTurn { worker, hold }) => {
+                Transaction::new(hold.engine, Access::Shared(hold), worker.as_mut().expect(SEATED), session, frontend)
+            }
+            Self::Bystander(engine, worker) => Transaction::new(engine, Access::None, &mut worker.0, session, frontend),
+        }
+    }
+
+    /// `None` while a script is busy.
+    #[inline]
+    pub fn state(&self) -> Option<&State> {
+        match self {
+            Self::Exclusive(turn) => Some(turn.guard.state()),
+            Self::Shared(turn) => Some(turn.hold.state()),
+            Self::Bystander(..) => None,
         }
     }
 }
 
-impl Drop for Turn<'_> {
+impl<'a> ExclusiveTurn<'a> {
+    #[inline]
+    fn new(engine: &'a Engine, guard: ExclusiveGuard<'a, State, Seated>) -> Self {
+        let mut turn = Self { engine, guard };
+        let (state, worker) = turn.parts();
+        engine.leftovers.clear_away(state);
+        engine.start_turn(worker, Some(state));
+        state.committed_changes = state.store.change_count();
+        turn
+    }
+
+    #[inline]
+    fn parts(&mut self) -> (&mut State, &mut Worker) {
+        let (state, seat) = self.guard.parts();
+        (state, seat.as_mut().expect(SEATED))
+    }
+
+    #[inline]
+    pub fn state_mut(&mut self) -> &mut State {
+        self.parts().0
+    }
+
+    /// Starts a transaction of the server's own.
+    pub fn begin(&mut self) -> Exclusive<'_> {
+        let (engine, (state, worker)) = (self.engine, self.parts());
+        worker.freeze(Caller::Client);
+        worker.moment.touches = true;
+        Exclusive { engine, state, worker, caller: Caller::Client }
+    }
+
+    /// As [`Turn::transaction`].
+    #[inline]
+    pub fn transaction<'t>(
+        &'t mut self,
+        session: &'t mut Session,
+        frontend: Option<&'t mut dyn Frontend>,
+    ) -> Transaction<'t> {
+        let (engine, (state, worker)) = (self.engine, self.parts());
+        Transaction::new(engine, Access::Exclusive(state), worker, session, frontend)
+    }
+}
+
+impl Drop for ExclusiveTurn<'_> {
     #[inline]
     fn drop(&mut self) {
-        let Hold { engine, seat } = &mut self.hold;
-        if let Some(state) = seat.state_mut() {
-            engine.outbox.collect(state);
+        let (engine, (state, worker)) = (self.engine, self.parts());
+        // A bug that strikes before any write costs one connection. After one, only a restart from the log is safe.
+        if std::thread::panicking() && state.is_half_written() {
+            std::process::abort();
         }
-        if let Some(worker) = &self.worker {
-            engine.stats[worker.index].absorb(&worker.notes);
-        }
-        match seat.place() {
-            Some(place) => *place = self.worker.take(),
-            None => engine.spare_workers.lock().push(self.worker.take()),
+        engine.outbox.collect(state);
+        engine.stats_of(worker).absorb(&worker.notes);
+    }
+}
+
+impl Drop for SharedTurn<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Hold { engine, view } = &mut self.hold;
+        self.worker.iter().for_each(|worker| engine.stats_of(worker).absorb(&worker.notes));
+        match view {
+            View::Live(guard) => *guard.seat() = self.worker.take(),
+            View::Detached(_) => engine.spare_workers.lock().push(self.worker.take()),
         }
     }
 }

@@ -102,9 +102,7 @@ impl Server {
 
     /// Cuts back the three buffers that effects pass through.
     pub async fn trim_effects(&self) {
-        if let Some(state) = self.engine.exclusive().await.state_mut() {
-            state.effects.encoded.trim();
-        }
+        self.engine.exclusive().await.state_mut().effects.encoded.trim();
         self.engine.outbox.trim();
         self.commit.round.lock().effects.trim();
     }

@@ -4,17 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Server;
-use crate::engine::Session;
+use crate::engine::upkeep;
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// Between slices of a backlog of work, such as a mass expiry. Clients have the lock meanwhile.
 const PAUSE: Duration = Duration::from_millis(1);
 
 pub async fn run(server: Arc<Server>) {
-    let mut session = Session::default();
     loop {
         server.engine.follow_role().await;
-        let hurries = server.engine.exclusive().await.transaction(&mut session, None).upkeep();
+        let hurries = upkeep::run_slice(&mut server.engine.exclusive().await.begin());
         server.settle().await;
         if !hurries {
             server.trim_effects().await;

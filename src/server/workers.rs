@@ -56,3 +56,16 @@ pub async fn go_to_the_back() {
     })
     .await;
 }
+
+/// Moves this thread's other tasks, and its part in serving sockets and timers, to another thread.
+pub fn hand_over_worker() {
+    let Ok(runtime) = Handle::try_current() else { return };
+    if runtime.runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread {
+        // Tokio takes the duties back unless the other thread has begun on them, which a task having run proves.
+        tokio::task::block_in_place(|| {
+            let (sender, has_run) = std::sync::mpsc::channel();
+            runtime.spawn(async move { sender.send(()) });
+            let _ = has_run.recv_timeout(std::time::Duration::from_secs(1));
+        });
+    }
+}

@@ -29,23 +29,21 @@ impl Monitors {
         clients.extend(watches.then(|| client.clone()));
         self.any.store(!clients.is_empty(), Ordering::Relaxed);
     }
-}
 
-impl Transaction<'_> {
-    pub(in crate::engine) fn show_to_monitors(&self, entry: &Entry, args: Args) {
+    pub(in crate::engine) fn show(&self, tx: &Transaction, entry: &Entry, args: Args) {
         if entry.spec.flags.contains(Flags::ADMIN) {
             return;
         }
-        let source = match self.caller {
+        let source = match tx.caller {
             Caller::Script => "lua".into(),
-            Caller::Replay => self.config().replicaof.as_ref().map(ToString::to_string).unwrap_or_default(),
-            _ => self.session.client.details.lock().address.clone(),
+            Caller::Replay => tx.config().replicaof.as_ref().map(ToString::to_string).unwrap_or_default(),
+            _ => tx.session.client.details.lock().address.clone(),
         };
-        let (seconds, micros) = (self.unix_micros() / 1_000_000, self.unix_micros() % 1_000_000);
-        let start = format!("{seconds}.{micros:06} [{} {source}]", self.session.db);
+        let (seconds, micros) = (tx.unix_micros() / 1_000_000, tx.unix_micros() % 1_000_000);
+        let start = format!("{seconds}.{micros:06} [{} {source}]", tx.session.db);
         let line = redacted(entry, args).fold(start, |line, arg| line + " " + &quote(arg));
-        for client in self.engine.monitors.clients.read().iter() {
-            client.send(&self.config().client_output_buffer_limit.pubsub, |mail| mail.status(line.as_bytes()));
+        for client in self.clients.read().iter() {
+            client.send(&tx.config().client_output_buffer_limit.pubsub, |mail| mail.status(line.as_bytes()));
         }
     }
 }

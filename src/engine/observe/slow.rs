@@ -53,24 +53,23 @@ pub fn threshold_nanos(config: &Config) -> u64 {
     log.min(spikes)
 }
 
-impl Transaction<'_> {
+impl SlowCalls {
     #[cold]
-    pub(in crate::engine) fn record_slow_call(&self, entry: &Entry, args: Args, nanos: u64) {
-        let ([log_from, spikes_from], unix_seconds) = (thresholds(self.config()), self.moment.now / 1000);
-        let slow = &mut *self.engine.slow_calls.lock();
+    pub(in crate::engine) fn record(&mut self, tx: &Transaction, entry: &Entry, args: Args, nanos: u64) {
+        let ([log_from, spikes_from], unix_seconds) = (thresholds(tx.config()), tx.moment().now / 1000);
         if nanos >= spikes_from {
             let event = if entry.spec.flags.contains(Flags::FAST) { "fast-command" } else { "command" };
-            slow.spikes.entry(event).or_default().add(unix_seconds, nanos / 1_000_000);
+            self.spikes.entry(event).or_default().add(unix_seconds, nanos / 1_000_000);
         }
         if nanos >= log_from && !entry.spec.flags.contains(Flags::SKIP_SLOWLOG) {
             let kept = if args.len() > MAX_ARGS { MAX_ARGS - 1 } else { args.len() };
             let mut shown: Vec<_> = redacted(entry, args).take(kept).map(shortened).collect();
             shown.extend((kept < args.len()).then(|| format!("... ({} more arguments)", args.len() - kept).into()));
-            let (client, id, micros) = (&self.session.client, slow.next_id, nanos / 1000);
+            let (client, id, micros) = (&tx.session.client, self.next_id, nanos / 1000);
             let (address, client_name) = (client.details.lock().address.clone(), client.name.lock().clone());
-            slow.next_id += 1;
-            slow.log.push_front(SlowCall { id, unix_seconds, micros, args: shown, address, client_name });
-            slow.log.truncate(self.config().slowlog_max_len);
+            self.next_id += 1;
+            self.log.push_front(SlowCall { id, unix_seconds, micros, args: shown, address, client_name });
+            self.log.truncate(tx.config().slowlog_max_len);
         }
     }
 }

@@ -7,8 +7,8 @@ use super::host::ScriptHost;
 use super::{Catalogue, memory_limit};
 use crate::commands::Arity::AtLeast;
 use crate::commands::{Command, Flags, KeyAccess, Keys, Targets};
-use crate::engine::gate::{OUT_OF_MEMORY, PRIMARY_DOWN};
-use crate::engine::{Access, Caller, EngineFn, Entry, Transaction};
+use crate::engine::transaction::Access;
+use crate::engine::{Caller, EngineFn, Entry, State, Transaction, Worker};
 use crate::protocol::{Args, Error, Outcome, Reply, RespReply, parse};
 use crate::scripting::{self, DIGEST_LEN, Input, Prepared, Program, Vm};
 use crate::text::parse_integer;
@@ -122,29 +122,6 @@ fn split_input(args: Args, key_count: i64) -> Result<Input, Error> {
     Ok(Input { keys, args })
 }
 
-/// A script that declares its flags is judged by them before it starts, whatever its body does.
-#[inline(always)]
-fn check_flags(tx: &Transaction, flags: scripting::Flags, mode: Mode) -> Outcome {
-    use scripting::Flags as Declared;
-    let writes = !flags.intersects(Declared::NO_WRITES | Declared::UNDECLARED);
-    if writes {
-        if tx.over_memory && !flags.contains(Declared::ALLOW_OOM) {
-            return Err(OUT_OF_MEMORY);
-        }
-        tx.check_writable()?;
-    }
-    if !flags.contains(Declared::ALLOW_STALE) && tx.is_stale() {
-        return Err(PRIMARY_DOWN);
-    }
-    if flags.contains(Declared::NO_CLUSTER) && tx.config().cluster_enabled {
-        return Err(Error::fixed("ERR Can not run script on cluster, 'no-cluster' flag is set."));
-    }
-    if writes && mode == Mode::ReadOnly {
-        return Err(Error::fixed("ERR Can not execute a script with write flag using *_ro command."));
-    }
-    Ok(())
-}
-
 fn run(
     tx: &mut Transaction,
     program: Prepared,
@@ -153,25 +130,24 @@ fn run(
     mode: Mode,
     reply: &mut dyn Reply,
 ) -> Outcome {
-    check_flags(tx, program.flags, mode)?;
+    let pass = tx.gate().admit_script(command, program.flags, mode == Mode::ReadOnly)?;
     let mut unheard = None;
     let reply = reply.as_resp().unwrap_or_else(|| unheard.insert(RespReply::default()));
     let mut vm = tx.worker.interpreter.vm.take().expect("it has prepared the program");
     let (limit, db, caller) = (memory_limit(tx.config()), tx.session.db, tx.caller);
     tx.caller = Caller::Script;
 
-    let read_only = mode == Mode::ReadOnly || program.flags.contains(scripting::Flags::NO_WRITES);
-    let mut host = ScriptHost::new(tx, program, command, read_only);
+    let mut host = ScriptHost::new(tx, program, pass);
     let reply_start = reply.bytes.len();
     let mut outcome = vm.run(program, input, limit, &mut host, reply);
     let (savepoint, _long_run) = host.finish();
-    if let Err(error) = tx.check_log_room() {
+    if let Err(error) = tx.gate().check_log_room() {
         reply.bytes.truncate(reply_start);
         outcome = Err(scripting::Failure { error, undo: true, counted: false });
     }
     match &outcome {
-        Err(failure) if failure.undo => tx.roll_back(savepoint),
-        _ => tx.keep(savepoint),
+        Err(failure) if failure.undo => savepoint.roll_back(tx),
+        _ => savepoint.keep(tx),
     }
 
     if let Access::Exclusive(state) = &mut tx.access {
@@ -195,26 +171,29 @@ fn report(tx: &Transaction, command: Args, failure: scripting::Failure, reply: &
     Ok(())
 }
 
-impl Transaction<'_> {
-    /// The flags of a command that is marked `RUNS_SCRIPT`, adjusted for those that its script declares.
-    pub(in crate::engine) fn flags_of_script_call(&self, entry: &Entry, args: Args) -> Flags {
-        use scripting::Flags as Declared;
-        let catalogue = self.access.state().map(|state| &state.catalogue);
-        let declared = match entry.spec.name {
-            "eval" | "eval_ro" => Declared::of_script(args[1]).ok(),
-            "fcall" | "fcall_ro" => catalogue.and_then(|Catalogue { libraries, .. }| {
-                let recent = self.worker.interpreter.vm.as_ref().and_then(|vm| vm.recent_function(libraries, args[1]));
-                recent.map(|function| function.flags).or_else(|| Some(libraries.function(args[1])?.flags))
-            }),
-            _ => catalogue.and_then(|known| Some(known.scripts().peek(args[1])?.flags)),
-        };
-        let mut flags = entry.spec.flags;
-        if let Some(declared) = declared.filter(|declared| !declared.contains(Declared::UNDECLARED)) {
-            flags.remove(Flags::MAY_REPLICATE);
-            flags.set(Flags::WRITE, !declared.contains(Declared::NO_WRITES));
-            flags.set(Flags::DENY_OOM, !declared.intersects(Declared::NO_WRITES | Declared::ALLOW_OOM));
-            flags.set(Flags::STALE, declared.contains(Declared::ALLOW_STALE));
-        }
-        flags
+/// The flags of a command that is marked `RUNS_SCRIPT`, adjusted for those that its script declares.
+pub(in crate::engine) fn flags_of_script_call(
+    state: Option<&State>,
+    worker: &Worker,
+    entry: &Entry,
+    args: Args,
+) -> Flags {
+    use scripting::Flags as Declared;
+    let catalogue = state.map(|state| &state.catalogue);
+    let declared = match entry.spec.name {
+        "eval" | "eval_ro" => Declared::of_script(args[1]).ok(),
+        "fcall" | "fcall_ro" => catalogue.and_then(|Catalogue { libraries, .. }| {
+            let recent = worker.interpreter.vm.as_ref().and_then(|vm| vm.recent_function(libraries, args[1]));
+            recent.map(|function| function.flags).or_else(|| Some(libraries.function(args[1])?.flags))
+        }),
+        _ => catalogue.and_then(|known| Some(known.scripts().peek(args[1])?.flags)),
+    };
+    let mut flags = entry.spec.flags;
+    if let Some(declared) = declared.filter(|declared| !declared.contains(Declared::UNDECLARED)) {
+        flags.remove(Flags::MAY_REPLICATE);
+        flags.set(Flags::WRITE, !declared.contains(Declared::NO_WRITES));
+        flags.set(Flags::DENY_OOM, !declared.intersects(Declared::NO_WRITES | Declared::ALLOW_OOM));
+        flags.set(Flags::STALE, declared.contains(Declared::ALLOW_STALE));
     }
+    flags
 }

@@ -19,6 +19,7 @@ use super::EngineFn;
 use crate::commands::{Command, Family, Group};
 use crate::config::Config;
 use crate::scripting::{Libraries, Prepared, ScriptCache, Vm};
+pub(super) use call::flags_of_script_call;
 pub use watchdog::Watchdog;
 
 pub(super) const CALLS: Family<EngineFn> = family(call::COMMANDS);

@@ -1,25 +1,23 @@
 //! Notices scripts that run long, keeps the server answering meanwhile, and ends them on request.
 //!
-//! A run costs the watchdog nothing until two of its looks find the same one. That run then gives its worker's other
-//! duties to a new thread, and registers here. Past `busy-reply-threshold`, clients that wait for it are told `BUSY`.
+//! A run costs the watchdog nothing until two of its looks find the same one. That run then registers here, and
+//! tells its frontend. Past `busy-reply-threshold`, clients that wait for it are told `BUSY`.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use tokio::runtime::{Handle, RuntimeFlavor};
 
-use crate::engine::{Engine, Turn};
+use crate::engine::{Engine, ExclusiveTurn};
 use crate::protocol::{Args, Error, Outcome};
 use crate::scripting::{Alarm, Libraries, ProgramKind, sha1_hex};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(5);
 /// While no script has run since the last look.
 const IDLE_INTERVAL: Duration = Duration::from_millis(25);
-const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Watchdog {
@@ -140,14 +138,14 @@ impl Engine {
     }
 
     /// Waits for exclusive access, ending and undoing any script that would keep it for long.
-    pub async fn exclusive_ending_scripts(&self) -> Turn<'_> {
-        struct Waiting<'a>(&'a AtomicUsize);
-        impl Drop for Waiting<'_> {
+    pub async fn exclusive_ending_scripts(&self) -> ExclusiveTurn<'_> {
+        struct Impatience<'a>(&'a AtomicUsize);
+        impl Drop for Impatience<'_> {
             fn drop(&mut self) {
                 self.0.fetch_sub(1, Relaxed);
             }
         }
-        let waiting = Waiting(&self.scripts.watchdog.impatient);
+        let waiting = Impatience(&self.scripts.watchdog.impatient);
         waiting.0.fetch_add(1, Relaxed);
         self.exclusive().await
     }
@@ -156,7 +154,6 @@ impl Engine {
     pub(super) fn register_long_run(&self, run: LongRun) -> Registration<'_> {
         let registration = Registration { engine: self, alarm: run.alarm.clone() };
         self.change_long_runs(|runs| runs.push(run));
-        hand_over_worker();
         registration
     }
 
@@ -207,19 +204,6 @@ impl Engine {
                     );
                 }
             }
-        });
-    }
-}
-
-/// Moves this thread's other tasks, and its part in serving sockets and timers, to another thread.
-fn hand_over_worker() {
-    let Ok(runtime) = Handle::try_current() else { return };
-    if runtime.runtime_flavor() == RuntimeFlavor::MultiThread {
-        // Tokio takes the duties back unless the other thread has begun on them, which a task having run proves.
-        tokio::task::block_in_place(|| {
-            let (sender, has_run) = mpsc::channel();
-            runtime.spawn(async move { sender.send(()) });
-            let _ = has_run.recv_timeout(HAND_OVER_TIMEOUT);
         });
     }
 }

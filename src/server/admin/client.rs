@@ -152,7 +152,7 @@ fn list(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -
 
 /// The caller itself still gets its reply.
 pub fn close(tx: &mut Transaction, client: &Client) {
-    if client.id == tx.session.client.id { tx.session.closing = true } else { client.signal(Signals::KILL) }
+    if client.id == tx.session.client.id { tx.then(crate::engine::Next::Close) } else { client.signal(Signals::KILL) }
 }
 
 fn kill(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {

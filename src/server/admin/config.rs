@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::{info, warn};
 
-use super::permits;
 use super::prelude::*;
 use crate::config::{Config, Line, SetError};
 use crate::engine::Stats;
@@ -34,7 +33,7 @@ fn get(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) ->
 
 fn set(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (changes, []) = args[2..].as_chunks() else { return Err(Error::SYNTAX) };
-    let config = tx.config().with_changes(changes, permits(tx.config().enable_protected_configs, peer))?;
+    let config = tx.config().with_changes(changes, tx.session.is_permitted(tx.config().enable_protected_configs))?;
     let named =
         |start: &str| changes.iter().map(|it| it[0]).find(|it| it.to_ascii_lowercase().starts_with(start.as_bytes()));
     let refuse = |name: &[u8], reason| SetError::Refused { name: name.to_vec(), reason };
@@ -49,7 +48,7 @@ fn set(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply)
     let tls = named("tls-").map(|name| Tls::load(&config).map_err(|error| refuse(name, format!("{error:#}"))));
     let tls = tls.transpose()?;
 
-    tx.set_config(config)?;
+    tx.exclusive()?.set_config(config);
     peer.server.replication.configured(tx.engine);
     set_log_level(tx.config().loglevel);
     if let Some(tls) = tls {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::prelude::*;
-use super::{NO_DATA, digest, permits};
+use super::{NO_DATA, digest};
 use crate::commands::Command;
 use crate::engine::Conditions;
 
@@ -31,17 +31,6 @@ pub const FAMILY: Family<ServerFn> = Family {
             .help("count [prefix [size]]", "Creates the string keys prefix:0, prefix:1 and so on."),
     ],
 };
-
-/// Every command of the server passes here, so that no `DEBUG` subcommand can forget the check.
-pub fn check_debug_is_enabled(peer: &Peer, tx: &Transaction, args: Args) -> Outcome {
-    if args[0].eq_ignore_ascii_case(b"debug") && !permits(tx.config().enable_debug_command, peer) {
-        return Err(Error::fixed(
-            "ERR DEBUG command not allowed. Start the server with enable-debug-command set to \"yes\", or to \"local\" \
-             and connect from this machine.",
-        ));
-    }
-    Ok(())
-}
 
 fn sleep(_: &mut Peer, _: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     std::thread::sleep(Duration::try_from_secs_f64(parse::float(args[2])?).unwrap_or_default());
@@ -121,8 +110,9 @@ fn digest_values(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn
 fn populate(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (count, prefix) = (parse::at_least(0, args[2], Error::NOT_POSITIVE)?, args.get(3).copied().unwrap_or(b"key"));
     let size = args.get(4).map_or(Ok(0), |size| parse::at_least(0, size, Error::NOT_POSITIVE))?;
-    tx.check_writable()?;
-    tx.write(tx.session.db, |mut tx| {
+    tx.gate().check_writable()?;
+    let db = tx.session.db;
+    tx.exclusive()?.write(db, |mut tx| {
         tx.check_string_len(size as u64)?;
         for index in 0..count {
             let (key, mut value) =
@@ -134,7 +124,7 @@ fn populate(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
             }
         }
         Ok::<_, Error>(())
-    })??;
+    })?;
     reply.ok();
     Ok(())
 }

@@ -24,14 +24,14 @@ pub(super) use self::acl::FAMILY as ACL;
 pub(super) use self::client::FAMILY as CLIENT;
 pub(super) use self::command::FAMILY as COMMAND;
 pub(super) use self::config::FAMILY as CONFIG;
-pub(super) use self::debug::{DEBUG_FLAGS, FAMILY as DEBUG, check_debug_is_enabled};
+pub(super) use self::debug::{DEBUG_FLAGS, FAMILY as DEBUG};
 pub(super) use self::info::{FAMILY as INFO, Report};
 pub(super) use self::metrics::serve_metrics;
 pub(super) use self::observe::FAMILY as OBSERVE;
 use super::tls::Tls;
-use super::{Peer, Server, ServerFn};
+use super::{Server, ServerFn};
 use crate::commands::{Command, Flags};
-use crate::config::{Config, Permission};
+use crate::config::Config;
 use crate::protocol::Reply;
 
 const NO_DATA: Flags = Flags::LOADING.union(Flags::STALE);
@@ -74,10 +74,6 @@ const fn direct(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
 /// A command for operators.
 const fn restricted(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
     direct(name, handler).flags(Flags::ADMIN)
-}
-
-fn permits(permission: Permission, peer: &Peer) -> bool {
-    permission == Permission::Yes || permission == Permission::Local && peer.addresses.is_local()
 }
 
 fn bulks<T: AsRef<[u8]>>(reply: &mut dyn Reply, items: impl IntoIterator<Item = T>) {

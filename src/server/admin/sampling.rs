@@ -53,7 +53,7 @@ pub async fn run(server: Arc<Server>) {
         tokio::time::sleep(PERIOD).await;
         let timeout = engine.config().timeout;
         // A client that is waiting for the lock is not idle, so queue up behind any that are.
-        if !timeout.is_zero() && engine.turn(None).await.state_mut().is_some() {
+        if !timeout.is_zero() && engine.turn(None).await.state().is_some() {
             movements = close_idle_clients(engine, timeout, &movements);
         }
     }

@@ -10,7 +10,7 @@ use super::input::Input;
 use super::{Answer, Connection, MAX_UNSENT};
 use crate::commands::Flags;
 use crate::config::Config;
-use crate::engine::{Replies, Signals, Transaction};
+use crate::engine::{Next, Replies, Signals, Transaction, prefetch};
 use crate::protocol::{Error, Reply, RespReply};
 
 /// After this long, a deep pipeline lets other clients have the lock.
@@ -50,23 +50,28 @@ impl Connection {
         // A subscriber's output is mostly messages, which have a limit of their own.
         let limit = if tx.session.is_subscribed() { MAX_REPLY } else { reply_limit(tx.config()) };
         self.output.limit = self.sent.saturating_add(limit);
-        while run_window(&mut tx, &mut self.input, &mut self.output, room) {
+        let mut next = Next::Proceed;
+        while run_window(&mut tx, &mut self.input, &mut self.output, room, &mut next) {
             match self.input.parse(limits(tx.config()), tx.session.needs_login) {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(fault) => {
                     refuse(&mut self.output, tx.session, &fault);
+                    next = Next::Close;
                     break;
                 }
             }
         }
         tx.publish_activity();
-        drop(tx);
+        let wrote = tx.has_written();
         if self.output.bytes.len() >= std::mem::replace(&mut self.output.limit, usize::MAX) {
             warn!("Closing client {}: its replies exceed client-output-buffer-limit", self.session.client.id);
             self.session.client.signal(Signals::KILL);
         }
-        if let Some(flags) = self.session.held_back.take() {
+        self.closing |= matches!(next, Next::Close);
+        if let Next::Block(waiting) = next {
+            self.waiting = Some(*waiting);
+        } else if let Next::Retry(flags) = next {
             let released = engine.until_released(flags);
             self.peer.suspended = Some(Box::pin(async {
                 released.await;
@@ -75,8 +80,7 @@ impl Connection {
         }
         self.session.client.is_suspended.store(self.peer.suspended.is_some(), Ordering::Relaxed);
         drop(turn);
-        self.session.ends_turn = false;
-        if std::mem::take(&mut self.session.wrote) {
+        if wrote {
             self.peer.write_offset = engine.outbox.offset();
             self.unsettled.wrote = true;
             if engine.outbox.libraries_edition() != libraries_edition {
@@ -90,6 +94,7 @@ impl Connection {
         let limits = limits(self.config());
         self.input.parse(limits, self.session.needs_login).unwrap_or_else(|fault| {
             refuse(&mut self.output, &mut self.session, &fault);
+            self.closing = true;
             false
         })
     }
@@ -107,39 +112,41 @@ pub(super) fn refuse(output: &mut RespReply, session: &mut crate::engine::Sessio
     let fault = fault.to_string().replace("invalid", if session.needs_login { "unauthenticated" } else { "invalid" });
     debug!("Closing client {}: {fault}", session.client.id);
     output.error(&Error::new(format!("ERR Protocol error: {fault}")));
-    session.closing = true;
 }
 
 /// Runs the parsed requests while the output is shorter than `room`. Returns whether the turn may go on.
 #[inline]
-fn run_window(tx: &mut Transaction, input: &mut Input, output: &mut RespReply, room: usize) -> bool {
+fn run_window(tx: &mut Transaction, input: &mut Input, output: &mut RespReply, room: usize, next: &mut Next) -> bool {
     let engine = tx.engine;
     let args: Vec<_> = input.args().collect();
     let requests = input.requests().iter().map(|request| &args[request.clone()]);
     let calls: Vec<_> = requests.map(|args| (engine.table.find(args), args)).collect();
-    tx.prefetch(calls.iter().filter_map(|(entry, args)| Some(((*entry)?, *args))));
+    if let Ok(state) = tx.state() {
+        prefetch(&state.store, calls.iter().filter_map(|(entry, args)| Some((tx.session.db, (*entry)?, *args))));
+    }
     let (mut done, mut goes_on) = (0, true);
     for (entry, args) in &calls {
         match entry {
             Some(entry) => goes_on = tx.can_run(entry),
-            None => tx.session.closing = is_http(args[0]),
+            None if is_http(args[0]) => *next = Next::Close,
+            None => {}
         }
-        if !goes_on || tx.session.closing {
+        if !goes_on || matches!(next, Next::Close) {
             goes_on = false;
             break;
         }
         // Messages that were published earlier come before this reply.
         tx.session.client.collect_mail(&mut output.bytes);
         let start = output.bytes.len();
-        tx.execute(*entry, args, output);
+        *next = tx.execute(*entry, args, output);
         // A command that waits is answered later, and a subscription is confirmed whatever `CLIENT REPLY` says.
-        if tx.session.replies != Replies::On && !tx.session.ends_turn {
+        if tx.session.replies != Replies::On && matches!(next, Next::Proceed | Next::Close) {
             let confirms = entry.is_some_and(|entry| entry.spec.flags.contains(Flags::PUBSUB | Flags::SUBSCRIBED));
             let start = if confirms { output.bytes.len() } else { start };
             tx.session.filter_reply(&mut output.bytes, start);
         }
-        done += usize::from(tx.session.held_back.is_none());
-        goes_on = tx.session.goes_on() && output.bytes.len() < room && tx.turn_nanos() < TURN_NANOS;
+        done += usize::from(!matches!(next, Next::Retry(_)));
+        goes_on = matches!(next, Next::Proceed) && output.bytes.len() < room && tx.turn_nanos() < TURN_NANOS;
         if !goes_on {
             break;
         }

@@ -62,6 +62,8 @@ struct Connection {
     config_changes: watch::Receiver<Arc<Config>>,
     input: Input,
     input_ended: bool,
+    closing: bool,
+    waiting: Option<crate::engine::Waiting>,
     output: RespReply,
     /// How much of the output is on its way, and how much more the log has cleared for sending.
     sent: usize,
@@ -108,10 +110,12 @@ pub async fn serve(
     let connection = Connection {
         is_spread: server.engine.reads_may_share(),
         peer: Peer::new(server.clone(), addresses),
-        session: Session::new(client, &server.engine),
+        session: Session::new(client, addresses.is_local(), &server.engine),
         socket: Some(socket),
         input: Input::default(),
         input_ended: false,
+        closing: false,
+        waiting: None,
         output: RespReply::default(),
         sent: 0,
         settled: 0,
@@ -177,7 +181,7 @@ impl Connection {
         if self.settled < self.output.bytes.len() {
             self.output.bytes.truncate(self.settled);
             self.output.error(&Error::new(format!("{error}. This write may or may not last")));
-            self.session.closing |= requests != 1 || self.session.is_subscribed();
+            self.closing |= requests != 1 || self.session.is_subscribed();
         }
     }
 
@@ -206,12 +210,12 @@ impl Connection {
 
     #[inline]
     fn is_waiting(&self) -> bool {
-        self.session.waiting.is_some() || self.peer.suspended.is_some()
+        self.waiting.is_some() || self.peer.suspended.is_some()
     }
 
     #[inline]
     fn can_run(&self) -> bool {
-        self.input.has_work() && !self.is_backed_up() && !self.is_waiting() && !self.session.closing
+        self.input.has_work() && !self.is_backed_up() && !self.is_waiting() && !self.closing
     }
 
     #[inline]
@@ -240,7 +244,7 @@ impl Connection {
             return Poll::Ready(Ok(Event::Ended));
         }
         let all_sent = self.poll_send(cx)?.is_ready();
-        if self.session.closing {
+        if self.closing {
             return if all_sent { Poll::Ready(Ok(Event::Ended)) } else { self.poll_discard_input(cx) };
         }
         if self.is_waiting()
@@ -265,7 +269,7 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         let engine = &self.server.engine;
-        if let Some(waiting) = self.session.waiting.take() {
+        if let Some(waiting) = self.waiting.take() {
             waiting.abandon(engine);
         }
         self.session.leave(engine);

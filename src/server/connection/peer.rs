@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::Socket;
 use crate::config::Config;
-use crate::engine::{Details, Host, Transaction};
+use crate::engine::{Details, Frontend, Next, Transaction};
 use crate::protocol::{Args, Outcome, Reply};
+use crate::server::Server;
 use crate::server::replication::Introduction;
-use crate::server::{Server, admin};
 
 type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
@@ -66,14 +66,14 @@ impl Peer {
 
     /// The replication offset that covers everything this connection has written.
     pub fn write_offset(&self, tx: &mut Transaction) -> u64 {
-        if tx.session.wrote { tx.publish_effects() } else { self.write_offset }
+        if tx.has_written() { tx.publish_effects() } else { self.write_offset }
     }
 
     /// Answers later. The connection runs nothing else meanwhile, and drops the future if it closes.
     ///
     /// Only for [`Caller::Client`](crate::engine::Caller::Client): `EXEC` and scripts cannot wait.
     pub fn suspend(&mut self, tx: &mut Transaction, answer: impl Future<Output = Answer> + Send + 'static) {
-        tx.session.ends_turn = true;
+        tx.then(Next::Suspend);
         self.suspended = Some(Box::pin(answer));
     }
 
@@ -85,18 +85,21 @@ impl Peer {
         tx: &mut Transaction,
         successor: impl FnOnce(Box<dyn Socket>, Vec<u8>) -> F + Send + 'static,
     ) {
-        tx.session.closing = true;
+        tx.then(Next::Close);
         self.successor = Some(Box::new(|socket, input| Box::pin(successor(socket, input))));
     }
 }
 
-impl Host for Peer {
+impl Frontend for Peer {
     fn primary_address(&self) -> Option<String> {
         self.server.replication.primary_address()
     }
 
+    fn script_runs_long(&mut self) {
+        crate::server::workers::hand_over_worker();
+    }
+
     fn run(&mut self, index: usize, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-        admin::check_debug_is_enabled(self, tx, args)?;
         self.server.handlers[index](self, tx, args, reply)
     }
 }

@@ -24,7 +24,7 @@ impl Connection {
             if self.output.bytes.len() > start {
                 self.session.filter_reply(&mut self.output.bytes, start);
             }
-        } else if let Some(waiting) = &mut self.session.waiting {
+        } else if let Some(waiting) = &mut self.waiting {
             let Poll::Ready(answer) = Pin::new(&mut waiting.answer).poll(cx) else {
                 let timed_out = self.block_timer.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready());
                 let called_off = signals.intersects(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR);
@@ -37,21 +37,21 @@ impl Connection {
 
     #[inline]
     pub(super) fn start_block_timer(&mut self) {
-        if let Some(waiting) = &self.session.waiting {
+        if let Some(waiting) = &self.waiting {
             let left = waiting.deadline.map(|deadline| Duration::from_millis(deadline.saturating_sub(unix_millis())));
             self.block_timer = left.map(|left| Box::pin(sleep(left)));
         }
     }
 
     pub(super) async fn give_up_waiting(&mut self, signals: Signals) {
-        if let Some(waiting) = self.session.waiting.take() {
+        if let Some(waiting) = self.waiting.take() {
             let answer = waiting.cancel(&self.server.engine).await;
             self.finish_waiting(answer, signals);
         }
     }
 
     fn finish_waiting(&mut self, answer: Option<Vec<u8>>, signals: Signals) {
-        (self.session.waiting, self.block_timer) = (None, None);
+        (self.waiting, self.block_timer) = (None, None);
         self.session.client.is_blocked.store(false, Ordering::Relaxed);
         self.session.client.clear(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR);
         self.peer.write_offset = self.server.engine.outbox.offset();

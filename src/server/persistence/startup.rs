@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use moonwake_replica::Batch;
 use tracing::info;
 
 use super::jobs::image_of;
 use super::{Persistence, schedule, syncer};
-use crate::engine::{Conditions, Session, State, unix_millis};
+use crate::engine::{Conditions, State, replay, unix_millis, upkeep};
 use crate::persistence::{Dataset, Position, Sink, recover};
 use crate::protocol::Error;
 use crate::rdb::Image;
@@ -42,7 +42,7 @@ pub async fn load(server: &Arc<Server>) -> anyhow::Result<Position> {
     *files.lock().await = Some(directory);
 
     let mut turn = server.engine.exclusive().await;
-    let state = turn.state_mut().context("the turn is exclusive")?;
+    let state = turn.state_mut();
     // A primary's stream carries on in its database. This server's own starts with a `SELECT`.
     state.effects.stream_db = server.engine.config().replicaof.as_ref().map(|_| position.stream_db);
     server.engine.outbox.set_offset(position.offset);
@@ -65,12 +65,11 @@ pub async fn finish_start(server: &Arc<Server>) -> anyhow::Result<()> {
     std::thread::Builder::new().name("sync".into()).spawn(move || syncer::run(syncing))?;
     tokio::spawn(schedule::run(server.clone()));
 
-    let (mut turn, mut session) = (server.engine.exclusive().await, Session::default());
-    let mut tx = turn.transaction(&mut session, None);
+    let mut turn = server.engine.exclusive().await;
     server.engine.status.set(Conditions::LOADING, false);
     // A primary deletes the keys that expired while it was down, in a way that its replicas hear of.
-    tx.expire_all();
-    let (left, record) = (key_count(tx.state()?), &mut *server.persistence.record.lock());
+    upkeep::expire_all(&mut turn.begin());
+    let (left, record) = (key_count(turn.state_mut()), &mut *server.persistence.record.lock());
     (record.keys_expired_on_load, record.keys_loaded) = (record.keys_loaded - left, left);
     Ok(())
 }
@@ -113,7 +112,7 @@ impl Sink for Loader<'_> {
     fn apply(&mut self, db: &mut usize, transactions: &Batch) -> Result<(), String> {
         self.0.exclusively(|tx| {
             tx.session.db = *db;
-            tx.replay(transactions, false).map(|()| *db = tx.session.db).map_err(|error| error.to_string())
+            replay(tx, transactions, false).map(|()| *db = tx.session.db).map_err(|error| error.to_string())
         })
     }
 }

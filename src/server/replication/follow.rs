@@ -23,7 +23,7 @@ use super::role::set_history;
 use super::wait::synced_log;
 use super::{CAPABILITY, State, TICK, Tail, failover, load};
 use crate::config::{Address, Config};
-use crate::engine::{Client, Conditions, Role, Session, Signals, Transaction, Turn};
+use crate::engine::{Client, Conditions, ExclusiveTurn, Role, Session, Signals, Transaction, replay};
 use crate::protocol::Error;
 use crate::replication::{History, ReplicationId};
 use crate::scripting::{Program, ScriptCache};
@@ -154,7 +154,7 @@ impl Task {
         self.state()?.upstream.as_mut().map(change).ok_or(Failure::Replaced)
     }
 
-    async fn turn(&self, link: &mut Link) -> Result<Turn<'_>, Failure> {
+    async fn turn(&self, link: &mut Link) -> Result<ExclusiveTurn<'_>, Failure> {
         let turn = link.keep_alive_during(self.server.engine.exclusive()).await;
         if self.is_dropped.load(Ordering::Relaxed) { Err(Failure::Replaced) } else { Ok(turn) }
     }
@@ -316,7 +316,7 @@ impl Task {
 
     fn apply(&self, tx: &mut Transaction, batch: &Batch, heard: Instant) -> Result<(), Failure> {
         tx.session.db = tx.state()?.effects.stream_db.unwrap_or(0);
-        let outcome = tx.replay(batch, true);
+        let outcome = replay(tx, batch, true);
         let state = &mut *self.state()?;
         let catalogue = &tx.state()?.catalogue;
         if state.extensions.look(catalogue, batch.end_offset()) {

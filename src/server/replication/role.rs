@@ -10,7 +10,7 @@ use super::{State, Tail, command, full_sync, keep_time};
 use crate::commands::Arity::Exactly;
 use crate::commands::{Command, Flags};
 use crate::config::{Address, Config};
-use crate::engine::{Conditions, Session, Transaction};
+use crate::engine::{Conditions, Session, Transaction, unblock_writers};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::replication::{History, ReplicationId};
 use crate::server::{Peer, Server, ServerFn, process};
@@ -97,7 +97,7 @@ pub(super) fn demote(server: &Arc<Server>, state: &mut State, tx: &mut Transacti
         tx.state_mut()?.effects.commit();
     }
     tx.publish_effects();
-    tx.unblock_writers(&DEMOTED);
+    unblock_writers(&mut tx.exclusive()?, &DEMOTED);
     server.replication.keep_backlog(tx.config());
     info!("This server is a replica of {}", upstream.address);
     upstream.start(server);
@@ -113,7 +113,8 @@ fn announce_role(server: &Server, state: &State, tx: &mut Transaction) -> Outcom
     server.replication.acks.notify_waiters();
     let mut config = Config::clone(tx.config());
     config.replicaof = primary;
-    tx.set_config(config)
+    tx.exclusive()?.set_config(config);
+    Ok(())
 }
 
 /// Changes the history. Replicas learn it only by connecting, so they are dropped.

@@ -1,16 +1,13 @@
 //! Channels and their subscribers. Messages and keyspace events go out when their transaction commits.
 
-mod commands;
-
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
-pub(super) use commands::FAMILY;
-
-use super::{Access, Client, Transaction};
+use super::Client;
+use crate::config::Config;
 use crate::protocol::Reply;
-use crate::store::EventClasses;
+use crate::store::{Event, EventClasses};
 use crate::text::glob_matches;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +21,7 @@ impl Subscription {
     pub const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::Shard];
 
     /// What comes before `subscribe`, `unsubscribe` and `message` for this kind.
-    fn word(self, stem: &str) -> smallvec::SmallVec<[u8; 16]> {
+    pub(super) fn word(self, stem: &str) -> smallvec::SmallVec<[u8; 16]> {
         ["", "p", "s"][self as usize].bytes().chain(stem.bytes()).collect()
     }
 }
@@ -41,6 +38,10 @@ impl Subscriptions {
 
     pub fn of(&self, kind: Subscription) -> &HashSet<Arc<[u8]>> {
         &self.0[kind as usize]
+    }
+
+    pub(super) fn of_mut(&mut self, kind: Subscription) -> &mut HashSet<Arc<[u8]>> {
+        &mut self.0[kind as usize]
     }
 
     pub(super) fn take(&mut self) -> impl Iterator<Item = (Subscription, Arc<[u8]>)> {
@@ -60,6 +61,10 @@ impl Channels {
         &self.0[kind as usize]
     }
 
+    pub(super) fn add(&mut self, kind: Subscription, name: Arc<[u8]>, client: Arc<Client>) {
+        self.0[kind as usize].entry(name).or_default().insert(client.id, client);
+    }
+
     pub(super) fn remove(&mut self, kind: Subscription, name: &[u8], client: u64) {
         let names = &mut self.0[kind as usize];
         if names.get_mut(name).is_some_and(|clients| clients.remove(&client).is_some() && clients.is_empty()) {
@@ -68,75 +73,91 @@ impl Channels {
     }
 
     /// Who would get a message, each group with the pattern that it matched by.
-    fn audience(&self, kind: Subscription, channel: &[u8]) -> impl Iterator<Item = (Option<&[u8]>, &Subscribers)> {
+    pub(super) fn audience(
+        &self,
+        kind: Subscription,
+        channel: &[u8],
+    ) -> impl Iterator<Item = (Option<&[u8]>, &Subscribers)> {
         let patterns = self.of(Subscription::Pattern).iter().filter(move |_| kind == Subscription::Channel);
         let matching = patterns.filter(|(pattern, _)| glob_matches(pattern, channel));
         let direct = self.of(kind).get(channel).map(|clients| (None, clients));
         direct.into_iter().chain(matching.map(|(pattern, clients)| (Some(&**pattern), clients)))
     }
-}
 
-/// A message that waits for its transaction to commit.
-pub(super) struct Message {
-    kind: Subscription,
-    channel: Box<[u8]>,
-    payload: Box<[u8]>,
-    /// How many keyspace events came before it.
-    after_events: usize,
-    /// The size of this message and those before it.
-    pub held_so_far: usize,
-}
-
-impl Transaction<'_> {
-    fn hold_message(&mut self, kind: Subscription, channel: &[u8], payload: &[u8]) {
-        let after_events = self.state_mut().map_or(0, |state| state.store.events().pending.len());
-        let before = self.worker.messages.last().map_or(0, |message| message.held_so_far);
-        let held_so_far = before + size_of::<Message>() + channel.len() + payload.len();
-        let (channel, payload) = (channel.into(), payload.into());
-        self.worker.messages.push(Message { kind, channel, payload, after_events, held_so_far });
-    }
-
-    /// Sends the messages and events of the transaction just sealed, in the order in which they arose.
-    pub(super) fn deliver_messages(&mut self) {
-        // Whoever hears of a write will wait for the log to reach the outbox's position, so the write goes there first.
-        self.publish_effects();
-        let events = match &mut self.access {
-            Access::Exclusive(state) => std::mem::take(&mut state.store.events().pending),
-            _ => Vec::new(),
-        };
-        let mut events = events.iter().enumerate().peekable();
-        for message in std::mem::take(&mut self.worker.messages) {
-            while let Some((_, event)) = events.next_if(|(index, _)| *index < message.after_events) {
-                self.announce(event.name, event.db, &event.key);
-            }
-            self.broadcast(message.kind, &message.channel, &message.payload);
-        }
-        events.for_each(|(_, event)| self.announce(event.name, event.db, &event.key));
-    }
-
-    pub(super) fn announce(&self, event: &str, db: usize, key: &[u8]) {
-        let (classes, event) = (self.config().notify_keyspace_events, event.as_bytes());
+    pub(super) fn announce(&self, config: &Config, event: &str, db: usize, key: &[u8]) {
+        let (classes, event) = (config.notify_keyspace_events, event.as_bytes());
         for (class, family, subject, payload) in
             [(EventClasses::KEYSPACE, "keyspace", key, event), (EventClasses::KEYEVENT, "keyevent", event, key)]
         {
             if classes.contains(class) {
                 let channel = [format!("__{family}@{db}__:").as_bytes(), subject].concat();
-                self.broadcast(Subscription::Channel, &channel, payload);
+                self.broadcast(config, Subscription::Channel, &channel, payload);
             }
         }
     }
 
-    fn broadcast(&self, kind: Subscription, channel: &[u8], payload: &[u8]) {
-        let Some(state) = self.access.state() else { return };
-        for (pattern, clients) in state.channels.audience(kind, channel) {
+    fn broadcast(&self, config: &Config, kind: Subscription, channel: &[u8], payload: &[u8]) {
+        for (pattern, clients) in self.audience(kind, channel) {
             let word = if pattern.is_some() { Subscription::Pattern } else { kind }.word("message");
             for client in clients.values() {
-                client.send(&self.config().client_output_buffer_limit.pubsub, |mail| {
+                client.send(&config.client_output_buffer_limit.pubsub, |mail| {
                     mail.push(3 + usize::from(pattern.is_some()));
                     mail.bulk(&word);
                     pattern.into_iter().chain([channel, payload]).for_each(|part| mail.bulk(part));
                 });
             }
         }
+    }
+}
+
+/// The messages that wait for their transaction to commit.
+#[derive(Default)]
+pub(super) struct Messages(Vec<Message>);
+
+struct Message {
+    kind: Subscription,
+    channel: Box<[u8]>,
+    payload: Box<[u8]>,
+    /// How many keyspace events came before it.
+    after_events: usize,
+    /// The size of this message and those before it.
+    held_so_far: usize,
+}
+
+impl Messages {
+    #[inline]
+    pub fn any(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub fn held_bytes(&self) -> usize {
+        self.0.last().map_or(0, |message| message.held_so_far)
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        self.0.truncate(len);
+    }
+
+    pub fn hold(&mut self, kind: Subscription, channel: &[u8], payload: &[u8], after_events: usize) {
+        let held_so_far = self.held_bytes() + size_of::<Message>() + channel.len() + payload.len();
+        self.0.push(Message { kind, channel: channel.into(), payload: payload.into(), after_events, held_so_far });
+    }
+
+    /// Sends them and the transaction's events, in the order in which they arose.
+    pub fn deliver(&mut self, events: &[Event], channels: &Channels, config: &Config) {
+        let mut events = events.iter().enumerate().peekable();
+        for message in std::mem::take(&mut self.0) {
+            while let Some((_, event)) = events.next_if(|(index, _)| *index < message.after_events) {
+                channels.announce(config, event.name, event.db, &event.key);
+            }
+            channels.broadcast(config, message.kind, &message.channel, &message.payload);
+        }
+        events.for_each(|(_, event)| channels.announce(config, event.name, event.db, &event.key));
     }
 }

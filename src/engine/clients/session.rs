@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::multi::{Multi, Watch};
-use super::pubsub::Subscriptions;
-use super::{Client, Engine, State, Subscription, Waiting};
+use super::Client;
 use crate::acl::User;
-use crate::commands::Flags;
+use crate::config::Permission;
+use crate::engine::commands::multi::{Multi, Watch};
+use crate::engine::pubsub::Subscriptions;
+use crate::engine::{Engine, Entry, State, Subscription};
 use crate::store::KeyName;
 
 /// The default is a session of the server's own, with no connection behind it.
@@ -17,6 +18,8 @@ use crate::store::KeyName;
 pub struct Session {
     pub client: Arc<Client>,
     pub user: Arc<User>,
+    /// The client is on this machine.
+    pub is_local: bool,
     pub needs_login: bool,
     pub db: usize,
     pub replies: Replies,
@@ -25,21 +28,11 @@ pub struct Session {
     pub reads_from_replica: bool,
     pub latest_command: Option<&'static str>,
     pub commands: u64,
-    /// Set, with the call's flags, when a pause holds the latest request back. It has not run.
-    pub held_back: Option<Flags>,
     /// Its commands do not count as uses of keys.
     pub no_touch: bool,
-    /// Close the connection once the replies so far are sent.
-    pub closing: bool,
-    /// Run nothing more in this turn, for the connection has something to wait for.
-    pub ends_turn: bool,
-    /// Set by each transaction that has effects, for the connection to clear.
-    pub wrote: bool,
-    /// Set by a command that blocks, for the connection to take and wait on.
-    pub waiting: Option<Waiting>,
     pub multi: Multi,
     pub subscriptions: Subscriptions,
-    pub(super) watches: hashbrown::HashMap<KeyName, Watch>,
+    pub(in crate::engine) watches: hashbrown::HashMap<KeyName, Watch>,
 }
 
 /// What `CLIENT REPLY` has asked for.
@@ -55,10 +48,10 @@ pub enum Replies {
 
 impl Session {
     /// A client's session, as the default user.
-    pub fn new(client: Arc<Client>, engine: &Engine) -> Self {
+    pub fn new(client: Arc<Client>, is_local: bool, engine: &Engine) -> Self {
         let user = engine.users.default_user().clone();
         client.details.lock().user = user.clone();
-        Self { client, user, needs_login: !engine.users.is_open(), ..Self::default() }
+        Self { client, user, is_local, needs_login: !engine.users.is_open(), ..Self::default() }
     }
 
     /// A session of the server's own that is listed as a client.
@@ -83,15 +76,13 @@ impl Session {
         self.subscriptions.any()
     }
 
-    /// Whether the next request may run in the same turn.
-    #[inline]
-    pub fn goes_on(&self) -> bool {
-        !(self.closing || self.ends_turn)
+    pub fn is_permitted(&self, permission: Permission) -> bool {
+        permission == Permission::Yes || permission == Permission::Local && self.is_local
     }
 
     /// Whether a command of this session can run beside other readers.
     #[inline]
-    pub fn can_share(&self, entry: &super::Entry) -> bool {
+    pub fn can_share(&self, entry: &Entry) -> bool {
         entry.can_share() || entry.is_exec() && !self.multi.needs_exclusive
     }
 
@@ -110,7 +101,7 @@ impl Session {
     }
 }
 
-pub(super) enum Leftover {
+pub enum Leftover {
     Watch(KeyName),
     Subscription(Subscription, Arc<[u8]>, u64),
     Waiter(u64),
@@ -118,7 +109,7 @@ pub(super) enum Leftover {
 
 /// What sessions gave up while they had no exclusive access. The next exclusive turn starts by removing it.
 #[derive(Default)]
-pub(super) struct Leftovers {
+pub struct Leftovers {
     any: AtomicBool,
     items: Mutex<Vec<Leftover>>,
 }
@@ -143,7 +134,7 @@ impl Leftovers {
             match leftover {
                 Leftover::Watch(name) => state.store.interests_mut().release(&name),
                 Leftover::Subscription(kind, name, id) => state.channels.remove(kind, &name, id),
-                Leftover::Waiter(ticket) => state.stop_waiting(ticket),
+                Leftover::Waiter(ticket) => state.blocked.stop_waiting(ticket, state.store.interests_mut()),
             }
         }
     }

@@ -3,8 +3,8 @@
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Conditions, Engine};
 use crate::commands::Flags;
+use crate::engine::{Conditions, Engine};
 
 /// Each has a pause of its own, which the others cannot end.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub struct Pause {
     pub until: Option<Instant>,
 }
 
-pub(super) type Pauses = watch::Sender<[Option<Pause>; 3]>;
+pub type Pauses = watch::Sender<[Option<Pause>; 3]>;
 
 impl Engine {
     /// Never shortens or weakens the same cause's earlier pause. To be sure that no write follows, hold a turn.

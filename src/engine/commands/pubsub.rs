@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Subscription::{self, Channel, Pattern, Shard};
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Channels, Command, Family, Flags, Group};
+use crate::engine::Subscription::{self, Channel, Pattern, Shard};
 use crate::engine::{Conditions, EngineFn, Transaction};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::text::glob_matches;
@@ -75,8 +75,8 @@ fn confirm(tx: &Transaction, reply: &mut dyn Reply, kind: Subscription, stem: &s
 fn subscribe(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Subscription) -> Outcome {
     for name in &args[1..] {
         let (name, client) = (Arc::<[u8]>::from(*name), tx.session.client.clone());
-        tx.state_mut()?.channels.0[kind as usize].entry(name.clone()).or_default().insert(client.id, client);
-        tx.session.subscriptions.0[kind as usize].insert(name.clone());
+        tx.state_mut()?.channels.add(kind, name.clone(), client);
+        tx.session.subscriptions.of_mut(kind).insert(name.clone());
         confirm(tx, reply, kind, "subscribe", Some(&name));
     }
     Ok(())
@@ -93,7 +93,7 @@ fn unsubscribe(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Su
     for name in names {
         let client = tx.session.client.id;
         tx.state_mut()?.channels.remove(kind, &name, client);
-        tx.session.subscriptions.0[kind as usize].remove(&name);
+        tx.session.subscriptions.of_mut(kind).remove(&name);
         confirm(tx, reply, kind, "unsubscribe", Some(&name));
     }
     Ok(())
@@ -106,7 +106,8 @@ fn publish(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Subscr
         tx.state_mut()?.effects.add(Some(db), args);
     }
     if receivers > 0 {
-        tx.hold_message(kind, args[1], args[2]);
+        let after_events = tx.state_mut().map_or(0, |state| state.store.events().pending.len());
+        tx.worker.messages.hold(kind, args[1], args[2], after_events);
     }
     reply.count(receivers);
     Ok(())

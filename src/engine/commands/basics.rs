@@ -1,9 +1,9 @@
 //! The commands that concern only the caller's own connection, and the time.
 
-use super::{Conditions, EngineFn, Transaction};
-use crate::acl::DEFAULT_USER;
+use crate::acl::{DEFAULT_USER, Place};
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Family, Flags, Group};
+use crate::engine::{Caller, Conditions, EngineFn, Next, Session, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Protocol, REDIS_VERSION, Reply, parse};
 use crate::text::parse_integer;
 
@@ -84,14 +84,22 @@ pub fn check_client_name(what: &[u8], name: &[u8]) -> Outcome {
     }
 }
 
+fn log_in(tx: &mut Transaction, attempt: [&[u8]; 3]) -> Outcome {
+    let place = if tx.caller == Caller::Exec { Place::Exec } else { Place::TopLevel };
+    let user = tx.gate().authenticate(tx.session, place, attempt)?;
+    tx.session.client.details.lock().user = user.clone();
+    (tx.session.user, tx.session.needs_login) = (user, false);
+    Ok(())
+}
+
 fn auth(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     match args[1..] {
         [_] if tx.engine.users.default_user().rules().needs_no_password() => Err(Error::fixed(
             "ERR AUTH <password> called without any password configured for the default user. Are you sure your \
              configuration is correct?",
         )),
-        [password] => tx.log_in(args[0], DEFAULT_USER, password),
-        [name, password] => tx.log_in(args[0], name, password),
+        [password] => log_in(tx, [args[0], DEFAULT_USER, password]),
+        [name, password] => log_in(tx, [args[0], name, password]),
         _ => Err(Error::SYNTAX),
     }?;
     reply.ok();
@@ -122,9 +130,9 @@ fn hello(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
         };
     }
     if let Some((user, password)) = login {
-        tx.log_in(args[0], user, password)?;
+        log_in(tx, [args[0], user, password])?;
     }
-    if tx.still_needs_login() {
+    if tx.session.needs_login {
         return Err(Error::fixed(
             "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH <user> \
              <pass> option can be used to authenticate the client and select the RESP protocol version at the same time",
@@ -152,7 +160,7 @@ fn describe_server(tx: &Transaction, reply: &mut dyn Reply) {
 }
 
 fn quit(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
-    tx.session.closing = true;
+    tx.then(Next::Close);
     reply.ok();
     Ok(())
 }
@@ -163,7 +171,7 @@ fn reset(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
     if let Ok(state) = tx.state_mut() {
         engine.leftovers.clear_away(state);
     }
-    *tx.session = super::Session { wrote: tx.session.wrote, ..super::Session::new(tx.session.client.clone(), engine) };
+    *tx.session = Session::new(tx.session.client.clone(), tx.session.is_local, engine);
     tx.session.client.name.lock().clear();
     tx.session.client.details.lock().no_evict = false;
     tx.session.client.set_protocol(Protocol::Resp2);

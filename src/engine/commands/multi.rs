@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::session::Leftover;
-use super::{Caller, EngineFn, Entry, Transaction};
-use crate::acl::Place;
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Family, Flags, Group, KeyAccess, Keys};
+use crate::engine::clients::Leftover;
+use crate::engine::gate::{Applicant, SlotUse};
+use crate::engine::transaction::Access;
+use crate::engine::{Caller, EngineFn, Entry, Transaction, dispatch};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::store::KeyName;
 
@@ -54,10 +55,9 @@ pub struct Multi {
     commands: Vec<(usize, Range<usize>)>,
     flags_of_any: Flags,
     flags_not_of_all: Flags,
-    pub(super) needs_exclusive: bool,
-    /// In cluster mode: the slot of the first keys queued, and whether any others differ.
-    pub(super) slot: Option<u16>,
-    pub(super) crosses_slots: bool,
+    pub(in crate::engine) needs_exclusive: bool,
+    /// Kept only in cluster mode.
+    pub(in crate::engine) slots: SlotUse,
 }
 
 impl Multi {
@@ -77,12 +77,12 @@ impl Multi {
         self.bytes.len() + size_of_val(&*self.args) + size_of_val(&*self.commands)
     }
 
-    pub(super) fn doom(&mut self) {
+    pub(in crate::engine) fn doom(&mut self) {
         self.doomed = self.open;
     }
 
     /// `EXEC` needs whatever any queued command needs, and is exempt only where they all are.
-    pub(super) fn flags_for_exec(&self, own: Flags) -> Flags {
+    pub(in crate::engine) fn flags_for_exec(&self, own: Flags) -> Flags {
         let needs = self.flags_of_any & (Flags::WRITE | Flags::DENY_OOM | Flags::MAY_REPLICATE);
         (own | needs) - (self.flags_not_of_all & (Flags::STALE | Flags::LOADING))
     }
@@ -98,51 +98,52 @@ impl Multi {
     }
 }
 
-pub(super) struct Watch {
+pub struct Watch {
     version: u64,
     was_present: bool,
 }
 
-impl Transaction<'_> {
-    pub(super) fn queue(&mut self, entry: &Entry, args: Args, reply: &mut dyn Reply) {
-        let flags = self.flags_of_call(entry, args);
-        let multi = &mut self.session.multi;
-        if !multi.doomed {
-            multi.needs_exclusive |= !entry.can_share();
-            multi.flags_of_any |= flags;
-            multi.flags_not_of_all |= !flags;
-            multi.commands.push((entry.id, multi.args.len()..multi.args.len() + args.len()));
-            for arg in args {
-                multi.args.push(multi.bytes.len()..multi.bytes.len() + arg.len());
-                multi.bytes.extend_from_slice(arg);
-            }
-        }
-        reply.status(b"QUEUED");
-    }
-
-    pub(super) fn discard(&mut self) {
-        self.session.multi.clear();
-        self.unwatch();
-    }
-
-    fn unwatch(&mut self) {
-        if self.session.watches.is_empty() {
-            return;
-        }
-        let names = self.session.watches.drain().map(|(name, _)| name);
-        match &mut self.access {
-            super::Access::Exclusive(state) => names.for_each(|name| state.store.interests_mut().release(&name)),
-            _ => self.engine.leftovers.add(names.map(Leftover::Watch)),
+pub fn queue(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Reply) {
+    let flags = tx.gate().flags_of_call(tx.session, entry, args);
+    let slots = if tx.config().cluster_enabled { SlotUse::of(entry, args) } else { SlotUse::None };
+    let multi = &mut tx.session.multi;
+    multi.slots = multi.slots.and(slots);
+    if !multi.doomed {
+        multi.needs_exclusive |= !entry.can_share();
+        multi.flags_of_any |= flags;
+        multi.flags_not_of_all |= !flags;
+        multi.commands.push((entry.id, multi.args.len()..multi.args.len() + args.len()));
+        for arg in args {
+            multi.args.push(multi.bytes.len()..multi.bytes.len() + arg.len());
+            multi.bytes.extend_from_slice(arg);
         }
     }
+    reply.status(b"QUEUED");
+}
 
-    fn watched_key_changed(&self) -> Result<bool, Error> {
-        let (store, now) = (&self.state()?.store, self.moment.now);
-        Ok(self.session.watches.iter().any(|(name, Watch { version, was_present })| {
-            store.interests().version(name) != Some(*version)
-                || *was_present && !store.databases()[name.db].holds(&name.key, now)
-        }))
+/// Drops the queue and the watches.
+pub fn abandon(tx: &mut Transaction) {
+    tx.session.multi.clear();
+    forget_watches(tx);
+}
+
+fn forget_watches(tx: &mut Transaction) {
+    if tx.session.watches.is_empty() {
+        return;
     }
+    let names = tx.session.watches.drain().map(|(name, _)| name);
+    match &mut tx.access {
+        Access::Exclusive(state) => names.for_each(|name| state.store.interests_mut().release(&name)),
+        _ => tx.engine.leftovers.add(names.map(Leftover::Watch)),
+    }
+}
+
+fn watched_key_changed(tx: &Transaction) -> Result<bool, Error> {
+    let (store, now) = (&tx.state()?.store, tx.moment().now);
+    Ok(tx.session.watches.iter().any(|(name, Watch { version, was_present })| {
+        store.interests().version(name) != Some(*version)
+            || *was_present && !store.databases()[name.db].holds(&name.key, now)
+    }))
 }
 
 fn multi(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
@@ -157,9 +158,9 @@ fn exec(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
     if !tx.session.multi.open {
         return Err(Error::fixed("ERR EXEC without MULTI"));
     }
-    let changed = tx.watched_key_changed()?;
+    let changed = watched_key_changed(tx)?;
     let mut queue = std::mem::take(&mut tx.session.multi);
-    tx.unwatch();
+    forget_watches(tx);
     if queue.doomed {
         return Err(Error::fixed("EXECABORT Transaction discarded because of previous errors."));
     }
@@ -171,9 +172,9 @@ fn exec(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
         reply.array(queue.commands.len());
         tx.caller = Caller::Exec;
         for (entry, args) in queue.commands.iter().map(|(id, range)| (&entries[*id], &args[range.clone()])) {
-            match tx.authorize(entry, args, Place::Exec) {
-                Ok(()) => tx.run_timed(entry, args, reply),
-                Err(error) => tx.answer_error(&error, reply),
+            match tx.gate().admit(Applicant::Exec(tx.session), entry, args) {
+                Ok(()) => dispatch::run_timed(tx, entry, args, reply),
+                Err(refusal) => tx.stats().answer_error(&refusal.into(), reply),
             }
         }
         tx.caller = Caller::Client;
@@ -187,7 +188,7 @@ fn discard(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
     if !tx.session.multi.open {
         return Err(Error::fixed("ERR DISCARD without MULTI"));
     }
-    tx.discard();
+    abandon(tx);
     reply.ok();
     Ok(())
 }
@@ -196,7 +197,7 @@ fn watch(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     if tx.session.multi.open {
         return Err(Error::fixed("ERR WATCH inside MULTI is not allowed"));
     }
-    let (db, now) = (tx.session.db, tx.moment.now);
+    let (db, now) = (tx.session.db, tx.moment().now);
     for key in &args[1..] {
         let name = KeyName { db, key: (*key).into() };
         if !tx.session.watches.contains_key(&name) {
@@ -213,7 +214,7 @@ fn watch(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn unwatch(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
-    tx.unwatch();
+    forget_watches(tx);
     reply.ok();
     Ok(())
 }

@@ -1,11 +1,12 @@
-//! What `CLIENT LIST` says about a connection. Its own task keeps this up to date, once per batch of commands.
+//! What `CLIENT LIST` says about a connection. It is brought up to date once per batch of commands.
 
 use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Client, Subscription, Transaction, unix_millis};
+use super::{Client, Session};
 use crate::acl::User;
+use crate::engine::{Subscription, unix_millis};
 use crate::protocol::Protocol;
 
 /// What the other end of a connection is to this server.
@@ -55,21 +56,20 @@ impl Activity {
     }
 }
 
-impl Transaction<'_> {
+impl Session {
     #[inline]
-    pub fn publish_activity(&self) {
-        let session = &*self.session;
-        session.client.details.lock().activity = Activity {
-            at: self.clock.unix_micros() / 1000,
-            subscriptions: Subscription::ALL.map(|kind| session.subscriptions.of(kind).len()),
-            watches: session.watch_count(),
-            is_monitor: session.is_monitor,
-            db: session.db,
-            queued: session.multi.queued(),
-            queued_bytes: session.multi.held_bytes(),
-            no_touch: session.no_touch,
-            command: session.latest_command,
-            commands: session.commands,
+    pub fn publish_activity(&self, unix_millis: u64) {
+        self.client.details.lock().activity = Activity {
+            at: unix_millis,
+            subscriptions: Subscription::ALL.map(|kind| self.subscriptions.of(kind).len()),
+            watches: self.watch_count(),
+            is_monitor: self.is_monitor,
+            db: self.db,
+            queued: self.multi.queued(),
+            queued_bytes: self.multi.held_bytes(),
+            no_touch: self.no_touch,
+            command: self.latest_command,
+            commands: self.commands,
         };
     }
 }

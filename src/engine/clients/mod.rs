@@ -1,5 +1,8 @@
 //! A connection as other connections see it: something to list, send messages to, and close.
 
+mod details;
+mod session;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
@@ -8,7 +11,10 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::{Counter, Details, unix_millis};
+pub use self::details::{Details, Role};
+pub(super) use self::session::{Leftover, Leftovers};
+pub use self::session::{Replies, Session};
+use super::{Counter, unix_millis};
 use crate::config::BufferLimit;
 use crate::protocol::{Protocol, Reply, RespReply};
 

@@ -1,0 +1,48 @@
+//! Logging in, and holding each call to its user's rules.
+
+use std::sync::Arc;
+
+use super::Gate;
+use crate::acl::{Denial, LogEntry, Place, Reason, User};
+use crate::engine::{Client, Entry, Session};
+use crate::protocol::{Args, Error, Outcome};
+
+impl Gate<'_> {
+    #[inline]
+    pub(super) fn authorize(&self, session: &Session, place: Place, entry: &Entry, args: Args) -> Outcome {
+        session.user.check(entry.id, &entry.spec, args).map_err(|denial| {
+            session.publish_activity(self.worker.moment.now);
+            let place = if place == Place::TopLevel && session.multi.is_open() { Place::Multi } else { place };
+            self.deny(&session.client, &session.user, denial, args, place)
+        })
+    }
+
+    pub(super) fn authorize_waiter(&self, client: &Client, user: &User, entry: &Entry, args: Args) -> Outcome {
+        user.check(entry.id, &entry.spec, args).map_err(|denial| self.deny(client, user, denial, args, Place::TopLevel))
+    }
+
+    /// `command` is `AUTH` or `HELLO`, for the log.
+    pub(in crate::engine) fn authenticate(
+        &self,
+        session: &Session,
+        place: Place,
+        [command, name, password]: [&[u8]; 3],
+    ) -> Result<Arc<User>, Error> {
+        self.engine.users.authenticate(name, password).ok_or_else(|| {
+            session.publish_activity(self.worker.moment.now);
+            self.log_denial(&session.client, Reason::Auth, place, command, name);
+            Error::fixed("WRONGPASS invalid username-password pair or user is disabled.")
+        })
+    }
+
+    #[cold]
+    fn deny(&self, client: &Client, user: &User, denial: Denial, args: Args, place: Place) -> Error {
+        self.log_denial(client, denial.reason, place, denial.object(args), user.name());
+        denial.error(user.name(), args, place)
+    }
+
+    fn log_denial(&self, client: &Client, reason: Reason, place: Place, object: &[u8], user: &[u8]) {
+        let entry = LogEntry::new(reason, place, object, user, client.describe(), self.worker.moment.now);
+        self.engine.denials.lock().add(entry, self.worker.config.acllog_max_len);
+    }
+}

@@ -1,0 +1,134 @@
+//! What the keyspace lock guards, and what each of its seats holds.
+
+use std::sync::Arc;
+
+use super::clock::TurnClock;
+use super::observe::threshold_nanos;
+use super::pubsub::Messages;
+use super::scripts::Interpreter;
+use super::upkeep::{Eviction, Expiry, LocalKeys};
+use super::{Blocked, Caller, Catalogue, Channels};
+use crate::commands::{Context, Effects, Notes};
+use crate::config::{Config, MaxmemoryPolicy};
+use crate::scripting::Libraries;
+use crate::store::{EventClasses, Moment, Store, Tracking};
+
+pub struct State {
+    pub store: Store,
+    pub effects: Effects,
+    pub blocked: Blocked,
+    pub channels: Channels,
+    pub catalogue: Catalogue,
+    pub(super) config: Arc<Config>,
+    pub(super) eviction: Eviction,
+    pub(super) expiry: Expiry,
+    pub(super) local_keys: LocalKeys,
+    /// The libraries that the outbox has.
+    pub(super) collected_libraries: Libraries,
+    /// The store's change count at the latest commit.
+    pub(super) committed_changes: u64,
+}
+
+impl State {
+    pub(super) fn new(config: Arc<Config>) -> Self {
+        let mut state = Self {
+            store: Store::new(config.databases),
+            effects: Effects::default(),
+            blocked: Blocked::default(),
+            channels: Channels::default(),
+            catalogue: Catalogue::default(),
+            config: config.clone(),
+            eviction: Eviction::default(),
+            expiry: Expiry::default(),
+            local_keys: LocalKeys::default(),
+            collected_libraries: Libraries::default(),
+            committed_changes: 0,
+        };
+        state.configure(config);
+        state
+    }
+
+    /// All that a read-only script can reach, as it is now.
+    pub(super) fn copy_for_reading(&self) -> Self {
+        let (channels, catalogue) = (self.channels.clone(), self.catalogue.clone());
+        Self { store: self.store.snapshot().into(), channels, catalogue, ..Self::new(self.config.clone()) }
+    }
+
+    pub(super) fn configure(&mut self, config: Arc<Config>) {
+        let classes = config.notify_keyspace_events;
+        let is_sent = classes.intersects(EventClasses::KEYSPACE | EventClasses::KEYEVENT);
+        self.store.events().wanted = if is_sent { classes } else { EventClasses::empty() };
+        self.eviction = Eviction::default();
+        self.config = config;
+    }
+
+    /// Whether a transaction has changed something and not yet committed.
+    pub(super) fn is_half_written(&self) -> bool {
+        self.effects.any() || self.store.is_recording() || self.store.change_count() != self.committed_changes
+    }
+}
+
+/// What one thread needs to run commands. A primary uses only the first.
+pub(super) struct Worker {
+    pub index: usize,
+    pub config: Arc<Config>,
+    pub notes: Notes,
+    pub messages: Messages,
+    pub interpreter: Interpreter,
+    pub clock: TurnClock,
+    /// The time of the open transaction, and the same in microseconds since the Unix epoch.
+    pub moment: Moment,
+    pub frozen_micros: u64,
+    /// From this long, a command is recorded as slow.
+    pub slow_nanos: u64,
+    /// A transaction has had effects since this was cleared.
+    pub wrote: bool,
+}
+
+impl Worker {
+    pub fn new(index: usize, config: Arc<Config>, timer: quanta::Clock) -> Self {
+        Self {
+            index,
+            notes: Notes::default(),
+            messages: Messages::default(),
+            interpreter: Interpreter::default(),
+            clock: TurnClock::new(timer),
+            moment: Moment::loading(0, tracking(&config)),
+            frozen_micros: 0,
+            slow_nanos: threshold_nanos(&config),
+            wrote: false,
+            config,
+        }
+    }
+
+    pub fn configure(&mut self, config: Arc<Config>) {
+        (self.moment.tracking, self.slow_nanos) = (tracking(&config), threshold_nanos(&config));
+        self.config = config;
+    }
+
+    /// Starts a transaction: its time is the clock's latest reading.
+    #[inline]
+    pub fn freeze(&mut self, caller: Caller) {
+        self.frozen_micros = self.clock.unix_micros();
+        self.moment.now = self.frozen_micros / 1000;
+        self.moment.horizon = if caller == Caller::Replay { 0 } else { self.moment.now };
+    }
+
+    /// What a data command is told.
+    #[inline]
+    pub fn context(&self, caller: Caller, db: usize) -> Context<'_> {
+        let (may_block, replaying) = (caller == Caller::Client, caller == Caller::Replay);
+        Context { db, moment: self.moment, may_block, replaying, config: &self.config, notes: &self.notes }
+    }
+}
+
+/// What the eviction policy needs to know about the use of keys.
+#[inline]
+pub fn tracking(config: &Config) -> Tracking {
+    match config.maxmemory_policy {
+        MaxmemoryPolicy::AllKeysLfu | MaxmemoryPolicy::VolatileLfu => {
+            Tracking::Frequency { log_factor: config.lfu_log_factor, decay_minutes: config.lfu_decay_time }
+        }
+        _ => Tracking::Recency,
+    }
+}
