@@ -43,7 +43,7 @@ pub use prefetch::prefetch;
 pub use pubsub::{Channels, Subscription};
 pub use replay::{ReplayError, replay};
 pub use savepoint::Savepoint;
-pub use scripts::{Catalogue, Scripts};
+pub use scripts::{Catalogue, Scripts, swap_digest};
 use state::Worker;
 pub use state::{State, tracking};
 pub use stats::{CommandStats, Counter, Stats};

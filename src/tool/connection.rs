@@ -1,6 +1,6 @@
 //! Reaching a server. A [`Target`] prints as its address alone, so no message can carry a password.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -136,6 +136,9 @@ impl Target {
 
     /// What went wrong, and what to do about it.
     pub fn explain(&self, error: &RedisError) -> anyhow::Error {
+        // A pipeline's error lists those of its commands.
+        let first = error.clone().into_server_errors().and_then(|errors| Some(errors.first()?.1.clone().into()));
+        let error = first.as_ref().unwrap_or(error);
         let credentials = "in the URL, or in MOONWAKE_USER and MOONWAKE_PASSWORD";
         let scheme =
             if self.uses_tls() { "the certificates (--cacert, --cert, --key)" } else { "whether it needs rediss://" };
@@ -180,6 +183,21 @@ impl Connection {
     pub fn info(&mut self, section: &str) -> Result<Fields> {
         let text: Vec<u8> = self.ask(redis::cmd("INFO").arg(section))?;
         Ok(Fields::parse(String::from_utf8_lossy(&text).lines(), ':'))
+    }
+}
+
+/// A reply that is a map.
+pub struct Record(HashMap<String, redis::Value>);
+
+impl FromRedisValue for Record {
+    fn from_redis_value(value: redis::Value) -> Result<Self, redis::ParsingError> {
+        HashMap::from_redis_value(value).map(Self)
+    }
+}
+
+impl Record {
+    pub fn take<T: FromRedisValue>(&mut self, name: &str) -> Result<T> {
+        Ok(T::from_redis_value(self.0.remove(name).with_context(|| format!("no {name}"))?)?)
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::connection::Target;
-use super::functions::{self, Libraries, Restore};
+use super::functions::{self, Libraries};
 use super::output::{BAD, STRONG, printable, say};
 
 /// The first argument that makes this program a server.
@@ -95,7 +95,7 @@ impl Up {
             if number > 0 {
                 server.wait_until(Server::is_following).await?;
             } else if !libraries.is_empty() {
-                functions::restore(&mut Target::local(self.port)?.connect()?, libraries, Restore::Replace)?;
+                functions::load(&mut Target::local(self.port)?.connect()?, libraries)?;
             }
         }
         self.welcome(dir, libraries, servers);

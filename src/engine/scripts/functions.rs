@@ -27,10 +27,10 @@ pub(super) const COMMANDS: &[Command<EngineFn>] = &[
         .help("[REPLACE] code", "Loads a library, whole or not at all, and returns its name."),
     writing("function|delete", delete).arity(Exactly(3)).help("library", "Removes a library."),
     writing("function|flush", flush).arity(AtLeast(2)).help("[ASYNC | SYNC]", "Removes all libraries."),
-    writing("function|restore", restore)
-        .arity(AtLeast(3))
-        .deny_oom()
-        .help("payload [FLUSH | APPEND | REPLACE]", "Loads all the libraries of a dump, or none."),
+    writing("function|restore", restore).arity(AtLeast(3)).deny_oom().help(
+        "payload [FLUSH | APPEND | REPLACE | SWAP digest [library ...]]",
+        "Loads all the libraries of a dump, or none.",
+    ),
     reading("function|dump", dump).arity(Exactly(2)).help("", "Returns all libraries as one payload."),
     reading("function|list", list)
         .arity(AtLeast(2))
@@ -49,11 +49,11 @@ fn too_many_arguments(args: Args) -> Error {
     Error::quoting("ERR unknown subcommand or wrong number of arguments for '", args[1], "'. Try FUNCTION HELP.")
 }
 
-fn libraries<'t>(tx: &'t Transaction) -> Result<&'t Libraries, Error> {
+pub(super) fn libraries<'t>(tx: &'t Transaction) -> Result<&'t Libraries, Error> {
     Ok(&tx.state()?.catalogue.libraries)
 }
 
-fn load_library(tx: &mut Transaction, source: &[u8]) -> Result<Library, Error> {
+pub(super) fn load_library(tx: &mut Transaction, source: &[u8]) -> Result<Library, Error> {
     // What a primary or the log holds was accepted once, and must be again however slow this machine is.
     let is_new = tx.caller != Caller::Replay;
     let limits = Limits { memory: memory_limit(tx.config()), load_time: Some(Limits::LOAD_TIME) };
@@ -70,7 +70,7 @@ fn load_library(tx: &mut Transaction, source: &[u8]) -> Result<Library, Error> {
 }
 
 /// Puts the new catalogue in place, with the command as its effect.
-fn install(tx: &mut Transaction, libraries: Libraries, args: Args) -> Outcome {
+pub(super) fn install(tx: &mut Transaction, libraries: Libraries, args: Args) -> Outcome {
     let db = tx.session.db;
     let state = tx.state_mut()?;
     state.catalogue.libraries = libraries;
@@ -113,6 +113,11 @@ fn flush(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn restore(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if let [_, _, payload, policy, digest, names @ ..] = args
+        && policy.eq_ignore_ascii_case(b"swap")
+    {
+        return super::swap::swap(tx, payload, digest, names, reply);
+    }
     if args.len() > 4 {
         return Err(too_many_arguments(args));
     }
@@ -126,16 +131,19 @@ fn restore(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
             ));
         }
     };
-    let sources = payload::read_libraries(args[2]).map_err(|error| match error {
-        rdb::Error::Version(_) | rdb::Error::Checksum => Error::fixed("ERR DUMP payload version or checksum are wrong"),
-        error => Error::new(format!("ERR The payload cannot be read: {error}")),
-    })?;
-    let loaded: Result<_, _> = sources.iter().map(|source| load_library(tx, source)).collect();
+    let loaded: Result<_, _> = read_payload(args[2])?.iter().map(|source| load_library(tx, source)).collect();
     install(tx, kept.with(loaded?, on_clash)?, args)?;
     drop(kept);
     tx.worker.interpreter.sweep();
     reply.ok();
     Ok(())
+}
+
+pub(super) fn read_payload(payload: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+    payload::read_libraries(payload).map_err(|error| match error {
+        rdb::Error::Version(_) | rdb::Error::Checksum => Error::fixed("ERR DUMP payload version or checksum are wrong"),
+        error => Error::new(format!("ERR The payload cannot be read: {error}")),
+    })
 }
 
 fn dump(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {

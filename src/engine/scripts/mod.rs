@@ -9,6 +9,7 @@ mod functions;
 mod host;
 mod info;
 mod script_cache;
+mod swap;
 mod watchdog;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -20,6 +21,7 @@ use crate::commands::{Command, Family, Group};
 use crate::config::Config;
 use crate::scripting::{Libraries, Prepared, ScriptCache, Vm};
 pub(super) use call::flags_of_script_call;
+pub use swap::swap_digest;
 pub use watchdog::Watchdog;
 
 pub(super) const CALLS: Family<EngineFn> = family(call::COMMANDS);

@@ -69,6 +69,8 @@ pub struct Problem {
     pub message: String,
     /// Whether a server would refuse the library. Other faults wait for a call to reach them.
     pub stops_loading: bool,
+    /// Unless its first line cannot be read.
+    pub library: Option<String>,
 }
 
 impl fmt::Display for Problem {
@@ -121,7 +123,9 @@ impl Checked {
         faults.retain(|(line, _)| refusals.iter().all(|(refused, _)| refused != line));
 
         let names = inspection.functions.iter().map(|function| function.name.clone()).collect();
-        if let Ok(library) = Library::new(code, names) {
+        let library = Library::new(code, names).ok();
+        let name = library.as_ref().map(|library| library.name.clone());
+        if let Some(library) = library {
             // Servers tell libraries apart by case, but not functions.
             let functions =
                 inspection.functions.iter().map(|f| (format!("function {}", f.name), f.name.to_lowercase(), f.line));
@@ -137,7 +141,8 @@ impl Checked {
 
         let first = self.problems.len();
         for (found, stops_loading) in [(refusals, true), (faults, false)] {
-            let problem = |(line, message)| Problem { file: file.clone(), line, message, stops_loading };
+            let problem =
+                |(line, message)| Problem { file: file.clone(), line, message, stops_loading, library: name.clone() };
             self.problems.extend(found.into_iter().map(problem));
         }
         self.problems[first..].sort_by_key(|problem| problem.line);

@@ -1,25 +1,27 @@
 //! `moonwake functions deploy`
 //!
-//! Every server is looked at before any is changed. Each is then changed by one `FUNCTION RESTORE`, after its old
-//! libraries are on disk. Whatever fails from there on, the servers already changed get their old libraries back.
+//! Every server is looked at before any is changed. Each is then changed by one swap, after its old libraries are on
+//! disk. Whatever fails from there on, the servers already changed get their old libraries back, unless that would
+//! erase what someone else has deployed since.
 
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::check::Checked;
-use super::files;
-use super::library::{Libraries, Restore, fetch, restore, same};
-use super::plan::{Change, changes};
+use super::check::{Checked, Problem};
+use super::library::{Libraries, Scope, fetch, same};
+use super::plan::{Change, changes, coloured, differences};
+use super::swap::{Swap, swap};
+use super::{backup, files};
 use crate::scripting;
 use crate::tool::connection::{Connection, REPLY_TIME, Target, Tls};
-use crate::tool::output::{BAD, GOOD, NOTICE, STRONG, count, printable, say, say_json, shell_word};
+use crate::tool::output::{GOOD, NOTICE, STRONG, count, printable, say, say_json, shell_word};
 use crate::tool::topology::{primary_of, replicas_of};
 
 /// Make each server's libraries equal to those in PATH, in one step per server
@@ -27,6 +29,7 @@ use crate::tool::topology::{primary_of, replicas_of};
 #[command(after_help = "\
 Examples:
   moonwake functions deploy lua/ redis://127.0.0.1:6379 --dry-run
+  moonwake functions deploy lua/ redis://127.0.0.1:6379 --only wallet
   moonwake functions deploy lua/ redis://canary redis://eu redis://us --verify ./smoke-test.sh
   moonwake functions deploy lua/ redis://staging --verify 'moonwake call rl_peek probe'
 
@@ -37,7 +40,10 @@ pub struct Deploy {
     /// Primaries, in order: the first is the canary
     #[arg(required = true, value_name = "URL", env = "MOONWAKE_URL", hide_env_values = true)]
     urls: Vec<String>,
-    /// Show the plan and change nothing
+    /// Release only this library, and leave the server's others alone. It may be repeated
+    #[arg(long, value_name = "LIBRARY", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Show the plan and the diff, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Let functions that are not in PATH be removed
@@ -69,6 +75,8 @@ enum DeployState {
     Planned,
     Deployed,
     RolledBack,
+    /// Someone else has deployed since, so it was not rolled back.
+    Overtaken,
     RollbackFailed,
 }
 
@@ -81,10 +89,19 @@ struct Step<'a> {
     target: Target,
     #[serde(skip)]
     previous: Libraries,
+    /// All that the server is to have.
+    #[serde(skip)]
+    next: Libraries,
     server: String,
     state: DeployState,
     changes: Vec<Change>,
     rollback_command: Option<String>,
+}
+
+impl Step<'_> {
+    fn changed(&self) -> Scope {
+        Scope(self.changes.iter().map(|change| change.library.clone()).collect())
+    }
 }
 
 /// Notes Ctrl-C or SIGTERM, so that there is time to roll back. A second signal ends the program.
@@ -113,10 +130,17 @@ impl Deploy {
         if self.json { anstream::eprintln!("{line}") } else { say!("{line}") }
     }
 
+    fn scope(&self) -> Scope {
+        Scope(self.only.clone())
+    }
+
     fn release<'a>(&'a self, steps: &mut Vec<Step<'a>>) -> Result<()> {
         let files = files::find(std::slice::from_ref(&self.path))?;
         ensure!(!files.is_empty() || self.allow_removal, "there are no .lua files in {}", self.path.display());
-        let wanted = Checked::read(&files)?.unless(|problem| problem.stops_loading || !self.allow_faults)?;
+        let scope = self.scope();
+        let is_ours = |problem: &Problem| problem.library.as_ref().is_none_or(|name| scope.covers(name));
+        let serious = |problem: &Problem| is_ours(problem) && (problem.stops_loading || !self.allow_faults);
+        let wanted = scope.select(&Checked::read(&files)?.unless(serious)?);
         for url in &self.urls {
             steps.push(self.plan(url, &wanted)?);
         }
@@ -129,7 +153,7 @@ impl Deploy {
         let interrupted = catch_first_signal()?;
         let go_on = || if interrupted.load(Ordering::Relaxed) { Err(anyhow!("interrupted")) } else { Ok(()) };
         let outcome = steps.iter_mut().try_for_each(|step| {
-            self.apply(step, &wanted)?;
+            self.apply(step)?;
             go_on().and_then(|()| self.verify(step)).and_then(|()| go_on())
         });
         outcome.map_err(|error| anyhow!("{error:#}; {}", self.roll_back(steps)))
@@ -152,33 +176,25 @@ impl Deploy {
             }
         }
         let previous = fetch(&mut server)?;
-        let changes = changes(&previous, wanted);
+        let is_unknown = |name: &&String| !wanted.contains_key(*name) && !previous.contains_key(*name);
+        if let Some(name) = self.only.iter().find(is_unknown).filter(|_| !self.allow_removal) {
+            bail!("there is no library {name} in {} or on {target}", self.path.display());
+        }
+        let (next, server) = (self.scope().apply(&previous, wanted), target.to_string());
+        let mut changes = changes(&previous, &next);
+        for (change, difference) in changes.iter_mut().zip(differences(&previous, &next)).filter(|_| self.dry_run) {
+            change.diff = Some(difference.patch(&server, &self.path.to_string_lossy()));
+        }
         let state = if changes.is_empty() { DeployState::Unchanged } else { DeployState::Planned };
-        Ok(Step { url, server: target.to_string(), target, previous, state, changes, rollback_command: None })
+        Ok(Step { url, server, target, previous, next, state, changes, rollback_command: None })
     }
 
     fn show(&self, step: &Step) {
         let remark = if step.changes.is_empty() { " up to date, no changes" } else { "" };
         self.tell(format!("{STRONG}{}{STRONG:#}:{remark}", step.server));
         for change in &step.changes {
-            let style = [("add", GOOD), ("remove", BAD)]
-                .iter()
-                .find(|(action, _)| *action == change.action)
-                .map_or(NOTICE, |it| it.1);
-            let lists = [
-                ("adds", &change.added_functions),
-                ("removes", &change.removed_functions),
-                ("hands over", &change.moved_functions),
-            ];
-            let lists = lists.iter().filter(|(_, names)| !names.is_empty());
-            let details: String =
-                lists.map(|(verb, names)| format!("; {verb} {}", printable(&names.join(", ")))).collect();
-            self.tell(format!(
-                "  {style}{:<6}{style:#} {}{}",
-                change.action,
-                change.library,
-                details.replacen(';', ":", 1)
-            ));
+            self.tell(format!("  {change}"));
+            change.diff.iter().flat_map(|diff| coloured(diff)).for_each(|line| self.tell(line));
         }
     }
 
@@ -187,40 +203,41 @@ impl Deploy {
         let (server, names) = (&step.server, removed.join(", "));
         ensure!(
             removed.is_empty() || self.allow_removal,
-            "this would remove {names} from {server}: deploy a folder that has them too or, if nothing calls them, add --allow-removal"
+            "this would remove {names} from {server}: deploy a folder that has them too, name your libraries with --only or, if nothing calls them, add --allow-removal"
         );
         Ok(())
     }
 
-    fn apply(&self, step: &mut Step, wanted: &Libraries) -> Result<()> {
-        let mut server = step.target.connect()?;
+    fn apply(&self, step: &mut Step) -> Result<()> {
+        let (mut server, scope) = (step.target.connect()?, self.scope());
+        let [seen, wanted] = [&step.previous, &step.next].map(|libraries| scope.select(libraries));
         // Earlier servers and their verifying take time.
-        let current = fetch(&mut server)?;
-        if same(&current, wanted) {
+        if same(&scope.select(&fetch(&mut server)?), &wanted) {
             step.state = DeployState::Unchanged;
             return Ok(());
         }
-        ensure!(
-            same(&current, &step.previous),
-            "the libraries on {} have changed since the plan was made",
-            step.server
-        );
+        let overtaken = anyhow!("the libraries on {} have changed since the plan was made", step.server);
+        if step.changes.is_empty() {
+            return Err(overtaken);
+        }
         let command = self.save(step)?;
         let needs = if step.target.has_password() { " (with MOONWAKE_PASSWORD set)" } else { "" };
         self.tell(format!("Deploying to {}. To roll back{needs}:\n  {}", step.server, printable(&command)));
+        let replicas = count_replicas(&mut server)?;
         // Set beforehand: if the reply is lost, the server may have changed all the same.
         (step.state, step.rollback_command) = (DeployState::Deployed, Some(command));
-        let replicas = self.replace_all(&mut server, wanted)?;
+        if swap(&mut server, &scope, &seen, &wanted)? == Swap::Overtaken {
+            (step.state, step.rollback_command) = (DeployState::Planned, None);
+            return Err(overtaken);
+        }
+        self.wait_for(replicas, &mut server)?;
         let replicas =
             if replicas == 0 { String::new() } else { format!(" and {}", count(replicas, "replica", "replicas")) };
         self.tell(format!("{GOOD}Deployed{GOOD:#} to {}{replicas}.", step.server));
         Ok(())
     }
 
-    /// Gives the number of replicas, once all have the libraries.
-    fn replace_all(&self, server: &mut Connection, libraries: &Libraries) -> Result<usize> {
-        let replicas = replicas_of(&server.target.clone(), &server.info("replication")?).len();
-        restore(server, libraries, Restore::Flush)?;
+    fn wait_for(&self, replicas: usize, server: &mut Connection) -> Result<()> {
         if replicas > 0 {
             let timeout = Duration::from_secs(self.timeout.into());
             server.link.set_read_timeout(Some(timeout + REPLY_TIME))?;
@@ -231,27 +248,17 @@ impl Deploy {
                 "only {confirmed} of the {replicas} replicas of {target} confirmed within {timeout:?}: see `moonwake status`"
             );
         }
-        Ok(replicas)
+        Ok(())
     }
 
-    /// Saves a server's previous libraries, and gives the command that puts them back.
+    /// Saves a server's previous libraries, and gives the command that puts back those that change.
     fn save(&self, step: &Step) -> Result<String> {
-        let state = std::env::var_os("XDG_STATE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-        let root = self.backup_dir.clone().or_else(|| Some(state?.join("moonwake"))).context("give a --backup-dir")?;
-        let server = step.server.replace(|letter: char| !letter.is_alphanumeric() && letter != '.', "-");
-        let prefix = format!("{server}-{}-", SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
-        let made =
-            std::fs::create_dir_all(&root).and_then(|()| tempfile::Builder::new().prefix(&prefix).tempdir_in(&root));
-        let dir = made
-            .with_context(|| format!("cannot save the old libraries in {}: give a --backup-dir", root.display()))?
-            .keep();
-        files::write(&step.previous, &dir)?;
+        let dir = backup::save(&step.previous, &step.server, self.backup_dir.as_deref())?;
         let [dir, url] = [&*dir.to_string_lossy(), &step.target.public_url()].map(shell_word);
         let tls: String =
             self.tls.files().map(|(name, path)| format!(" --{name} {}", shell_word(&path.to_string_lossy()))).collect();
-        Ok(format!("moonwake functions deploy {dir} {url} --allow-removal --allow-faults{tls}"))
+        let only = step.changed().0.join(",");
+        Ok(format!("moonwake functions deploy {dir} {url} --only {only} --allow-removal --allow-faults{tls}"))
     }
 
     fn verify(&self, step: &Step) -> Result<()> {
@@ -277,24 +284,44 @@ impl Deploy {
     fn roll_back(&self, steps: &mut [Step]) -> String {
         let mut stuck = Vec::new();
         for step in steps.iter_mut().rev().filter(|step| step.state == DeployState::Deployed) {
-            let restored = step.target.connect().and_then(|mut server| {
-                if same(&fetch(&mut server)?, &step.previous) {
-                    return Ok(());
+            let (server, command) = (&step.server, step.rollback_command.as_deref().unwrap_or_default());
+            step.state = match self.undo(step) {
+                Ok(Swap::Done) => {
+                    self.tell(format!("{NOTICE}Rolled back{NOTICE:#} {server}."));
+                    DeployState::RolledBack
                 }
-                // Replicas that are slow to confirm still get the change, so only the primary's state decides.
-                let replaced = self.replace_all(&mut server, &step.previous);
-                if same(&fetch(&mut step.target.connect()?)?, &step.previous) { Ok(()) } else { replaced.map(drop) }
-            });
-            step.state = if restored.is_ok() { DeployState::RolledBack } else { DeployState::RollbackFailed };
-            match restored {
-                Ok(()) => self.tell(format!("{NOTICE}Rolled back{NOTICE:#} {}.", step.server)),
-                Err(error) => stuck.push(format!(
-                    "{} was NOT rolled back ({error:#}): run {}",
-                    step.server,
-                    step.rollback_command.as_deref().unwrap_or_default()
-                )),
-            }
+                Ok(Swap::Overtaken) => {
+                    stuck.push(format!(
+                        "{server} was NOT rolled back, as that would erase a later deploy: to do so anyway, run {command}"
+                    ));
+                    DeployState::Overtaken
+                }
+                Err(error) => {
+                    stuck.push(format!("{server} was NOT rolled back ({error:#}): run {command}"));
+                    DeployState::RollbackFailed
+                }
+            };
         }
-        if stuck.is_empty() { "every server has its previous libraries".into() } else { stuck.join("; ") }
+        if stuck.is_empty() { "nothing of this deploy is left on any server".into() } else { stuck.join("; ") }
     }
+
+    /// Puts back the libraries that the step changed, if they are all still as it left them.
+    fn undo(&self, step: &Step) -> Result<Swap> {
+        let (mut server, scope) = (step.target.connect()?, step.changed());
+        let [previous, deployed] = [&step.previous, &step.next].map(|libraries| scope.select(libraries));
+        if same(&scope.select(&fetch(&mut server)?), &previous) {
+            return Ok(Swap::Done);
+        }
+        let replicas = count_replicas(&mut server)?;
+        let outcome = swap(&mut server, &scope, &deployed, &previous)?;
+        if outcome == Swap::Done {
+            // Replicas that are slow to confirm still get the change, so only the primary's state decides.
+            let _ = self.wait_for(replicas, &mut server);
+        }
+        Ok(outcome)
+    }
+}
+
+fn count_replicas(server: &mut Connection) -> Result<usize> {
+    Ok(replicas_of(&server.target.clone(), &server.info("replication")?).len())
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::check::Checked;
 use super::files;
 use super::library::{Libraries, Library, fetch};
-use super::plan::{Difference, differences};
+use super::plan::{Difference, coloured, differences};
 use crate::tool::connection::{Target, Tls};
 use crate::tool::output::{BAD, GOOD, NOTICE, STRONG, printable, say, say_json};
 use crate::tool::topology::Topology;
@@ -119,19 +119,10 @@ impl Diff {
 }
 
 impl Drift {
-    fn new(&Difference { name, old, new }: &Difference, reference: &str, other: &str) -> Self {
+    fn new(difference: &Difference, reference: &str, other: &str) -> Self {
+        let &Difference { name, old, new } = difference;
         let version = |library: &Library| Version { sha1: library.hash(), description: library.description.clone() };
-        let diff = old.zip(new).map(|(old, new)| {
-            let [old, new] = [old, new].map(|library| String::from_utf8_lossy(&library.comparable()).into_owned());
-            let [from, to] = [reference, other].map(|side| format!("{name} in {side}"));
-            let mut config = similar::TextDiff::configure();
-            config
-                .timeout(std::time::Duration::from_secs(2))
-                .diff_lines(&old, &new)
-                .unified_diff()
-                .header(&from, &to)
-                .to_string()
-        });
+        let diff = old.and(new).map(|_| difference.patch(reference, other));
         let kind = match (old, new) {
             (None, _) => "extra",
             (_, None) => "missing",
@@ -151,14 +142,7 @@ impl Drift {
             descriptions.dedup();
             say!("          description: {}", descriptions.join(" -> "));
         }
-        for line in self.diff.iter().flat_map(|diff| diff.lines()) {
-            let style = match line.as_bytes().first() {
-                Some(b'+') => GOOD,
-                Some(b'-') => BAD,
-                _ => anstyle::Style::new(),
-            };
-            say!("{style}{}{style:#}", printable(line));
-        }
+        self.diff.iter().flat_map(|diff| coloured(diff)).for_each(|line| say!("{line}"));
     }
 }
 

@@ -1,15 +1,14 @@
 //! A library, from a file or a server, and whole sets of them to and from servers.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use redis::{FromRedisValue, Value};
+use anyhow::{Context, Result, anyhow};
 use sha1::{Digest, Sha1};
 
 use super::files::tidy;
 use crate::rdb::payload::dump_libraries;
 use crate::scripting::Header;
-use crate::tool::connection::Connection;
+use crate::tool::connection::{Connection, Record};
 
 #[derive(Clone)]
 pub struct Library {
@@ -44,40 +43,56 @@ impl Library {
     }
 }
 
+/// Which of a server's libraries a release is about: those named, or all if none is.
+#[derive(Clone, Default)]
+pub struct Scope(pub Vec<String>);
+
+impl Scope {
+    pub fn covers(&self, library: &str) -> bool {
+        self.0.is_empty() || self.0.iter().any(|name| name == library)
+    }
+
+    pub fn select(&self, libraries: &Libraries) -> Libraries {
+        libraries.iter().filter(|(name, _)| self.covers(name)).map(|(name, it)| (name.clone(), it.clone())).collect()
+    }
+
+    /// `live`, with what is in scope made as in `wanted`. A library that differs only in its line ends stays as it is.
+    pub fn apply(&self, live: &Libraries, wanted: &Libraries) -> Libraries {
+        let mut next = self.select(wanted);
+        for (name, library) in live {
+            if !self.covers(name) || next.get(name).is_some_and(|new| new.comparable() == library.comparable()) {
+                next.insert(name.clone(), library.clone());
+            }
+        }
+        next
+    }
+}
+
 pub fn same(left: &Libraries, right: &Libraries) -> bool {
     left.values().map(Library::comparable).eq(right.values().map(Library::comparable))
 }
 
+/// As `FUNCTION DUMP` would give them.
+pub fn payload<'a>(libraries: impl Iterator<Item = &'a Library>) -> Vec<u8> {
+    dump_libraries(libraries.map(|library| &library.code))
+}
+
+pub fn list_command() -> redis::Cmd {
+    redis::cmd("FUNCTION").arg("LIST").arg("WITHCODE").clone()
+}
+
 pub fn fetch(server: &mut Connection) -> Result<Libraries> {
-    type Fields = HashMap<String, Value>;
-    fn take<T: FromRedisValue>(fields: &mut Fields, name: &str) -> Result<T> {
-        Ok(T::from_redis_value(fields.remove(name).with_context(|| format!("no {name}"))?)?)
-    }
-    let parse = |mut fields: Fields| {
-        let functions: Vec<Fields> = take(&mut fields, "functions")?;
-        let names = functions.into_iter().map(|mut function| take(&mut function, "name")).collect::<Result<_>>()?;
-        let library =
-            Library::new(take(&mut fields, "library_code")?, names).map_err(|error| anyhow::anyhow!("{error}"))?;
+    let listed = server.ask(&list_command())?;
+    from_list(listed).with_context(|| format!("{} lists a library that cannot be read", server.target))
+}
+
+/// Reads the reply to [`list_command`].
+pub fn from_list(listed: Vec<Record>) -> Result<Libraries> {
+    let parse = |mut library: Record| {
+        let functions: Vec<Record> = library.take("functions")?;
+        let names = functions.into_iter().map(|mut function| function.take("name")).collect::<Result<_>>()?;
+        let library = Library::new(library.take("library_code")?, names).map_err(|error| anyhow!("{error}"))?;
         Ok((library.name.clone(), library))
     };
-    let listed: Vec<Fields> = server.ask(redis::cmd("FUNCTION").arg("LIST").arg("WITHCODE"))?;
-    let libraries = listed.into_iter().map(parse).collect::<Result<_>>();
-    libraries.with_context(|| format!("{} lists a library that cannot be read", server.target))
-}
-
-pub enum Restore {
-    /// The server's other libraries stay.
-    Replace,
-    /// The server is left with these libraries alone.
-    Flush,
-}
-
-/// Loads all the libraries in one command, or none.
-pub fn restore(server: &mut Connection, libraries: &Libraries, policy: Restore) -> Result<()> {
-    let payload = dump_libraries(libraries.values().map(|library| &library.code));
-    let policy = match policy {
-        Restore::Replace => "REPLACE",
-        Restore::Flush => "FLUSH",
-    };
-    server.ask(redis::cmd("FUNCTION").arg("RESTORE").arg(payload).arg(policy))
+    listed.into_iter().map(parse).collect()
 }

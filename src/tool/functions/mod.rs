@@ -1,5 +1,6 @@
 //! `moonwake functions`: libraries handled like code.
 
+mod backup;
 mod calls;
 mod check;
 mod deploy;
@@ -8,12 +9,14 @@ mod export;
 mod files;
 mod library;
 mod plan;
+mod swap;
 mod wrap;
 
 use std::process::ExitCode;
 
 pub use check::read_checked;
-pub use library::{Libraries, Restore, restore};
+pub use library::Libraries;
+pub use swap::load;
 
 /// Check, release, compare and convert function libraries
 #[derive(clap::Subcommand)]

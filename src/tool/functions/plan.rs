@@ -1,16 +1,47 @@
 //! What differs between two sets of libraries.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::library::{Libraries, Library};
+use crate::tool::output::{BAD, GOOD, NOTICE, printable};
+
+/// After this, a diff is correct but not the shortest.
+const DIFF_TIME: Duration = Duration::from_secs(2);
 
 /// One library that is not the same on both sides.
 pub struct Difference<'a> {
     pub name: &'a str,
     pub old: Option<&'a Library>,
     pub new: Option<&'a Library>,
+}
+
+impl Difference<'_> {
+    /// As a unified diff between two places.
+    pub fn patch(&self, from: &str, to: &str) -> String {
+        let text = |library: Option<&Library>| {
+            library.map(|library| String::from_utf8_lossy(&library.comparable()).into_owned()).unwrap_or_default()
+        };
+        let [from, to] = [from, to].map(|place| format!("{} in {place}", self.name));
+        let (old, new) = (text(self.old), text(self.new));
+        let diff = similar::TextDiff::configure().timeout(DIFF_TIME).diff_lines(&old, &new);
+        diff.unified_diff().header(&from, &to).to_string()
+    }
+}
+
+/// A patch's lines, ready for a terminal.
+pub fn coloured(patch: &str) -> impl Iterator<Item = String> {
+    patch.lines().map(|line| {
+        let style = match line.as_bytes().first() {
+            Some(b'+') => GOOD,
+            Some(b'-') => BAD,
+            _ => anstyle::Style::new(),
+        };
+        format!("{style}{}{style:#}", printable(line))
+    })
 }
 
 pub fn differences<'a>(old: &'a Libraries, new: &'a Libraries) -> Vec<Difference<'a>> {
@@ -30,6 +61,27 @@ pub struct Change {
     pub removed_functions: Vec<String>,
     /// These leave for another library, so only calls as `library.function` break.
     pub moved_functions: Vec<String>,
+    /// In a dry run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let style = match self.action {
+            "add" => GOOD,
+            "remove" => BAD,
+            _ => NOTICE,
+        };
+        let lists = [
+            ("adds", &self.added_functions),
+            ("removes", &self.removed_functions),
+            ("hands over", &self.moved_functions),
+        ];
+        let lists = lists.iter().filter(|(_, names)| !names.is_empty());
+        let details: String = lists.map(|(verb, names)| format!("; {verb} {}", printable(&names.join(", ")))).collect();
+        write!(f, "{style}{:<6}{style:#} {}{}", self.action, self.library, details.replacen(';', ":", 1))
+    }
 }
 
 pub fn changes(old: &Libraries, new: &Libraries) -> Vec<Change> {
@@ -52,6 +104,7 @@ pub fn changes(old: &Libraries, new: &Libraries) -> Vec<Change> {
             added_functions: away(new, &old_homes),
             removed_functions,
             moved_functions,
+            diff: None,
         }
     };
     differences(old, new).into_iter().map(change).collect()

@@ -29,6 +29,30 @@ fn status_ranks_functions_across_servers() {
 }
 
 #[test]
+fn of_deploys_that_saw_the_same_libraries_one_wins() {
+    let (mut server, work) = (Server::start(), Workspace::new());
+    let library = |name: &str, function: &str| {
+        format!("#!lua name={name}\nredis.register_function('{function}', function() return '{name}' end)")
+    };
+    let mut client = server.client();
+    client.load(&library("old", "f"));
+    client.load(&library("kept", "g"));
+    client.call("FCALL g 0").is("kept");
+    let seen = moonwake::engine::swap_digest([library("old", "f").as_bytes()].into_iter());
+    let mut swap = |name: &str, function: &str| {
+        let payload = moonwake::rdb::payload::dump_libraries([library(name, function)]);
+        client.call_with("FUNCTION RESTORE", &[&payload, b"SWAP", seen.as_bytes(), b"old", b"a", b"b"])
+    };
+    swap("c", "f").fails_with("ERR Library 'c' is in the payload");
+    swap("a", "g").fails_with("ERR Function g already exists");
+    swap("a", "f").is("OK");
+    swap("b", "f").fails_with("CHANGED");
+    assert_eq!(work.run(format!("status --json {}", server.url())).json()["functions"][0]["calls"], 1);
+    server.crash_and_restart();
+    server.client().call("FCALL f 0").is("a");
+}
+
+#[test]
 fn a_description_is_part_of_drift() {
     let (server, work) = (Server::start(), Workspace::new());
     let library = |text| format!("#!lua name=a description=\"{text}\"\nredis.register_function('f', function() end)");

@@ -68,6 +68,70 @@ fn a_library_goes_through_check_deploy_drift_a_failed_canary_and_rollback() {
 }
 
 #[test]
+fn a_rollback_never_erases_a_later_deploy() {
+    let (server, work) = (PROGRAM.start(), Workspace::new());
+    let url = server.url();
+    (1..=3).for_each(|version| work.write(&format!("v{version}/app.lua"), library("app", &["version"], version)));
+    work.write("theirs/other.lua", library("other", &["other"], 7));
+    let fail_after = |later: &str| {
+        work.run(format!("functions deploy v2 {url} --json --verify 'moonwake functions deploy {later} && false'"))
+    };
+    work.run(format!("functions deploy v1 {url}")).exits(0);
+
+    let failed = fail_after("v3");
+    assert_eq!(failed.exits(1).says("would erase a later deploy").json()["servers"][0]["state"], "overtaken");
+    assert_version(&[&server], 3);
+
+    assert_eq!(fail_after("theirs --only other").exits(1).json()["servers"][0]["state"], "rolled_back");
+    assert_version(&[&server], 3);
+    server.client().call("FCALL_RO other 0").is(7);
+}
+
+#[test]
+fn a_deploy_stops_at_a_server_that_has_changed_since_the_plan() {
+    let (first, second, work) = (PROGRAM.start(), PROGRAM.start(), Workspace::new());
+    (1..=2).for_each(|version| work.write(&format!("v{version}/app.lua"), library("app", &["version"], version)));
+    let meddle = format!("moonwake functions deploy v2 {}", second.url());
+    work.run(format!("functions deploy v1 {} {} --verify '{meddle}'", first.url(), second.url()))
+        .exits(1)
+        .says("have changed since the plan was made");
+    first.client().call("FUNCTION LIST").is("[]");
+    assert_version(&[&second], 2);
+}
+
+#[test]
+fn unchanged_and_unnamed_libraries_are_left_alone() {
+    let (pair, work) = (pair(), Workspace::new());
+    let deploy = |options: &str| work.run(format!("functions deploy lua {} {options}", pair.primary.url()));
+    let mut client = pair.primary.client();
+    client.call("ACL SETUSER releaser on nopass +info +function|list +function|restore +wait").is("OK");
+    work.write(
+        "lua/tick.lua",
+        "#!lua name=tick\nlocal n = 0 redis.register_function('tick', function() n = n + 1 return n end)",
+    );
+    work.write("lua/app.lua", library("app", &["version"], 1));
+    deploy("").exits(0);
+    client.call("FCALL tick 0").is(1);
+
+    work.write("lua/app.lua", library("app", &["version"], 2));
+    deploy("--dry-run").exits(0).says("\n-redis.register_function").says("return 2");
+    work.run(format!("functions deploy lua redis://releaser:x@127.0.0.1:{}", pair.primary.port())).exits(0);
+    client.call("FCALL tick 0").is(2);
+
+    client.load(&library("theirs", &["theirs"], 7));
+    work.write("lua/tick.lua", "#!lua name=tick\nnot Lua");
+    work.write("lua/app.lua", library("app", &["version"], 3));
+    deploy("--only ap").exits(1).says("there is no library ap");
+    deploy("--only app").exits(0);
+    assert_version(&[&pair.primary, &pair.replica], 3);
+    client.call("FCALL tick 0").is(3);
+    deploy("--only theirs").exits(1).says("would remove theirs");
+    deploy("--only theirs --allow-removal").exits(0);
+    pair.replica.client().call("FCALL_RO theirs 0").fails_with("ERR Function not found");
+    assert_version(&[&pair.primary, &pair.replica], 3);
+}
+
+#[test]
 fn a_live_function_may_move_but_not_vanish() {
     let (server, work) = (PROGRAM.start(), Workspace::new());
     let deploy = |options: &str| work.run(format!("functions deploy lua {} {options}", server.url()));

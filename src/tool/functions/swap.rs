@@ -1,0 +1,73 @@
+//! Changing a server's libraries in one step, and only from those that were seen.
+
+use anyhow::Result;
+use redis::Cmd;
+
+use super::library::{Libraries, Library, Scope, fetch, from_list, list_command, payload, same};
+use super::plan::differences;
+use crate::engine::swap_digest;
+use crate::tool::connection::{Connection, Record};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Swap {
+    Done,
+    /// Someone else has changed the libraries. Theirs stay.
+    Overtaken,
+}
+
+fn restore_command<'a>(libraries: impl Iterator<Item = &'a Library>, policy: &str) -> Cmd {
+    redis::cmd("FUNCTION").arg("RESTORE").arg(payload(libraries)).arg(policy).clone()
+}
+
+/// Adds or replaces libraries, whatever the server has.
+pub fn load(server: &mut Connection, libraries: &Libraries) -> Result<()> {
+    server.ask(&restore_command(libraries.values(), "REPLACE"))
+}
+
+/// Makes the libraries in `scope` those `wanted`, if they are those `seen`.
+pub fn swap(server: &mut Connection, scope: &Scope, seen: &Libraries, wanted: &Libraries) -> Result<Swap> {
+    let digest = swap_digest(seen.values().map(|library| &library.code[..]));
+    match restore_command(wanted.values(), "SWAP").arg(digest).arg(&scope.0).exec(&mut server.link) {
+        Ok(()) => Ok(Swap::Done),
+        Err(error) if error.code() == Some("CHANGED") => Ok(Swap::Overtaken),
+        Err(error) if error.detail().is_some_and(|detail| detail.starts_with("unknown subcommand")) => {
+            swap_or_put_back(server, scope, seen, wanted)
+        }
+        Err(error) => Err(server.target.explain(&error)),
+    }
+}
+
+/// For Redis and Valkey, where nothing can make a change of libraries conditional.
+fn swap_or_put_back(server: &mut Connection, scope: &Scope, seen: &Libraries, wanted: &Libraries) -> Result<Swap> {
+    let live = fetch(server)?;
+    if !same(&scope.select(&live), seen) {
+        return Ok(Swap::Overtaken);
+    }
+    let next = scope.apply(&live, wanted);
+    let changes = differences(&live, &next);
+    let removes = changes.iter().any(|change| change.new.is_none());
+    let restore = match removes {
+        true => restore_command(next.values(), "FLUSH"),
+        false => restore_command(changes.iter().filter_map(|change| change.new), "REPLACE"),
+    };
+    let displaced = list_and_run(server, restore)?;
+    let overwritten = if removes { &Scope::default() } else { scope };
+    if same(&overwritten.select(&displaced), &overwritten.select(&live)) {
+        return Ok(Swap::Done);
+    }
+    server.ask::<()>(&restore_command(displaced.values(), "FLUSH"))?;
+    Ok(Swap::Overtaken)
+}
+
+/// Gives the libraries as they were just before `command`.
+fn list_and_run(server: &mut Connection, command: Cmd) -> Result<Libraries> {
+    let mut both = redis::pipe();
+    both.add_command(list_command()).add_command(command);
+    // A user who may not use transactions still has the two sent together.
+    let replies = match redis::cmd("MULTI").exec(&mut server.link) {
+        Ok(()) => both.cmd("EXEC").query(&mut server.link).map(|((), (), replies)| replies),
+        Err(_) => both.query(&mut server.link),
+    };
+    let (listed, ()): (Vec<Record>, ()) = replies.map_err(|error| server.target.explain(&error))?;
+    from_list(listed)
+}
