@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Instant;
 
 use moonwake::commands::{Flags, families};
 
@@ -12,8 +13,8 @@ use crate::support::{
 };
 
 const CALLS_PER_SEED: usize = 150;
-/// How far apart two servers' readings of the clock may be, in milliseconds.
-const CLOCK_SLACK: u64 = 20_000;
+/// Unix times in milliseconds, from 2020 to well past any deadline that the generator sets.
+const TIMESTAMPS: Range<u64> = 1_600_000_000_000..5_000_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Way {
@@ -104,18 +105,40 @@ fn without_incidentals(value: &Value) -> Value {
     }
 }
 
-/// Equal, but for large numbers that are close together.
-fn agree_but_for_the_clock(ours: &str, theirs: &str) -> bool {
-    let pieces = |text| <[u8]>::chunk_by(text, |a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    let time = |piece| str::from_utf8(piece).ok()?.parse::<u64>().ok().filter(|time| *time > 2 * CLOCK_SLACK);
+/// Which numbers come from a server's clock, and how far apart two servers' may be.
+struct Slack {
+    times: Range<u64>,
+    most: u64,
+}
+
+impl Slack {
+    /// Two readings for one call are no further apart than the time since the first call.
+    fn for_timestamps(start: Instant) -> Self {
+        Self { times: TIMESTAMPS, most: start.elapsed().as_millis() as u64 + 2 }
+    }
+
+    fn for_reply(call: &Call, start: Instant) -> Self {
+        let Self { times, most } = Self::for_timestamps(start);
+        match &*call.name {
+            "pttl" | "hpttl" | "pexpiretime" | "hpexpiretime" => Self { times: 1..u64::MAX, most },
+            "ttl" | "httl" | "expiretime" | "hexpiretime" => Self { times: 1..u64::MAX, most: most.div_ceil(1000) },
+            _ => Self { times, most },
+        }
+    }
+}
+
+fn agree_but_for_the_clock(ours: &str, theirs: &str, slack: &Slack) -> bool {
+    let is_numeric = |byte: &u8| byte.is_ascii_digit() || *byte == b'-';
+    let pieces = |text| <[u8]>::chunk_by(text, |a, b| is_numeric(a) == is_numeric(b));
+    let time = |piece| str::from_utf8(piece).ok()?.parse::<u64>().ok().filter(|time| slack.times.contains(time));
     let (ours, theirs) = (pieces(ours.as_bytes()), pieces(theirs.as_bytes()));
     ours.clone().count() == theirs.clone().count()
         && ours
             .zip(theirs)
-            .all(|(a, b)| a == b || time(a).zip(time(b)).is_some_and(|(a, b)| a.abs_diff(b) < CLOCK_SLACK))
+            .all(|(a, b)| a == b || time(a).zip(time(b)).is_some_and(|(a, b)| a.abs_diff(b) <= slack.most))
 }
 
-fn replies_agree(call: &Call, ours: &Reply, theirs: &Reply) -> bool {
+fn replies_agree(call: &Call, ours: &Reply, theirs: &Reply, start: Instant) -> bool {
     if ours.raw == theirs.raw || ours.is_error() || theirs.is_error() {
         return ours.value == theirs.value;
     }
@@ -133,8 +156,8 @@ fn replies_agree(call: &Call, ours: &Reply, theirs: &Reply) -> bool {
             is_partial || both(|value| Value::Array(sorted(value.items()[1].items().to_vec())))
         }
         Answer::Timed => {
-            let [ours, theirs] = [ours, theirs].map(|reply| without_incidentals(reply).text());
-            same_type && agree_but_for_the_clock(&ours, &theirs)
+            let [ours, theirs] = [ours, theirs].map(|reply| without_incidentals(reply).typed());
+            same_type && agree_but_for_the_clock(&ours, &theirs, &Slack::for_reply(call, start))
         }
         Answer::Shape | Answer::Popped => both(shape),
     }
@@ -148,18 +171,18 @@ fn side_by_side(ours: &str, theirs: &str) -> String {
 }
 
 /// The first key or library that differs.
-fn difference(ours: &mut Client, theirs: &mut Client) -> Option<String> {
+fn difference(ours: &mut Client, theirs: &mut Client, start: Instant) -> Option<String> {
     let (ours, theirs) = (dataset(ours), dataset(theirs));
     ours.keys().chain(theirs.keys()).find_map(|name| {
         let [ours, theirs] = [&ours, &theirs].map(|side| side.get(name).map_or("(missing)", String::as_str));
-        let agree = agree_but_for_the_clock(ours, theirs);
+        let agree = agree_but_for_the_clock(ours, theirs, &Slack::for_timestamps(start));
         (!agree).then(|| format!("{name}\n{}", side_by_side(ours, theirs)))
     })
 }
 
 /// Runs one seed up to its first disagreement, and returns that with the command at fault.
 fn run_seed(seed: u64, servers: [&Server; 2], checks_data_after_each_call: bool) -> Result<(), (String, String)> {
-    let mut generator = Generator::new(seed);
+    let (mut generator, start) = (Generator::new(seed), Instant::now());
     let fillers = generator.fill();
     servers.iter().for_each(|server| server.client().call("FLUSHALL").is("OK"));
     servers.iter().for_each(|server| drop(server.client().pipeline(fillers.clone())));
@@ -180,7 +203,7 @@ fn run_seed(seed: u64, servers: [&Server; 2], checks_data_after_each_call: bool)
         let fault =
             |what: String| Err((call.name.clone(), format!("seed {seed}, call {step}, {way:?}: {call}\n{what}")));
         let [(ours, our_events), (theirs, their_events)] = sides.each_mut().map(|side| side.run(&call, way));
-        if !replies_agree(&call, &ours, &theirs) {
+        if !replies_agree(&call, &ours, &theirs, start) {
             let [ours, theirs] =
                 [ours, theirs].map(|reply| reply.raw.escape_ascii().to_string().replace("\\r\\n", " "));
             return fault(side_by_side(&ours, &theirs));
@@ -196,13 +219,13 @@ fn run_seed(seed: u64, servers: [&Server; 2], checks_data_after_each_call: bool)
         }
         if checks_data_after_each_call
             && let [ours, theirs] = &mut sides
-            && let Some(difference) = difference(&mut ours.reader, &mut theirs.reader)
+            && let Some(difference) = difference(&mut ours.reader, &mut theirs.reader, start)
         {
             return fault(difference);
         }
     }
     let [ours, theirs] = &mut sides;
-    match difference(&mut ours.reader, &mut theirs.reader) {
+    match difference(&mut ours.reader, &mut theirs.reader, start) {
         // Again, slowly, to find the call at fault.
         Some(difference) => Err(run_seed(seed, servers, true).err().unwrap_or(("data".into(), difference))),
         None => Ok(()),
@@ -253,7 +276,7 @@ fn random_calls_leave_replicas_equal() {
         let ((mut primary, mut replica), mut redis_replica) = (pair.clients(), redis_replica.client());
         wait_caught_up(&mut primary, &mut redis_replica);
         for seed in seeds().step_by(4) {
-            let mut generator = Generator::new(seed);
+            let (mut generator, start) = (Generator::new(seed), Instant::now());
             let mut requests = [vec!["FLUSHALL".into_args()], generator.fill()].concat();
             for _ in 0..CALLS_PER_SEED {
                 let call = generator.call();
@@ -269,10 +292,10 @@ fn random_calls_leave_replicas_equal() {
             primary.pipeline(requests);
             wait_caught_up(&mut primary, &mut replica);
             wait_caught_up(&mut primary, &mut redis_replica);
-            assert_eq!(difference(&mut replica, &mut redis_replica), None, "seed {seed}, between the replicas");
+            assert_eq!(difference(&mut replica, &mut redis_replica, start), None, "seed {seed}, between the replicas");
             // A Redis primary does not tell its replicas of every consumer that it creates.
             if is_ours {
-                assert_eq!(difference(&mut replica, &mut primary), None, "seed {seed}, from the primary");
+                assert_eq!(difference(&mut replica, &mut primary, start), None, "seed {seed}, from the primary");
             }
         }
         assert_eq!(primary.info_int("sync_full"), 2, "a replica had to start over");

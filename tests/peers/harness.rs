@@ -28,5 +28,5 @@ fn a_tap_sees_a_scripts_effects() {
     server.client().eval("redis.call('set', 'a', 1) return redis.call('incr', 'a')", "0").is(2);
     assert_eq!(tap.writes(), ["MULTI", "SET a 1", "INCR a", "EXEC"]);
     server.crash_and_restart();
-    server.client().call("GET a").is(2);
+    server.client().call("GET a").is("'2'");
 }

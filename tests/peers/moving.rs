@@ -101,7 +101,7 @@ fn the_config_file_that_comes_with_redis_starts_us() {
     let mut server = Server::builder().config(config).args("--pidfile server.pid").start();
     let mut client = server.client();
     client.call("CONFIG GET appendonly").is("[appendonly, no]");
-    client.call("CONFIG GET repl-diskless-sync-delay").is("[repl-diskless-sync-delay, 5]");
+    client.call("CONFIG GET repl-diskless-sync-delay").is("[repl-diskless-sync-delay, '5']");
     client.call("SET key value").is("OK");
     client.call("CONFIG REWRITE").is("OK");
     server.restart();

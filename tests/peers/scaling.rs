@@ -30,7 +30,7 @@ fn cluster_clients_send_reads_to_the_replicas() {
             }
         }
     }
-    client.call("MGET python").is("[1]");
+    client.call("MGET python").is("['1']");
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn scripts_with_hash_tags_run_on_two_pairs_behind_nutcracker() {
     let transfer = "redis.call('DECRBY', KEYS[1], 5) return redis.call('INCRBY', KEYS[2], 5)";
     for user in (0..40).map(|n| format!("{{{n}-user}}")) {
         client.eval(transfer, &format!("2 {user}:checking {user}:savings")).is("5");
-        client.call(format!("MGET {user}:checking {user}:savings")).is("[-5, 5]");
+        client.call(format!("MGET {user}:checking {user}:savings")).is("['-5', '5']");
     }
     let sizes = pairs.each_ref().map(|pair| pair.primary.client().call("DBSIZE").int());
     assert!(sizes.iter().all(|size| *size > 0) && sizes[0] + sizes[1] == 80, "{sizes:?}");

@@ -22,7 +22,7 @@ fn requirepass_shuts_out_those_without_it() {
     client.call("HELLO 3 AUTH default wrong SETNAME never").fails_with("WRONGPASS");
     client.call("HELLO 3 AUTH default secret SETNAME app").contains("proto: 3");
     client.call("CLIENT GETNAME").is("app");
-    client.call("RESET").is("RESET");
+    client.call("RESET").is("+RESET");
     client.call("GET k").fails_with("NOAUTH");
     client.call("AUTH secret").is("OK");
 
@@ -57,7 +57,7 @@ fn sort_cannot_read_keys_by_pattern() {
     let server = Server::start();
     let mut app = user(&server, "app", "+@all ~list");
     app.call("RPUSH list 1").is(1);
-    app.call("SORT list BY nosort GET #").is("[1]");
+    app.call("SORT list BY nosort GET #").is("['1']");
     app.call("SORT list GET secret:*").fails_with("ERR GET option of SORT denied");
     app.call("SORT list LIMIT 0 1 BY secret:*").fails_with("ERR BY option of SORT denied");
 }
@@ -84,7 +84,7 @@ fn rules_are_checked_again_at_exec() {
     app.pipeline(["MULTI", "SET a 1", "INCR a"]);
     server.client().call("ACL SETUSER app -incr").is("OK");
     app.call("EXEC").contains("[OK, (error) NOPERM ACLs rules changed");
-    app.call("GET a").is(1);
+    app.call("GET a").is("'1'");
 }
 
 #[test]

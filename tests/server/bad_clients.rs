@@ -94,7 +94,7 @@ fn a_deep_pipeline_lets_other_clients_in() {
     let mut starter = server.client();
     starter.wait_for_info("blocked_clients", 2);
     starter.call("RPUSH go now").is("1");
-    other.read().is("[begun, 1]");
+    other.read().is("[begun, '1']");
     let seen = other.read().int();
     assert!((1000..100_000).contains(&seen), "{seen}");
 }
@@ -114,5 +114,5 @@ fn a_reply_past_the_output_limit_is_never_built() {
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
     let peak_kb: i64 = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap().parse().unwrap();
     assert!(peak_kb * 1024 < 200 * MB, "{peak_kb}");
-    observer.call("GET n").is("2");
+    observer.call("GET n").is("'2'");
 }

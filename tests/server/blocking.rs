@@ -33,7 +33,7 @@ fn requests_that_the_server_finds_together_keep_their_order() {
     pusher.wait_for_info("blocked_clients", 5);
     pusher.call("RPUSH q 0 1 2 3 4").is("5");
     for (place, waiter) in waiters.iter_mut().enumerate() {
-        waiter.read().is(format!("[q, {place}]"));
+        waiter.read().is(format!("[q, '{place}']"));
     }
 }
 
@@ -42,7 +42,7 @@ fn a_script_wakes_a_waiter_only_with_what_it_leaves_behind() {
     let server = Server::start();
     let (mut waiter, mut client, mut tap) = (blocked(&server, "BZPOPMIN z 0"), server.client(), Tap::attach(&server));
     client.eval("redis.call('ZADD', 'z', 1, 'gone', 2, 'kept') return redis.call('ZREM', 'z', 'gone')", "0").is("1");
-    waiter.read().is("[z, kept, 2]");
+    waiter.read().is("[z, kept, '2']");
     assert_eq!(tap.writes(), ["MULTI", "ZADD z 1 gone 2 kept", "ZREM z gone", "EXEC", "ZPOPMIN z"]);
 }
 

@@ -66,7 +66,7 @@ fn a_write_pause_holds_writes_and_scripts_but_not_reads() {
     assert!(writer.is_silent_for(A_MOMENT));
     admin.call("CLIENT UNPAUSE").is("OK");
     writer.read().is(1);
-    writer.read().is(1);
+    writer.read().is("'1'");
     scripter.read().is("OK");
 }
 
@@ -87,7 +87,7 @@ fn replies_can_be_skipped_or_turned_off() {
     client.read().is(2);
     client.send_raw("CLIENT REPLY OFF\r\nINCR k\r\nNONSENSE\r\nBLPOP none 0.001\r\nCLIENT REPLY ON\r\n");
     client.read().is("OK");
-    client.call("GET k").is(3);
+    client.call("GET k").is("'3'");
 }
 
 #[test]

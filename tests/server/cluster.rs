@@ -45,8 +45,8 @@ fn a_replica_redirects_all_but_the_reads_of_a_readonly_connection() {
     pair.wait_caught_up();
     replica.wait_for_reply("GET a", moved);
     replica.call("READONLY").is("OK");
-    replica.call("GET a").is("1");
-    replica.eval("#!lua flags=no-writes\nreturn redis.call('GET', KEYS[1])", "1 a").is("1");
+    replica.call("GET a").is("'1'");
+    replica.eval("#!lua flags=no-writes\nreturn redis.call('GET', KEYS[1])", "1 a").is("'1'");
     replica.call("SET a 2").is(moved);
     replica.eval("#!lua\nreturn 1", "1 a").is(moved);
     replica.call("READWRITE").is("OK");
@@ -67,7 +67,7 @@ fn keys_of_one_command_transaction_or_script_must_share_a_slot() {
     client.pipeline(["MULTI", "INCR a", "INCR b", "EXEC"])[3].fails_with("CROSSSLOT");
     client.pipeline(["MULTI", "INCR a", "INCR {a}b", "EXEC"])[3].is("[2, 3]");
     client.eval("return 1", "2 a b").fails_with("CROSSSLOT");
-    client.eval("return redis.call('GET', '{' .. KEYS[1] .. '}b')", "1 a").is("3");
+    client.eval("return redis.call('GET', '{' .. KEYS[1] .. '}b')", "1 a").is("'3'");
     for header in ["", "#!lua\n"] {
         client.eval(&format!("{header}return redis.call('GET', 'b')"), "1 a").contains("do not hash to the same slot");
     }

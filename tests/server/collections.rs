@@ -19,12 +19,12 @@ fn small_collections_keep_the_order_that_redis_gives_them() {
     let mut client = server.client();
     client.call("HSET hash z 1 a 2 m 3").is(3);
     client.call("HSET hash a longer b 4").is(1);
-    client.call("HGETALL hash").is("[z, 1, a, longer, m, 3, b, 4]");
+    client.call("HGETALL hash").is("[z, '1', a, longer, m, '3', b, '4']");
     client.call("SADD set 30 -7 5000000000 4").is(4);
-    client.call("SMEMBERS set").is("[-7, 4, 30, 5000000000]");
+    client.call("SMEMBERS set").is("['-7', '4', '30', '5000000000']");
     client.call("OBJECT ENCODING set").is("intset");
     client.call("SADD set pear 1 apple").is(3);
-    client.call("SMEMBERS set").is("[-7, 4, 30, 5000000000, pear, 1, apple]");
+    client.call("SMEMBERS set").is("['-7', '4', '30', '5000000000', pear, '1', apple]");
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn an_overdue_field_is_gone_for_readers_and_writers() {
     ["read", "written", "undone"].iter().for_each(|key| let_expire(&mut client, key, &["a"]));
     let mut tap = Tap::attach(&server);
 
-    client.call("HGETALL read").is("[b, 2]");
+    client.call("HGETALL read").is("[b, '2']");
     assert_eq!(tap.writes(), ["HDEL read a"]);
     client.call("HINCRBY written a 10").is(10);
     client.call("HTTL written FIELDS 1 a").is("[-1]");

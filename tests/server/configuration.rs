@@ -23,7 +23,7 @@ fn config_set_changes_all_or_nothing() {
     client.call("CONFIG SET maxmemory 2gb databases 1").contains("can't set immutable config");
     client.call("CONFIG SET maxmemory 2gb tls-replication yes").contains("tls-ca-cert-file");
     client.call("CONFIG SET nonsense 1").fails_with("ERR Unknown option");
-    client.call("CONFIG GET maxmemory busy-* maxmemor?").is("[maxmemory, 1073741824, busy-reply-threshold, 7]");
+    client.call("CONFIG GET maxmemory busy-* maxmemor?").is("[maxmemory, '1073741824', busy-reply-threshold, '7']");
     client.call("CONFIG GET nonsense").is("[]");
 }
 

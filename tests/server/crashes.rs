@@ -102,7 +102,7 @@ fn a_killed_primary_loses_nothing_and_never_wipes_its_replica() {
             assert_eq!(last.parse().unwrap_or(0), recovered, "{context}: half a call");
         }
         let total: i64 = counts.iter().map(|count| count.load(SeqCst)).sum();
-        client.call("MGET credit debit").is(format!("[{total}, -{total}]"));
+        client.call("MGET credit debit").is(format!("['{total}', '-{total}']"));
 
         let recovered = client.call("FCALL edition 0").int();
         assert!(recovered >= edition_loaded.swap(recovered, SeqCst), "{context}: an acknowledged library is lost");

@@ -78,7 +78,7 @@ fn the_log_holds_effects_and_honours_set_repl() {
     client.call(format!("EVALSHA {digest} 0")).succeeds();
     let kept = client.call("GET kept").text();
     server.crash_and_restart();
-    server.client().call("MGET kept logged").is(format!("[{kept}, 1]"));
+    server.client().call("MGET kept logged").is(format!("['{kept}', '1']"));
     server.client().call("EXISTS unlogged").is("0");
     server.client().call(format!("EVALSHA {digest} 0")).fails_with("NOSCRIPT");
 }
@@ -93,7 +93,7 @@ fn a_key_that_was_renewed_in_time_outlives_its_first_deadline() {
     wait_until("the deadline has passed", || killed.elapsed().as_millis() > 20);
     server.start_again();
     server.client().call("DBSIZE").is("1");
-    server.client().call("GET renewed").is("2");
+    server.client().call("GET renewed").is("'2'");
 }
 
 #[test]
@@ -104,14 +104,14 @@ fn the_log_is_compacted_as_it_grows() {
     wait_until("the log is small again", || client.info_int("aof_current_size") < 21_000);
     wait_until("a rewrite is counted", || client.info_int("aof_rewrites") > 0);
     server.crash_and_restart();
-    server.client().call("GET counter").is("3000");
+    server.client().call("GET counter").is("'3000'");
 }
 
 #[test]
 fn a_snapshot_is_of_the_moment_it_was_asked_for() {
     let server = Server::start();
     let mut client = server.client();
-    client.pipeline(["SET key before", "BGSAVE", "SET key after"])[1].is("Background saving started");
+    client.pipeline(["SET key before", "BGSAVE", "SET key after"])[1].is("+Background saving started");
     client.wait_for_info("rdb_saves", 1);
     assert_eq!(client.info_int("rdb_changes_since_last_save"), 1);
     client.call("LASTSAVE").is(client.info("rdb_last_save_time"));
@@ -119,7 +119,7 @@ fn a_snapshot_is_of_the_moment_it_was_asked_for() {
     restored.crash_and_restart();
     restored.client().call("GET key").is("before");
 
-    client.pipeline(["MULTI", "SET a 1", "BGSAVE", "SET b 2", "EXEC"])[4].is("[OK, Background saving scheduled, OK]");
+    client.pipeline(["MULTI", "SET a 1", "BGSAVE", "SET b 2", "EXEC"])[4].is("[OK, +Background saving scheduled, OK]");
     client.wait_for_info("rdb_saves", 2);
     assert_eq!(client.info_int("rdb_changes_since_last_save"), 0);
 }
@@ -130,7 +130,7 @@ fn a_save_point_takes_a_snapshot() {
     server.client().pipeline(["SET a 1", "SET b 2"]);
     server.client().wait_for_info("rdb_saves", 1);
     server.crash_and_restart();
-    server.client().call("MGET a b").is("[1, 2]");
+    server.client().call("MGET a b").is("['1', '2']");
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn switching_the_log_never_goes_back_to_older_data() {
         server.set_args(&format!("--save '' {args}"));
         server.crash_and_restart();
         let mut client = server.client();
-        client.call("GET step").is(expected);
+        client.call("GET step").is(format!("'{expected}'"));
         then.iter().for_each(|command| client.call(*command).is("OK"));
     };
     step("--appendonly no", "2", &["SET step 3", "SAVE"]);
@@ -176,7 +176,7 @@ fn the_library_file_is_rebuilt_from_the_log_and_its_damage_stops_start_up() {
     server.kill();
     fs::write(&path, stale).unwrap();
     server.start_again();
-    server.client().call("FCALL second 0").is("2");
+    server.client().call("FCALL second 0").is("'2'");
     server.kill();
 
     change(path, |bytes| {
@@ -188,7 +188,7 @@ fn the_library_file_is_rebuilt_from_the_log_and_its_damage_stops_start_up() {
     assert_eq!(files(server.dir()), before);
     Workspace::new().run(format!("check-data --repair {}", server.dir().display())).exits(0).says("nothing is lost");
     server.start_again();
-    server.client().call("FCALL second 0").is("2");
+    server.client().call("FCALL second 0").is("'2'");
 }
 
 #[test]
@@ -289,7 +289,7 @@ fn shutdown_saves_unless_told_not_to() {
         client.send(command);
         assert!(server.wait_for_exit().success());
         server.start_again();
-        server.client().call("GET key").is(expected);
+        server.client().call("GET key").is(format!("'{expected}'"));
     }
 }
 
@@ -362,7 +362,7 @@ fn a_log_from_redis_6_is_imported_once() {
         let mut server = Server::builder().args(args).file("appendonly.aof", log).start();
         server.client().call("INCR n").is("2");
         server.restart();
-        server.client().call("GET n").is("2");
+        server.client().call("GET n").is("'2'");
     }
 }
 
@@ -373,7 +373,7 @@ fn another_servers_snapshot_is_never_passed_over() {
     server.kill();
     fs::write(server.dir().join("dump.rdb"), &snapshot).unwrap();
     server.start_again();
-    server.client().call("GET theirs").is("1");
+    server.client().call("GET theirs").is("'1'");
 
     server.kill();
     change(server.dir().join("dump.rdb"), |bytes| bytes[18] = b'2');
@@ -402,7 +402,7 @@ fn dump_and_restore_move_every_type() {
     to.call("EXISTS idle").is("0");
     payload[3] ^= 1;
     to.call_with("RESTORE small 0", &[&payload, b"REPLACE"]).fails_with("ERR DUMP payload version or checksum");
-    to.call("GET small").is("-7");
+    to.call("GET small").is("'-7'");
 }
 
 /// `tests/fixtures` has a directory for each format version. Each must load for ever.
@@ -415,7 +415,7 @@ fn every_format_version_still_loads() {
             kept.fold(Server::builder(), |builder, (name, bytes)| builder.file(name, bytes)).start()
         };
         let (from_log, from_snapshot) = (start(&|name| name != "dump.rdb"), start(&|name| name == "dump.rdb"));
-        from_log.client().call("MGET in-base in-log").is("[1, 2]");
+        from_log.client().call("MGET in-base in-log").is("['1', '2']");
         assert_eq!(dataset(&mut from_log.client()), dataset(&mut from_snapshot.client()));
         start(&|name| name == "functions.cbor").client().call("FCALL hello 0").is("hi");
     }

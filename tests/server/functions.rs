@@ -30,7 +30,7 @@ fn a_failed_atomic_function_leaves_no_trace() {
     }
     listener.call("PING").is("[pong, ]");
     assert_eq!(watcher.pipeline(["MULTI", "GET balance", "EXEC"])[2].text(), "[100]");
-    client.call("FCALL pay 1 balance").is("90");
+    client.call("FCALL pay 1 balance").is("'90'");
     assert_eq!(tap.writes(), ["MULTI", "DECRBY balance 10", "PUBLISH ledger paid", "EXEC"]);
 }
 
@@ -39,7 +39,7 @@ fn a_failed_plain_function_keeps_its_writes() {
     let pair = Pair::with_library(BANK);
     let mut client = pair.primary.client();
     client.call("FCALL pay_loosely 1 balance raise").fails_with("ERR");
-    client.call("GET balance").is("-10");
+    client.call("GET balance").is("'-10'");
     pair.assert_same_data();
 }
 
@@ -66,7 +66,7 @@ fn a_function_can_be_named_with_its_library() {
     let mut client = server.client();
     client.load(BANK);
     client.load("#!lua name=other\nredis.register_function('f', function() end)");
-    client.call("FCALL bank.PAY 1 balance").is("-10");
+    client.call("FCALL bank.PAY 1 balance").is("'-10'");
     for name in ["other.pay", "bank.f", "bank.", ".pay", "bank.bank.pay"] {
         client.call(["FCALL", name, "0"]).fails_with("ERR Function not found");
     }
@@ -81,7 +81,7 @@ fn libraries_are_listed_and_dumped_in_name_order_with_a_description_last() {
     [plain, BANK].into_iter().for_each(|library| second.load(library));
     assert_eq!(first.call("FUNCTION DUMP").raw, second.call("FUNCTION DUMP").raw);
     second.call("FUNCTION LIST").is(
-        "[[library_name, bank, engine, LUA, functions, [[name, pay, description, nil, flags, [atomic]], \
+        "[[library_name, bank, engine, LUA, functions, [[name, pay, description, nil, flags, [+atomic]], \
          [name, pay_loosely, description, nil, flags, []]], description, moves money], \
          [library_name, zebra, engine, LUA, functions, [[name, f, description, nil, flags, []]]]]",
     );
@@ -193,7 +193,7 @@ fn a_script_behaves_the_same_once_it_is_hot() {
     for (script, expected) in [
         ("return tonumber(ARGV[1]) + 1 -- no line end", "8"),
         ("return select('#', ...)", "0"),
-        ("local function all(...) return {0, ...} end return {unpack(all(1, 2, ARGV[1]))}", "[0, 1, 2, 7]"),
+        ("local function all(...) return {0, ...} end return {unpack(all(1, 2, ARGV[1]))}", "[0, 1, 2, '7']"),
         ("local g = _G return #{unpack({1, 2, 3})} + #{unpack({})}", "3"),
         ("local m = math return (pcall(function() m.pi = ARGV[1] end))", "nil"),
         ("#!lua\n\nreturn select(2, pcall(function() error(ARGV[1]) end))", "user_script:3: 7"),

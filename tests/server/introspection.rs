@@ -76,7 +76,7 @@ fn command_says_where_the_keys_are() {
         assert_eq!(info.items()[0].items()[3..6].iter().map(|it| it.int()).collect::<Vec<_>>(), range, "{name}");
     }
     client.call("COMMAND GETKEYS EVAL body 2 a b c").is("[a, b]");
-    client.call("COMMAND GETKEYSANDFLAGS GET a").is("[[a, [RO, access]]]");
+    client.call("COMMAND GETKEYSANDFLAGS GET a").is("[[a, [+RO, +access]]]");
     client.call("COMMAND GETKEYS PING").fails_with("ERR The command has no key arguments");
     client.call("COMMAND LIST FILTERBY PATTERN slowlog|?e*").is_unordered(&[
         "slowlog|get",
@@ -101,7 +101,7 @@ fn a_monitor_sees_scripts_and_their_calls() {
     for end in [r#" [0 lua] "INCR" "n""#, r#""MULTI""#, r#""ECHO" "a\r\n\"\xff""#, r#""EXEC""#] {
         monitor.read().contains(end);
     }
-    monitor.call("RESET").is("RESET");
+    monitor.call("RESET").is("+RESET");
     client.call("PING").is("PONG");
     monitor.call("ECHO quiet").is("quiet");
 }
@@ -124,7 +124,7 @@ fn slow_commands_are_kept_in_short_form() {
 fn a_digest_depends_on_content_alone() {
     let server = Server::with("--enable-debug-command yes");
     let mut client = server.client();
-    client.call("DEBUG DIGEST").is("0".repeat(40));
+    client.call("DEBUG DIGEST").is(format!("+{:040}", 0));
     let large = "x".repeat(10_000);
     client.pipeline(["SADD a 1 2", &format!("SADD b 2 {large} 1"), &format!("SREM b {large}"), "RPUSH c 1 2"]);
     let digests = client.call("DEBUG DIGEST-VALUE a b c").texts();

@@ -76,7 +76,7 @@ fn hello_switches_the_shapes_of_replies() {
     client.call("HGETALL h").is_raw("%1\r\n$1\r\nf\r\n$1\r\nv\r\n");
     client.call("GET none").is_raw("_\r\n");
     client.call("HELLO 4").fails_with("NOPROTO");
-    client.call("RESET").is("RESET");
+    client.call("RESET").is("+RESET");
     client.call("GET none").is_raw("$-1\r\n");
 }
 

@@ -26,7 +26,7 @@ fn a_resp3_subscriber_runs_commands_and_gets_its_reply_before_its_own_message() 
     let mut client = server.client3();
     client.call("SUBSCRIBE c").is_raw(">3\r\n$9\r\nsubscribe\r\n$1\r\nc\r\n:1\r\n");
     client.send_raw("PUBLISH c m\r\nUNSUBSCRIBE\r\n");
-    for expected in ["1", "[message, c, m]", "[unsubscribe, c, 0]"] {
+    for expected in ["1", ">[message, c, m]", ">[unsubscribe, c, 0]"] {
         client.read().is(expected);
     }
 }

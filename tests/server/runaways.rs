@@ -133,7 +133,7 @@ fn a_busy_script_goes_on_to_its_end() {
     let server = Server::with(QUICKLY_BUSY);
     let script = "local stop = os.clock() + 1 while os.clock() < stop do end return redis.call('INCR', 'n')";
     run_until_busy(&server, &["EVAL", script, "0"]).read().is("1");
-    server.client().call("GET n").is("1");
+    server.client().call("GET n").is("'1'");
 }
 
 #[test]

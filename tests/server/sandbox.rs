@@ -50,10 +50,10 @@ fn bytecode_is_never_loaded() {
     let server = Server::start();
     let mut client = server.client();
     let dump = "string.dump(function() return 1 end)";
-    client.eval(&format!("return type((loadstring({dump})))"), "0").is("nil");
+    client.eval(&format!("return type((loadstring({dump})))"), "0").is("'nil'");
     client
         .eval(&format!("local s = {dump} return type((load(function() local r = s s = nil return r end)))"), "0")
-        .is("nil");
+        .is("'nil'");
     let bytecode = client.eval(&format!("return {dump}"), "0");
     client.call([b"EVAL", bytecode.bytes(), b"0"]).fails_with("ERR Error compiling script");
     let library = [b"#!lua name=a\n", bytecode.bytes()].concat();

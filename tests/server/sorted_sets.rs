@@ -21,7 +21,7 @@ fn options_decide_which_scores_change() {
         client.call("ZADD z 1 e oops f").fails_with("ERR value is not a valid float");
         client.call("ZINCRBY z inf a").is("inf");
         client.call("ZINCRBY z -inf a").fails_with("ERR resulting score is not a number");
-        client.call("ZRANGE z 0 -1 WITHSCORES").is("[c, 3, d, 4, b, 5, a, inf]");
+        client.call("ZRANGE z 0 -1 WITHSCORES").is("[c, '3', d, '4', b, '5', a, inf]");
     });
 }
 
@@ -31,11 +31,11 @@ fn ranges_honour_open_ends_limits_and_direction() {
         client.call("ZRANGEBYSCORE z (1 +inf").is("[b, c]");
         client.call("ZRANGE z (3 -inf BYSCORE REV LIMIT 1 5").is("[a]");
         client.call("ZREVRANGE z -100 1").is("[c, b]");
-        client.call("ZREVRANK z a WITHSCORE").is("[2, 1]");
+        client.call("ZREVRANK z a WITHSCORE").is("[2, '1']");
         client.call("ZADD z inf top").is("1");
         client.call("ZCOUNT z (inf +inf").is("0");
         client.call("ZREMRANGEBYSCORE z 2 (inf").is("2");
-        client.call("ZPOPMAX z 9").is("[top, inf, a, 1]");
+        client.call("ZPOPMAX z 9").is("[top, inf, a, '1']");
         client.call("EXISTS z").is("0");
     });
 }
@@ -44,8 +44,8 @@ fn ranges_honour_open_ends_limits_and_direction() {
 fn plain_sets_take_part_in_combinations() {
     in_both_forms(|client| {
         client.call("SADD s b 7").is("2");
-        client.call("ZUNION 2 z s WEIGHTS 1 10 WITHSCORES").is("[a, 1, c, 3, 7, 10, b, 12]");
-        client.call("ZINTER 2 z s AGGREGATE MIN WITHSCORES").is("[b, 1]");
+        client.call("ZUNION 2 z s WEIGHTS 1 10 WITHSCORES").is("[a, '1', c, '3', '7', '10', b, '12']");
+        client.call("ZINTER 2 z s AGGREGATE MIN WITHSCORES").is("[b, '1']");
         client.call("ZDIFFSTORE z 2 z s").is("2");
         client.call("ZRANGE z 0 -1").is("[a, c]");
     });

@@ -60,7 +60,7 @@ fn a_groups_state_is_the_same_on_a_replica_and_after_a_dump() {
     let mut client = pair.primary.client();
     fill(&mut client, 250);
     client.pipeline(GROUP_WORK).iter().for_each(|reply| _ = reply.succeeds());
-    client.call("XPENDING s g").is("[4, 1-0, 6-0, [[ann, 1], [cy, 2]]]");
+    client.call("XPENDING s g").is("[4, 1-0, 6-0, [[ann, '1'], [cy, '2']]]");
     pair.assert_same_data();
     let (before, payload) = (dataset(&mut client), client.call("DUMP s"));
     client.call_with("RESTORE s 0", &[payload.bytes(), b"REPLACE"]).is("OK");
@@ -73,7 +73,7 @@ fn a_failed_atomic_script_leaves_a_group_as_it_was() {
     let mut client = server.client();
     fill(&mut client, 250);
     client.call("XREADGROUP GROUP g ann COUNT 1 STREAMS s >").succeeds();
-    let before = client.call("XINFO STREAM s FULL COUNT 0").text();
+    let before = client.call("XINFO STREAM s FULL COUNT 0").typed();
     let work =
         GROUP_WORK.into_iter().chain(["XADD s MAXLEN 7 * a b", "XGROUP DELCONSUMER s g cy", "XGROUP DESTROY s g"]);
     let calls: String = work.map(|command| format!("redis.call('{}')\n", command.replace(' ', "','"))).collect();

@@ -14,7 +14,7 @@ fn a_queueing_error_aborts_and_a_run_time_error_does_not() {
     client.call("EXISTS a").is("0");
     let replies = client.pipeline(["MULTI", "SET a x", "INCR a", "SET b 2", "EXEC"]);
     replies[4].is("[OK, (error) ERR value is not an integer or out of range, OK]");
-    client.call("MGET a b").is("[x, 2]");
+    client.call("MGET a b").is("[x, '2']");
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn nobody_sees_half_a_transaction() {
             assert_eq!(pair[0], pair[1]);
         }
     });
-    reader.call("MGET a b").is("[2000, 2000]");
+    reader.call("MGET a b").is("['2000', '2000']");
 }
 
 #[test]

@@ -115,8 +115,8 @@ fn a_very_long_run_of_writes_is_undone_or_kept() {
         return ARGV[1] == 'keep' or redis.error_reply('ERR undo')";
     client.eval(script, "0 keep").is("1");
     client.call("HLEN fields").is(15000);
-    client.call("GET writes").is(15000);
+    client.call("GET writes").is("'15000'");
     let digest = client.call("DEBUG DIGEST").text();
     client.eval(script, "0 flush").fails_with("ERR undo");
-    client.call("DEBUG DIGEST").is(digest);
+    client.call("DEBUG DIGEST").is(format!("+{digest}"));
 }

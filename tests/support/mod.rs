@@ -5,6 +5,7 @@
 //! let mut client = server.client();
 //! client.call("HSET user name ada").is("1");
 //! client.call("HGETALL user").is("[name, ada]");
+//! client.call("ECHO 1").is("'1'");
 //! client.call("INCR user").fails_with("WRONGTYPE");
 //! ```
 //!

@@ -6,7 +6,7 @@ use std::io::{self, BufRead};
 /// A RESP2 or RESP3 value.
 ///
 /// As text: `OK`, `42`, `nil`, `true`, `[a, b]`, `{field: value}`, `(error) ERR why`. A set or a push looks like an
-/// array, and bytes that are not UTF-8 look like `\xff`. Compare `Value`s or [`Reply::raw`] where the type matters.
+/// array, and bytes that are not UTF-8 look like `\xff`. [`Value::typed`] tells the types apart.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value {
     Nil,
@@ -62,6 +62,32 @@ impl Value {
 
     pub fn text(&self) -> String {
         self.to_string()
+    }
+
+    /// As the text, but a string that could be taken for another type is quoted (`'42'`, `'nil'`, `'OK'`), and rare
+    /// types have their sign from RESP: `+status`, `,1.5`, `(123`, `~[set]`, `>[push]`.
+    pub fn typed(&self) -> String {
+        const USUAL_STATUSES: [&str; 3] = ["OK", "PONG", "QUEUED"];
+        let list = |items: &[Self]| items.iter().map(Self::typed).collect::<Vec<_>>().join(", ");
+        let text = self.text();
+        let is_ambiguous = || {
+            text.parse::<i64>().is_ok_and(|number| number.to_string() == text)
+                || USUAL_STATUSES.iter().chain(&["nil", "true", "false", "[]", "{}"]).any(|word| *word == text)
+        };
+        match self {
+            Self::Bulk(_) | Self::Verbatim(_) if is_ambiguous() => format!("'{text}'"),
+            Self::Status(_) if !USUAL_STATUSES.contains(&&*text) => format!("+{text}"),
+            Self::Double(_) => format!(",{text}"),
+            Self::BigNumber(_) => format!("({text}"),
+            Self::Array(items) => format!("[{}]", list(items)),
+            Self::Set(items) => format!("~[{}]", list(items)),
+            Self::Push(items) => format!(">[{}]", list(items)),
+            Self::Map(pairs) => {
+                let entries = pairs.iter().map(|(name, value)| format!("{}: {}", name.typed(), value.typed()));
+                format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
+            }
+            _ => text,
+        }
     }
 
     /// An integer, or a string that holds one.
@@ -157,10 +183,10 @@ impl std::ops::Deref for Reply {
 }
 
 impl Reply {
-    /// Asserts the reply's text.
+    /// Asserts the reply, written as by [`Value::typed`].
     #[track_caller]
     pub fn is(&self, expected: impl fmt::Display) {
-        assert_eq!(self.text(), expected.to_string(), "the reply to {}", self.request);
+        assert_eq!(self.typed(), expected.to_string(), "the reply to {}", self.request);
     }
 
     /// Asserts the bytes on the wire.

@@ -22,7 +22,7 @@ fn a_failover_loses_no_acknowledged_write() {
     new.client().call("INCR n").is(acknowledged + 1);
     for replica in [&old, &other] {
         in_step(&new, replica);
-        replica.client().call("GET n").is(acknowledged + 1);
+        replica.client().call("GET n").is(format!("'{}'", acknowledged + 1));
     }
     assert_eq!(resyncs(&new), [0, 1]);
 }
@@ -39,7 +39,7 @@ fn a_failover_that_times_out_or_is_aborted_lets_writes_go_on() {
     primary.call("FAILOVER").is("OK");
     writer.send("INCR n");
     assert_eq!(primary.info("master_failover_state"), "waiting-for-sync");
-    primary.call("GET n").is(2);
+    primary.call("GET n").is("'2'");
     primary.call("REPLICAOF NO ONE").fails_with("ERR REPLICAOF not allowed while failing over");
     primary.call("FAILOVER ABORT").is("OK");
     writer.read().is(3);

@@ -66,7 +66,7 @@ fn a_promotion_costs_nobody_a_full_sync() {
     follow(&old, &new);
     for replica in [&old, &sibling, &chained] {
         in_step(&new, replica);
-        replica.client().call("GET n").is(2);
+        replica.client().call("GET n").is("'2'");
     }
     assert_eq!(resyncs(&new), [1, 3]);
 }
@@ -148,7 +148,7 @@ fn a_transaction_that_cannot_be_applied_leaves_no_half() {
     link.proxy.rewrite("INCRBY", "NOSUCH");
     primary.pipeline(["SET earlier 1", "MULTI", "DECRBY from 5", "INCRBY to 5", "EXEC"]);
     replica.wait_for_info("replica_apply_errors", 1);
-    replica.call("MGET earlier from to").is("[1, nil, nil]");
+    replica.call("MGET earlier from to").is("['1', nil, nil]");
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn role_and_info_describe_the_pair() {
         primary.info("slave0").starts_with(&format!("ip=127.0.0.1,port={second},state=online,offset={offset},lag="))
     );
     replica.call("CONFIG GET replicaof").is(format!("[replicaof, 127.0.0.1 {first}]"));
-    replica.call(format!("REPLICAOF 127.0.0.1 {first}")).is("OK Already connected to specified master");
+    replica.call(format!("REPLICAOF 127.0.0.1 {first}")).is("+OK Already connected to specified master");
     replica.call("REPLICAOF 127.0.0.1 65536").fails_with("ERR Invalid master port");
     replica.call(["REPLICAOF", "two\r\nlines", "1"]).fails_with("ERR Invalid master host");
 }

@@ -18,7 +18,7 @@ fn a_read_behind_a_token_sees_the_write() {
         let token = write(&mut primary, "INCR n");
         let replies = reader.pipeline([&format!("WAITTOKEN {token} 0"), "GET n"]);
         replies[0].is("OK");
-        replies[1].is(count);
+        replies[1].is(format!("'{count}'"));
     }
 }
 
@@ -86,7 +86,7 @@ fn a_token_inside_a_transaction_covers_all_of_it() {
     let token = primary.pipeline(["MULTI", "SET a 1", "REPLTOKEN", "SET b 2", "EXEC"])[4].texts().remove(1);
     replica.call(format!("WAITTOKEN {token} 5")).fails_with("TIMEOUT");
     link.proxy.release();
-    replica.pipeline([&format!("WAITTOKEN {token} 0"), "MGET a b"])[1].is("[1, 2]");
+    replica.pipeline([&format!("WAITTOKEN {token} 0"), "MGET a b"])[1].is("['1', '2']");
 }
 
 #[test]

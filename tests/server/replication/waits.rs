@@ -8,7 +8,7 @@ fn wait_counts_the_replicas_that_have_this_connections_writes() {
     let link = Proxied::with("");
     let (mut primary, mut replica) = link.clients();
     primary.pipeline(["SET k 1", "WAIT 1 0"])[1].is(1);
-    replica.call("GET k").is(1);
+    replica.call("GET k").is("'1'");
     link.proxy.hold_after(0);
     link.primary.client().pipeline(["SET k 2", "WAIT 1 20"])[1].is(0);
     primary.call("WAIT 1 20").is(1);

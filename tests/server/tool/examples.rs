@@ -19,7 +19,7 @@ fn the_fixed_window_counts_every_request() {
     for allowed in [1, 1, 0] {
         client.call("FCALL rl_allow 1 k 2 60").is(allowed);
     }
-    client.call("FCALL_RO rl_peek 1 k").is(3);
+    client.call("FCALL_RO rl_peek 1 k").is("'3'");
     assert!((1..=60).contains(&client.call("TTL k").int()));
     client.call("FCALL rl_allow 1 other 2 0.5").fails_with("ERR usage");
     client.call("EXISTS other").is(0);

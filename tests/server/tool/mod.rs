@@ -15,7 +15,7 @@ fn status_ranks_functions_across_servers() {
     let (mut primary, mut replica) = pair.clients();
     primary.call("FCALL rl_allow 1 k 2 60").is(1);
     primary.call("FCALL rl_allow 1 k").fails_with("ERR usage");
-    primary.call("FCALL rl_peek 1 k").is(1);
+    primary.call("FCALL rl_peek 1 k").is("'1'");
     replica.call("FCALL_RO rl_peek 1 k").succeeds();
 
     let work = Workspace::new();

@@ -198,7 +198,7 @@ fn wrapped_scripts_reply_as_they_did_under_eval() {
         primary.call(format!("FCALL {name} 1 called 5")).is_raw(&expected.succeeds().raw);
     }
     pair.wait_caught_up();
-    replica.call("FCALL look 1 called").is("[5, two\n  lines, 0]");
+    replica.call("FCALL look 1 called").is("['5', two\n  lines, 0]");
 }
 
 #[test]
