@@ -5,12 +5,17 @@
 //! | `<key>`, `<member>` | A number below the case's `keys` or `members`, the same throughout one operation |
 //! | `<seq>` | A number that no other operation has |
 //! | `<rand>` | A number below a million, drawn anew at each place |
-//! | `<text:N>` | N letters |
+//! | `<time>` | A time in milliseconds, a little later in each operation |
+//! | `<text:N>` | N letters, always the same |
+//! | `<token:N>`, `<hex:N>` | N letters and digits, or hexadecimal digits, drawn anew at each place |
 //! | `<script>`, `<sha>` | The case's script, and its SHA-1 |
 
 use anyhow::{Context, Result};
 use moonwake_resp::{split_words, write_bulk, write_header};
 use sha1::{Digest, Sha1};
+
+pub const FIRST_TIME: u64 = 1_800_000_000_000;
+pub const TIME_STEP: u64 = 37;
 
 #[derive(Clone)]
 enum Piece {
@@ -19,6 +24,8 @@ enum Piece {
     Member,
     Sequence,
     Random,
+    Time,
+    Drawn(usize, fn(&mut fastrand::Rng) -> char),
 }
 
 #[derive(Clone)]
@@ -82,13 +89,19 @@ impl Operations {
                 Part::Argument(pieces) => {
                     self.scratch.clear();
                     for piece in pieces {
-                        self.scratch.extend_from_slice(match piece {
+                        let text = match piece {
                             Piece::Text(text) => text,
                             Piece::Key => digits.format(key).as_bytes(),
                             Piece::Member => digits.format(member).as_bytes(),
                             Piece::Sequence => digits.format(self.sequence).as_bytes(),
                             Piece::Random => digits.format(self.random.u32(..1_000_000)).as_bytes(),
-                        });
+                            Piece::Time => digits.format(FIRST_TIME + self.sequence * TIME_STEP).as_bytes(),
+                            Piece::Drawn(length, draw) => {
+                                self.scratch.extend((0..*length).map(|_| draw(&mut self.random) as u8));
+                                continue;
+                            }
+                        };
+                        self.scratch.extend_from_slice(text);
                     }
                     write_bulk(out, &self.scratch);
                 }
@@ -120,11 +133,18 @@ fn placeholder(name: &str, script: &str) -> Option<Piece> {
         "member" => Piece::Member,
         "seq" => Piece::Sequence,
         "rand" => Piece::Random,
+        "time" => Piece::Time,
         "script" => Piece::Text(script.into()),
         "sha" => Piece::Text(hex::encode(Sha1::digest(script)).into()),
         _ => {
-            let (length, mut random) = (name.strip_prefix("text:")?.parse().ok()?, fastrand::Rng::with_seed(1));
-            Piece::Text((0..length).map(|_| random.alphabetic() as u8).collect())
+            let (kind, length) = name.split_once(':')?;
+            let (length, mut random) = (length.parse().ok()?, fastrand::Rng::with_seed(1));
+            match kind {
+                "text" => Piece::Text((0..length).map(|_| random.alphabetic() as u8).collect()),
+                "token" => Piece::Drawn(length, fastrand::Rng::alphanumeric),
+                "hex" => Piece::Drawn(length, |random| random.digit(16)),
+                _ => return None,
+            }
         }
     })
 }

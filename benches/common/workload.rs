@@ -37,8 +37,6 @@ pub enum Subject {
     Following,
     /// A replica that was frozen during the load, and now applies it at full speed.
     CatchingUp,
-    /// A primary's resident memory per key after the set-up.
-    Memory,
 }
 
 #[derive(Clone, Deserialize)]

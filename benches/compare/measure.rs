@@ -12,7 +12,6 @@ use indicatif::ProgressBar;
 use crate::Options;
 use crate::common::contender::{Contender, attach_replica, settled_cpu_time};
 use crate::common::generator::{Generator, Outcome, Pace, Until};
-use crate::common::os;
 use crate::common::report::{Row, Sample};
 use crate::common::support::Server;
 use crate::common::workload::{Case, Group, Subject};
@@ -54,7 +53,7 @@ impl Bench<'_> {
 
     fn round(&self, contender: Contender, group: &Group, case: &Case, lengths: &mut Lengths) -> Result<Vec<Sample>> {
         let measured = self.options.field.builder(contender, &self.cores[..1]);
-        let (subject, primary) = if matches!(case.subject, Subject::Primary | Subject::Memory) {
+        let (subject, primary) = if case.subject == Subject::Primary {
             (measured.start(), None)
         } else {
             // The primary keeps off the measured core, and holds all that a frozen replica misses.
@@ -64,18 +63,12 @@ impl Bench<'_> {
             case.set_up(primary.port())?;
             (attach_replica(measured, &primary), Some(primary))
         };
-        let empty = os::resident_bytes(subject.pid());
         if primary.is_none() {
             case.set_up(subject.port())?;
         }
         let stage = Stage { kind: case.subject, subject: &subject, primary: primary.as_ref().unwrap_or(&subject) };
         let sample = |(row, lengths): (&String, &mut [Until; 2])| {
             self.progress.inc(1);
-            if case.subject == Subject::Memory {
-                settled_cpu_time(&subject);
-                let cost = (os::resident_bytes(subject.pid()) - empty) / case.keys as f64;
-                return Ok(Sample { cost, per_second: None, latency: None });
-            }
             let port = if case.subject == Subject::Replica { subject.port() } else { stage.primary.port() };
             let mut generator = Generator::connect(&[port], self.options.connections, case.operations(row)?)?;
             let mut run =

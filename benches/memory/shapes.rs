@@ -1,0 +1,63 @@
+//! What people store. `common/template.rs` explains the placeholders; `<uuid>` is short for its five parts.
+
+pub struct Shape {
+    pub name: &'static str,
+    /// A command, up to where its item goes.
+    pub start: &'static str,
+    pub item: &'static str,
+    /// Whether the command takes many items.
+    pub is_variadic: bool,
+    /// Sent once for each key, after its items.
+    pub finish: &'static [&'static str],
+    /// Items in a key.
+    pub sizes: &'static [u64],
+}
+
+const fn many(name: &'static str, start: &'static str, item: &'static str, sizes: &'static [u64]) -> Shape {
+    Shape { name, start, item, is_variadic: true, finish: &[], sizes }
+}
+
+const fn each(name: &'static str, command: &'static str, sizes: &'static [u64]) -> Shape {
+    Shape { is_variadic: false, ..many(name, command, "", sizes) }
+}
+
+impl Shape {
+    const fn then(self, finish: &'static [&'static str]) -> Self {
+        Self { finish, ..self }
+    }
+}
+
+pub const SHAPES: &[Shape] = &[
+    each("string/counter", "INCRBY hits:<key> <rand>", &[1]),
+    each("string/window-counter", "INCR rate:api:<key>", &[1]).then(&["EXPIRE rate:api:<key> 3600"]),
+    each("string/lock", "SET lock:order:<key> <uuid> NX PX 600000", &[1]),
+    each("string/session-200", "SET session:<hex:32> <text:200> EX 3600", &[1]),
+    each("string/session-450", "SET session:<hex:32> <text:450> EX 3600", &[1]),
+    each("hash/token-bucket", "HSET bucket:<key> tokens 7.<rand> at <time>", &[1]).then(&["EXPIRE bucket:<key> 3600"]),
+    each("hash/user", "HSET user:<key> name <token:9> email <token:7>@example.com plan team visits <rand> in NZ", &[1]),
+    each("hash/job", "HSET job:<key> name mail data <text:260> opts <text:70> timestamp <time> delay 0", &[1]),
+    many("hash/counters", "HSET counts:<key>", "f<member> <rand>", &[10, 128, 300, 512, 513, 100_000]),
+    many("hash/words", "HSET words:<key>", "<token:8> <token:12>", &[30, 400, 5000]),
+    many("hash/documents", "HSET documents:<key>", "<uuid> <text:150>", &[20, 2000]),
+    many("hash/pages", "HSET pages:<key>", "/page/<member> <text:700>", &[200]),
+    each("hash/expiring", "HSETEX devices:<key> EX 3600 FIELDS 1 device:<member> <token:10>", &[3, 200, 10_000]),
+    many("list/numbers", "RPUSH readings:<key>", "<rand>", &[1, 20, 1000, 100_000]),
+    many("list/job-ids", "LPUSH waiting:<key>", "<uuid>", &[10, 5000]),
+    many("list/words", "RPUSH recent:<key>", "<token:14>", &[50, 400]),
+    many("list/jobs", "LPUSH queue:<key>", "<text:180>", &[30, 10_000]),
+    many("set/small-ids", "SADD groups:<key>", "<member>", &[1, 30, 512, 513]),
+    many("set/ids", "SADD followers:<key>", "<rand>", &[100, 100_000]),
+    many("set/labelled", "SADD online:<key>", "user:<rand>", &[5, 128, 129, 20_000]),
+    many("set/tokens", "SADD tokens:<key>", "<token:22>", &[40, 3000]),
+    many("set/urls", "SADD seen:<key>", "https://example.com/<token:60>", &[10, 3000]),
+    many("zset/window", "ZADD window:<key>", "<time> <time>-<rand>", &[1, 10, 100, 1000])
+        .then(&["EXPIRE window:<key> 3600"]),
+    many("zset/board", "ZADD board:<key>", "<rand> player:<member>", &[20, 128, 129, 1000, 100_000]),
+    many("zset/delayed", "ZADD delayed:<key>", "<time> <uuid>", &[50, 10_000]),
+    many("zset/tokens", "ZADD ranked:<key>", "0.<rand> <token:28>", &[60, 2000]),
+    many("zset/payloads", "ZADD retries:<key>", "<time> <token:20><text:90>", &[5, 2000]),
+    each("stream/readings", "XADD sensor:<key> * device <member> value 21.<rand>", &[1, 20, 500, 100_000]),
+    each("stream/events", "XADD events:<key> * type created id <uuid> body <text:120>", &[150, 10_000]),
+    each("stream/pending", "XADD tasks:<key> * task <rand>", &[10, 2000])
+        .then(&["XGROUP CREATE tasks:<key> workers 0", "XREADGROUP GROUP workers first STREAMS tasks:<key> >"]),
+];
