@@ -12,6 +12,15 @@ pub struct Savepoint {
     messages: usize,
 }
 
+/// The bytes that a transaction has caused since a savepoint.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    /// Stored in keys, whether or not they are still there.
+    pub values: usize,
+    /// Effects, events and messages, which wait for the commit.
+    pub notices: usize,
+}
+
 impl Savepoint {
     /// Starts recording undo. Savepoints do not nest.
     #[inline(always)]
@@ -23,15 +32,15 @@ impl Savepoint {
         Self { writes, messages: tx.worker.messages.len() }
     }
 
-    /// The memory held for undo, effects and messages since.
     #[inline]
-    pub fn held_bytes(&self, tx: &Transaction) -> usize {
+    pub fn usage(&self, tx: &Transaction) -> Usage {
         let messages = tx.worker.messages.held_bytes();
         match (&tx.access, &self.writes) {
-            (Access::Exclusive(state), Some((_, mark))) => {
-                messages + state.store.held_bytes() + state.effects.bytes_since(mark)
-            }
-            _ => messages,
+            (Access::Exclusive(state), Some((_, mark))) => Usage {
+                values: state.store.created_bytes(),
+                notices: messages + state.store.event_bytes() + state.effects.bytes_since(mark),
+            },
+            _ => Usage { values: 0, notices: messages },
         }
     }
 

@@ -13,7 +13,7 @@ pub struct Propagation {
 }
 
 pub trait Host {
-    /// Runs a command, and gives the bytes of undo records and effects that the script has caused so far.
+    /// Runs a command, and gives the bytes outside Lua that count against the script's memory limit so far.
     ///
     /// `args` is never empty.
     fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Result<usize, Error>;

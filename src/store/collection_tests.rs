@@ -219,6 +219,7 @@ fn undoing_a_small_change_to_a_large_collection_holds_little() {
     list.insert(15_000, b"middle");
     list.remove_at(&[5, 29_000]);
     store.open(0, b"set", &moment).into_editor::<Set>().unwrap().remove_member(b"7");
-    assert!(store.held_bytes() < 4096, "{}", store.held_bytes());
+    let held = store.changes.undo.held_bytes();
+    assert!(held < 4096, "{held}");
     store.roll_back(savepoint);
 }

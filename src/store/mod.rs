@@ -41,7 +41,7 @@ pub use sorted_set::{InvalidSortedSet, SortedSet, SortedSetBuilder, SortedSetVie
 pub use string::Str;
 pub use table::{Table, hash_key};
 pub use tree::Tree;
-use undo::{Change, Checkpoint, SavedKey, Undo};
+use undo::{Change, SavedKey, Undo};
 pub use usage::{Moment, Tracking};
 
 /// Every database at one point in time.
@@ -51,6 +51,8 @@ pub type Snapshot = Vec<Database>;
 const CHECKPOINT_STEPS: usize = 1 << 16;
 /// After a snapshot, writes copy the segments that they touch. Waiting for a step per so many keys pays for that.
 const CHECKPOINT_KEYS_PER_STEP: usize = 32;
+/// Steps that hold more than this give way to a snapshot, however few they are.
+const CHECKPOINT_BYTES: usize = 32 << 20;
 
 pub struct Store {
     databases: Vec<Database>,
@@ -169,7 +171,7 @@ impl Store {
     #[inline]
     pub fn savepoint(&mut self) -> Savepoint {
         let Changes { count, undo, interests, events } = &mut self.changes;
-        undo.recording = true;
+        (undo.recording, undo.created) = (true, 0);
         Savepoint { count: *count, written: interests.mark(), events: events.pending.len() }
     }
 
@@ -177,10 +179,16 @@ impl Store {
         self.changes.undo.recording
     }
 
-    /// The memory that undo and unsent events hold.
+    /// The size of the values that have been stored since the savepoint, whether or not they are still there.
     #[inline]
-    pub fn held_bytes(&self) -> usize {
-        self.changes.undo.held_bytes() + self.changes.events.pending.len() * size_of::<Event>()
+    pub fn created_bytes(&self) -> usize {
+        self.changes.undo.created
+    }
+
+    /// The memory that unsent events hold.
+    #[inline]
+    pub fn event_bytes(&self) -> usize {
+        self.changes.events.pending.len() * size_of::<Event>()
     }
 
     #[inline]
@@ -188,10 +196,11 @@ impl Store {
         self.changes.undo.reset();
     }
 
-    /// Call it between writes to `db`. It bounds the time that [`Store::roll_back`] takes, however many follow.
+    /// Call it between writes to `db`. It bounds the memory and the time that undoing takes, however many follow.
     #[inline]
     pub fn bound_undo(&mut self, db: usize) {
-        if self.changes.undo.steps.len() >= CHECKPOINT_STEPS && self.changes.undo.checkpoint.is_none() {
+        let undo = &self.changes.undo;
+        if undo.recording && (undo.steps.len() >= CHECKPOINT_STEPS || undo.held_bytes() >= CHECKPOINT_BYTES) {
             self.consider_checkpoint(db);
         }
     }
@@ -199,18 +208,16 @@ impl Store {
     #[cold]
     fn consider_checkpoint(&mut self, db: usize) {
         let undo = &mut self.changes.undo;
-        if undo.steps.len() >= self.databases[db].table.len() / CHECKPOINT_KEYS_PER_STEP {
-            let earlier = std::mem::take(&mut undo.steps);
-            undo.retained += size_of_val(&*earlier);
-            undo.checkpoint = Some(Checkpoint { earlier, databases: self.databases.clone() });
+        let is_long = undo.steps.len() >= self.databases[db].table.len() / CHECKPOINT_KEYS_PER_STEP;
+        if is_long || undo.held_bytes() >= CHECKPOINT_BYTES {
+            (undo.recording, undo.checkpoint) = (false, Some(self.databases.clone()));
         }
     }
 
     pub fn roll_back(&mut self, savepoint: Savepoint) {
-        let Undo { mut steps, bytes, checkpoint, .. } = std::mem::take(&mut self.changes.undo);
-        if let Some(checkpoint) = checkpoint {
-            self.databases = checkpoint.databases;
-            reclaim::release(steps.len(), std::mem::replace(&mut steps, checkpoint.earlier));
+        let Undo { steps, bytes, checkpoint, .. } = std::mem::take(&mut self.changes.undo);
+        if let Some(databases) = checkpoint {
+            self.databases = databases;
         }
         let moment = Moment::loading(0, Tracking::Recency);
         for step in steps.into_iter().rev() {

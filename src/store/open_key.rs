@@ -45,12 +45,9 @@ impl KeyLog<'_> {
         }
     }
 
-    /// Counts memory that a step keeps alive.
     #[inline]
-    fn retain(&mut self, bytes: impl FnOnce() -> usize) {
-        if self.changes.undo.recording {
-            self.changes.undo.retained += bytes();
-        }
+    fn note_created(&mut self, bytes: usize) {
+        self.changes.undo.created = self.changes.undo.created.wrapping_add(bytes);
     }
 }
 
@@ -110,8 +107,8 @@ impl<'a> OpenKey<'a> {
                 self.notify(EventClasses::NEW_KEY, "new");
             }
         }
+        self.log.note_created(record.memory());
         let old = self.exchange(Some(record));
-        self.log.retain(|| old.as_ref().map_or(0, Record::memory));
         self.log.write(|| Change::Replaced(old), &[]);
     }
 
@@ -124,7 +121,6 @@ impl<'a> OpenKey<'a> {
     #[inline]
     pub fn remove(&mut self) -> bool {
         let Some(old) = self.exchange(None) else { return false };
-        self.log.retain(|| old.memory());
         // To a watcher an overdue key was gone already. A blocked reader of a stream still has to hear of it.
         if old.is_overdue(self.moment.now) && old.kind() != Kind::Stream {
             self.log.write_unwatched(|| Change::Replaced(Some(old)), &[]);
@@ -172,6 +168,7 @@ impl<'a> OpenKey<'a> {
         let record = self.place.get_mut().expect("editors create a key before they splice it");
         let change = || Change::Spliced { start: range.start as u32, len: len as u32, count: record.count() as u8 };
         self.log.write(change, &record.value()[range.clone()]);
+        self.log.note_created(len.saturating_sub(range.len()));
         record.resize(range, len, count)
     }
 
@@ -271,10 +268,12 @@ impl<C: LargeVariant> Changed<'_, '_, C> {
         self.0.write_unwatched(|| Change::Large(C::wrap(step)), bytes);
     }
 
-    /// Counts memory that a reported step keeps alive, such as a removed member, against the script's limit.
+    /// Counts memory that a reported step keeps alive, such as a removed member.
     #[inline]
     pub fn retains(&mut self, bytes: usize) {
-        self.0.retain(|| bytes);
+        if self.is_recording() {
+            self.0.changes.undo.retained += bytes;
+        }
     }
 }
 

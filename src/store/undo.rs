@@ -1,7 +1,7 @@
 //! The record of changes that lets a script be undone.
 //!
 //! Each step holds only what its change destroyed, so the cost follows the change and not the size of the key.
-//! A long record also gets a snapshot, so that undoing stays quick however much follows.
+//! A long or large record ends in a snapshot, so that neither its size nor the time to undo depends on what follows.
 //! Lua state is not restored: a library's local variables keep their new values.
 
 use std::ops::Range;
@@ -45,15 +45,12 @@ pub(super) struct Undo {
     pub recording: bool,
     pub steps: Vec<Step>,
     pub bytes: Vec<u8>,
-    /// The size of the replaced values that the steps keep alive.
+    /// The size of the parts of collections that the steps keep alive.
     pub retained: usize,
-    pub checkpoint: Option<Checkpoint>,
-}
-
-/// The data as it was after the `earlier` steps. Later ones are only counted against the memory limit, never undone.
-pub(super) struct Checkpoint {
-    pub earlier: Vec<Step>,
-    pub databases: Snapshot,
+    /// The size of the values that have been stored since the savepoint, whether or not they are still there.
+    pub created: usize,
+    /// The data as it was after the last step. Nothing is recorded from there on.
+    pub checkpoint: Option<Snapshot>,
 }
 
 impl SavedKey {
@@ -85,9 +82,10 @@ impl Undo {
         self.steps.extend(std::iter::once_with(|| Step { key, bytes, change: change() }));
     }
 
+    /// The most memory that the steps can be holding, besides whole keys from before the savepoint.
     #[inline]
     pub fn held_bytes(&self) -> usize {
-        self.steps.len() * size_of::<Step>() + self.bytes.len() + self.retained
+        self.steps.len() * size_of::<Step>() + self.bytes.len() + self.retained + self.created
     }
 
     /// Stops recording and forgets the steps.
@@ -95,8 +93,7 @@ impl Undo {
     pub fn reset(&mut self) {
         // This is always so once there is a checkpoint.
         if self.held_bytes() > KEPT_BYTES {
-            let earlier = self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.earlier.len());
-            super::reclaim::release(earlier + self.steps.len(), std::mem::take(self));
+            super::reclaim::release(self.steps.len(), std::mem::take(self));
         }
         self.recording = false;
         self.retained = 0;

@@ -190,15 +190,51 @@ fn every_hog_is_ended_on_a_primary_and_a_replica() {
 }
 
 #[test]
-fn undo_effects_and_replies_count_towards_the_memory_limit() {
+fn values_effects_and_replies_count_towards_the_memory_limit() {
     let server = Server::with("--lua-memory-limit 8mb");
     let mut client = server.client();
     client.call("SADD set member").is("1");
-    for call in ["'SET', 'key' .. i, big", "'PUBLISH', 'channel', big", "'SRANDMEMBER', 'set', -2e6"] {
+    for call in [
+        "'SET', 'key' .. i, big",
+        "'PUBLISH', 'channel', big",
+        "'SRANDMEMBER', 'set', -2e6",
+        "'SETRANGE', 'key' .. i, 1e6, 'x'",
+        "'SETRANGE', 'key', i * 1e5, 'x'",
+        "'SETBIT', 'key', 8e6, 1) redis.call('FLUSHDB'",
+        "'SET', 'key', big, 'NX') redis.call('COPY', 'key', i",
+        "'RENAME', 'set', big) redis.call('RENAME', big, 'set'",
+    ] {
         let script = format!("local big, t = ('x'):rep(1e5) for i = 1, math.huge do t = redis.pcall({call}) end");
         client.eval(&script, "0").fails_with(OVER_LIMIT);
     }
     client.call("KEYS *").is("[set]");
+}
+
+#[test]
+fn a_script_may_remove_or_move_far_more_than_the_memory_limit() {
+    let server = Server::with("--lua-memory-limit 1mb --enable-debug-command yes --appendonly no");
+    let mut client = server.client();
+    let fill = "for i = ARGV[1], ARGV[1] + 499 do
+          redis.call('SETRANGE', 'page:' .. i, 199, 'x')
+          redis.call('HSET', 'hash', i, ('v'):rep(100))
+          redis.call('ZADD', 'ranks', i, i)
+          redis.call('RPUSH', 'queue', ('v'):rep(100))
+        end";
+    (0..60).for_each(|batch| client.eval(fill, &format!("0 {}", batch * 500)).is("nil"));
+    client.call("SETRANGE text 40000000 x").succeeds();
+    let digest = client.call("DEBUG DIGEST").typed();
+    for work in [
+        "for i = 0, 29999 do redis.call('UNLINK', 'page:' .. i) redis.call('HDEL', 'hash', i) redis.call('LPOP', 'queue') end",
+        "for i = 0, 29999 do redis.call('RENAME', 'page:' .. i, 'old:' .. i) end",
+        "for _, key in ipairs{'hash', 'text', 'hash', 'text'} do redis.call('RENAME', key, 'x') redis.call('RENAME', 'x', key) end",
+        "redis.call('ZREMRANGEBYRANK', 'ranks', 1, -1) redis.call('LTRIM', 'queue', 0, 0) redis.call('MOVE', 'text', 1)",
+        "redis.call('MSET', 'text', 1, 'hash', 2, 'ranks', 3)",
+        "redis.call('FLUSHALL')",
+    ] {
+        let script = format!("#!lua flags=atomic\n{work} redis.call('SET', 'done', 1) return {{err = 'UNDO it'}}");
+        client.eval(&script, "0").fails_with("UNDO it");
+        client.call("DEBUG DIGEST").is(&digest);
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::footprint::Footprint;
 use super::watchdog::{LongRun, Registration};
 use crate::commands::{Flags, Targets};
 use crate::engine::gate::{Applicant, ScriptPass};
@@ -15,13 +16,14 @@ pub(super) struct ScriptHost<'t, 'a> {
     program: Prepared,
     pass: ScriptPass<'t>,
     savepoint: Savepoint,
+    footprint: Footprint,
     long_run: Option<Registration<'a>>,
 }
 
 impl<'t, 'a> ScriptHost<'t, 'a> {
     #[inline(always)]
     pub fn new(tx: &'t mut Transaction<'a>, program: Prepared, pass: ScriptPass<'t>) -> Self {
-        Self { savepoint: Savepoint::set(tx), tx, program, pass, long_run: None }
+        Self { savepoint: Savepoint::set(tx), tx, program, pass, footprint: Footprint::default(), long_run: None }
     }
 
     #[inline]
@@ -34,17 +36,23 @@ impl<'t, 'a> ScriptHost<'t, 'a> {
         let tx = &mut *self.tx;
         let entry = tx.engine.table.find(args).ok_or(Error::fixed("ERR Unknown Redis command called from script"))?;
         tx.gate().admit(Applicant::Script(tx.session, &mut self.pass), entry, args)?;
+        let mut before_removal = None;
         if let (true, Access::Exclusive(state)) = (entry.spec.flags.contains(Flags::WRITE), &mut tx.access) {
             state.store.bound_undo(tx.session.db);
+            before_removal = (!entry.spec.flags.contains(Flags::DENY_OOM)).then(|| self.savepoint.usage(tx));
         }
-        dispatch::run(tx, entry, args, reply)
+        dispatch::run(tx, entry, args, reply)?;
+        if let Some(before) = before_removal {
+            self.footprint.excuse(before, self.savepoint.usage(tx));
+        }
+        Ok(())
     }
 }
 
 impl Host for ScriptHost<'_, '_> {
     fn call(&mut self, args: Args, reply: &mut dyn Reply) -> Result<usize, Error> {
         self.run(args, reply).inspect_err(|error| self.tx.stats().count_error(error))?;
-        Ok(self.savepoint.held_bytes(self.tx))
+        Ok(self.footprint.bytes(self.savepoint.usage(self.tx)))
     }
 
     fn prefetch(&mut self, calls: &[[&[u8]; 3]]) {

@@ -5,6 +5,7 @@
 //! always undone, and one that fails is undone if it is `atomic`.
 
 mod call;
+mod footprint;
 mod functions;
 mod host;
 mod info;
