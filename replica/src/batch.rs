@@ -100,6 +100,12 @@ pub struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
+    /// Where it is in [`Batch::raw`].
+    pub fn span(self) -> Range<usize> {
+        let start = self.raw[..self.args[0].start].iter().rposition(|byte| *byte == b'*').unwrap_or(0);
+        start..self.args[self.args.len() - 1].end + b"\r\n".len()
+    }
+
     /// The name, then the arguments. Never empty.
     #[inline]
     pub fn args(self) -> impl ExactSizeIterator<Item = &'a [u8]> {

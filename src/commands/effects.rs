@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use moonwake_replica::Batch;
 use moonwake_resp::{write_bulk, write_header, write_request};
+use smallvec::SmallVec;
 
 use crate::protocol::Args;
-use crate::text::NumberText;
+use crate::text::{NumberText, parse_integer};
 
 const KEPT_BYTES: usize = 4 << 20;
 const TRIMMED_BYTES: usize = 64 * 1024;
@@ -78,6 +80,8 @@ pub struct Effects {
     pub encoded: Encoded,
     /// Who gets the effects that are named from now on.
     pub targets: Targets,
+    /// Set during a replay, whose commands are effects already.
+    pub is_muted: bool,
     /// The database that the stream last selected. `None` forces a `SELECT` before the next write.
     pub stream_db: Option<usize>,
     transaction_start: usize,
@@ -90,7 +94,16 @@ pub struct Effects {
 impl Default for Effects {
     fn default() -> Self {
         let (encoded, targets) = (Encoded::default(), Targets::all());
-        Self { encoded, targets, stream_db: None, transaction_start: 0, db_at_start: None, count: 0, named: false }
+        Self {
+            encoded,
+            targets,
+            is_muted: false,
+            stream_db: None,
+            transaction_start: 0,
+            db_at_start: None,
+            count: 0,
+            named: false,
+        }
     }
 }
 
@@ -114,7 +127,7 @@ impl Effects {
     #[inline(always)]
     fn encode(&mut self, db: Option<usize>, write: impl FnOnce(&mut Vec<u8>)) {
         self.named = true;
-        if self.targets.is_empty() {
+        if self.is_muted {
             return;
         }
         let bytes = &mut self.encoded.bytes;
@@ -131,6 +144,36 @@ impl Effects {
         if !self.targets.is_all() {
             self.encoded.restricted.push((start..bytes.len(), self.targets));
         }
+    }
+
+    /// Whether the open transaction, which has effects, has one that is not for every target.
+    #[inline]
+    pub fn is_restricted(&self) -> bool {
+        self.encoded.restricted.last().is_some_and(|(range, _)| range.start >= self.transaction_start)
+    }
+
+    /// Shows each effect of the open transaction, with its database and targets, and keeps it for those returned.
+    pub fn rewrite(&mut self, mut retarget: impl FnMut(Option<usize>, Args, Targets) -> Targets) {
+        let (Encoded { bytes, restricted }, start) = (&mut self.encoded, self.transaction_start);
+        let first_restricted = restricted.partition_point(|(range, _)| range.start < start);
+        let mut restricted = restricted.split_off(first_restricted).into_iter().peekable();
+        let batch = Batch::cut(&mut bytes[start..].into(), 0).ok().flatten().expect("effects are whole commands");
+        bytes.truncate(start);
+        let mut db = self.db_at_start;
+        (self.count, self.stream_db) = (0, db);
+        for command in batch.commands() {
+            let args: SmallVec<[_; 8]> = command.args().collect();
+            if let [b"SELECT", index] = args[..] {
+                db = parse_integer(index).map(|index| index as usize);
+                continue;
+            }
+            let only = restricted.next_if(|(range, _)| range.end == start + command.span().end);
+            self.targets = retarget(db, &args, only.map_or(Targets::all(), |(_, only)| only));
+            if !self.targets.is_empty() {
+                self.add(db, &args);
+            }
+        }
+        self.targets = Targets::all();
     }
 
     /// Closes the open transaction, wrapping it in `MULTI` and `EXEC` if it has several effects.

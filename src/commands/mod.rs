@@ -28,6 +28,7 @@ pub use context::{Block, Context, Notes};
 pub use effects::{Effects, EffectsMark, Encoded, Targets};
 pub use hashes::EXPIRY_BATCH;
 pub use key_spec::{KeyAccess, Keys};
+pub use keys::stock_command;
 pub use spec::{Arity, Channels, Command, Family, Flags, Group, Handler, ReadFn, Spec, WriteFn};
 pub use tx::{EffectSink, ReadTx, WriteTx};
 

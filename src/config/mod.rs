@@ -19,5 +19,5 @@ pub use settings::Config;
 pub use table::{Effect, SetError, Setting, Traits};
 pub use values::{
     Address, AppendFsync, BindAddress, BufferLimit, BufferLimits, ClientCertificates, DefaultChannels, EventClasses,
-    LogLevel, MaxmemoryPolicy, Permission, SavePoint, ShutdownFlags, Supervised, TlsVersions,
+    LogLevel, MaxmemoryPolicy, Permission, RdbDialect, SavePoint, ShutdownFlags, Supervised, TlsVersions,
 };

@@ -150,6 +150,8 @@ settings! {
         dir: PathBuf = "dir", ".", Directory, Traits::PROTECTED;
         /// The snapshot's file name.
         dbfilename: String = "dbfilename", "dump.rdb", FileName, PROTECTED;
+        /// Whose format a snapshot or `DUMP` takes when it has a hash field with a deadline. Otherwise both load it.
+        rdb_dialect: RdbDialect = "rdb-dialect", "redis", RdbDialect::KIND, LIVE;
         /// Takes a snapshot after so many seconds with so many changes; empty means never.
         save: Vec<SavePoint> = "save", "3600 1 300 100 60 10000", SavePoints, LIVE;
         /// Refuses writes while snapshots at `save` points are failing.

@@ -41,6 +41,7 @@ choices! {
         AllKeysRandom = "allkeys-random",
     }
     AppendFsync { EverySec = "everysec", Always = "always", No = "no" }
+    RdbDialect { Redis = "redis", Valkey = "valkey" }
     /// From the most talkative to the least.
     LogLevel { Debug = "debug", Verbose = "verbose", Notice = "notice", Warning = "warning", Nothing = "nothing" }
     Supervised { No = "no", Systemd = "systemd", Auto = "auto" }

@@ -100,11 +100,15 @@ impl<'a> Exclusive<'a> {
     /// Closes the transaction's effects, and returns whether any other client has to be told of it.
     #[inline]
     pub(super) fn seal(&mut self) -> bool {
-        let State { store, effects, committed_changes, .. } = self.state;
+        let State { store, effects, withheld, committed_changes, .. } = self.state;
         if effects.any() {
             self.worker.wrote = true;
             match self.engine.status.has(Conditions::REPLICA) {
                 true => effects.commit_for_disk_only(),
+                false if withheld.any() || effects.is_restricted() => {
+                    withheld.reconcile(effects, &self.engine.table, store, &self.worker.config);
+                    effects.commit();
+                }
                 false => effects.commit(),
             }
         }

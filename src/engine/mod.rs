@@ -25,6 +25,7 @@ mod table;
 mod transaction;
 mod turn;
 pub mod upkeep;
+mod withheld;
 
 use std::sync::Arc;
 

@@ -8,7 +8,7 @@ use moonwake_replica::Batch;
 
 use super::gate::Applicant;
 use super::{Caller, Conditions, Entry, Savepoint, Transaction, dispatch, prefetch};
-use crate::commands::{Flags, Targets};
+use crate::commands::{Flags, Handler, stock_command};
 use crate::protocol::{Args, Discard, Error};
 
 /// Commands whose keys are fetched ahead together.
@@ -21,6 +21,8 @@ pub struct ReplayError {
     pub error: Error,
     /// How many of the batch's bytes were applied. They end between two transactions.
     pub applied_len: usize,
+    /// Where in the batch's bytes the command is.
+    pub span: Range<usize>,
 }
 
 type Parsed<'a> = (Option<&'a Entry>, Range<usize>);
@@ -38,6 +40,9 @@ pub fn replay(tx: &mut Transaction, batch: &Batch, forwards: bool) -> Result<(),
     let (mut done, mut prefetched, mut applied_len) = (0, 0, 0);
     tx.caller = Caller::Replay;
     tx.begin();
+    if let Ok(state) = tx.state_mut() {
+        state.effects.is_muted = true;
+    }
     let outcome = batch.transactions().try_for_each(|transaction| {
         let range = done..done + transaction.commands().len();
         if range.end > prefetched {
@@ -47,12 +52,10 @@ pub fn replay(tx: &mut Transaction, batch: &Batch, forwards: bool) -> Result<(),
             tx.access.state().inspect(|state| prefetch(&state.store, ahead));
         }
         done = range.end;
-        if let Err((failed, error)) = replay_transaction(tx, &commands[range], &args) {
-            return Err(ReplayError {
-                command: failed.escape_ascii().take(64).map(char::from).collect(),
-                error,
-                applied_len,
-            });
+        if let Err((index, error)) = replay_transaction(tx, &commands[range.clone()], &args) {
+            let command = args[commands[range.start + index].1.start].escape_ascii().take(64).map(char::from).collect();
+            let span = transaction.commands().nth(index).map_or(0..0, |failed| failed.span());
+            return Err(ReplayError { command, error, applied_len, span });
         }
         if let (true, Ok(state)) = (forwards, tx.state_mut()) {
             state.effects.encoded.bytes.extend_from_slice(transaction.raw());
@@ -63,17 +66,17 @@ pub fn replay(tx: &mut Transaction, batch: &Batch, forwards: bool) -> Result<(),
     });
     let db = tx.session.db;
     if let Ok(state) = tx.state_mut() {
-        state.effects.stream_db = Some(db);
+        (state.effects.stream_db, state.effects.is_muted) = (Some(db), false);
     }
     tx.caller = Caller::Client;
     outcome
 }
 
-fn replay_transaction<'b>(tx: &mut Transaction, commands: &[Parsed], args: Args<'b>) -> Result<(), (&'b [u8], Error)> {
+/// An error comes with the index of its command.
+fn replay_transaction(tx: &mut Transaction, commands: &[Parsed], args: Args) -> Result<(), (usize, Error)> {
     let (savepoint, db) = ((commands.len() > 1).then(|| Savepoint::set(tx)), tx.session.db);
-    let outcome = commands.iter().try_for_each(|(entry, range)| {
-        let args = &args[range.clone()];
-        replay_command(tx, *entry, args).map_err(|error| (args[0], error))
+    let outcome = commands.iter().enumerate().try_for_each(|(index, (entry, range))| {
+        replay_command(tx, *entry, &args[range.clone()]).map_err(|error| (index, error))
     });
     match savepoint {
         Some(savepoint) if outcome.is_ok() => savepoint.keep(tx),
@@ -88,15 +91,15 @@ fn replay_transaction<'b>(tx: &mut Transaction, commands: &[Parsed], args: Args<
 
 #[inline]
 fn replay_command(tx: &mut Transaction, entry: Option<&Entry>, args: Args) -> Result<(), Error> {
-    let entry = entry.ok_or_else(|| tx.engine.table.unknown(args))?;
+    let Some(entry) = entry else {
+        let (handler, db) = (stock_command(args).ok_or_else(|| tx.engine.table.unknown(args))?, tx.session.db);
+        return tx.exclusive()?.run_data(Handler::Write(handler), db, args, &mut Discard);
+    };
     tx.gate().admit(Applicant::Replay, entry, args)?;
     // A log holds the whole stream, but messages were delivered long ago and scripts do not outlive a restart.
     let is_passing = || entry.spec.flags.contains(Flags::PUBSUB) || entry.spec.name.starts_with("script|");
     if tx.engine.status.has(Conditions::LOADING) && is_passing() {
         return Ok(());
     }
-    tx.state_mut()?.effects.targets = Targets::empty();
-    let outcome = dispatch::run(tx, entry, args, &mut Discard);
-    tx.state_mut()?.effects.targets = Targets::all();
-    outcome
+    dispatch::run(tx, entry, args, &mut Discard)
 }

@@ -7,6 +7,7 @@ use super::observe::threshold_nanos;
 use super::pubsub::Messages;
 use super::scripts::Interpreter;
 use super::upkeep::{Eviction, Expiry, LocalKeys};
+use super::withheld::Withheld;
 use super::{Blocked, Caller, Catalogue, Channels};
 use crate::commands::{Context, Effects, Notes};
 use crate::config::{Config, MaxmemoryPolicy};
@@ -23,6 +24,7 @@ pub struct State {
     pub(super) eviction: Eviction,
     pub(super) expiry: Expiry,
     pub(super) local_keys: LocalKeys,
+    pub(super) withheld: Withheld,
     /// The libraries that the outbox has.
     pub(super) collected_libraries: Libraries,
     /// The store's change count at the latest commit.
@@ -41,6 +43,7 @@ impl State {
             eviction: Eviction::default(),
             expiry: Expiry::default(),
             local_keys: LocalKeys::default(),
+            withheld: Withheld::default(),
             collected_libraries: Libraries::default(),
             committed_changes: 0,
         };

@@ -2,20 +2,17 @@
 
 use std::sync::Arc;
 
+use tracing::warn;
+
 use super::error::InFile;
-use super::foreign::fingerprint;
+use super::foreign::{SnapshotFile, fingerprint};
 use super::manifest::{self, Manifest, base_name, segment_name};
 use super::{Disk, Log, Position, Result, Segment, Temporary};
-
-/// How many fingerprints are remembered beyond those of the files found at start.
-const RECENT_SNAPSHOTS: usize = 4;
 
 pub struct Directory {
     disk: Arc<dyn Disk>,
     log: Arc<Log>,
     manifest: Manifest,
-    /// The fingerprints at the front of the manifest's list, which stay there.
-    found_at_start: usize,
     next_number: u64,
     base_size: u64,
 }
@@ -30,24 +27,26 @@ impl Directory {
             None => manifest::FORMAT.write(&disk, &manifest)?,
         }
         let next_number = manifest.log.as_ref().map_or(1, |numbers| numbers.end() + 1);
-        Ok(Self { found_at_start: manifest.known.len(), disk, log, manifest, next_number, base_size })
+        Ok(Self { disk, log, manifest, next_number, base_size })
     }
 
-    /// Records that the data now accounts for the files with these fingerprints, and for no others.
-    pub(super) fn account_for(&mut self, fingerprints: Vec<u64>) -> Result<()> {
-        if fingerprints.iter().any(|fingerprint| !self.manifest.known.contains(fingerprint)) {
-            self.change_manifest(|manifest| manifest.known.clone_from(&fingerprints))?;
+    /// Records which of the snapshots and Redis logs that are here now were written here, and which were not.
+    pub(super) fn account_for(&mut self, written: Vec<u64>, found: Vec<u64>) -> Result<()> {
+        if (&written, &found) == (&self.manifest.written, &self.manifest.found) {
+            return Ok(());
         }
-        self.found_at_start = fingerprints.len();
-        self.manifest.known = fingerprints;
-        Ok(())
+        self.change_manifest(|manifest| (manifest.written, manifest.found) = (written, found))
+    }
+
+    pub(super) fn written(&self) -> Vec<u64> {
+        self.manifest.written.clone()
     }
 
     /// Starts a log on `base`, which accounts for the files with these fingerprints. Both take effect together.
-    pub(super) fn start_log(&mut self, base: Temporary, position: &Position, fingerprints: Vec<u64>) -> Result<()> {
+    pub(super) fn start_log(&mut self, base: Temporary, position: &Position, found: Vec<u64>) -> Result<()> {
         let segment = self.prepare_first_segment()?;
         self.log.restart(Some(segment), position)?;
-        self.manifest.known = fingerprints;
+        self.manifest.found = found;
         self.finish_base(base)
     }
 
@@ -118,16 +117,24 @@ impl Directory {
         Ok(())
     }
 
-    /// Replaces the snapshot file.
-    pub fn keep_snapshot(&mut self, snapshot: Temporary, name: &str) -> Result<()> {
+    /// Replaces the snapshot file. One that was not the last to be written here is kept under another name.
+    pub fn keep_snapshot(&mut self, mut snapshot: Temporary, name: &str) -> Result<()> {
         // Recovery prefers the log, so it must not be left older. The log itself remembers a failure.
         let _ = self.log.sync();
-        let (new, lasting) = (fingerprint([snapshot.file()]).in_file(name)?, self.found_at_start);
-        self.change_manifest(|Manifest { known, .. }| {
-            known.push(new);
-            known.drain(lasting..known.len().saturating_sub(RECENT_SNAPSHOTS).max(lasting));
-        })?;
-        snapshot.keep_as(name)
+        snapshot.sync().in_file(name)?;
+        let new = fingerprint([snapshot.file()]).in_file(name)?;
+        let old = SnapshotFile::find(&self.disk, name)?.map(|old| old.fingerprint);
+        if old.is_some_and(|old| !self.manifest.written.contains(&old)) {
+            // It stays under both names until it is replaced, as it may be all the data that there is.
+            let kept = keep_copy(&self.disk, name, "kept")?.unwrap_or_default();
+            warn!("{name} is not the snapshot that this server wrote last, so it is kept as {kept}");
+        }
+        self.change_manifest(|manifest| manifest.written = old.into_iter().chain([new]).collect())?;
+        snapshot.keep_as(name)?;
+        self.change_manifest(|manifest| {
+            manifest.written = vec![new];
+            manifest.found.retain(|found| Some(*found) != old);
+        })
     }
 
     /// Switches the log off. The snapshot file must hold everything that was logged while it was wanted.
@@ -138,4 +145,12 @@ impl Directory {
         self.tidy();
         Ok(())
     }
+}
+
+/// Copies a file, if it exists, to `NAME.LABEL-N`, and returns that name.
+pub fn keep_copy(disk: &Arc<dyn Disk>, name: &str, label: &str) -> Result<Option<String>> {
+    let Some(file) = disk.find(name).in_file(name)? else { return Ok(None) };
+    let copy = disk.free_name(name, label)?;
+    Temporary::copy_of(disk, &*file).in_file(&copy)?.keep_as(&copy)?;
+    Ok(Some(copy))
 }

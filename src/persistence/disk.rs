@@ -10,6 +10,9 @@ use std::time::SystemTime;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
+use super::error::InFile;
+use super::{Error, Result};
+
 /// One directory. Names are relative to it.
 pub trait Disk: Send + Sync {
     fn open(&self, name: &str, mode: Mode) -> io::Result<Arc<dyn File>>;
@@ -47,6 +50,19 @@ impl dyn Disk {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             opened => opened.map(Some),
         }
+    }
+
+    pub(super) fn require(&self, name: &str) -> Result<Arc<dyn File>> {
+        self.find(name).in_file(name)?.ok_or_else(|| Error::damage(name, "the file is missing"))
+    }
+
+    /// `NAME.LABEL-N`, with the first number that is free.
+    pub(super) fn free_name(&self, name: &str, label: &str) -> Result<String> {
+        let taken = self.list(".").in_file(".")?;
+        Ok((1..)
+            .map(|number| format!("{name}.{label}-{number}"))
+            .find(|name| !taken.contains(name))
+            .unwrap_or_default())
     }
 
     /// The whole of a small file, if it exists.
@@ -134,7 +150,11 @@ impl Disk for LocalDisk {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.handle.sync_all()
+        match rustix::fs::fsync(&self.handle) {
+            // Some network and shared file systems have no such operation for a directory.
+            Err(Errno::INVAL | Errno::BADF | Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
+            synced => Ok(synced?),
+        }
     }
 }
 

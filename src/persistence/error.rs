@@ -10,7 +10,7 @@ pub struct Error {
     pub file: String,
     pub offset: Option<u64>,
     pub cause: String,
-    /// The file's content is wrong, as opposed to unreadable or beyond this version.
+    /// The content is at fault, so a repair can get past it. Not so a file that is unreadable, or of a newer format.
     pub is_damage: bool,
 }
 

@@ -1,5 +1,6 @@
 //! The files that Redis and Valkey leave in a directory. They are read, and never changed.
 
+use std::cmp::Ordering;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -10,8 +11,9 @@ use tracing::warn;
 
 use super::disk::File;
 use super::error::InFile;
-use super::load::{BATCH_LEN, apply_all, install, read_snapshot};
-use super::{Disk, Error, Progress, Result, Sink};
+use super::likeness::Likeness;
+use super::load::{BATCH_LEN, Commands, Loader, is_about_the_data, read_snapshot_file};
+use super::{Disk, Error, Result};
 use crate::config::Config;
 use crate::rdb::{self, Reader};
 
@@ -37,23 +39,34 @@ pub struct SnapshotFile {
     pub file: Arc<dyn File>,
     pub fingerprint: u64,
     pub is_ours: bool,
-    taken: Option<SystemTime>,
+    /// In seconds since the Unix epoch.
+    taken: Option<u64>,
 }
 
 impl SnapshotFile {
     pub fn find(disk: &Arc<dyn Disk>, name: &str) -> Result<Option<Self>> {
         let Some(file) = disk.find(name).in_file(name)? else { return Ok(None) };
-        let aux = rdb::read_leading_aux(&mut Reader::of_stream(&mut file.reader_at(0)));
-        let field = |name: &str| aux.iter().find(|(field, _)| field == name.as_bytes()).map(|(_, value)| value);
-        let seconds = field("ctime").and_then(|text| str::from_utf8(text).ok()?.parse().ok());
         Ok(Some(Self {
             name: name.into(),
             fingerprint: fingerprint([&file]).in_file(name)?,
-            is_ours: field(rdb::VERSION_FIELD).is_some(),
-            taken: seconds.and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))),
+            is_ours: leading_field(&*file, rdb::VERSION_FIELD).is_some(),
+            taken: time_taken(&*file),
             file,
         }))
     }
+}
+
+fn leading_field(file: &dyn File, name: &str) -> Option<Vec<u8>> {
+    let aux = rdb::read_leading_aux(&mut Reader::of_stream(&mut file.reader_at(0)));
+    aux.into_iter().find(|(field, _)| field == name.as_bytes()).map(|(_, value)| value)
+}
+
+fn time_taken(snapshot: &dyn File) -> Option<u64> {
+    seconds(&leading_field(snapshot, "ctime")?)
+}
+
+fn seconds(text: &[u8]) -> Option<u64> {
+    str::from_utf8(text).ok()?.trim().parse().ok()
 }
 
 /// An append-only directory, or the single file of Redis 6.
@@ -68,53 +81,59 @@ impl AppendOnly {
         let (folder, single) = (&config.appenddirname, &config.appendfilename);
         let list = format!("{folder}/{single}.manifest");
         let (name, mut names) = match disk.read(&list).in_file(&list)? {
-            Some(text) => (folder, listed_parts(text).in_file(&list)?),
+            Some(text) => (folder, listed_parts(text).map_err(|cause| Error::damage(&list, cause))?),
             None if disk.find(single).in_file(single)?.is_some() => (single, Vec::new()),
             None if disk.list(folder).is_ok_and(|names| !names.is_empty()) => {
                 let advice = "the file is missing, though its folder is not empty; is 'appendfilename' right?";
-                return Err(Error::new(&list, advice));
+                return Err(Error::damage(&list, advice));
             }
             None => return Ok(None),
         };
         names.iter_mut().for_each(|part| *part = format!("{folder}/{part}"));
         names.extend((name == single).then(|| single.clone()));
-        let open = |name: String| match disk.find(&name).in_file(&name)? {
-            Some(file) => Ok((name, file)),
-            None => Err(Error::new(&name, "the file is missing")),
-        };
+        let open = |name: String| disk.require(&name).map(|file| (name, file));
         let parts = names.into_iter().map(open).collect::<Result<Vec<_>>>()?;
         let fingerprint = fingerprint(parts.iter().map(|(_, file)| file)).in_file(name)?;
         Ok(Some(Self { name: name.clone(), fingerprint, parts }))
     }
 
-    /// Whether the snapshot was taken after the last write here, as when Redis's log had been switched off.
-    ///
-    /// Copying can only make these files look newer, so the snapshot never wins by mistake.
-    pub fn is_older_than(&self, snapshot: &SnapshotFile) -> bool {
-        let is_older = |file: &Arc<dyn File>| file.modified().is_ok_and(|modified| Some(modified) < snapshot.taken);
-        self.parts.iter().all(|(_, file)| is_older(file))
+    /// Loads these files, and returns whether they are the data. They are not if `rival` is the newer.
+    pub fn load(&self, loader: &mut Loader, rival: Option<&SnapshotFile>) -> Result<bool> {
+        let mut import = Import { loader, likeness: None, latest_time: time_taken(&*self.parts[0].1) };
+        let Some(rival) = rival.filter(|rival| rival.taken.is_none() || import.latest_time <= rival.taken) else {
+            return import.load(&self.parts).map(|()| true);
+        };
+        import.likeness =
+            read_snapshot_file(import.loader.disk, &rival.name, import.loader.config).ok().map(Likeness::to);
+        // A server that was only tried out here does not stand in the way of moving in.
+        let is_trial = rival.is_ours && import.likeness.as_ref().is_some_and(|likeness| likeness.key_count() == 0);
+        import.load(&self.parts)?;
+        let Import { loader, likeness, latest_time } = import;
+        let order = latest_time.zip(rival.taken).map(|(log, dump)| log.cmp(&dump));
+        if is_trial || order == Some(Ordering::Greater) || likeness.as_ref().is_some_and(|it| it.was_reached) {
+            return Ok(true);
+        }
+        if let Some(likeness) = likeness {
+            // The log never held what the snapshot does, so that was taken before the log began or after it ended.
+            let has_ended = likeness.is_searching() && self.was_last_touched_before(rival);
+            match (loader.dataset.with_state(|state| likeness.overlap(state)), order == Some(Ordering::Less)) {
+                ((true, true), _) | ((true, _), true) => return Ok(false),
+                _ if has_ended => return Ok(false),
+                ((_, true), false) => return Ok(true),
+                _ => {}
+            }
+        }
+        let (log, dump) = (&self.name, &rival.name);
+        let cause = format!(
+            "{dump} holds other data, and their content does not show which is the newer. \
+             To load {dump}, move {log} away; to load {log}, move {dump} away"
+        );
+        loader.give_up(Error::damage(log, cause), format!("what only {dump} holds")).map(|()| true)
     }
 
-    pub fn load(&self, config: &Config, dataset: &mut dyn Sink, progress: &Progress) -> Result<()> {
-        for (name, file) in &self.parts {
-            progress.expect(file.size().in_file(name)?);
-        }
-        for (index, (name, file)) in self.parts.iter().enumerate() {
-            let (mut magic, mut start) = (Vec::new(), 0);
-            file.reader_at(0).take(5).read_to_end(&mut magic).in_file(name)?;
-            if index == 0 && matches!(&magic[..], b"REDIS" | b"VALKE") {
-                let (loaded, end) = read_snapshot(&**file, name, config, progress)?;
-                install(dataset, loaded, name)?;
-                start = end;
-            }
-            let (end, size) = (replay(&**file, name, start, dataset, progress)?, file.size().in_file(name)?);
-            if end < size && index + 1 < self.parts.len() {
-                return Err(Error::new(name, "it ends inside a transaction, and is not the last file").at(end));
-            } else if end < size {
-                warn!("{name} ends in a torn transaction: leaving out {} bytes from offset {end}", size - end);
-            }
-        }
-        Ok(())
+    fn was_last_touched_before(&self, snapshot: &SnapshotFile) -> bool {
+        let taken = snapshot.taken.and_then(|taken| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(taken)));
+        self.parts.iter().all(|(_, file)| file.modified().is_ok_and(|modified| Some(modified) < taken))
     }
 }
 
@@ -141,43 +160,92 @@ fn listed_parts(mut text: Vec<u8>) -> Result<Vec<String>, String> {
     if parts.is_empty() { Err("it names no file".into()) } else { Ok(parts) }
 }
 
-/// Applies the commands from `start` on, and returns where the last whole transaction ends.
-fn replay(file: &dyn File, name: &str, start: u64, dataset: &mut dyn Sink, progress: &Progress) -> Result<u64> {
-    let (mut input, mut parser, mut args) = (file.reader_at(start), Parser::default(), Vec::new());
-    let (mut unparsed, mut commands, mut chunk) = (BytesMut::new(), BytesMut::new(), vec![0; BATCH_LEN]);
-    // The file offsets up to which it is parsed, and up to which it is whole transactions.
-    let (mut parsed, mut whole, mut in_multi, mut db) = (start, start, false, 0);
-    loop {
-        let count = input.read(&mut chunk).in_file(name)?;
-        if count == 0 {
-            return Ok(whole);
+struct Import<'i, 'a> {
+    loader: &'i mut Loader<'a>,
+    likeness: Option<Likeness>,
+    /// The latest time that the files mention, in seconds since the Unix epoch.
+    latest_time: Option<u64>,
+}
+
+impl Import<'_, '_> {
+    fn load(&mut self, parts: &[(String, Arc<dyn File>)]) -> Result<()> {
+        for (name, file) in parts {
+            self.loader.progress.expect(file.size().in_file(name)?);
         }
-        progress.advance(count);
-        unparsed.extend_from_slice(&chunk[..count]);
-        let (applied, mut whole_len) = (whole, 0);
-        while let Some(&first) = unparsed.first() {
-            let damaged =
-                |why: &dyn std::fmt::Display| Error::new(name, format!("the file is damaged: {why}")).at(parsed);
-            args.clear();
-            let len = match first {
-                b'*' => parser.parse(&mut unparsed, 0, Limits::NONE, &mut args).map_err(|error| damaged(&error))?,
-                // An annotation, such as a timestamp.
-                b'#' => memchr::memchr(b'\n', &unparsed).map(|end| end + 1),
-                _ => return Err(damaged(&"a command should start here")),
+        for (index, (name, file)) in parts.iter().enumerate() {
+            let (mut magic, size) = (Vec::new(), file.size().in_file(name)?);
+            file.reader_at(0).take(5).read_to_end(&mut magic).in_file(name)?;
+            let has_base = index == 0 && matches!(&magic[..], b"REDIS" | b"VALKE");
+            let start = if has_base { self.loader.load_base(name)?.unwrap_or(size) } else { 0 };
+            self.compare();
+            let damage = match self.replay(&**file, name, start)? {
+                (end, None) if end == size => continue,
+                (end, None) if index + 1 == parts.len() => {
+                    warn!("{name} ends in a torn transaction: leaving out {} bytes from offset {end}", size - end);
+                    continue;
+                }
+                (end, None) => Error::damage(name, "it ends inside a transaction, and is not the last file").at(end),
+                (_, Some(damage)) => damage,
             };
-            let Some(len) = len else { break };
+            let bytes = size - damage.offset.unwrap_or(0);
+            return self.loader.give_up(damage, format!("{bytes} bytes from there on, and any later file"));
+        }
+        Ok(())
+    }
+
+    fn compare(&mut self) {
+        if let Some(likeness) = self.likeness.as_mut().filter(|likeness| likeness.is_searching()) {
+            self.loader.dataset.with_state(|state| likeness.compare(state));
+        }
+    }
+
+    /// Applies the commands from `start` on. Returns where the last whole transaction ends, and any damage after it.
+    fn replay(&mut self, file: &dyn File, name: &str, start: u64) -> Result<(u64, Option<Error>)> {
+        let (mut input, mut parser, mut args) = (file.reader_at(start), Parser::default(), Vec::new());
+        let (mut unparsed, mut chunk, mut commands) = (BytesMut::new(), vec![0; BATCH_LEN], Commands::default());
+        commands.file = name.into();
+        commands.is_excused = Some(is_about_the_data);
+        // The file offset up to which it is parsed, and where whole transactions end, in the file and in `commands`.
+        let (mut parsed, mut whole, mut whole_len, mut in_multi) = (start, start, 0, false);
+        let fault = loop {
+            args.clear();
+            let len = match unparsed.first() {
+                Some(b'*') => match parser.parse(&mut unparsed, 0, Limits::NONE, &mut args) {
+                    Ok(len) => len,
+                    Err(error) => break Some(error.to_string()),
+                },
+                // An annotation, such as a timestamp.
+                Some(b'#') => memchr::memchr(b'\n', &unparsed).map(|end| end + 1),
+                Some(_) => break Some("a command should start here".into()),
+                None => None,
+            };
+            let Some(len) = len else {
+                let count @ 1.. = input.read(&mut chunk).in_file(name)? else { break None };
+                self.loader.progress.advance(count);
+                unparsed.extend_from_slice(&chunk[..count]);
+                continue;
+            };
             if let Some(command) = args.first().map(|span| &unparsed[span.clone()]) {
                 in_multi = command.eq_ignore_ascii_case(b"multi") || in_multi && !command.eq_ignore_ascii_case(b"exec");
-                commands.extend_from_slice(&unparsed[..len]);
+                commands.push(&unparsed[..len], parsed);
             }
+            self.latest_time = self.latest_time.max(unparsed[..len].strip_prefix(b"#TS:").and_then(seconds));
             unparsed.advance(len);
             parsed += len as u64;
             if !in_multi {
-                (whole, whole_len) = (parsed, commands.len());
+                let compares =
+                    self.likeness.as_mut().is_some_and(|it| it.may_be_reached_by(&commands.bytes[whole_len..]));
+                if compares || commands.bytes.len() >= BATCH_LEN {
+                    self.loader.apply(&mut commands)?;
+                }
+                if compares {
+                    self.compare();
+                }
+                (whole, whole_len) = (parsed, commands.bytes.len());
             }
-        }
-        apply_all(dataset, &mut db, &mut commands.split_to(whole_len)).map_err(|why| {
-            Error::new(name, format!("a transaction from here on cannot be applied: {why}")).at(applied)
-        })?;
+        };
+        commands.bytes.truncate(whole_len);
+        self.loader.apply(&mut commands)?;
+        Ok((whole, fault.map(|fault| Error::damage(name, format!("the file is damaged: {fault}")).at(parsed))))
     }
 }

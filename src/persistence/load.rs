@@ -1,45 +1,33 @@
-//! Reading files into the server's data: snapshots, and the log.
+//! Reading files into the data: snapshots, commands, and the log.
 
+use std::fmt::Display;
 use std::io::{self, Read};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::BytesMut;
-use moonwake_replica::Batch;
+use moonwake_replica::{Batch, Command};
+use tracing::warn;
 
-use super::disk::File;
+use super::dataset::{Dataset, key_count, merged};
 use super::error::InFile;
 use super::frame::{FrameKind, HEADER_LEN, Place};
 use super::manifest::{base_name, segment_name};
 use super::scan::{Ending, scan};
+use super::sealed::checksum;
 use super::{Disk, Error, Position, Result};
 use crate::config::Config;
-use crate::engine::{tracking, unix_millis};
-use crate::rdb::{self, Image, Loaded, Reader};
-use crate::store::{Moment, Store};
+use crate::engine::{ReplayError, tracking, unix_millis};
+use crate::protocol;
+use crate::rdb::{self, Loaded, Reader};
+use crate::scripting::Libraries;
+use crate::store::Moment;
 
-/// Logged transactions are applied about this many bytes at a time.
+/// Commands are applied about this many bytes at a time.
 pub const BATCH_LEN: usize = 64 << 10;
-
-/// Takes what the files hold. Its errors are the reasons to show.
-pub trait Sink {
-    fn replace_keys(&mut self, store: Store);
-    /// Loads libraries, in place of any with the same names.
-    fn add_libraries(&mut self, sources: &[Vec<u8>]) -> Result<(), String>;
-    /// `db` is the selected database, before and after.
-    fn apply(&mut self, db: &mut usize, transactions: &Batch) -> Result<(), String>;
-}
-
-/// The server's data, as recovery sees it.
-pub trait Dataset: Sink {
-    /// Shows bytes of the replication stream that were applied. There may be gaps between calls.
-    fn passed(&mut self, stream: &[u8], end_offset: u64);
-    fn has_keys(&mut self) -> bool;
-    /// The sources, in name order.
-    fn libraries(&mut self) -> Vec<Vec<u8>>;
-    fn image(&mut self) -> Image;
-}
+/// Further commands that are left out are only counted.
+pub const MAX_NAMED_COMMANDS: usize = 100;
 
 /// How many bytes there are to load, and how many have been.
 #[derive(Default)]
@@ -66,92 +54,242 @@ impl<R: Read> Read for Counted<'_, R> {
     }
 }
 
-pub fn read_snapshot_file(disk: &Arc<dyn Disk>, name: &str, config: &Config, progress: &Progress) -> Result<Loaded> {
-    let file = disk.find(name).in_file(name)?.ok_or_else(|| Error::damage(name, "the file is missing"))?;
-    Ok(read_snapshot(&*file, name, config, progress)?.0)
+pub fn read_snapshot_file(disk: &Arc<dyn Disk>, name: &str, config: &Config) -> Result<Loaded> {
+    let (loaded, end) = read_snapshot(disk, name, config, &Progress::default());
+    end.map(|_| loaded)
 }
 
-/// Also returns where the snapshot ends.
-pub fn read_snapshot(file: &dyn File, name: &str, config: &Config, progress: &Progress) -> Result<(Loaded, u64)> {
-    let mut input = Counted(file.reader_at(0), progress);
-    let mut reader = Reader::of_stream(&mut input);
-    match rdb::read_snapshot(&mut reader, config.databases, &Moment::loading(unix_millis(), tracking(config))) {
-        Ok(loaded) => Ok((loaded, reader.position())),
-        Err(error) => Err(Error::new(name, error).at(reader.position())),
+/// Gives as much as could be read, and where the snapshot ends.
+fn read_snapshot(disk: &Arc<dyn Disk>, name: &str, config: &Config, progress: &Progress) -> (Loaded, Result<u64>) {
+    let (mut loaded, moment) = (Loaded::empty(config.databases), Moment::loading(unix_millis(), tracking(config)));
+    let end = disk.require(name).and_then(|file| {
+        let mut input = Counted(file.reader_at(0), progress);
+        let mut reader = Reader::of_stream(&mut input);
+        let error = match loaded.read(&mut reader, &moment) {
+            Ok(()) => return Ok(reader.position()),
+            Err(error @ (rdb::Error::Io(_) | rdb::Error::Version(_) | rdb::Error::Database(_))) => {
+                Error::new(name, error)
+            }
+            Err(error) => Error::damage(name, error),
+        };
+        Err(error.at(reader.position()))
+    });
+    (loaded, end)
+}
+
+/// Commands from one file that wait to be applied.
+#[derive(Default)]
+pub struct Commands {
+    pub file: String,
+    pub bytes: BytesMut,
+    /// Where each stretch starts, in `bytes` and in the file.
+    origins: Vec<(usize, u64)>,
+    /// The selected database.
+    db: usize,
+    /// Tells the failures that come of writes which `redis.set_repl` kept out of the file. Redis passes over them too.
+    pub is_excused: Option<fn(&protocol::Error) -> bool>,
+}
+
+impl Commands {
+    pub fn push(&mut self, bytes: &[u8], offset: u64) {
+        self.origins.push((self.bytes.len(), offset));
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    fn error_at(&self, index: usize, cause: impl Display) -> Error {
+        let (start, offset) = self.origins[self.origins.partition_point(|(start, _)| *start <= index) - 1];
+        Error::damage(&self.file, cause).at(offset + (index - start) as u64)
     }
 }
 
-pub fn install(dataset: &mut dyn Sink, loaded: Loaded, name: &str) -> Result<()> {
-    dataset.add_libraries(&loaded.libraries).in_file(name)?;
-    dataset.replace_keys(loaded.store);
-    Ok(())
+pub struct Loader<'a> {
+    pub disk: &'a Arc<dyn Disk>,
+    pub config: &'a Config,
+    pub dataset: Dataset<'a>,
+    pub progress: &'a Progress,
+    /// Is shown the bytes of the replication stream that the log holds, and the offset after them. There may be gaps.
+    pub on_stream: &'a (dyn Fn(&[u8], u64) + Sync),
+    /// In a repair: what has been dropped in order to go on.
+    pub(super) losses: Option<Vec<String>>,
+    pub(super) failed_commands: usize,
+    /// Counts the transactions, which only a check has time for.
+    pub(super) writes: Option<usize>,
 }
 
-/// Applies `bytes`, which must be whole transactions, and leaves it empty.
-pub fn apply_all(dataset: &mut dyn Sink, db: &mut usize, bytes: &mut BytesMut) -> Result<(), String> {
-    while !bytes.is_empty() {
-        let batch = Batch::cut(bytes, 0).map_err(|error| error.to_string())?;
-        dataset.apply(db, &batch.ok_or("a transaction is incomplete")?)?;
+impl<'a> Loader<'a> {
+    pub fn new(disk: &'a Arc<dyn Disk>, config: &'a Config, dataset: Dataset<'a>, progress: &'a Progress) -> Self {
+        Self { disk, config, dataset, progress, on_stream: &|_, _| {}, losses: None, failed_commands: 0, writes: None }
     }
-    Ok(())
-}
 
-/// Loads the base and replays the segments. Damage is an error, and a torn tail is left for the caller to cut.
-pub fn load_log(
-    disk: &Arc<dyn Disk>,
-    numbers: RangeInclusive<u64>,
-    config: &Config,
-    dataset: &mut dyn Dataset,
-    progress: &Progress,
-) -> Result<(Position, Ending)> {
-    let base = base_name(*numbers.start());
-    install(dataset, read_snapshot_file(disk, &base, config, progress)?, &base)?;
+    /// Fails, unless this is a repair and `error` is damage.
+    pub(super) fn give_up(&mut self, error: Error, dropped: impl Display) -> Result<()> {
+        let Some(losses) = self.losses.as_mut().filter(|_| error.is_damage) else { return Err(error) };
+        losses.push(format!("{error}. Dropped {dropped}"));
+        Ok(())
+    }
 
-    let (mut position, mut waiting) = (Position::default(), Waiting::default());
-    let ending = scan(disk, numbers, &mut |place, header, payload| {
-        progress.advance(HEADER_LEN + payload.len());
-        if header.kind == FrameKind::Start || waiting.bytes.len() >= BATCH_LEN {
-            waiting.apply(dataset, &mut position.stream_db)?;
+    /// Also returns where the snapshot ends, if it is whole.
+    pub(super) fn read_snapshot(&mut self, name: &str) -> Result<(Loaded, Option<u64>)> {
+        match read_snapshot(self.disk, name, self.config, self.progress) {
+            (loaded, Ok(end)) => Ok((loaded, Some(end))),
+            (loaded, Err(error)) => {
+                let kept = key_count(&loaded.store);
+                self.give_up(error, format!("all but the {kept} keys before that, which no checksum vouches for"))?;
+                Ok((loaded, None))
+            }
         }
-        position.offset = header.offset;
-        match header.kind {
-            FrameKind::Start => {
-                let invalid = || Error::new(&segment_name(place.segment), "it selects a database beyond 'databases'");
-                let (db, history) = payload.split_first_chunk().ok_or_else(invalid)?;
-                let db = Some(u32::from_le_bytes(*db) as usize).filter(|db| *db < config.databases);
-                (position.stream_db, position.history) = (db.ok_or_else(invalid)?, history.into());
+    }
+
+    /// Returns where the snapshot ends, if it is whole.
+    pub(super) fn load_base(&mut self, name: &str) -> Result<Option<u64>> {
+        let (loaded, end) = self.read_snapshot(name)?;
+        self.add_libraries(&loaded.libraries, name)?;
+        self.dataset.replace_keys(loaded.store);
+        Ok(end)
+    }
+
+    /// Loads libraries, in place of any with the same names.
+    pub(super) fn add_libraries(&mut self, sources: &[Vec<u8>], file: &str) -> Result<()> {
+        match (Libraries::from_sources(sources).and_then(|added| merged(&self.dataset.libraries(), added)), sources) {
+            (Ok(all), _) => self.dataset.set_libraries(all),
+            (Err(error), [source]) => {
+                let first_line = source.split(|byte| *byte == b'\n').next().unwrap_or_default().escape_ascii();
+                let cause = format!("the function library \"{first_line}\" does not load: {error}");
+                self.give_up(Error::damage(file, cause), "that library")?;
             }
-            FrameKind::History => position.history = payload.into(),
-            FrameKind::Stream | FrameKind::Local => {
-                waiting.start.get_or_insert(place);
-                waiting.bytes.extend_from_slice(payload);
-                if header.kind == FrameKind::Stream {
-                    dataset.passed(payload, header.offset);
-                }
-            }
-            FrameKind::Mark | FrameKind::End => {}
+            (Err(_), _) => sources.chunks(1).try_for_each(|source| self.add_libraries(source, file))?,
         }
         Ok(())
-    })?;
-    if let Some(damage) = ending.damage {
-        return Err(damage);
     }
-    waiting.apply(dataset, &mut position.stream_db)?;
-    Ok((position, ending))
+
+    /// Applies what waits, which must be whole transactions.
+    pub(super) fn apply(&mut self, commands: &mut Commands) -> Result<()> {
+        // Last first, each with its place among the commands.
+        let mut pieces = vec![(commands.bytes.split(), 0)];
+        while let Some((mut bytes, start)) = pieces.pop() {
+            let batch = match Batch::cut(&mut bytes, start as u64) {
+                Ok(Some(batch)) => batch,
+                Ok(None) if bytes.is_empty() => continue,
+                cut => {
+                    let cause = cut.err().map_or("a transaction is incomplete".into(), |error| error.to_string());
+                    self.give_up(commands.error_at(start, cause), format!("{} bytes from there on", bytes.len()))?;
+                    continue;
+                }
+            };
+            pieces.push((bytes, batch.end_offset() as usize));
+            self.writes = self.writes.map(|count| count + writes_in(&batch));
+            let Err(failure) = self.dataset.apply(&mut commands.db, &batch) else { continue };
+            self.leave_out(commands, start, &failure)?;
+            // The rest go one by one, so that many failures do not each cost a whole batch.
+            for transaction in batch.transactions().rev() {
+                let (raw, end) = (batch.raw(), transaction.end_offset() as usize - start);
+                let rest: BytesMut = match end - transaction.raw().len() {
+                    from if from > failure.applied_len => transaction.raw().into(),
+                    from if from < failure.applied_len => break,
+                    from => raw[from..failure.span.start].iter().chain(&raw[failure.span.end..end]).collect(),
+                };
+                let rest_start = start + end - rest.len();
+                self.writes = self.writes.map(|count| count.saturating_sub(1));
+                pieces.push((rest, rest_start));
+            }
+        }
+        commands.origins.clear();
+        Ok(())
+    }
+
+    fn leave_out(&mut self, commands: &Commands, start: usize, failure: &ReplayError) -> Result<()> {
+        let error = commands.error_at(start + failure.span.start, failure);
+        if failure.error.text().ends_with(b"DB index is out of range") {
+            return Err(Error { is_damage: false, cause: "it uses a database beyond 'databases'".into(), ..error });
+        }
+        if commands.is_excused.is_some_and(|is_excused| is_excused(&failure.error)) {
+            warn!("Leaving out a command that depends on a write which was not logged: {error}");
+            return Ok(());
+        }
+        self.failed_commands += 1;
+        if self.failed_commands > MAX_NAMED_COMMANDS { Ok(()) } else { self.give_up(error, "that command") }
+    }
+
+    /// Loads the base and replays the segments. A torn tail is left for the caller to cut.
+    pub(super) fn load_log(&mut self, numbers: RangeInclusive<u64>) -> Result<(Position, Ending)> {
+        let (disk, first) = (self.disk, *numbers.start());
+        self.load_base(&base_name(first))?;
+
+        let (mut position, mut commands) = (Position::default(), Commands::default());
+        let scanned = scan(disk, numbers, &mut |place, header, payload| {
+            self.progress.advance(HEADER_LEN + payload.len());
+            if header.kind == FrameKind::Start || commands.bytes.len() >= BATCH_LEN {
+                self.apply(&mut commands)?;
+            }
+            position.offset = header.offset;
+            match header.kind {
+                FrameKind::Start => {
+                    commands.file = segment_name(place.segment);
+                    let invalid = || Error::new(&commands.file, "it selects a database beyond 'databases'");
+                    let (db, history) = payload.split_first_chunk().ok_or_else(invalid)?;
+                    let db = Some(u32::from_le_bytes(*db) as usize).filter(|db| *db < self.config.databases);
+                    (commands.db, position.history) = (db.ok_or_else(invalid)?, history.into());
+                }
+                FrameKind::History => position.history = payload.into(),
+                FrameKind::Stream => {
+                    commands.push(payload, place.at + HEADER_LEN as u64);
+                    (self.on_stream)(payload, header.offset);
+                }
+                FrameKind::Local => {
+                    commands.push(payload, place.at + HEADER_LEN as u64);
+                    commands.is_excused = Some(is_about_the_data);
+                }
+                FrameKind::Mark | FrameKind::End => {}
+            }
+            Ok(())
+        });
+        self.apply(&mut commands)?;
+        position.stream_db = commands.db;
+        let ending = scanned.or_else(|error| {
+            self.give_up(error, "all that was logged after the base")?;
+            let place = Place { segment: first, at: 0 };
+            Ok(Ending { place, bytes_after: 0, frames_after: Vec::new(), damage: None })
+        })?;
+        if let Some(damage) = ending.damage.clone() {
+            // A later write may depend on the one that is lost.
+            let (bytes, at, name) = (ending.bytes_after, ending.place.at, segment_name(ending.place.segment));
+            let sound = sound_writes_after(disk, &ending)?;
+            let what = format!("the damaged frame and {sound} sound transactions after it");
+            self.give_up(damage, format!("{bytes} bytes from offset {at} of {name} on: {what}"))?;
+        }
+        Ok((position, ending))
+    }
 }
 
-#[derive(Default)]
-struct Waiting {
-    bytes: BytesMut,
-    start: Option<Place>,
+/// Whether a command failed for what it found, and not because this server lacks something that it needs.
+pub fn is_about_the_data(error: &protocol::Error) -> bool {
+    const CAUSES: &[&str] = &[
+        "ERR no such key",
+        "ERR index out of range",
+        "not an integer",
+        "would overflow",
+        "requires the key to exist",
+        "The ID specified in X",
+    ];
+    matches!(error.code(), b"WRONGTYPE" | b"NOGROUP" | b"BUSYGROUP" | b"BUSYKEY")
+        || CAUSES.iter().any(|cause| memchr::memmem::find(error.text(), cause.as_bytes()).is_some())
 }
 
-impl Waiting {
-    fn apply(&mut self, dataset: &mut dyn Dataset, db: &mut usize) -> Result<()> {
-        let Some(start) = self.start.take() else { return Ok(()) };
-        apply_all(dataset, db, &mut self.bytes).map_err(|why| {
-            Error::new(&segment_name(start.segment), format!("a transaction from here on cannot be applied: {why}"))
-                .at(start.at)
-        })
+/// Counts the transactions that write, which leaves out heartbeats and a lone `SELECT`.
+fn writes_in(batch: &Batch) -> usize {
+    let is_write = |command: Command| command.args().next().is_some_and(|name| !name.eq_ignore_ascii_case(b"select"));
+    batch.transactions().filter(|transaction| transaction.commands().any(is_write)).count()
+}
+
+fn sound_writes_after(disk: &Arc<dyn Disk>, ending: &Ending) -> Result<usize> {
+    let mut count = 0;
+    for (place, header) in &ending.frames_after {
+        let (name, mut payload) = (segment_name(place.segment), Vec::new());
+        let file = disk.require(&name)?;
+        file.reader_at(place.at + HEADER_LEN as u64).take(header.len).read_to_end(&mut payload).in_file(&name)?;
+        if matches!(header.kind, FrameKind::Stream | FrameKind::Local) && checksum(&payload) == header.checksum {
+            count += Batch::cut(&mut payload[..].into(), 0).ok().flatten().map_or(0, |batch| writes_in(&batch));
+        }
     }
+    Ok(count)
 }

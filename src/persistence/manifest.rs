@@ -12,8 +12,12 @@ pub const FORMAT: Format = Format { file: "manifest.cbor", name: "moonwake-manif
 pub struct Manifest {
     /// The data is the first number's base, then each number's segment. With none, it is the snapshot.
     pub log: Option<RangeInclusive<u64>>,
-    /// Fingerprints of the snapshots and Redis logs that were written or read here. Any other was put here since.
-    pub known: Vec<u64>,
+    /// Fingerprints of the snapshot that was last written here, and of the one before while it is being replaced.
+    #[serde(rename = "known")]
+    pub written: Vec<u64>,
+    /// Fingerprints of the other snapshots and Redis logs that were loaded or passed over here.
+    #[serde(default)]
+    pub found: Vec<u64>,
 }
 
 pub fn base_name(number: u64) -> String {
@@ -31,6 +35,13 @@ pub fn number_of(name: &str) -> Option<u64> {
 }
 
 impl Manifest {
+    /// The base and the segments.
+    pub fn log_files(&self) -> impl Iterator<Item = String> {
+        self.log
+            .iter()
+            .flat_map(|numbers| [base_name(*numbers.start())].into_iter().chain(numbers.clone().map(segment_name)))
+    }
+
     /// Whether this is a base or a segment that holds no current data.
     pub fn disowns(&self, name: &str) -> bool {
         number_of(name).is_some_and(|number| match &self.log {

@@ -4,12 +4,14 @@
 //! old set or the new one. `docs/durability.md` gives the byte layouts.
 
 mod check;
+mod dataset;
 mod directory;
 mod disk;
 mod error;
 mod foreign;
 mod frame;
 mod libraries;
+mod likeness;
 mod load;
 mod log;
 mod manifest;
@@ -24,11 +26,12 @@ mod temporary;
 mod tests;
 
 pub use check::{Finding, check, repair};
+pub use dataset::{Dataset, image_of, key_count, merged};
 pub use directory::Directory;
 pub use disk::{Disk, LocalDisk};
 pub use error::{Error, Result};
 pub use libraries::write_libraries;
-pub use load::{Dataset, Progress, Sink, read_snapshot_file};
+pub use load::{Loader, Progress, read_snapshot_file};
 pub use log::{Log, Segment, Synced};
 pub use position::Position;
 pub use recovery::recover;

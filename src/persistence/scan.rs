@@ -84,7 +84,7 @@ pub fn scan(disk: &Arc<dyn Disk>, numbers: RangeInclusive<u64>, visit: &mut Visi
 impl SegmentFile {
     fn open(disk: &Arc<dyn Disk>, number: u64) -> Result<Self> {
         let name = segment_name(number);
-        let file = disk.find(&name).in_file(&name)?.ok_or_else(|| Error::damage(&name, "the file is missing"))?;
+        let file = disk.require(&name)?;
         let mut header = Vec::new();
         file.reader_at(0).take(FIRST_FRAME).read_to_end(&mut header).in_file(&name)?;
         let version = header.strip_prefix(frame::MAGIC).and_then(<[u8]>::first_chunk).copied().map(u32::from_le_bytes);

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::disk::{File, Mode};
 use super::error::InFile;
 use super::{Disk, Result};
-use crate::rdb::{self, Dialect, Image};
+use crate::config::RdbDialect;
+use crate::rdb::{self, Image};
 
 const PREFIX: &str = "moonwake-";
 const SUFFIX: &str = ".tmp";
@@ -29,10 +30,15 @@ impl Temporary {
     }
 
     /// A snapshot of `image`, unless `is_cancelled` says to give up on the way.
-    pub fn of_image(disk: &Arc<dyn Disk>, image: Image, is_cancelled: &dyn Fn() -> bool) -> Result<Self> {
+    pub fn of_image(
+        disk: &Arc<dyn Disk>,
+        image: Image,
+        dialect: RdbDialect,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<Self> {
         let write = || {
             let mut file = Self::create(disk)?;
-            rdb::write_snapshot(&mut Cancellable(&mut file, is_cancelled), image, Dialect::Redis).map(|()| file)
+            rdb::write_snapshot(&mut Cancellable(&mut file, is_cancelled), image, dialect.into()).map(|()| file)
         };
         write().in_file("the new snapshot")
     }

@@ -1,67 +1,40 @@
 //! The files' promises, on a simulated disk. The data is a set of keys, and each transaction adds two.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use moonwake_replica::Batch;
 use moonwake_resp::write_request;
 
 use super::simulated::SimulatedDisk;
 use super::*;
 use crate::commands::Encoded;
-use crate::config::Config;
+use crate::config::{Config, RdbDialect};
+use crate::engine::Engine;
 use crate::rdb::Image;
 use crate::store::{Moment, Record, Store, Tracking};
 
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Keys(BTreeSet<Vec<u8>>);
-
-impl Sink for Keys {
-    fn replace_keys(&mut self, store: Store) {
-        self.0 = store.databases()[0].table().iter().map(|record| record.key().to_vec()).collect();
-    }
-
-    fn add_libraries(&mut self, _: &[Vec<u8>]) -> Result<(), String> {
-        Ok(())
-    }
-
-    fn apply(&mut self, _: &mut usize, transactions: &Batch) -> Result<(), String> {
-        let mut keys = transactions.commands().filter_map(|command| command.args().nth(1));
-        if keys.all(|key| self.0.insert(key.into())) { Ok(()) } else { Err("applied twice".into()) }
-    }
+thread_local! {
+    static ENGINE: Engine = Engine::new(Config::default(), std::iter::empty());
 }
 
-impl Dataset for Keys {
-    fn passed(&mut self, _: &[u8], _: u64) {}
-
-    fn has_keys(&mut self) -> bool {
-        !self.0.is_empty()
-    }
-
-    fn libraries(&mut self) -> Vec<Vec<u8>> {
-        Vec::new()
-    }
-
-    fn image(&mut self) -> Image {
-        let (mut store, moment) = (Store::new(16), Moment::loading(0, Tracking::Recency));
-        self.0.iter().for_each(|key| drop(store.load(0, Record::string(key, b""), &moment)));
-        Image { databases: store.snapshot(), libraries: Vec::new(), aux: Vec::new() }
-    }
+/// The keys that a transaction adds, and their value. Applying it twice would show.
+fn writes(number: usize) -> [[Vec<u8>; 2]; 2] {
+    ["a", "b"].map(|half| [format!("{half}{number}").into(), vec![b'x'; 1 + number * 37 % 700]])
 }
 
 fn transaction(number: usize) -> Vec<u8> {
-    let (mut bytes, filler) = (Vec::new(), vec![b'x'; number * 37 % 700]);
+    let mut bytes = Vec::new();
     write_request(&mut bytes, &[b"MULTI"]);
-    for half in ["a", "b"] {
-        write_request(&mut bytes, &[b"SET", format!("{half}{number}").as_bytes(), &filler]);
-    }
+    writes(number).iter().for_each(|[key, value]| write_request(&mut bytes, &[b"APPEND", key, value]));
     write_request(&mut bytes, &[b"EXEC"]);
     bytes
 }
 
 /// The data after so many transactions.
-fn keys_after(count: usize) -> Keys {
-    Keys((0..count).flat_map(|number| [format!("a{number}").into(), format!("b{number}").into()]).collect())
+fn data_after(count: usize) -> Store {
+    let (mut store, moment) = (Store::new(16), Moment::loading(0, Tracking::Recency));
+    (0..count).flat_map(writes).for_each(|[key, value]| drop(store.load(0, Record::string(&key, &value), &moment)));
+    store
 }
 
 /// A server's use of the files, one step at a time.
@@ -79,11 +52,18 @@ type Step = Result<(), Box<dyn std::error::Error>>;
 
 impl Owner {
     fn start(disk: &SimulatedDisk, appendonly: bool) -> Result<Self> {
-        let (disk, log, mut keys, mut config) = (disk.shared(), Arc::default(), Keys::default(), Config::default());
+        let (disk, log, mut config) = (disk.shared(), Arc::default(), Config::default());
         config.appendonly = appendonly;
-        let (directory, position) = recover(&disk, &log, &config, &mut keys, &Progress::default())?;
-        let count = keys.0.len() / 2;
-        assert_eq!(keys, keys_after(count), "the data is whole transactions, with none left out");
+        let (recovered, data) = ENGINE.with(|engine| {
+            Dataset(engine).replace_keys(Store::new(16));
+            let recovered = recover(Loader::new(&disk, &config, Dataset(engine), &Progress::default()), &log);
+            (recovered, Dataset(engine).with_state(|state| Store::from(state.store.snapshot())))
+        });
+        let ((directory, position), count) = (recovered?, key_count(&data) / 2);
+        let values = |store: &Store| -> BTreeMap<_, _> {
+            store.databases()[0].table().iter().map(|record| (record.key().to_vec(), record.value().len())).collect()
+        };
+        assert_eq!(values(&data), values(&data_after(count)), "the data is whole transactions, with none left out");
         assert!([0, count as u64].contains(&position.offset), "the offset belongs to the data");
         Ok(Self { disk, log, directory, count, logged: count, synced: count })
     }
@@ -106,7 +86,8 @@ impl Owner {
     }
 
     fn snapshot(&self, count: usize) -> Result<Temporary> {
-        Temporary::of_image(&self.disk, keys_after(count).image(), &|| false)
+        let image = Image { databases: data_after(count).snapshot(), libraries: Vec::new(), aux: Vec::new() };
+        Temporary::of_image(&self.disk, image, RdbDialect::Redis, &|| false)
     }
 
     fn compact(&mut self) -> Step {
@@ -304,7 +285,7 @@ fn a_newer_format_is_refused_by_name_and_never_repaired() {
         let disk = changed(&files, name, |bytes| bytes[at] = version);
         let (before, error) = (disk.files(), Owner::start(&disk, true).err().unwrap());
         assert!(error.file == name && error.cause.contains("format version"), "{error}");
-        let _ = repair(&disk.shared(), &mut |_| {});
+        let _ = repair(&disk.shared(), &Config::default(), &mut |_| {});
         assert_eq!(disk.files(), before);
     }
 }
@@ -315,10 +296,34 @@ fn repair_keeps_a_copy_and_what_comes_before_the_damage() {
     let (disk, mut said) = (changed(&files, SEGMENT, |log| log[sizes[1] + 40] ^= 1), String::new());
     let damaged = disk.files()[SEGMENT].clone();
     disk.shared().remove("manifest.cbor").unwrap();
-    repair(&disk.shared(), &mut |line| said += &line).unwrap();
+    repair(&disk.shared(), &Config::default(), &mut |line| said += &line).unwrap();
     let dropped = format!("{} bytes from offset {} of {SEGMENT} on", damaged.len() - sizes[1], sizes[1]);
     assert!(said.contains(&dropped) && said.contains("2 sound transactions"), "{said}");
     assert_eq!(disk.files()["moonwake-1.wal.before-repair-1"], damaged);
     assert!(check(&disk.shared(), &Config::default()).iter().all(Result::is_ok));
     assert_eq!(Owner::start(&disk, true).unwrap().count, 2);
+}
+
+#[test]
+fn repair_gets_past_any_damage_and_keeps_every_file_that_it_changes() {
+    let disk = SimulatedDisk::default();
+    let mut owner = Owner::start(&disk, true).unwrap();
+    owner.write(3).and_then(|()| owner.compact()).unwrap();
+    let without_snapshot = disk.files();
+    owner.directory.keep_snapshot(owner.snapshot(owner.count).unwrap(), "dump.rdb").unwrap();
+    for files in [without_snapshot, disk.files()] {
+        for (name, bytes) in &files {
+            let mut fewer = files.clone();
+            fewer.remove(name);
+            let flipped = (21..bytes.len()).step_by(61).map(|at| changed(&files, name, |bytes| bytes[at] ^= 0x10));
+            let cut = [0, 12, bytes.len() / 2].map(|len| changed(&files, name, |bytes| bytes.truncate(len)));
+            for disk in flipped.chain(cut).chain([SimulatedDisk::holding(fewer)]) {
+                let (before, config) = (disk.files(), Config::default());
+                repair(&disk.shared(), &config, &mut |_| {}).unwrap();
+                check(&disk.shared(), &config).into_iter().for_each(|finding| drop(finding.unwrap()));
+                let after = disk.files();
+                assert!(before.values().all(|bytes| after.values().any(|kept| kept == bytes)), "after harm to {name}");
+            }
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use crc_fast::{CrcAlgorithm, Digest};
 
 use super::{Error, Result};
+use crate::config::RdbDialect;
 
 pub const CHECKSUM: CrcAlgorithm = CrcAlgorithm::Crc64Redis;
 
@@ -19,6 +20,15 @@ pub enum Dialect {
     Redis,
     /// Valkey 9 and later.
     Valkey,
+}
+
+impl From<RdbDialect> for Dialect {
+    fn from(setting: RdbDialect) -> Self {
+        match setting {
+            RdbDialect::Redis => Self::Redis,
+            RdbDialect::Valkey => Self::Valkey,
+        }
+    }
 }
 
 impl Dialect {

@@ -24,9 +24,9 @@ fn open(payload: &[u8]) -> Result<(&[u8], Dialect)> {
     Ok((body, Dialect::of_version(u16::from_le_bytes(*version))?))
 }
 
-/// The payload of `DUMP`. The key and its deadline are not part of it.
-pub fn dump_value(record: &Record) -> Vec<u8> {
-    let dialect = if record.has_part_with_deadline() { Dialect::Redis } else { Dialect::Common };
+/// The payload of `DUMP`. The key and its deadline are not part of it. `for_fields` is used only if needed.
+pub fn dump_value(record: &Record, for_fields: Dialect) -> Vec<u8> {
+    let dialect = if record.has_part_with_deadline() { for_fields } else { Dialect::Common };
     let mut body = Writer::in_memory();
     body.byte(layout_of(record, dialect));
     write_value(&mut body, record, dialect);

@@ -23,6 +23,13 @@ impl Loaded {
         Self { store: Store::new(databases), libraries: Vec::new(), aux: Vec::new() }
     }
 
+    /// As [`read_snapshot`], but what came before an error is kept.
+    pub fn read(&mut self, input: &mut Reader, moment: &Moment) -> Result<()> {
+        let mut filler = Filler { store: &mut self.store, moment, db: 0, declared: 0, waiting: Vec::new() };
+        let outcome = read_records(input, &mut filler, &mut self.libraries, &mut self.aux);
+        outcome.and(filler.store_waiting())
+    }
+
     pub fn aux(&self, name: &str) -> Option<&[u8]> {
         self.aux.iter().find(|(field, _)| field == name.as_bytes()).map(|(_, value)| &value[..])
     }
@@ -40,9 +47,12 @@ pub fn read_leading_aux(input: &mut Reader) -> Aux {
 
 /// Reads up to the end of the checksum. After an error, the reader's position is where it was found.
 pub fn read_snapshot(input: &mut Reader, databases: usize, moment: &Moment) -> Result<Loaded> {
-    let (dialect, version) = Dialect::of_header(&input.array()?)?;
     let mut loaded = Loaded::empty(databases);
-    let mut filler = Filler { store: &mut loaded.store, moment, db: 0, declared: 0, waiting: Vec::new() };
+    loaded.read(input, moment).map(|()| loaded)
+}
+
+fn read_records(input: &mut Reader, filler: &mut Filler, libraries: &mut Vec<Vec<u8>>, aux: &mut Aux) -> Result<()> {
+    let (dialect, version) = Dialect::of_header(&input.array()?)?;
     let (mut values, mut key, mut deadline) = (ValueReader::new(dialect), Vec::new(), None);
     loop {
         match input.byte()? {
@@ -51,8 +61,8 @@ pub fn read_snapshot(input: &mut Reader, databases: usize, moment: &Moment) -> R
             opcode::SIZE_HINT => (filler.declared, _) = (input.length()? as usize, input.length()?),
             opcode::DEADLINE_MILLIS => deadline = Some(input.word()?.cast_signed()),
             opcode::DEADLINE_SECONDS => deadline = Some(i64::from(i32::from_le_bytes(input.array()?)) * 1000),
-            opcode::AUX => loaded.aux.push((input.string()?.to_vec(), input.string()?.to_vec())),
-            opcode::LIBRARY => loaded.libraries.push(input.string()?.to_vec()),
+            opcode::AUX => aux.push((input.string()?.to_vec(), input.string()?.to_vec())),
+            opcode::LIBRARY => libraries.push(input.string()?.to_vec()),
             opcode::IDLE => drop(input.length()?),
             opcode::FREQUENCY => drop(input.byte()?),
             opcode::SLOT_INFO => drop([input.length()?, input.length()?, input.length()?]),
@@ -68,12 +78,11 @@ pub fn read_snapshot(input: &mut Reader, databases: usize, moment: &Moment) -> R
             }
         }
     }
-    filler.store_waiting()?;
     // Zero stands for "not computed".
     if version >= FIRST_VERSION_WITH_CHECKSUM && ![0, input.checksum()].contains(&input.word()?) {
         return Err(Error::Checksum);
     }
-    Ok(loaded)
+    Ok(())
 }
 
 /// Redis 8 ships with modules that write such a record even if they were never used. Their keys are still refused.

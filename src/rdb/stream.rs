@@ -20,8 +20,13 @@ const NONE: u64 = u64::MAX;
 /// More than Redis ever makes, and little enough for a node even once its numbers are spelled out.
 const MAX_LISTPACK_LEN: usize = 3 << 29;
 
-/// Type 21 has no pending entries without an owner. They are written under this name, as seen at time zero.
-const NOBODY: &[u8] = b"";
+/// Counters stop here, so that replies and effects can carry them.
+const MAX_COUNT: u64 = i64::MAX as u64;
+
+/// Type 21 has no pending entries without an owner. They are written under a name of zeros, as seen at time zero.
+fn is_stand_in(consumer: &Consumer) -> bool {
+    consumer.seen_at == 0 && consumer.name.iter().all(|byte| *byte == 0)
+}
 
 fn check(holds: bool, otherwise: &'static str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::Damaged(otherwise)) }
@@ -57,7 +62,7 @@ pub fn read(reader: &mut Reader, type_byte: u8) -> Result<Stream> {
     let mut counters = Counters { last_id, max_deleted_id: StreamId::MIN, added: len };
     if type_byte >= WITH_COUNTERS {
         read_id(reader)?; // The first id follows from the entries.
-        (counters.max_deleted_id, counters.added) = (read_id(reader)?, reader.length()?);
+        (counters.max_deleted_id, counters.added) = (read_id(reader)?, reader.length()?.min(MAX_COUNT));
     }
     check(len == stream.entries.len() as u64, "a stream's length is wrong")?;
     check(stream.entries.last().is_none_or(|last| last.id <= last_id), "a stream has an entry past its last id")?;
@@ -110,10 +115,15 @@ fn read_group(reader: &mut Reader, type_byte: u8, entries: &Entries) -> Result<G
     let mut group = Group::new(reader.string()?, Position::default());
     let last_id = read_id(reader)?;
     let read = if type_byte >= WITH_COUNTERS { Some(reader.length()?) } else { entries.added_up_to(last_id) };
-    group.position = Position { last_id, read: read.filter(|read| *read != NONE) };
+    group.position = Position { last_id, read: read.filter(|read| *read != NONE).map(|read| read.min(MAX_COUNT)) };
     for _ in 0..reader.length()? {
         let id = from_raw(reader.array()?);
-        let pending = Pending { id, owner: None, delivered_at: reader.word()?, deliveries: reader.length()? };
+        let pending = Pending {
+            id,
+            owner: None,
+            delivered_at: reader.word()?.min(MAX_COUNT),
+            deliveries: reader.length()?.min(MAX_COUNT),
+        };
         check(group.set_pending(id, Some(pending)).is_none(), "a group has a pending entry twice")?;
     }
     let mut unaccounted = group.pending().len();
@@ -132,7 +142,7 @@ fn read_group(reader: &mut Reader, type_byte: u8, entries: &Entries) -> Result<G
         consumer.seen_at = reader.word()?;
         let active_at = if type_byte >= WITH_ACTIVE_TIMES { reader.word()? } else { consumer.seen_at };
         consumer.active_at = (active_at != NONE).then_some(active_at);
-        let owner = (*consumer.name != *NOBODY || consumer.seen_at != 0).then(|| consumer.name.clone());
+        let owner = (!is_stand_in(&consumer)).then(|| consumer.name.clone());
         check(owner.is_none() || group.add_consumer(consumer).is_some(), "a group has a consumer twice")?;
         read_owned(reader, &mut group, owner)?;
     }
@@ -209,13 +219,14 @@ fn write_group(writer: &mut Writer, group: &Group) {
         writer.length(pending.deliveries);
         unowned.extend(pending.owner.is_none().then_some(pending.id));
     }
-    let stand_in = (!unowned.is_empty() && group.consumer(NOBODY).is_none()).then(|| Consumer::new(NOBODY, 0, None));
+    let free_name = (0..).map(|len| vec![0; len]).find(|name| group.consumer(name).is_none());
+    let stand_in = free_name.filter(|_| !unowned.is_empty()).map(|name| Consumer::new(&name, 0, None));
     writer.length((group.consumers().len() + usize::from(stand_in.is_some())) as u64);
     for consumer in stand_in.iter().chain(group.consumers()) {
         writer.string(&consumer.name);
         writer.word(consumer.seen_at);
         writer.word(consumer.active_at.unwrap_or(NONE));
-        let adopted = if *consumer.name == *NOBODY { &unowned[..] } else { &[] };
+        let adopted = if is_stand_in(consumer) { &unowned[..] } else { &[] };
         writer.length((consumer.pending_len() + adopted.len()) as u64);
         consumer.pending_from(StreamId::MIN).chain(adopted.iter().copied()).for_each(|id| writer.bytes(&to_raw(id)));
     }

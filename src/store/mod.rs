@@ -7,6 +7,7 @@
 mod collection_tests;
 mod database;
 mod deadlines;
+pub mod digest;
 mod events;
 mod hash;
 mod interests;

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use crate::support::{
-    Builder, Program, Server, Workspace, add_field_deadlines, assert_same_data, fill_with_every_type,
+    Builder, Client, Pair, Program, Server, Workspace, add_field_deadlines, assert_same_data, fill_with_every_type,
+    wait_until,
 };
 
 fn copy_folder(from: &Path, to: &Path) {
@@ -94,6 +95,57 @@ fn a_snapshot_wins_over_a_log_that_was_switched_off_before_it() {
     ours.client().call("GET key").is("new");
 }
 
+/// Fills a peer's log, saves, makes `changes` with the log on or off, and returns the peer.
+fn with_both_files(peer: Program, is_log_on: bool, changes: &[&str]) -> Server {
+    let source = filled(peer.builder().args("--appendonly yes --appendfsync always"));
+    let mut client = source.client();
+    let second = |client: &mut Client| client.call("TIME").items()[0].text();
+    let started = second(&mut client);
+    wait_until("a second has passed since the log's base", || second(&mut client) != started);
+    client.pipeline(["SET key old", if is_log_on { "SAVE" } else { "CONFIG SET appendonly no" }]);
+    client.pipeline(changes.iter().copied().chain((!is_log_on).then_some("SAVE")));
+    source
+}
+
+#[test]
+fn the_newer_of_a_log_and_a_snapshot_is_told_by_content() {
+    for peer in Program::PEERS {
+        let source = with_both_files(peer, true, &["SET key new", "DEL list3"]);
+        let mut ours = successor(&source, Server::builder());
+        for part in fs::read_dir(ours.dir().join("appendonlydir")).unwrap() {
+            fs::File::open(part.unwrap().path()).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        }
+        ours.start_again();
+        ours.restart();
+        assert_same_data(&source, &ours);
+        assert_eq!(
+            fs::read(ours.dir().join("dump.rdb.kept-1")).unwrap(),
+            fs::read(source.dir().join("dump.rdb")).unwrap()
+        );
+
+        assert_moves(&with_both_files(peer, false, &["SET more 1"]), Server::builder());
+
+        let source = with_both_files(peer, false, &["SET key new", "DEL list3"]);
+        let said = successor(&source, Server::builder()).fails_to_start();
+        assert!(said.contains("appendonlydir: dump.rdb holds other data"), "{said}");
+        assert_moves(&source, Server::builder().args("--appendonly no"));
+    }
+}
+
+#[test]
+fn a_polygon_finds_what_it_does_in_valkey() {
+    let (pair, mut random) = (Pair::of(Program::Valkey.builder(), Server::builder()), fastrand::Rng::with_seed(1));
+    let mut place = || format!("{:.4} {:.4}", random.f64() * 30.0 - 10.0, random.f64() * 30.0 + 30.0);
+    let mut primary = pair.primary.client();
+    primary.pipeline((0..500).map(|member| format!("GEOADD places {} {member}", place())));
+    for (index, options) in ["", "COUNT 5", "COUNT 5 ANY", "DESC COUNT 3"].repeat(10).into_iter().enumerate() {
+        let corners = Vec::from_iter((0..3 + index % 5).map(|_| place()));
+        let polygon = format!("BYPOLYGON {} {}", corners.len(), corners.join(" "));
+        primary.call(format!("GEOSEARCHSTORE found{index} places {polygon} {options}")).succeeds();
+    }
+    pair.assert_same_data();
+}
+
 /// Distributions ship this file with a few paths changed.
 #[test]
 fn the_config_file_that_comes_with_redis_starts_us() {
@@ -120,7 +172,7 @@ fn an_array_stops_start_up_by_name() {
 }
 
 #[test]
-fn our_snapshot_loads_in_both_peers_and_with_field_deadlines_in_redis() {
+fn our_snapshot_loads_in_both_peers_and_with_field_deadlines_in_the_chosen_one() {
     let source = filled(Server::builder());
     source.client().call("SAVE").is("OK");
     for peer in Program::PEERS {
@@ -130,6 +182,8 @@ fn our_snapshot_loads_in_both_peers_and_with_field_deadlines_in_redis() {
     source.client().call("SAVE").is("OK");
     assert_moves(&source, Program::Redis.builder());
     assert!(successor(&source, Program::Valkey.builder()).fails_to_start().contains("RDB format version 12"));
+    source.client().pipeline(["CONFIG SET rdb-dialect valkey", "SAVE"]);
+    assert_moves(&source, Program::Valkey.builder());
 }
 
 #[test]
@@ -138,8 +192,9 @@ fn payloads_move_both_ways() {
         for (source, target) in [(filled(peer.builder()), Server::start()), (filled(Server::builder()), peer.start())] {
             let (mut from, mut to) = (source.client(), target.client());
             from.pipeline(["PERSIST hash3", "SELECT 9", "FLUSHDB", "SELECT 0"]);
-            if peer == Program::Redis {
-                add_field_deadlines(&mut from);
+            add_field_deadlines(&mut from);
+            if peer == Program::Valkey {
+                from.call("CONFIG SET rdb-dialect valkey");
             }
             for key in from.call("KEYS *").items() {
                 to.call_with("RESTORE", &[key.bytes(), b"0", from.call_with("DUMP", &[key.bytes()]).bytes()]).is("OK");

@@ -381,6 +381,37 @@ fn another_servers_snapshot_is_never_passed_over() {
 }
 
 #[test]
+fn a_backup_copied_over_the_snapshot_is_never_overwritten() {
+    let mut server = Server::start();
+    let path = server.dir().join("dump.rdb");
+    server.client().pipeline(["SET stock backed-up", "SAVE"]);
+    let backup = fs::read(&path).unwrap();
+    server.client().pipeline(["SET stock live", "SAVE", "SAVE"]);
+    fs::write(&path, &backup).unwrap();
+    server.restart();
+    assert_eq!(files(server.dir())["dump.rdb.kept-1"], backup);
+
+    server.kill();
+    fs::write(&path, &backup).unwrap();
+    server.start_again();
+    assert!(server.log().contains("dump.rdb is not the snapshot that this server wrote last, and is NOT loaded"));
+    server.restart();
+    server.restart();
+    server.client().call("GET stock").is("live");
+    assert_eq!(files(server.dir())["dump.rdb.kept-2"], backup);
+    assert!(!files(server.dir()).contains_key("dump.rdb.kept-3"));
+
+    // As in Redis, this is how to have it loaded.
+    server.kill();
+    fs::write(&path, &backup).unwrap();
+    let log = files(server.dir()).remove(SEGMENT).unwrap();
+    server.set_args("--appendonly no");
+    server.start_again();
+    server.client().call("GET stock").is("backed-up");
+    assert_eq!(files(server.dir())["moonwake-1.wal.kept-1"], log);
+}
+
+#[test]
 fn dump_and_restore_move_every_type() {
     let (source, target) = (Server::start(), Server::start());
     let (mut from, mut to) = (source.client(), target.client());

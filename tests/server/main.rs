@@ -22,6 +22,7 @@ mod maxmemory;
 mod parallel_reads;
 mod protocol;
 mod pubsub;
+mod replay;
 mod replication;
 mod runaways;
 mod sandbox;

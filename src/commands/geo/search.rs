@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::sphere::{Area, Point, Shape};
+use super::sphere::{Area, Point, Shape, centroid};
 use super::{parse_point, parse_unit, reply_distance, reply_point};
 use crate::commands::prelude::*;
 use crate::commands::sorted_sets::{Travels, read, store};
@@ -16,8 +16,8 @@ macro_rules! syntax {
     ($keys:literal, search $output:literal) => {
         concat!(
             $keys,
-            " <FROMMEMBER member | FROMLONLAT longitude latitude> <BYRADIUS radius | BYBOX width height>",
-            " <M | KM | FT | MI> [ASC | DESC] [COUNT count [ANY]] ",
+            " <<FROMMEMBER member | FROMLONLAT longitude latitude> <BYRADIUS radius | BYBOX width height>",
+            " <M | KM | FT | MI> | BYPOLYGON count longitude latitude [longitude latitude ...]> [ASC | DESC] [COUNT count [ANY]] ",
             $output
         )
     };
@@ -91,7 +91,9 @@ struct Query<'a> {
     /// Missing if the key is.
     centre: Option<Point>,
     /// With the metres in its unit.
-    shape: Option<(Shape, f64)>,
+    shape: Option<(Shape<'static>, f64)>,
+    /// Valkey's `BYPOLYGON`, which stands for both.
+    corners: Vec<Point>,
     descending: Option<bool>,
     count: Option<usize>,
     takes_any: bool,
@@ -112,7 +114,7 @@ fn parse_size(arg: &[u8], name: &str) -> Result<f64, Error> {
     parse_float(arg).ok_or_else(|| Error::new(format!("ERR need numeric {name}")))
 }
 
-fn parse_circle(radius: &[u8], unit: &[u8]) -> Result<(Shape, f64), Error> {
+fn parse_circle(radius: &[u8], unit: &[u8]) -> Result<(Shape<'static>, f64), Error> {
     let radius = parse_size(radius, "radius")?;
     if radius < 0.0 {
         return Err(Error::fixed("ERR radius cannot be negative"));
@@ -120,12 +122,20 @@ fn parse_circle(radius: &[u8], unit: &[u8]) -> Result<(Shape, f64), Error> {
     parse_unit(unit).map(|unit| (Shape::Circle { radius: radius * unit }, unit))
 }
 
-fn parse_box(width: &[u8], height: &[u8], unit: &[u8]) -> Result<(Shape, f64), Error> {
+fn parse_box(width: &[u8], height: &[u8], unit: &[u8]) -> Result<(Shape<'static>, f64), Error> {
     let (width, height) = (parse_size(width, "width")?, parse_size(height, "height")?);
     if width < 0.0 || height < 0.0 {
         return Err(Error::fixed("ERR height or width cannot be negative"));
     }
     parse_unit(unit).map(|unit| (Shape::Box { half_width: width * unit / 2.0, half_height: height * unit / 2.0 }, unit))
+}
+
+/// Also returns the arguments that follow.
+fn parse_polygon<'a>(count: &[u8], rest: Args<'a>) -> Result<(Vec<Point>, Args<'a>), Error> {
+    let count = parse::short_integer(count).or(Err(Error::fixed("ERR invalid number of vertices")))?;
+    let split = rest.split_at_checked(2 * count.max(0) as usize).filter(|_| count >= 3);
+    let (pairs, rest) = split.ok_or(Error::fixed("ERR GEOSEARCH BYPOLYGON must have at least 3 vertices"))?;
+    Ok((pairs.chunks(2).map(|pair| parse_point(pair[0], pair[1])).collect::<Result<_, _>>()?, rest))
 }
 
 /// `None` if the key is missing.
@@ -163,7 +173,10 @@ impl<'a> Query<'a> {
                 "ERR {subject} is not compatible with WITHDIST, WITHHASH and WITHCOORD options"
             )));
         }
-        if matches!(form, Form::Search | Form::SearchStore) && !(has_centre && query.shape.is_some()) {
+        if matches!(form, Form::Search | Form::SearchStore)
+            && !(has_centre && query.shape.is_some())
+            && query.corners.is_empty()
+        {
             let choices = if has_centre { "BYRADIUS and BYBOX" } else { "FROMMEMBER or FROMLONLAT" };
             return Err(Error::quoting(&format!("ERR exactly one of {choices} can be specified for "), args[0], ""));
         }
@@ -212,8 +225,12 @@ impl<'a> Query<'a> {
                 (b"BYBOX", [width, height, unit, after @ ..]) if searches && is_box != Some(false) => {
                     (self.shape, rest) = (Some(parse_box(width, height, unit)?), after);
                 }
+                (b"BYPOLYGON", [count, after @ ..]) if searches => (self.corners, rest) = parse_polygon(count, after)?,
                 _ => return Err(Error::SYNTAX),
             }
+        }
+        if !self.corners.is_empty() && (from_member.is_some() || self.shape.is_some()) {
+            return Err(Error::SYNTAX);
         }
         Ok(from_member.is_some())
     }
@@ -224,7 +241,9 @@ impl<'a> Query<'a> {
 
     fn find<'s>(&self, set: SortedSetView<'s>) -> SmallVec<[Place<'s>; 32]> {
         let mut places = SmallVec::new();
-        let Some((centre, (shape, unit))) = self.centre.zip(self.shape) else { return places };
+        let polygon =
+            (!self.corners.is_empty()).then(|| (centroid(&self.corners), (Shape::Polygon(&self.corners), 1.0)));
+        let Some((centre, (shape, unit))) = polygon.or(self.centre.zip(self.shape)) else { return places };
         let (area, count) = (Area::new(centre, shape), self.count.unwrap_or(usize::MAX));
         let enough = if self.takes_any { count } else { usize::MAX };
         for scores in area.score_ranges() {

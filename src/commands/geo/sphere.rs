@@ -131,33 +131,60 @@ impl Point {
 
 /// Sizes are in metres, from the centre to the edge.
 #[derive(Clone, Copy)]
-pub enum Shape {
-    Circle { radius: f64 },
-    Box { half_width: f64, half_height: f64 },
+pub enum Shape<'a> {
+    Circle {
+        radius: f64,
+    },
+    Box {
+        half_width: f64,
+        half_height: f64,
+    },
+    /// Its edges are straight in degrees.
+    Polygon(&'a [Point]),
 }
 
-pub struct Area {
+pub struct Area<'a> {
     centre: Point,
-    shape: Shape,
+    shape: Shape<'a>,
     /// No point inside is further from the centre on either axis, in degrees. It saves most of the trigonometry.
     reach: Point,
 }
 
-impl Shape {
+impl Shape<'_> {
     fn half_sizes(self) -> (f64, f64) {
         match self {
             Self::Circle { radius } => (radius, radius),
             Self::Box { half_width, half_height } => (half_width, half_height),
+            Self::Polygon(_) => (f64::INFINITY, f64::INFINITY),
         }
     }
+}
+
+/// The point above the mean of these in space.
+pub fn centroid(points: &[Point]) -> Point {
+    let sums = points.iter().fold([0.0; 3], |[x, y, z], point| {
+        let (across, up) = (point.longitude * RADIANS_PER_DEGREE, point.latitude * RADIANS_PER_DEGREE);
+        [x + up.cos() * across.cos(), y + up.cos() * across.sin(), z + up.sin()]
+    });
+    let [x, y, z] = sums.map(|sum: f64| sum / points.len() as f64);
+    Point { longitude: y.atan2(x) / RADIANS_PER_DEGREE, latitude: z.atan2((x * x + y * y).sqrt()) / RADIANS_PER_DEGREE }
+}
+
+/// Whether a line from `point` to the east crosses an odd number of edges.
+fn encloses(corners: &[Point], point: Point) -> bool {
+    let is_crossed = |(from, to): &(&Point, &Point)| {
+        let across = (to.longitude - from.longitude) * (point.latitude - from.latitude) / (to.latitude - from.latitude);
+        (from.latitude > point.latitude) != (to.latitude > point.latitude) && point.longitude < across + from.longitude
+    };
+    corners.iter().zip(corners.last().into_iter().chain(corners)).filter(is_crossed).count() % 2 == 1
 }
 
 fn degrees(metres: f64) -> f64 {
     metres / EARTH_RADIUS / RADIANS_PER_DEGREE
 }
 
-impl Area {
-    pub fn new(centre: Point, shape: Shape) -> Self {
+impl<'a> Area<'a> {
+    pub fn new(centre: Point, shape: Shape<'a>) -> Self {
         // Room for rounding, and for an arc being shorter than the parallel under it while both are small.
         let loosely = |degrees: f64| degrees * 1.01 + 1e-9;
         let (half_width, half_height) = shape.half_sizes();
@@ -183,11 +210,20 @@ impl Area {
                     && point.metres_to(Point { longitude: centre.longitude, ..point }) <= half_width;
                 inside.then(|| centre.metres_to(point))
             }
+            Shape::Polygon(corners) => encloses(corners, point).then(|| centre.metres_to(point)),
         }
     }
 
     /// The south-west and north-east corners of a box around the area.
     fn bounds(&self) -> [Point; 2] {
+        if let Shape::Polygon(corners) = self.shape {
+            return [f64::min, f64::max].map(|pick| {
+                corners.iter().fold(corners[0], |so_far, corner| Point {
+                    longitude: pick(so_far.longitude, corner.longitude),
+                    latitude: pick(so_far.latitude, corner.latitude),
+                })
+            });
+        }
         let (Point { longitude, latitude }, (half_width, half_height)) = (self.centre, self.shape.half_sizes());
         let up = degrees(half_height);
         let poleward = if latitude < 0.0 { latitude - up } else { latitude + up };
@@ -200,6 +236,12 @@ impl Area {
         let mut radius = match self.shape {
             Shape::Circle { radius } => radius,
             Shape::Box { half_width, half_height } => (half_width * half_width + half_height * half_height).sqrt(),
+            Shape::Polygon(_) => {
+                let [low, high] = self.bounds();
+                let corners =
+                    [low, high, Point { latitude: low.latitude, ..high }, Point { latitude: high.latitude, ..low }];
+                corners.into_iter().map(|corner| self.centre.metres_to(corner)).fold(0.0, f64::max)
+            }
         };
         if radius == 0.0 {
             return FULL_DEPTH;

@@ -26,7 +26,7 @@ pub const FAMILY: Family = Family {
 
 fn dump(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     match tx.record(args[1]) {
-        Some(record) => reply.bulk(&payload::dump_value(record)),
+        Some(record) => reply.bulk(&payload::dump_value(record, tx.config.rdb_dialect.into())),
         None => reply.null(),
     }
     Ok(())
@@ -64,7 +64,7 @@ impl Options {
     }
 }
 
-fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+pub(super) fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (key, options, context) = (args[1], Options::parse(&args[4..])?, tx.context());
     if !options.replaces && tx.open(key).exists() {
         return Err(Error::fixed("BUSYKEY Target key name already exists."));

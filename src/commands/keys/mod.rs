@@ -5,9 +5,11 @@ mod dump;
 mod expiry;
 mod inspect;
 mod manage;
+mod stock;
 
 pub(super) use expiry::expire_at;
 pub(super) use manage::{delete, store_result};
+pub use stock::stock_command;
 
 use super::Family;
 

@@ -40,12 +40,14 @@ fn open<'s>(tx: &'s mut WriteTx, key: &'s [u8]) -> Result<Editor<'s, Stream>, Er
 }
 
 /// Whether `MKSTREAM` was given, and the value of `ENTRIESREAD`.
-fn parse_options(args: Args, creates: bool) -> Result<(bool, Option<u64>), Error> {
+fn parse_options(tx: &WriteTx, args: Args, creates: bool) -> Result<(bool, Option<u64>), Error> {
     let (mut makes_stream, mut read, mut rest) = (false, None, args[5..].iter());
     while let Some(option) = rest.next() {
         match &*Keyword::new(option) {
             b"MKSTREAM" if creates => makes_stream = true,
             b"ENTRIESREAD" if rest.len() > 0 => match parse::integer(parse::value(&mut rest)?)? {
+                // A count that has overflowed, as Redis logs it.
+                ..-1 if tx.replaying => read = Some(i64::MAX as u64),
                 ..-1 => return Err(Error::fixed("ERR value for ENTRIESREAD must be positive or -1")),
                 count => read = count.try_into().ok(),
             },
@@ -62,7 +64,7 @@ fn position(editor: &Editor<Stream>, id: Option<StreamId>, read: Option<u64>) ->
 }
 
 fn create(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (makes_stream, read) = parse_options(args, true)?;
+    let (makes_stream, read) = parse_options(tx, args, true)?;
     let mut editor = if makes_stream { tx.edit::<Stream>(args[2])? } else { open(tx, args[2])? };
     if args.len() > 8 {
         return Err(bad_subcommand("XGROUP", args[1]));
@@ -78,13 +80,20 @@ fn create(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn set_id(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (_, read) = parse_options(args, false)?;
-    let mut editor = open(tx, args[2])?;
+    let ((_, read), replaying) = (parse_options(tx, args, false)?, tx.replaying);
+    let (mut editor, mut effects) = tx.edit_with_effects::<Stream>(args[2])?;
+    editor.view().ok_or(NO_STREAM)?;
     editor.view().and_then(|stream| stream.group(args[3])).ok_or_else(|| no_group(args[2], args[3]))?;
     if args.len() > 7 {
         return Err(bad_subcommand("XGROUP", args[1]));
     }
-    let position = position(&editor, (args[4] != b"$").then(|| ids::or_extreme(args[4], 0)).transpose()?, read);
+    let mut position = position(&editor, (args[4] != b"$").then(|| ids::or_extreme(args[4], 0)).transpose()?, read);
+    // A delivery is replicated as this command, and may count past what was added.
+    if replaying {
+        position.read = read;
+    } else if let Some(fewer) = position.read.filter(|_| position.read != read) {
+        effects.add_with(&args[..6], 1, [&*NumberText::integer(fewer as i64)]);
+    }
     editor.change_group(args[3], |group| group.set_position(position));
     editor.notify(EventClasses::STREAM, "xgroup-setid");
     reply.ok();

@@ -3,10 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::NO_DATA;
 use super::prelude::*;
-use super::{NO_DATA, digest};
 use crate::commands::Command;
 use crate::engine::Conditions;
+use crate::store::digest;
 
 pub const DEBUG_FLAGS: Flags = NO_DATA.union(Flags::ADMIN).union(Flags::NO_SCRIPT);
 

@@ -5,7 +5,6 @@ mod client;
 mod command;
 mod config;
 mod debug;
-mod digest;
 mod info;
 #[cfg(test)]
 mod manual;

@@ -8,7 +8,7 @@ use super::schedule::start_due_jobs;
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Family, Flags, Group};
 use crate::engine::{Caller, Transaction};
-use crate::persistence::{Progress, read_snapshot_file};
+use crate::persistence::{merged, read_snapshot_file};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply};
 use crate::scripting::Libraries;
 use crate::server::{Peer, Server, ServerFn, admin};
@@ -146,7 +146,7 @@ fn reload(peer: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn Reply) 
 
 fn load_snapshot(server: &Server, tx: &mut Transaction, options: Reload) -> anyhow::Result<()> {
     let (config, moment) = (server.engine.config(), *tx.moment());
-    let mut loaded = read_snapshot_file(&server.persistence.disk, &config.dbfilename, &config, &Progress::default())?;
+    let mut loaded = read_snapshot_file(&server.persistence.disk, &config.dbfilename, &config)?;
     let (mut libraries, state) = (Libraries::from_sources(&loaded.libraries)?, tx.state_mut()?);
     if options.contains(Reload::NOFLUSH) {
         for (db, database) in state.store.databases().iter().enumerate() {
@@ -162,7 +162,7 @@ fn load_snapshot(server: &Server, tx: &mut Transaction, options: Reload) -> anyh
         if let Some(twin) = known.iter().find(|old| libraries.contains(&old.name) && !options.contains(Reload::MERGE)) {
             bail!("Library '{}' already exists", twin.name);
         }
-        libraries = super::startup::merged(known, libraries)?;
+        libraries = merged(known, libraries)?;
     }
     state.store.replace_data(loaded.store, moment.now);
     state.catalogue.libraries = libraries;

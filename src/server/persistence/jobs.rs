@@ -10,8 +10,9 @@ use anyhow::{Context, bail};
 use tracing::{info, warn};
 
 use super::{Fault, Persistence, syncer};
-use crate::engine::{Session, State, Transaction, unix_millis};
-use crate::persistence::{Directory, Position, Temporary};
+use crate::config::Config;
+use crate::engine::{Session, Transaction, unix_millis};
+use crate::persistence::{Directory, Position, Temporary, image_of};
 use crate::protocol::Error;
 use crate::rdb::Image;
 use crate::server::Server;
@@ -72,11 +73,6 @@ pub struct Capture {
     number: u64,
 }
 
-pub fn image_of(state: &State) -> Image {
-    let libraries = state.catalogue.libraries.sources().map(<[u8]>::to_vec).collect();
-    Image { databases: state.store.snapshot(), libraries, aux: Vec::new() }
-}
-
 /// Makes running jobs give up, and keeps new ones from getting far, until it is dropped.
 pub struct Interruption(Arc<Server>);
 
@@ -114,8 +110,8 @@ impl Persistence {
         (record.has_log, record.base_size) = (directory.has_log(), directory.base_size());
     }
 
-    fn write(&self, image: Image) -> anyhow::Result<Temporary> {
-        Ok(Temporary::of_image(&self.disk, image, &|| self.is_interrupted())?)
+    fn write(&self, image: Image, config: &Config) -> anyhow::Result<Temporary> {
+        Ok(Temporary::of_image(&self.disk, image, config.rdb_dialect, &|| self.is_interrupted())?)
     }
 }
 
@@ -141,7 +137,7 @@ impl Server {
                 Some(capture) => capture,
                 None => self.exclusively(|tx| self.persistence.capture(tx))?,
             };
-            let file = self.persistence.write(image)?;
+            let file = self.persistence.write(image, &self.engine.config())?;
             self.with_files(|directory| self.keep_snapshot(directory, file, changes, number))
         };
         let outcome = save();
@@ -171,7 +167,8 @@ impl Server {
 
     /// Writes the snapshot file for a caller that holds the files. Nothing interrupts it.
     pub(super) fn save_now(&self, directory: &mut Directory, capture: Capture) -> anyhow::Result<()> {
-        let file = Temporary::of_image(&self.persistence.disk, capture.image, &|| false)?;
+        let file =
+            Temporary::of_image(&self.persistence.disk, capture.image, self.engine.config().rdb_dialect, &|| false)?;
         self.keep_snapshot(directory, file, capture.changes, capture.number)
     }
 
@@ -218,7 +215,7 @@ impl Server {
             self.flush_then(|| self.persistence.log.roll_over(segment, stream_db))??;
             anyhow::Ok(image_of(tx.state()?))
         })?;
-        directory.finish_base(self.persistence.write(image)?)?;
+        directory.finish_base(self.persistence.write(image, &self.engine.config())?)?;
         info!("Rewrote the log: its base has {} bytes", directory.base_size());
         Ok(())
     }
@@ -227,7 +224,7 @@ impl Server {
     fn switch_log_off(&self, directory: &mut Directory) -> anyhow::Result<()> {
         if directory.has_log() {
             let Capture { image, changes, number } = self.exclusively(|tx| self.persistence.capture(tx))?;
-            self.keep_snapshot(directory, self.persistence.write(image)?, changes, number)?;
+            self.keep_snapshot(directory, self.persistence.write(image, &self.engine.config())?, changes, number)?;
         }
         directory.retire_log()?;
         info!("The log is off");

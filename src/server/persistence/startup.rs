@@ -5,18 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use moonwake_replica::Batch;
 use tracing::info;
 
-use super::jobs::image_of;
 use super::{Persistence, schedule, syncer};
-use crate::engine::{Conditions, State, replay, unix_millis, upkeep};
-use crate::persistence::{Dataset, Position, Sink, recover};
-use crate::protocol::Error;
-use crate::rdb::Image;
-use crate::scripting::{Libraries, Library};
+use crate::engine::{Conditions, unix_millis, upkeep};
+use crate::persistence::{Dataset, Loader, Position, key_count, recover};
 use crate::server::Server;
-use crate::store::Store;
 
 const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
 
@@ -26,7 +20,11 @@ pub async fn load(server: &Arc<Server>) -> anyhow::Result<Position> {
     record.lock().load_started_at = unix_millis();
     let mut loading = server.in_background(|server| {
         let Persistence { disk, log, progress, .. } = &server.persistence;
-        recover(disk, log, &server.engine.config(), &mut Loader(server), progress)
+        let (config, on_stream) =
+            (server.engine.config(), |bytes: &[u8], end| _ = server.replication.backlog.append(bytes, end));
+        let mut loader = Loader::new(disk, &config, Dataset(&server.engine), progress);
+        loader.on_stream = &on_stream;
+        recover(loader, log)
     });
     let recovered = loop {
         match tokio::time::timeout(PROGRESS_PERIOD, &mut loading).await {
@@ -48,7 +46,7 @@ pub async fn load(server: &Arc<Server>) -> anyhow::Result<Position> {
     server.engine.outbox.set_offset(position.offset);
     let record = &mut *record.lock();
     (record.saved_at, record.saved_changes) = (unix_millis(), state.store.change_count());
-    record.keys_loaded = key_count(state);
+    record.keys_loaded = key_count(&state.store);
     let (keys, libraries) = (record.keys_loaded, state.catalogue.libraries.iter().len());
     info!("Loaded {keys} keys and {libraries} libraries in {:.3} seconds", started.elapsed().as_secs_f64());
     Ok(position)
@@ -69,68 +67,7 @@ pub async fn finish_start(server: &Arc<Server>) -> anyhow::Result<()> {
     server.engine.status.set(Conditions::LOADING, false);
     // A primary deletes the keys that expired while it was down, in a way that its replicas hear of.
     upkeep::expire_all(&mut turn.begin());
-    let (left, record) = (key_count(turn.state_mut()), &mut *server.persistence.record.lock());
+    let (left, record) = (key_count(&turn.state_mut().store), &mut *server.persistence.record.lock());
     (record.keys_expired_on_load, record.keys_loaded) = (record.keys_loaded - left, left);
     Ok(())
-}
-
-/// `added`, and those of `known` that have other names.
-pub fn merged(known: &Libraries, added: Libraries) -> Result<Libraries, Error> {
-    let mut kept = known.iter().filter(|library| !added.contains(&library.name)).map(Library::source).peekable();
-    if kept.peek().is_none() { Ok(added.clone()) } else { Libraries::from_sources(kept.chain(added.sources())) }
-}
-
-fn key_count(state: &State) -> usize {
-    state.store.databases().iter().map(|database| database.table().len()).sum()
-}
-
-/// Takes a turn for each step, so that `INFO` is answered in between.
-struct Loader<'a>(&'a Server);
-
-impl Loader<'_> {
-    fn catalogue(&self) -> Libraries {
-        self.with_state(|state| state.catalogue.libraries.clone())
-    }
-
-    fn with_state<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
-        self.0.exclusively(|tx| work(tx.state_mut().expect("the turn is exclusive")))
-    }
-}
-
-impl Sink for Loader<'_> {
-    fn replace_keys(&mut self, store: Store) {
-        self.with_state(|state| state.store.replace_data(store, 0));
-    }
-
-    fn add_libraries(&mut self, sources: &[Vec<u8>]) -> Result<(), String> {
-        let all = Libraries::from_sources(sources).and_then(|added| merged(&self.catalogue(), added));
-        let all = all.map_err(|error| format!("a function library does not load: {error}"))?;
-        self.with_state(|state| state.catalogue.libraries = all);
-        Ok(())
-    }
-
-    fn apply(&mut self, db: &mut usize, transactions: &Batch) -> Result<(), String> {
-        self.0.exclusively(|tx| {
-            tx.session.db = *db;
-            replay(tx, transactions, false).map(|()| *db = tx.session.db).map_err(|error| error.to_string())
-        })
-    }
-}
-
-impl Dataset for Loader<'_> {
-    fn passed(&mut self, stream: &[u8], end_offset: u64) {
-        self.0.replication.backlog.append(stream, end_offset);
-    }
-
-    fn has_keys(&mut self) -> bool {
-        self.with_state(|state| key_count(state) > 0)
-    }
-
-    fn libraries(&mut self) -> Vec<Vec<u8>> {
-        self.catalogue().sources().map(<[u8]>::to_vec).collect()
-    }
-
-    fn image(&mut self) -> Image {
-        self.with_state(|state| image_of(state))
-    }
 }

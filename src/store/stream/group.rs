@@ -24,7 +24,7 @@ impl Position {
     pub fn advance(&mut self, id: StreamId, entries: &Entries, first_id: StreamId) {
         self.read = match self.read {
             Some(read) if self.last_id >= first_id && !entries.has_gaps_from(self.last_id) => {
-                Some(read.saturating_add(1))
+                Some(read.min(i64::MAX as u64 - 1) + 1)
             }
             _ => entries.added_up_to(id),
         };

@@ -54,6 +54,10 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
     /// Adds an entry above the last id. `fields` has names and values in turn, of at most a gigabyte in all.
     #[inline]
     pub fn append(&mut self, id: StreamId, fields: &[&[u8]], limits: NodeLimits) {
+        // The count stops where a reply's integers do. Undoing the append takes one off it.
+        if self.entries.counters.added >= i64::MAX as u64 {
+            self.set_counters(Counters { added: i64::MAX as u64 - 1, ..self.entries.counters });
+        }
         let (entries, pairs) = (&mut self.stream.entries, fields.as_chunks::<2>().0);
         let (names, values) = (pairs.iter().map(|[name, _]| *name), pairs.iter().map(|[_, value]| *value));
         let has_room = |node: &Node| {

@@ -10,6 +10,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let payload = [input, &[0; 8]].concat();
     let _ = read_libraries(&payload);
     if let Ok(record) = read_value(&payload, b"key") {
-        assert_eq!(read_value(&dump_value(&record), b"key").expect("our own payload loads").kind(), record.kind());
+        assert_eq!(read_value(&dump_value(&record, moonwake::rdb::Dialect::Redis), b"key").expect("our own payload loads").kind(), record.kind());
     }
 });

@@ -1,6 +1,7 @@
 //! What each `$name` in a template stands for.
 
 use fastrand::Rng;
+use moonwake::rdb::Dialect;
 use moonwake::rdb::payload::dump_value;
 use moonwake::store::{ListBuilder, Record};
 
@@ -111,5 +112,5 @@ impl Words {
 fn payload(random: &mut Rng) -> Vec<u8> {
     let mut list = ListBuilder::default();
     (0..random.usize(..2) * random.usize(..300)).for_each(|item| list.push(item.to_string().as_bytes()));
-    dump_value(&list.finish(b"").unwrap_or_else(|| Record::string(b"", b"restored")))
+    dump_value(&list.finish(b"").unwrap_or_else(|| Record::string(b"", b"restored")), Dialect::Redis)
 }

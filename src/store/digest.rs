@@ -2,8 +2,8 @@
 
 use sha1::{Digest as _, Sha1};
 
-use crate::store::stream::{Stream, StreamId};
-use crate::store::{Hash, Kind, List, Record, Set, SortedSet, Store, Type};
+use super::stream::{Stream, StreamId};
+use super::{Hash, Kind, List, Record, Set, SortedSet, Store, Type};
 
 /// All zeroes stands for nothing at all.
 pub type Digest = [u8; 20];
