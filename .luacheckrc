@@ -5,5 +5,8 @@ read_globals = { 'redis', 'server', 'cjson', 'cmsgpack', 'struct', 'bit' }
 -- The server's own Lua builds the standard library that scripts see.
 files['src'] = { globals = { 'string', 'table', 'math', 'bit', 'os', 'coroutine' } }
 
+-- Definitions for the Lua language server: globals with empty bodies.
+files['src/tool/functions/editor'] = { global = false, unused_args = false }
+
 -- `functions wrap` puts this between a function's parameters and the script that uses it.
 files['src/tool/functions/loaders.lua'] = { read_globals = { 'KEYS', 'ARGV' }, unused = false }

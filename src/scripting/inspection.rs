@@ -1,5 +1,6 @@
 //! What can be learnt about a library without a server.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use super::{Flags, GlobalUse, Header, Limits, Vm, failure, shebang};
@@ -13,9 +14,26 @@ pub struct Inspection {
     pub refusal: Option<(u32, Error)>,
     /// In name order.
     pub functions: Vec<InspectedFunction>,
-    /// Reads of globals that do not exist, and all assignments to globals. Each fails when it is reached.
-    pub bad_globals: Vec<GlobalUse>,
 }
+
+/// The globals that a file names.
+pub struct Globals {
+    /// In line order.
+    all: Vec<GlobalUse>,
+    /// Reads of globals that do not exist, and all assignments to globals. Each fails when it is reached.
+    pub bad: Vec<GlobalUse>,
+}
+
+impl Globals {
+    /// Whether `name` on this line stands for the global, and not for a local of that name.
+    pub fn is_read(&self, name: &str, line: u32) -> bool {
+        let from = &self.all[self.all.partition_point(|found| found.line < line)..];
+        from.iter().take_while(|found| found.line == line).any(|found| found.name == name && !found.assigned)
+    }
+}
+
+/// Each global that a function can read, with its fields if it is a table.
+pub type Environment = BTreeMap<String, BTreeSet<String>>;
 
 #[derive(Debug)]
 pub struct InspectedFunction {
@@ -42,14 +60,7 @@ pub fn inspect_library(source: &[u8]) -> Inspection {
     }
     let body = shebang::body(source);
     let limits = Limits { memory: MEMORY_LIMIT, load_time: Some(Limits::LOAD_TIME) };
-    let mut vm = Vm::new();
-    vm.limited(Limits::NONE, |compiler, stack| {
-        let sandbox = &compiler.sandbox;
-        inspection.bad_globals =
-            sandbox.compile_library(stack, body).and_then(|_| sandbox.global_uses(stack)).unwrap_or_default();
-        inspection.bad_globals.retain(|found| found.assigned || !sandbox.defines(stack, found.name.as_bytes()));
-    });
-    vm.limited(limits, |compiler, stack| match compiler.library(stack, body) {
+    Vm::new().limited(limits, |compiler, stack| match compiler.library(stack, body) {
         Ok((_, registered)) => {
             for (name, function) in registered {
                 let line = function.location.and_then(|location| line_in(&location)).unwrap_or(1);
@@ -65,24 +76,60 @@ pub fn inspect_library(source: &[u8]) -> Inspection {
     inspection
 }
 
+/// Compiles a library or a module without running it. A syntax error comes with its line.
+pub fn inspect_globals(source: &[u8]) -> Result<Globals, (u32, Error)> {
+    Vm::new().limited(Limits::NONE, |compiler, stack| {
+        let sandbox = &compiler.sandbox;
+        let all = sandbox.compile_library(stack, shebang::body(source)).and_then(|_| sandbox.global_uses(stack));
+        let all = all.map_err(|_| {
+            let text = failure::describe(stack);
+            (line_in(&text).unwrap_or(1), Error::quoting("ERR Error compiling function: ", &text, ""))
+        })?;
+        let is_bad = |found: &&GlobalUse| found.assigned || !sandbox.defines(stack, found.name.as_bytes());
+        Ok(Globals { bad: all.iter().filter(is_bad).cloned().collect(), all })
+    })
+}
+
+/// Asks the sandbox itself.
+pub fn environment() -> Environment {
+    const LIST: &[u8] = b"local lines = {}
+        for name, value in pairs(_G) do
+            for field in pairs(type(value) == 'table' and value ~= _G and value or {}) do name = name .. ' ' .. field end
+            lines[#lines + 1] = name
+        end
+        return table.concat(lines, ',')";
+    let listed = Vm::new().limited(Limits::NONE, |compiler, stack| {
+        let access = compiler.sandbox.compile_library(stack, LIST).expect("it is Lua");
+        compiler.sandbox.open_library(stack, -2, access);
+        stack.call(0, 1).expect("it only reads");
+        String::from_utf8_lossy(stack.bytes(-1).unwrap_or_default()).into_owned()
+    });
+    let global = |line: &str| {
+        let mut names = line.split(' ').map(String::from);
+        let name = names.next().unwrap_or_default();
+        let while_loading = super::api::NAMES.contains(&&*name).then(|| "register_function".into());
+        (name, names.chain(while_loading).collect())
+    };
+    listed.split(',').map(global).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn functions_and_bad_globals_come_with_their_lines() {
-        let found = inspect_library(
-            b"#!lua name=a\r\nredis.register_function{function_name = 'f', flags = {'atomic'}, callback =\r\n\
-              function() total = #KEYS\r\n return math.floor(_G.x) end}",
-        );
+        let source = b"#!lua name=a\r\nredis.register_function{function_name = 'f', flags = {'atomic'}, callback =\r\n\
+              function() total = #KEYS\r\n return math.floor(_G.x) end}";
+        let found = inspect_library(source);
         assert!(found.refusal.is_none());
         assert_eq!(
             (&*found.functions[0].name, found.functions[0].flags, found.functions[0].line),
             ("f", Flags::ATOMIC, 2)
         );
         assert_eq!(found.functions[0].callback_lines, 3..=4);
-        let globals: Vec<_> =
-            found.bad_globals.iter().map(|found| (&*found.name, found.line, found.assigned)).collect();
+        let bad = inspect_globals(source).unwrap().bad;
+        let globals: Vec<_> = bad.iter().map(|found| (&*found.name, found.line, found.assigned)).collect();
         assert_eq!(globals, [("KEYS", 3, false), ("total", 3, true)]);
     }
 

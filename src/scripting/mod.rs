@@ -30,7 +30,9 @@ pub use catalogue::shebang::Header;
 pub use dialect::{lexer, translate};
 pub use failure::Failure;
 pub use host::{Host, Propagation};
-pub use inspection::{InspectedFunction, Inspection, inspect_library};
+pub use inspection::{
+    Environment, Globals, InspectedFunction, Inspection, environment, inspect_globals, inspect_library,
+};
 pub use luajit::Alarm;
 pub use sandbox::GlobalUse;
 pub use statistics::{Statistics, Summary};

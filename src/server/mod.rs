@@ -22,7 +22,7 @@ use tracing::info;
 
 use self::connection::Peer;
 use self::process::Process;
-use crate::commands::Family;
+use crate::commands::{Family, Group, Spec};
 use crate::config::Config;
 use crate::engine::{Conditions, Engine, Transaction};
 use crate::persistence::{Disk, LocalDisk};
@@ -60,6 +60,11 @@ struct Server {
     replication: replication::Replication,
     admin: admin::Admin,
     shutdown: shutdown::Requests,
+}
+
+/// The commands that the server adds to the engine's.
+pub fn commands() -> impl Iterator<Item = (Group, Spec)> {
+    FAMILIES.iter().flat_map(|family| family.commands.iter().map(|command| (family.group, command.spec)))
 }
 
 /// Runs a server until it is shut down. `args` are redis-server's, without the program's name.
@@ -127,12 +132,11 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
 
 impl Server {
     fn new(config: Config, disk: Arc<dyn Disk>) -> anyhow::Result<Arc<Self>> {
-        let commands = FAMILIES.iter().flat_map(|family| family.commands.iter().map(|command| (family.group, command)));
         Ok(Arc::new(Self {
             admin: admin::Admin::new(&config)?,
             workers: workers::Workers::start(config.worker_threads())?,
-            handlers: commands.clone().map(|(_, command)| command.handler).collect(),
-            engine: Engine::new(config, commands.map(|(group, command)| (group, command.spec))),
+            handlers: FAMILIES.iter().flat_map(|family| family.commands).map(|command| command.handler).collect(),
+            engine: Engine::new(config, commands()),
             commit: commit::Commit::default(),
             persistence: persistence::Persistence::new(disk),
             replication: replication::Replication::default(),

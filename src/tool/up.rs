@@ -55,7 +55,11 @@ pub fn serve(args: Vec<OsString>) -> ExitCode {
 impl Up {
     pub fn run(self) -> Result<ExitCode> {
         self.port.checked_add(self.replicas).context("the replicas' ports would pass 65535: lower --port")?;
-        let libraries = if self.load.is_empty() { Libraries::new() } else { functions::read_checked(&self.load)? };
+        let libraries = if self.load.is_empty() {
+            Libraries::new()
+        } else {
+            functions::Project::at(&self.load)?.unless(|_| true)?
+        };
         let scratch;
         let dir = match &self.dir {
             Some(dir) => dir,

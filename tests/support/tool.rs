@@ -24,6 +24,10 @@ impl Workspace {
         std::fs::write(self.path(name), content).unwrap();
     }
 
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
     /// `moonwake` with these arguments. It is also on the command's PATH.
     pub fn command(&self, line: &str) -> Command {
         let program = Path::new(env!("CARGO_BIN_EXE_moonwake"));

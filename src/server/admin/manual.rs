@@ -8,7 +8,6 @@ use crate::acl::{ABSENT_COMMANDS, Categories};
 use crate::commands::Group;
 use crate::config::{Config, Effect, Setting, Traits};
 use crate::engine::Engine;
-use crate::server::FAMILIES;
 
 const MARK: &str = "<!-- The rest is generated: UPDATE_DOCS=1 cargo test --lib manual -->\n";
 
@@ -44,8 +43,7 @@ fn spelled(command: &str) -> String {
 
 #[test]
 fn the_commands_page_is_current() {
-    let own = FAMILIES.iter().flat_map(|family| family.commands.iter().map(|command| (family.group, command.spec)));
-    let commands = Engine::new(Config::default(), own).table;
+    let commands = Engine::new(Config::default(), crate::server::commands()).table;
     let absent = ABSENT_COMMANDS.iter().map(|(what, names)| {
         let names =
             names.split(' ').inspect(|name| assert!(commands.named(name.as_bytes()).is_none(), "{name} exists"));

@@ -20,6 +20,6 @@ pub fn save(libraries: &Libraries, server: &str, root: Option<&Path>) -> Result<
     let dir = made
         .with_context(|| format!("cannot save the old libraries in {}: give a --backup-dir", root.display()))?
         .keep();
-    files::write(libraries, &dir)?;
+    libraries.values().try_for_each(|library| files::write(&dir.join(library.file_name()), &library.code))?;
     Ok(dir)
 }

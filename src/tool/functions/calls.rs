@@ -1,22 +1,19 @@
-//! Which commands Lua source names in its `redis.call`s, and from which functions they can be reached.
+//! What Lua source plainly calls: modules, fields and commands, and from which functions those can be reached.
 //!
 //! This reads tokens, not scopes. Where that leaves a doubt it finds nothing, since a false alarm would block a release.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
-use std::sync::LazyLock;
 
+use super::faults::{COMMANDS, spelt};
 use crate::commands::Flags as CommandFlags;
-use crate::engine::Table;
 use crate::scripting::lexer::{self, Token, TokenKind};
 use crate::scripting::{Flags, InspectedFunction};
-
-/// All that a script can call.
-static COMMANDS: LazyLock<Table> = LazyLock::new(|| Table::new(std::iter::empty()));
 
 /// `name`, or `owner.name`.
 type Name<'a> = (Option<&'a [u8]>, &'a [u8]);
 
+#[derive(Default)]
 pub struct Calls<'a> {
     pub tokens: Vec<Token<'a>>,
     line_breaks: Vec<usize>,
@@ -26,6 +23,34 @@ pub struct Calls<'a> {
     helpers: HashMap<Name<'a>, Option<usize>>,
     /// The names given to `redis.call` and `redis.pcall`.
     aliases: HashSet<&'a [u8]>,
+    /// The module that a variable is given.
+    required: HashMap<&'a [u8], &'a [u8]>,
+    /// In a bundle, each module's body.
+    module_bodies: HashMap<&'a [u8], usize>,
+    /// The bodies that are defined as `something.name`, by that name.
+    fields_defined: HashMap<&'a [u8], Vec<usize>>,
+}
+
+/// A `redis.call` whose command is a literal.
+pub struct CommandCall<'a> {
+    pub line: u32,
+    /// `redis` or `server`, and its line, unless the call goes through an alias.
+    pub table: Option<(&'a str, u32)>,
+    /// The command, and the next argument if that is a literal too.
+    pub words: Vec<&'a [u8]>,
+    /// How many arguments it surely has, the command included.
+    pub count: usize,
+    /// It ends in something that may give any number more.
+    pub is_open: bool,
+}
+
+/// `table.name`
+pub struct Field<'a> {
+    pub line: u32,
+    pub table: &'a str,
+    pub name: &'a str,
+    /// It stands where the code may only be asking whether it exists.
+    pub is_tested: bool,
 }
 
 /// The text of a string, without its quotes or brackets.
@@ -60,8 +85,7 @@ impl<'a> Calls<'a> {
         let source = &source[memchr::memchr(b'\n', source).filter(|_| source.starts_with(b"#!")).unwrap_or(0)..];
         let (tokens, line_breaks) =
             (with_dotted_calls(lexer::tokens(source)), memchr::memchr_iter(b'\n', source).collect());
-        let mut calls =
-            Self { tokens, line_breaks, bodies: Vec::new(), helpers: HashMap::new(), aliases: HashSet::new() };
+        let mut calls = Self { tokens, line_breaks, ..Self::default() };
         let mut open_blocks = Vec::new();
         for at in 0..calls.tokens.len() {
             match calls.text(at) {
@@ -69,6 +93,10 @@ impl<'a> Calls<'a> {
                 b"end" => open_blocks.pop().into_iter().for_each(|start| calls.close_block(start..at + 1)),
                 b"local" if calls.text(at + 2) == b"=" && calls.is_redis_call(at + 5) && calls.text(at + 6) != b"(" => {
                     calls.aliases.insert(calls.text(at + 1));
+                }
+                b"local" if calls.text(at + 2) == b"=" && calls.text(at + 3) == b"require" => {
+                    let module = calls.first_argument(at + 3).map(|module| (calls.text(at + 1), module));
+                    calls.required.extend(module);
                 }
                 _ => {}
             }
@@ -86,6 +114,11 @@ impl<'a> Calls<'a> {
         };
         if let Some(at) = named_at {
             let name = self.name_ending_at(at);
+            if let (b"]", Some(module)) = (name.1, self.string(at.wrapping_sub(1))) {
+                self.module_bodies.insert(module, self.bodies.len());
+            } else if name.0.is_some() {
+                self.fields_defined.entry(name.1).or_default().push(self.bodies.len());
+            }
             self.helpers.entry(name).and_modify(|body| *body = None).or_insert(Some(self.bodies.len()));
         }
         self.bodies.push(block);
@@ -107,14 +140,77 @@ impl<'a> Calls<'a> {
         (lexer::is_field(&self.tokens, at).then(|| self.text(at.wrapping_sub(2))), self.text(at))
     }
 
-    pub fn is_in_a_function(&self, at: usize) -> bool {
-        self.bodies.iter().any(|body| body.contains(&at))
+    fn positions_of(&self, text: &str) -> impl Iterator<Item = usize> {
+        (0..self.tokens.len()).filter(move |at| self.text(*at) == text.as_bytes())
+    }
+
+    fn word(&self, at: usize) -> Option<&'a str> {
+        str::from_utf8(self.tokens.get(at).filter(|token| token.kind == TokenKind::Word)?.text).ok()
+    }
+
+    pub fn mentions(&self, word: &str) -> bool {
+        self.positions_of(word).next().is_some()
+    }
+
+    /// Whether it has `...` outside any function.
+    pub fn uses_chunk_arguments(&self) -> bool {
+        self.positions_of("...").any(|at| !self.bodies.iter().any(|body| body.contains(&at)))
+    }
+
+    /// The line of each `require`, and the module's name if that is a literal.
+    pub fn requires(&self) -> impl Iterator<Item = (u32, Option<String>)> {
+        let uses = self.positions_of("require");
+        let uses = uses.filter(|at| !lexer::is_field(&self.tokens, *at) && self.text(at + 1) != b"=");
+        uses.map(|at| (self.line(at), self.first_argument(at).map(|name| String::from_utf8_lossy(name).into_owned())))
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = Field<'a>> {
+        self.positions_of(".").filter_map(|dot| {
+            let owner = dot.checked_sub(1).filter(|at| !lexer::is_field(&self.tokens, *at))?;
+            let (before, after) = (self.text(owner.wrapping_sub(1)), self.text(dot + 2));
+            let is_called = matches!(after, b"(" | b"{") || self.string(dot + 2).is_some();
+            let is_tested = matches!(after, b"or" | b"and" | b"then" | b"==" | b"~=")
+                || !is_called && (matches!(before, b"or" | b"not") || self.text(owner.wrapping_sub(2)) == b"type");
+            // An operand of arithmetic or of a comparison is used, whatever follows.
+            let is_tested = is_tested && !matches!(before, b"<" | b">" | b"<=" | b">=" | b"+" | b"-" | b"*" | b"/");
+            Some(Field { line: self.line(owner), table: self.word(owner)?, name: self.word(dot + 1)?, is_tested })
+        })
+    }
+
+    pub fn commands(&self) -> impl Iterator<Item = CommandCall<'a>> {
+        (0..self.tokens.len()).filter_map(|at| {
+            let words = self.command_words(at)?;
+            let table =
+                lexer::is_field(&self.tokens, at).then(|| (self.word(at - 2).unwrap_or_default(), self.line(at - 2)));
+            let (count, is_open) = if self.text(at + 1) == b"(" { self.count_arguments(at + 1) } else { (1, false) };
+            Some(CommandCall { line: self.line(at), table, words, count, is_open })
+        })
+    }
+
+    /// See [`CommandCall`].
+    fn count_arguments(&self, parenthesis: usize) -> (usize, bool) {
+        let (mut depth, mut commas) = (0, 0);
+        let close = (parenthesis..self.tokens.len()).find(|at| {
+            match self.text(*at) {
+                b"(" | b"{" | b"[" | b"function" | b"do" | b"if" => depth += 1,
+                b")" | b"}" | b"]" | b"end" => depth -= 1,
+                b"," if depth == 1 => commas += 1,
+                _ => {}
+            }
+            depth == 0
+        });
+        let last = close.unwrap_or(self.tokens.len()) - 1;
+        let is_call_with_string = self.string(last).is_some() && !matches!(self.text(last - 1), b"(" | b"," | b"..");
+        let is_open = matches!(self.text(last), b")" | b"}" | b"...") || is_call_with_string;
+        (commas + usize::from(!is_open), is_open)
     }
 
     fn is_redis_call(&self, at: usize) -> bool {
         match self.name_ending_at(at) {
             (Some(b"redis" | b"server"), b"call" | b"pcall") => true,
-            (owner, name) => owner.is_none() && self.aliases.contains(name),
+            (owner, name) => {
+                owner.is_none() && self.aliases.contains(name) && !self.helpers.contains_key(&(None, name))
+            }
         }
     }
 
@@ -127,16 +223,34 @@ impl<'a> Calls<'a> {
         self.string(at).filter(|_| matches!(self.text(at + 1), b"," | b")"))
     }
 
-    /// If a `redis.call` with a literal command ends at token `at`: that command, and whether it writes.
+    /// The literal that the function whose name ends at token `at` is given first.
+    fn first_argument(&self, at: usize) -> Option<&'a [u8]> {
+        if self.text(at + 1) == b"(" { self.literal(at + 2) } else { self.string(at + 1) }
+    }
+
+    /// See [`CommandCall::words`], for a `redis.call` whose name ends at token `at`.
+    fn command_words(&self, at: usize) -> Option<Vec<&'a [u8]>> {
+        let name = self.first_argument(at).filter(|name| self.is_redis_call(at) && !name.contains(&b'\\'))?;
+        let next = self.literal(at + 4).filter(|_| self.text(at + 1) == b"(" && self.text(at + 3) == b",");
+        Some([name].into_iter().chain(next).collect())
+    }
+
+    /// That call's command, and whether it writes.
     fn command_at(&self, at: usize) -> Option<(String, bool)> {
-        let name = if self.text(at + 1) == b"(" { self.literal(at + 2) } else { self.string(at + 1) };
-        let name = name.filter(|_| self.is_redis_call(at))?;
-        let subcommand = self.literal(at + 4).map(|subcommand| [name, b"|", subcommand].concat());
-        let spec = subcommand.and_then(|name| COMMANDS.named(&name)).or_else(|| COMMANDS.named(name))?.spec;
-        Some((
-            spec.name.to_uppercase().replace('|', " "),
-            spec.flags.intersects(CommandFlags::WRITE | CommandFlags::MAY_REPLICATE),
-        ))
+        let spec = COMMANDS.find(&self.command_words(at)?)?.spec;
+        Some((spelt(spec.name), spec.flags.intersects(CommandFlags::WRITE | CommandFlags::MAY_REPLICATE)))
+    }
+
+    /// The body that the name ending at token `at` stands for.
+    fn helper_at(&self, at: usize) -> Option<usize> {
+        let name = self.name_ending_at(at);
+        self.helpers.get(&name).copied().unwrap_or_else(|| {
+            // In a bundle, `money.round` is what the module that `money` holds defines as `something.round`.
+            let module = &self.bodies[*self.module_bodies.get(self.required.get(name.0?)?)?];
+            let is_it = |body: &usize| module.contains(&self.bodies[*body].start);
+            let mut found = self.fields_defined.get(name.1)?.iter().copied().filter(is_it);
+            found.next().filter(|_| found.next().is_none())
+        })
     }
 
     /// Whether every use of `redis` is plain to see, and none of them writes.
@@ -194,7 +308,7 @@ impl<'a> Calls<'a> {
                     given.push(body);
                 }
                 _ if matches!(self.text(at + 1), b"," | b")" | b"}") => {
-                    given.extend(self.helpers.get(&self.name_ending_at(at)).copied().flatten());
+                    given.extend(self.helper_at(at));
                 }
                 _ => {}
             }
@@ -220,7 +334,7 @@ impl<'a> Calls<'a> {
                 let is_called =
                     |at: &usize| matches!(self.text(at + 1), b"(" | b"{") || self.text(at.wrapping_sub(2)) == b"pcall";
                 let called = self.sure_tokens(body, shared).filter(is_called);
-                pending.extend(called.filter_map(|at| *self.helpers.get(&self.name_ending_at(at))?));
+                pending.extend(called.filter_map(|at| self.helper_at(at)));
             }
         }
         reached

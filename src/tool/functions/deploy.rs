@@ -14,9 +14,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::check::{Checked, Problem};
 use super::library::{Libraries, Scope, fetch, same};
 use super::plan::{Change, changes, coloured, differences};
+use super::project::{Problem, Project, refuse};
 use super::swap::{Swap, swap};
 use super::{backup, files};
 use crate::scripting;
@@ -137,10 +137,13 @@ impl Deploy {
     fn release<'a>(&'a self, steps: &mut Vec<Step<'a>>) -> Result<()> {
         let files = files::find(std::slice::from_ref(&self.path))?;
         ensure!(!files.is_empty() || self.allow_removal, "there are no .lua files in {}", self.path.display());
-        let scope = self.scope();
-        let is_ours = |problem: &Problem| problem.library.as_ref().is_none_or(|name| scope.covers(name));
-        let serious = |problem: &Problem| is_ours(problem) && (problem.stops_loading || !self.allow_faults);
-        let wanted = scope.select(&Checked::read(&files)?.unless(serious)?);
+        let (scope, Project { libraries, mut problems, .. }) = (self.scope(), Project::read(&files)?);
+        problems.retain(|problem| problem.library.as_ref().is_none_or(|name| scope.covers(name)));
+        problems.retain(|problem| problem.stops_loading || !self.allow_faults);
+        problems.retain(|problem| !self.is_known_everywhere(problem));
+        refuse(&problems)?;
+        ensure!(files.is_empty() || !libraries.is_empty(), "there is no library in {}", self.path.display());
+        let wanted = scope.select(&libraries);
         for url in &self.urls {
             steps.push(self.plan(url, &wanted)?);
         }
@@ -157,6 +160,18 @@ impl Deploy {
             go_on().and_then(|()| self.verify(step)).and_then(|()| go_on())
         });
         outcome.map_err(|error| anyhow!("{error:#}; {}", self.roll_back(steps)))
+    }
+
+    /// Whether the problem is only a command that moonwake lacks, such as a module's, and that these servers have.
+    fn is_known_everywhere(&self, problem: &Problem) -> bool {
+        let has = |url: &str, name: &str| -> Result<bool> {
+            let mut server = Target::parse(url, &self.tls)?.connect()?;
+            match server.ask::<Vec<Option<redis::Value>>>(redis::cmd("COMMAND").arg("INFO").arg(name)) {
+                Ok(found) => Ok(matches!(found[..], [Some(_)])),
+                Err(_) => Ok(server.info("server")?.text("moonwake_version").is_none()),
+            }
+        };
+        problem.unknown_command.as_ref().is_some_and(|name| self.urls.iter().all(|url| has(url, name).unwrap_or(false)))
     }
 
     fn plan<'a>(&self, url: &'a str, wanted: &Libraries) -> Result<Step<'a>> {

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 
-use super::check::Checked;
 use super::files;
 use super::library::{Libraries, Library, fetch};
 use super::plan::{Difference, coloured, differences};
+use super::project::Project;
 use crate::tool::connection::{Target, Tls};
 use crate::tool::output::{BAD, GOOD, NOTICE, STRONG, printable, say, say_json};
 use crate::tool::topology::Topology;
@@ -99,8 +99,8 @@ impl Diff {
     /// The place itself, then its replicas.
     fn open(&self, place: &str) -> Result<Vec<Side>> {
         if !place.contains("://") {
-            let checked = Checked::read(&files::find(&[PathBuf::from(place)])?)?;
-            return Ok(vec![(place.to_owned(), checked.unless(|problem| problem.stops_loading))]);
+            let project = Project::read(&files::find(&[PathBuf::from(place)])?)?;
+            return Ok(vec![(place.to_owned(), project.unless(|problem| problem.stops_loading))]);
         }
         let target = Target::parse(place, &self.tls)?;
         let libraries = |target: &Target| fetch(&mut target.connect()?);

@@ -4,11 +4,26 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use walkdir::WalkDir;
 
-use super::library::{Libraries, Library};
 use crate::tool::connection::without_credentials;
+
+pub enum FileKind {
+    Library,
+    Spec,
+    Module,
+}
+
+impl FileKind {
+    pub fn of(path: &Path, source: &[u8]) -> Self {
+        match path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase() {
+            _ if source.starts_with(b"#!") => Self::Library,
+            stem if stem.ends_with("_spec") => Self::Spec,
+            _ => Self::Module,
+        }
+    }
+}
 
 /// The files named, and the `.lua` files at any depth in the folders named, hidden ones aside. Each comes once.
 pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
@@ -31,7 +46,13 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    Ok(tidy(&std::fs::read(path).with_context(|| path.display().to_string())?))
+    let bytes = std::fs::read(path).with_context(|| path.display().to_string())?;
+    ensure!(
+        !matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
+        "{} is UTF-16: save it as UTF-8",
+        path.display()
+    );
+    Ok(tidy(&bytes))
 }
 
 /// Drops a byte-order mark, and makes LF of whatever Lua takes for one line break. The code means the same.
@@ -49,17 +70,25 @@ pub fn tidy(code: &[u8]) -> Vec<u8> {
     }
 }
 
-pub fn path_of(library: &Library, dir: &Path) -> PathBuf {
-    dir.join(&library.name).with_extension("lua")
+/// The code with nothing that an editor or a shell's `$(cat ...)` may have changed: it ends in one LF.
+pub fn comparable(code: &[u8]) -> Vec<u8> {
+    let mut code = tidy(code);
+    while code.pop_if(|last| *last == b'\n').is_some() {}
+    code.push(b'\n');
+    code
 }
 
-/// Writes each library as `NAME.lua`, byte for byte.
-pub fn write(libraries: &Libraries, dir: &Path) -> Result<()> {
-    std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
-    libraries.values().try_for_each(|library| {
-        let path = path_of(library, dir);
-        let written =
-            std::fs::File::create(&path).and_then(|mut file| file.write_all(&library.code).and(file.sync_all()));
-        written.with_context(|| format!("cannot write {}", path.display()))
-    })
+/// Empty for a file in the current folder, so that paths built from it stay short.
+pub fn folder_of(file: &Path) -> &Path {
+    file.parent().unwrap_or(Path::new(""))
+}
+
+pub fn make_folder(dir: &Path) -> Result<()> {
+    std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))
+}
+
+pub fn write(path: &Path, content: &[u8]) -> Result<()> {
+    make_folder(folder_of(path))?;
+    let written = std::fs::File::create(path).and_then(|mut file| file.write_all(content).and(file.sync_all()));
+    written.with_context(|| format!("cannot write {}", path.display()))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow};
 use sha1::{Digest, Sha1};
 
-use super::files::tidy;
+use super::files::comparable;
 use crate::rdb::payload::dump_libraries;
 use crate::scripting::Header;
 use crate::tool::connection::{Connection, Record};
@@ -29,15 +29,15 @@ impl Library {
         Ok(Self { name, description, functions, code })
     }
 
-    /// The code with nothing that an editor or a shell's `$(cat ...)` may have changed: it ends in one LF.
     pub fn comparable(&self) -> Vec<u8> {
-        let mut code = tidy(&self.code);
-        while code.pop_if(|last| *last == b'\n').is_some() {}
-        code.push(b'\n');
-        code
+        comparable(&self.code)
     }
 
-    /// For a file with LF line ends, this is what `sha1sum` prints.
+    pub fn file_name(&self) -> String {
+        format!("{}.lua", self.name)
+    }
+
+    /// For a file with LF line ends and no modules, this is what `sha1sum` prints.
     pub fn hash(&self) -> String {
         hex::encode(Sha1::digest(self.comparable()))
     }

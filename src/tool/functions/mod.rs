@@ -1,26 +1,32 @@
 //! `moonwake functions`: libraries handled like code.
 
 mod backup;
+mod bundle;
 mod calls;
 mod check;
 mod deploy;
 mod diff;
+mod editor;
 mod export;
+mod faults;
 mod files;
 mod library;
+mod modules;
 mod plan;
+mod project;
 mod swap;
 mod wrap;
 
 use std::process::ExitCode;
 
-pub use check::read_checked;
 pub use library::Libraries;
+pub use project::Project;
 pub use swap::load;
 
 /// Check, release, compare and convert function libraries
 #[derive(clap::Subcommand)]
 pub enum Functions {
+    Init(editor::Init),
     Check(check::Check),
     Deploy(deploy::Deploy),
     Diff(diff::Diff),
@@ -31,6 +37,7 @@ pub enum Functions {
 impl Functions {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Init(init) => init.run(),
             Self::Check(check) => check.run(),
             Self::Deploy(deploy) => deploy.run(),
             Self::Diff(diff) => diff.run(),

@@ -1,11 +1,13 @@
 //! What differs between two sets of libraries.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use super::bundle::{Parts, module_path};
+use super::files::comparable;
 use super::library::{Libraries, Library};
 use crate::tool::output::{BAD, GOOD, NOTICE, printable};
 
@@ -20,15 +22,22 @@ pub struct Difference<'a> {
 }
 
 impl Difference<'_> {
-    /// As a unified diff between two places.
+    /// As a unified diff between two places, file by file.
     pub fn patch(&self, from: &str, to: &str) -> String {
-        let text = |library: Option<&Library>| {
-            library.map(|library| String::from_utf8_lossy(&library.comparable()).into_owned()).unwrap_or_default()
+        let [old, new] = [self.old, self.new].map(|library| library.map(|library| Parts::of(&library.code)));
+        let mut pairs = BTreeMap::<_, [String; 2]>::new();
+        for (side, parts) in [&old, &new].into_iter().enumerate() {
+            for (module, source) in parts.iter().flat_map(Parts::files) {
+                pairs.entry(module).or_default()[side] = String::from_utf8_lossy(&comparable(source)).into_owned();
+            }
+        }
+        let patch = |(module, [old, new]): (Option<&str>, [String; 2])| {
+            let module = module.and_then(module_path).map(|path| format!("{path} of ")).unwrap_or_default();
+            let [from, to] = [from, to].map(|place| format!("{module}{} in {place}", self.name));
+            let diff = similar::TextDiff::configure().timeout(DIFF_TIME).diff_lines(&old, &new);
+            diff.unified_diff().header(&from, &to).to_string()
         };
-        let [from, to] = [from, to].map(|place| format!("{} in {place}", self.name));
-        let (old, new) = (text(self.old), text(self.new));
-        let diff = similar::TextDiff::configure().timeout(DIFF_TIME).diff_lines(&old, &new);
-        diff.unified_diff().header(&from, &to).to_string()
+        pairs.into_iter().map(patch).collect()
     }
 }
 

@@ -11,8 +11,8 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::calls::Calls;
-use super::check::Checked;
 use super::files;
+use super::project::Project;
 use crate::scripting::{Flags, Header, Program};
 use crate::tool::output::NOTICE;
 
@@ -86,7 +86,7 @@ impl Function {
         ensure!(!all().any(through_globals), "functions have no _G.KEYS or _G.ARGV: write KEYS and ARGV");
 
         let flags: Vec<_> = flags.names().map(|flag| format!("'{flag}'")).collect();
-        let dots = if all().any(|at| calls.text(at) == b"..." && !calls.is_in_a_function(at)) { ", ..." } else { "" };
+        let dots = if calls.uses_chunk_arguments() { ", ..." } else { "" };
         let mut head =
             format!("\nredis.register_function{{ function_name = '{name}', flags = {{ {} }},\n", flags.join(", "));
         head += &format!("callback = function(KEYS, ARGV{dots})\n");
@@ -114,7 +114,7 @@ impl Function {
 
     /// Reports faults at their lines in the script. One that failed only when reached still does, so it is a warning.
     fn check(&self, first_line: &str, path: &Path) -> Result<()> {
-        let mut checked = Checked::source(path, [first_line.as_bytes(), &self.code].concat());
+        let mut checked = Project::of_source(path, [first_line.as_bytes(), &self.code].concat());
         for problem in &mut checked.problems {
             problem.line = problem.line.saturating_sub(1 + self.lead).clamp(1, self.script_lines);
             if !problem.stops_loading {

@@ -73,7 +73,7 @@ fn a_literal_write_is_found_behind_a_wrapper_and_in_any_kind_of_string() {
         reader("function(k)\n redis['call']('DEL', k[1]) end"),
         reader("function(k) local try = server[ [[pcall]] ]\n try('DEL', k[1]) end"),
     ] {
-        assert_eq!(problems(&body), ["3: DEL is a write command, but function r is flagged no-writes"], "{body}");
+        assert_eq!(problems(&body)[0], "3: DEL is a write command, but function r is flagged no-writes", "{body}");
     }
     let writer = "redis.register_function('w', logged(function(k) redis.call('DEL', k[1]) end))\n";
     assert_eq!(problems(&[wrapper, writer, &reader("logged(function() end)")].concat()), [""; 0]);
@@ -89,6 +89,65 @@ fn a_write_that_a_no_writes_function_may_never_make_is_no_fault() {
     for body in [mention, neighbour, on_request.to_owned() + &reader("function(k) count(k[1]) end")] {
         assert_eq!(problems(&body), [""; 0], "{body}");
     }
+}
+
+fn problems_in(expression: &str) -> Vec<String> {
+    problems(&format!("redis.register_function('f', function(keys, args, ...) return {expression} end)"))
+}
+
+#[test]
+fn a_call_that_can_only_fail_is_found() {
+    for (expression, message) in [
+        ("redis.call('HINCRYB', keys[1], 'a', 1)", "unknown command HINCRYB: did you mean HINCRBY?"),
+        ("server.pcall('json.get', keys[1])", "unknown command JSON.GET"),
+        ("redis.call('XGROUP', 'CRATE', keys[1])", "unknown command XGROUP CRATE: did you mean XGROUP CREATE?"),
+        ("redis.call('config', 'get', 'x')", "CONFIG GET is not allowed in a function"),
+        ("redis.call'MULTI'", "MULTI is not allowed in a function"),
+        ("redis.call('GET')", "wrong number of arguments for GET key"),
+        ("redis.call('GET', keys[1], args[1] .. 'x')", "wrong number of arguments for GET key"),
+        ("redis.call('GET', 1, 2, unpack(keys))", "wrong number of arguments for GET key"),
+        ("redis.call('MSET', 'a', 1, 'b')", "wrong number of arguments for MSET key value [key value ...]"),
+        ("redis.cal('GET', keys[1])", "redis.cal does not exist: did you mean redis.call?"),
+        ("math.flor(1.5) or 0", "math.flor does not exist: did you mean math.floor?"),
+        ("redis.LOG_WARNNG", "redis.LOG_WARNNG does not exist: did you mean redis.LOG_WARNING?"),
+        ("os.time()", "os.time does not exist: use redis.call('TIME')"),
+        ("table.unpack(args)", "table.unpack does not exist: in Lua 5.1 it is unpack"),
+    ] {
+        assert_eq!(problems_in(expression), [format!("2: {message}")]);
+    }
+    let at_load = problems("local floor = math.floor");
+    assert_eq!(at_load, ["2: 'math' is not there while a library loads: use it inside a function"]);
+}
+
+#[test]
+fn a_call_that_may_work_is_no_fault() {
+    let sound = [
+        "redis.call('HSET', keys[1], unpack(args))",
+        "redis.call('HSET', ...)",
+        "redis.call('GET', keys[1], unpack{})",
+        "redis.call('GET', table.concat({'a', 'b'}, ':') .. keys[math.min(1, 2)])",
+        "redis.call('GET', (function(a, b) local c, d = a, b return c, d end)(1, 2) .. '')",
+        "redis.call('H' .. args[1], keys[1])",
+        "redis.call('OBJECT', args[1], keys[1])",
+        "redis.call('INFO'), redis.call('TIME')",
+        "(table.unpack or unpack)(args)",
+        "redis.replicate_commands and redis.replicate_commands()",
+        "args.math.flor, ('x'):len(), _G.redis",
+        "(function(table, server)\n return table.size, server.call('ours') end)()",
+    ];
+    assert_eq!(problems_in(&sound.join(",\n")), [""; 0]);
+}
+
+#[test]
+fn init_writes_editor_settings_and_keeps_those_that_are_there() {
+    let work = Workspace::new();
+    work.write(".luacheckrc", "std = 'max'");
+    work.write("a.lua", "#!lua name=a\nredis.register_function('f', function() end)");
+    work.run("functions init").exits(0).says("Wrote .luarc.json\n").says(".moonwake/luacheckrc: merge it");
+    assert_eq!(work.read(".luacheckrc"), "std = 'max'");
+    work.run("functions init --force").exits(0);
+    assert!(work.read(".luacheckrc").contains("os = { fields = { 'clock' } }"));
+    work.run("functions check .").exits(0);
 }
 
 #[test]

@@ -1,7 +1,8 @@
-//! The `moonwake` command. `examples` and `release` also run against Redis, from `tests/peers`.
+//! The `moonwake` command. `examples`, `modules` and `release` also run against Redis, from `tests/peers`.
 
 mod check;
 mod examples;
+mod modules;
 mod release;
 mod up;
 
@@ -64,7 +65,7 @@ fn a_description_is_part_of_drift() {
 #[test]
 fn help_has_examples_and_shells_have_completions() {
     let work = Workspace::new();
-    let nested = ["check", "deploy", "diff", "export", "wrap"].map(|name| format!("functions {name}"));
+    let nested = ["init", "check", "deploy", "diff", "export", "wrap"].map(|name| format!("functions {name}"));
     for command in ["", "up", "call", "status"].map(String::from).iter().chain(&nested) {
         work.run(format!("{command} --help")).exits(0).says("Example");
     }
