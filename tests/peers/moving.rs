@@ -96,7 +96,7 @@ fn a_snapshot_wins_over_a_log_that_was_switched_off_before_it() {
 }
 
 /// Fills a peer's log, saves, makes `changes` with the log on or off, and returns the peer.
-fn with_both_files(peer: Program, is_log_on: bool, changes: &[&str]) -> Server {
+fn with_both_files(peer: &Program, is_log_on: bool, changes: &[&str]) -> Server {
     let source = filled(peer.builder().args("--appendonly yes --appendfsync always"));
     let mut client = source.client();
     let second = |client: &mut Client| client.call("TIME").items()[0].text();
@@ -110,7 +110,7 @@ fn with_both_files(peer: Program, is_log_on: bool, changes: &[&str]) -> Server {
 #[test]
 fn the_newer_of_a_log_and_a_snapshot_is_told_by_content() {
     for peer in Program::PEERS {
-        let source = with_both_files(peer, true, &["SET key new", "DEL list3"]);
+        let source = with_both_files(&peer, true, &["SET key new", "DEL list3"]);
         let mut ours = successor(&source, Server::builder());
         for part in fs::read_dir(ours.dir().join("appendonlydir")).unwrap() {
             fs::File::open(part.unwrap().path()).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
@@ -123,9 +123,9 @@ fn the_newer_of_a_log_and_a_snapshot_is_told_by_content() {
             fs::read(source.dir().join("dump.rdb")).unwrap()
         );
 
-        assert_moves(&with_both_files(peer, false, &["SET more 1"]), Server::builder());
+        assert_moves(&with_both_files(&peer, false, &["SET more 1"]), Server::builder());
 
-        let source = with_both_files(peer, false, &["SET key new", "DEL list3"]);
+        let source = with_both_files(&peer, false, &["SET key new", "DEL list3"]);
         let said = successor(&source, Server::builder()).fails_to_start();
         assert!(said.contains("appendonlydir: dump.rdb holds other data"), "{said}");
         assert_moves(&source, Server::builder().args("--appendonly no"));

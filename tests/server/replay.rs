@@ -4,13 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::support::{Call, Client, Generator, Pair, Server, Workspace, dataset};
+use crate::support::{Call, Generator, Pair, Server, Workspace, dataset, wait_until};
 
 type Args = Vec<Vec<u8>>;
 
 const ROUND: usize = 2500;
 
-/// Each is at or beside a limit of some argument. None makes a huge value, or a deadline that passes during a round.
+/// Each is at or beside a limit of some argument. None makes a huge value.
 const EXTREMES: &str = "0 -1 -0 9223372036854775807 9223372036854775806 -9223372036854775808 -9223372036854775807 \
     18446744073709551615 9223372036854775 9223372036854775000 70368744177663 70368744177 4611686018427387904 \
     9007199254740993 -2147483648 1e308 -1e308 5e-324 1e4000 1e-4000 inf -inf 0x10 0.30000000000000004 180 -180 \
@@ -26,13 +26,29 @@ const SCRIPT: &str = "local at = 2
     end
     if ARGV[1] == 'fails' then error('on purpose') end";
 
+/// Ends a round: nothing is left that could expire while servers are compared, and no key stays withheld.
+const SETTLE: &str = "for db = 0, 15 do
+      redis.call('SELECT', db)
+      for _, key in ipairs(redis.call('KEYS', '*')) do
+        local function is_near(millis) return millis >= 0 and millis < 1e6 end
+        for _, field in ipairs(redis.call('TYPE', key).ok == 'hash' and redis.call('HKEYS', key) or {}) do
+          if is_near(redis.call('HPTTL', key, 'FIELDS', 1, field)[1]) then redis.call('HDEL', key, field) end
+        end
+        if is_near(redis.call('PTTL', key)) then redis.call('DEL', key) end
+        if ARGV[1] == 'true' and redis.call('EXISTS', key) == 1 then
+          redis.call('RENAME', key, 'aside')
+          redis.call('RENAME', 'aside', key)
+        end
+      end
+    end";
+
 fn words(line: &str) -> Args {
     line.split(' ').map(Vec::from).collect()
 }
 
 struct Traffic {
     generator: Generator,
-    /// Scripts keep writes from the log and the replica, so a round ends by bringing every key up to date.
+    /// Scripts keep writes from the log and the replica.
     withholds: bool,
     commands: usize,
 }
@@ -84,34 +100,31 @@ impl Traffic {
         calls
     }
 
-    fn run_round(&mut self, client: &mut Client) {
-        let end = self.commands + ROUND;
-        while self.commands < end {
+    fn run_round(&mut self, pair: &Pair) {
+        let (mut primary, mut replica) = pair.clients();
+        primary.call("FLUSHALL").is("OK");
+        while self.commands < ROUND {
             let fill = self.generator.random.u8(..4) == 0;
             let mut calls = if fill { self.generator.fill() } else { Vec::new() };
             calls.extend((0..60).flat_map(|_| self.step()));
-            client.pipeline(calls);
+            primary.pipeline(calls);
+            // Later writes would cover a difference up.
+            let mut is_same = || primary.call("DEBUG DIGEST").value == replica.call("DEBUG DIGEST").value;
+            wait_until("the replica has the same data", || self.withholds || is_same());
         }
-        let rename_all = "for _, key in ipairs(redis.call('KEYS', '*')) do
-            redis.call('RENAME', key, 'aside') redis.call('RENAME', 'aside', key) end";
-        for db in (0..16).filter(|_| self.withholds) {
-            client.call(format!("SELECT {db}"));
-            client.eval(rename_all, "0").succeeds();
-        }
+        primary.eval(SETTLE, &format!("0 {}", self.withholds)).succeeds();
     }
 }
 
-/// The data once the short deadlines have passed, with each group's count of entries read.
-fn settled_data(server: &Server) -> BTreeMap<String, String> {
+/// With each group's count of entries read.
+fn full_dataset(server: &Server) -> BTreeMap<String, String> {
     let client = &mut server.client();
-    client.call("BLPOP absent 0.003");
     let mut data = dataset(client);
     for (name, value) in data.iter_mut().filter(|(_, value)| value.starts_with("stream")) {
         let (db, key) = name["db".len()..].split_once(' ').unwrap();
         client.call(format!("SELECT {db}"));
-        if let Some(groups) = Some(client.call(["XINFO", "GROUPS", key])).filter(|groups| !groups.is_error()) {
-            value.extend(groups.items().iter().map(|group| format!(" read={}", group.field("entries-read"))));
-        }
+        let groups = client.call(["XINFO", "GROUPS", key]);
+        value.extend(groups.items().iter().map(|group| format!(" read={}", group.field("entries-read"))));
     }
     data
 }
@@ -120,23 +133,22 @@ fn settled_data(server: &Server) -> BTreeMap<String, String> {
 fn any_accepted_sequence_gives_the_same_data_everywhere() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (first_seed, rounds) = (setting("REPLAY_SEED", 0), setting("REPLAY_COMMANDS", 6 * ROUND).div_ceil(ROUND));
-    let mut pair = Pair::with("--save '' --auto-aof-rewrite-percentage 0");
+    let mut pair = Pair::with("--save '' --auto-aof-rewrite-percentage 0 --enable-debug-command yes");
     for seed in first_seed..first_seed + rounds {
         let mut client = pair.primary.client();
         let full_syncs = client.info_int("sync_full");
-        client.call("FLUSHALL").is("OK");
-        Traffic { generator: Generator::new(seed as u64), withholds: seed % 3 == 2, commands: 0 }
-            .run_round(&mut client);
-        let expected = settled_data(&pair.primary);
+        println!("REPLAY_SEED={seed}");
+        Traffic { generator: Generator::new(seed as u64), withholds: seed % 3 == 2, commands: 0 }.run_round(&pair);
+        let expected = full_dataset(&pair.primary);
         let compare = |server: &Server, place: &str| {
-            let found = settled_data(server);
+            let found = full_dataset(server);
             for name in expected.keys().chain(found.keys()) {
-                assert_eq!(found.get(name), expected.get(name), "{name} {place}, with REPLAY_SEED={seed}");
+                assert_eq!(found.get(name), expected.get(name), "{name} {place}");
             }
-            assert!(!server.log().contains("Leaving out"), "a command failed {place}, with REPLAY_SEED={seed}");
+            assert!(!server.log().contains("Leaving out"), "a command failed {place}");
         };
         pair.wait_caught_up();
-        assert_eq!(client.info_int("sync_full"), full_syncs, "{}, with REPLAY_SEED={seed}", pair.replica.log());
+        assert_eq!(client.info_int("sync_full"), full_syncs, "{}", pair.replica.log());
         compare(&pair.replica, "on the replica");
         pair.replica.crash_and_restart();
         compare(&pair.replica, "after the replica's restart");
