@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::Table;
-use crate::commands::{Effects, KeyAccess, Targets};
+use crate::commands::{Effects, Flags, KeyAccess, Targets};
 use crate::config::Config;
 use crate::protocol::Args;
 use crate::rdb::payload::dump_value;
@@ -44,7 +44,11 @@ impl Withheld {
                 name => {
                     let mut keys = SmallVec::<[_; 4]>::new();
                     let mut add = |db, at: usize, access| keys.push((KeyName { db, key: args[at].into() }, access));
-                    entry.spec.for_each_key(args, |at, access| add(db, at, access));
+                    // A read that has an effect has stored its result in the key.
+                    let caches = entry.spec.flags.contains(Flags::CACHES);
+                    entry
+                        .spec
+                        .for_each_key(args, |at, access| add(db, at, if caches { KeyAccess::Write } else { access }));
                     if let Some((at, other)) = key_in_other_database(name, args) {
                         add(number(other), at, KeyAccess::Write);
                     }
