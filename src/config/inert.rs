@@ -99,7 +99,6 @@ pub(super) static STORED: &[Setting] = stored! {
         "cluster-replica-validity-factor" | "cluster-slave-validity-factor" = "10",
         "hash-max-listpack-entries" | "hash-max-ziplist-entries" = "512",
         "hz" = "10",
-        "io-threads" = "1",
         "list-compress-depth" = "0",
         "lookahead" = "16",
         "max-new-connections-per-cycle" = "10",

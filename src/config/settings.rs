@@ -98,8 +98,10 @@ settings! {
             "normal 0 0 0 replica 256mb 64mb 60 pubsub 32mb 8mb 60", LimitsByClass, LIVE;
     }
     "Process" {
-        /// Worker threads; 0 means one for each core that the process may use.
-        threads: usize = "threads", "0", Integer(0, 1024), AT_START;
+        /// Threads for sockets and commands; 0 means one for each core that the process may use.
+        threads: usize = "threads" | "io-threads", "0", Integer(0, 1024), AT_START;
+        /// Spreads a primary's connections over all its threads even under light load.
+        io_threads_always_active: bool = "io-threads-always-active", "no", YesNo, LIVE;
         /// Goes into the background once the server is ready.
         daemonize: bool = "daemonize", "no", YesNo, AT_START;
         /// Tells systemd when the server is ready and when it stops.

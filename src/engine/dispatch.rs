@@ -1,5 +1,6 @@
 //! Handing an admitted command to its handler.
 
+use super::pubsub::Post;
 use super::table::Run;
 use super::transaction::Access;
 use super::upkeep::local_keys;
@@ -88,7 +89,8 @@ fn read_beside_others(tx: &mut Transaction, handler: ReadFn, args: Args, reply: 
     if !notes.is_clear() {
         // The primary will delete what is overdue.
         notes.overdue.take();
-        notes.missed.take().iter().for_each(|name| state.channels.announce(tx.config(), "keymiss", name.db, &name.key));
+        let post = Post { channels: &state.channels, config: tx.config(), position: tx.engine.outbox.position() };
+        notes.missed.take().iter().for_each(|name| post.announce("keymiss", name.db, &name.key));
     }
     outcome
 }

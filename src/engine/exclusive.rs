@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::pubsub::Post;
 use super::upkeep::local_keys;
 use super::{Caller, Conditions, Engine, State, Stats, Worker, blocking};
 use crate::commands::{Handler, ReadTx, WriteTx};
@@ -121,7 +122,8 @@ impl<'a> Exclusive<'a> {
         // Whoever hears of a write will wait for the log to reach the outbox's position, so the write goes there first.
         self.publish_effects();
         let events = std::mem::take(&mut self.state.store.events().pending);
-        self.worker.messages.deliver(&events, &self.state.channels, &self.worker.config);
+        let (channels, position) = (&self.state.channels, self.engine.outbox.position());
+        self.worker.messages.deliver(&events, &Post { channels, config: &self.worker.config, position });
     }
 
     /// Moves committed effects to the outbox, and returns the replication offset that covers them.

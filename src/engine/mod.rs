@@ -33,7 +33,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use blocking::{Blocked, Waiting, unblock_writers};
-pub use clients::{Client, Clients, Details, Replies, Role, Session, Signals};
+pub use clients::{Client, Clients, Details, Replies, Role, Session, Signals, Traffic};
 pub use clock::unix_millis;
 pub use commands::basics::check_client_name;
 pub use commands::read_only::CLUSTER_DISABLED;

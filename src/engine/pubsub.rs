@@ -6,7 +6,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::Client;
 use crate::config::Config;
-use crate::protocol::Reply;
+use crate::protocol::{Reply, RespReply};
 use crate::store::{Event, EventClasses};
 use crate::text::glob_matches;
 
@@ -83,27 +83,39 @@ impl Channels {
         let direct = self.of(kind).get(channel).map(|clients| (None, clients));
         direct.into_iter().chain(matching.map(|(pattern, clients)| (Some(&**pattern), clients)))
     }
+}
 
-    pub(super) fn announce(&self, config: &Config, event: &str, db: usize, key: &[u8]) {
-        let (classes, event) = (config.notify_keyspace_events, event.as_bytes());
+/// Delivers messages.
+pub(super) struct Post<'a> {
+    pub channels: &'a Channels,
+    pub config: &'a Config,
+    /// The outbox's position. A message must not be heard before the log has the writes that it may speak of.
+    pub position: u64,
+}
+
+impl Post<'_> {
+    pub fn announce(&self, event: &str, db: usize, key: &[u8]) {
+        let (classes, event) = (self.config.notify_keyspace_events, event.as_bytes());
         for (class, family, subject, payload) in
             [(EventClasses::KEYSPACE, "keyspace", key, event), (EventClasses::KEYEVENT, "keyevent", event, key)]
         {
             if classes.contains(class) {
                 let channel = [format!("__{family}@{db}__:").as_bytes(), subject].concat();
-                self.broadcast(config, Subscription::Channel, &channel, payload);
+                self.broadcast(Subscription::Channel, &channel, payload);
             }
         }
     }
 
-    fn broadcast(&self, config: &Config, kind: Subscription, channel: &[u8], payload: &[u8]) {
-        for (pattern, clients) in self.audience(kind, channel) {
-            let word = if pattern.is_some() { Subscription::Pattern } else { kind }.word("message");
+    fn broadcast(&self, kind: Subscription, channel: &[u8], payload: &[u8]) {
+        for (pattern, clients) in self.channels.audience(kind, channel) {
+            // Only the header differs between the protocols, so the rest is encoded once.
+            let mut body = RespReply::default();
+            body.bulk(&if pattern.is_some() { Subscription::Pattern } else { kind }.word("message"));
+            pattern.into_iter().chain([channel, payload]).for_each(|part| body.bulk(part));
             for client in clients.values() {
-                client.send(&config.client_output_buffer_limit.pubsub, |mail| {
+                client.send(&self.config.client_output_buffer_limit.pubsub, self.position, |mail| {
                     mail.push(3 + usize::from(pattern.is_some()));
-                    mail.bulk(&word);
-                    pattern.into_iter().chain([channel, payload]).for_each(|part| mail.bulk(part));
+                    mail.bytes.extend_from_slice(&body.bytes);
                 });
             }
         }
@@ -150,14 +162,14 @@ impl Messages {
     }
 
     /// Sends them and the transaction's events, in the order in which they arose.
-    pub fn deliver(&mut self, events: &[Event], channels: &Channels, config: &Config) {
+    pub fn deliver(&mut self, events: &[Event], post: &Post) {
         let mut events = events.iter().enumerate().peekable();
         for message in std::mem::take(&mut self.0) {
             while let Some((_, event)) = events.next_if(|(index, _)| *index < message.after_events) {
-                channels.announce(config, event.name, event.db, &event.key);
+                post.announce(event.name, event.db, &event.key);
             }
-            channels.broadcast(config, message.kind, &message.channel, &message.payload);
+            post.broadcast(message.kind, &message.channel, &message.payload);
         }
-        events.for_each(|(_, event)| channels.announce(config, event.name, event.db, &event.key));
+        events.for_each(|(_, event)| post.announce(event.name, event.db, &event.key));
     }
 }

@@ -2,6 +2,7 @@
 
 use super::commands::multi;
 use super::gate::{Applicant, Gate, READ_ONLY, Refusal};
+use super::pubsub::Post;
 use super::turn::Reader;
 use super::upkeep::eviction;
 use super::{Engine, Entry, Exclusive, Session, State, Stats, Waiting, Worker, blocking, dispatch};
@@ -246,7 +247,8 @@ impl<'a> Transaction<'a> {
         if let Ok(mut sole) = self.exclusive() {
             sole.commit();
         } else if let (true, Some(state)) = (self.worker.messages.any(), self.access.state()) {
-            self.worker.messages.deliver(&[], &state.channels, &self.worker.config);
+            let (channels, position) = (&state.channels, self.engine.outbox.position());
+            self.worker.messages.deliver(&[], &Post { channels, config: &self.worker.config, position });
         }
     }
 

@@ -149,6 +149,14 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// Hands what has been committed to the outbox, as the end of the turn does.
+    #[inline]
+    pub fn publish(&mut self) {
+        if let Self::Exclusive(turn) = self {
+            turn.engine.outbox.collect(turn.state_mut());
+        }
+    }
+
     /// `None` while a script is busy.
     #[inline]
     pub fn state(&self) -> Option<&State> {

@@ -3,20 +3,19 @@
 //! The log gets each round first, and the replicas only what the log has taken. A round that the log refuses is held
 //! and tried again; meanwhile writes are refused, and its own writers get an error in place of their replies.
 
+use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use super::Server;
 use super::persistence::Fault;
-use super::workers::go_to_the_back;
 use crate::commands::Encoded;
+use crate::config::{AppendFsync, Config};
 use crate::engine::{Conditions, Taken};
 use crate::persistence::Synced;
 use crate::protocol::{Error, Outcome};
-
-/// With this much to log, waiting for more saves nothing and lets it fall out of the processor's cache.
-const WORTH_A_ROUND: u64 = 256 * 1024;
 
 #[derive(Default)]
 pub struct Commit {
@@ -33,14 +32,21 @@ struct Round {
     held: Option<Taken>,
 }
 
-/// What a connection has done since it last settled.
+/// What has to be safe before a connection's replies may leave.
 #[derive(Clone, Copy, Default)]
 pub struct Unsettled {
+    /// The outbox's position when the latest of them was made.
+    pub position: u64,
+    /// They acknowledge writes.
     pub wrote: bool,
-    /// The edition of the libraries that it made, or 0.
+    /// The edition of the libraries that they acknowledge, or 0.
     pub libraries: u64,
-    /// It should not wait for other connections.
-    pub is_urgent: bool,
+}
+
+/// When replies may leave. After an error, writes must not be acknowledged.
+pub enum Release {
+    Now(Outcome),
+    Later(Pin<Box<dyn Future<Output = Outcome> + Send>>),
 }
 
 impl Server {
@@ -52,31 +58,30 @@ impl Server {
         self.flush_to(position);
     }
 
-    /// As [`Server::settle`], for a caller whose writes are to be acknowledged. After an error they must not be.
+    /// Every reply passes here. The first one of a round writes the log for all of them.
     #[inline]
-    pub async fn settle_writes(&self, unsettled: Unsettled, syncs_always: bool) -> Outcome {
-        let position = self.engine.outbox.position();
-        if !unsettled.is_urgent {
-            // The other ready connections run first, and one write then serves them all. Even with nothing to log this
-            // pays: replies leave in a burst, so a client with many connections is woken once instead of for each.
-            go_to_the_back().await;
-        }
+    pub fn release(self: &Arc<Self>, Unsettled { position, wrote, libraries }: Unsettled, config: &Config) -> Release {
         self.flush_to(position);
-        if !unsettled.wrote {
-            return Ok(());
+        let syncs_always = config.appendfsync == AppendFsync::Always && config.appendonly;
+        if wrote && !self.is_flushed(position) {
+            Release::Now(Err(self.unlogged()))
+        } else if wrote && (syncs_always || libraries != 0 || self.persistence.is_replacing()) {
+            let server = self.clone();
+            Release::Later(Box::pin(async move { server.persistence.until_durable(position, libraries).await }))
+        } else {
+            Release::Now(Ok(()))
         }
+    }
+
+    /// Waits until the log has everything that is committed, as a replica's acknowledgement promises.
+    pub async fn until_logged(&self) -> Outcome {
+        let position = self.engine.outbox.position();
+        super::net::let_others_run().await;
+        self.flush_to(position);
         if !self.is_flushed(position) {
             return Err(self.unlogged());
         }
-        if syncs_always || unsettled.libraries != 0 || self.persistence.is_replacing() {
-            return Box::pin(self.persistence.until_durable(position, unsettled.libraries)).await;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn has_full_round(&self) -> bool {
-        !self.is_flushed(self.engine.outbox.position().saturating_sub(WORTH_A_ROUND))
+        if self.persistence.is_replacing() { self.persistence.until_durable(position, 0).await } else { Ok(()) }
     }
 
     #[cold]

@@ -2,15 +2,13 @@
 
 mod admin;
 mod commit;
-mod connection;
 mod housekeeping;
-mod listeners;
+mod net;
 mod persistence;
 pub mod process;
 mod replication;
 mod shutdown;
 pub mod tls;
-mod workers;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -20,7 +18,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tracing::info;
 
-use self::connection::Peer;
+use self::net::Peer;
 use self::process::Process;
 use crate::commands::{Family, Group, Spec};
 use crate::config::Config;
@@ -54,7 +52,8 @@ struct Server {
     engine: Engine,
     /// In the order that the engine numbered them.
     handlers: Vec<ServerFn>,
-    workers: workers::Workers,
+    workers: net::Threads,
+    net: net::Net,
     commit: commit::Commit,
     persistence: persistence::Persistence,
     replication: replication::Replication,
@@ -96,14 +95,18 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
         config.databases = 1;
     }
     let mut process = Process::start(&mut config)?;
-    // Listeners and signals have a thread of their own, so that no script can hold them up.
+    // Signals have a thread of their own, so that no script can hold them up.
     let control = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = control.block_on(async {
         let mut signals = shutdown::Signals::catch()?;
-        let listeners = listeners::bind(&config)?;
+        let workers = net::Threads::start(config.worker_threads())?;
+        let (listeners, _socket_file) = {
+            let _first = workers.first().enter();
+            net::listeners::bind(&config)?
+        };
         let dir = || format!("cannot use the directory {}", config.dir.display());
         let disk = Arc::new(LocalDisk::lock(&config.dir).with_context(dir)?);
-        let server = Server::new(config, disk)?;
+        let server = Server::new(config, disk, workers)?;
         server.engine.users.load(&server.engine.config())?;
         admin::start(&server);
         let watched = server.clone();
@@ -112,7 +115,7 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
 
         let (is_loaded, loaded) = tokio::sync::oneshot::channel();
         let accepting = server.clone();
-        tokio::spawn(async move {
+        server.workers.first().spawn(async move {
             let _ = tokio::time::timeout(LOADING_GRACE, loaded).await;
             listeners.into_iter().for_each(|listener| drop(tokio::spawn(listener.accept_for(accepting.clone()))));
         });
@@ -131,17 +134,20 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
 }
 
 impl Server {
-    fn new(config: Config, disk: Arc<dyn Disk>) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
+    fn new(config: Config, disk: Arc<dyn Disk>, workers: net::Threads) -> anyhow::Result<Arc<Self>> {
+        let server = Arc::new(Self {
             admin: admin::Admin::new(&config)?,
-            workers: workers::Workers::start(config.worker_threads())?,
+            workers,
+            net: net::Net::new(config.worker_threads()),
             handlers: FAMILIES.iter().flat_map(|family| family.commands).map(|command| command.handler).collect(),
             engine: Engine::new(config, commands()),
             commit: commit::Commit::default(),
             persistence: persistence::Persistence::new(disk),
             replication: replication::Replication::default(),
             shutdown: shutdown::Requests::default(),
-        }))
+        });
+        net::start(&server);
+        Ok(server)
     }
 
     /// Recovers the data and takes up the server's role. Clients get `LOADING` meanwhile.

@@ -5,7 +5,7 @@ mod session;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -17,6 +17,9 @@ pub use self::session::{Replies, Session};
 use super::{Counter, unix_millis};
 use crate::config::BufferLimit;
 use crate::protocol::{Protocol, Reply, RespReply};
+
+/// A mailbox that has grown past this gives its buffer away with the mail.
+const KEPT_MAILBOX: usize = 512;
 
 bitflags::bitflags! {
     /// What a connection is woken for.
@@ -46,7 +49,7 @@ pub struct Client {
     mailbox: Mutex<Mailbox>,
 }
 
-/// In bytes, written only by the connection's own task.
+/// In bytes, written only by the connection's I/O worker.
 #[derive(Default)]
 pub struct Traffic {
     pub received: Counter,
@@ -59,6 +62,8 @@ pub struct Traffic {
 #[derive(Default)]
 struct Mailbox {
     mail: RespReply,
+    /// The outbox's position when the latest mail was written.
+    position: u64,
     over_soft_limit_since: Option<Instant>,
 }
 
@@ -96,11 +101,14 @@ impl Client {
     }
 
     /// Adds to what the client gets unasked. One that lets more than `limit` pile up is closed.
-    pub fn send(&self, limit: &BufferLimit, write: impl FnOnce(&mut RespReply)) {
+    ///
+    /// The mail leaves once the log has reached `position`.
+    pub fn send(&self, limit: &BufferLimit, position: u64, write: impl FnOnce(&mut RespReply)) {
         if self.signals().contains(Signals::KILL) {
             return;
         }
-        let Mailbox { mail, over_soft_limit_since } = &mut *self.mailbox.lock();
+        let Mailbox { mail, position: latest, over_soft_limit_since } = &mut *self.mailbox.lock();
+        *latest = position.max(*latest);
         write(mail);
         if limit.is_exceeded(mail.bytes.len(), over_soft_limit_since) {
             tracing::warn!("Closing client {}: {} bytes of messages are waiting for it", self.id, mail.bytes.len());
@@ -114,15 +122,24 @@ impl Client {
         self.mailbox.lock().mail.bytes.len()
     }
 
-    /// Moves any mail to the end of `output`.
-    #[inline]
-    pub fn collect_mail(&self, output: &mut Vec<u8>) {
-        if self.signals().contains(Signals::MAIL) {
-            let mail = &mut self.mailbox.lock().mail.bytes;
-            self.clear(Signals::MAIL);
-            output.append(mail);
-            mail.shrink_to(16 * 1024);
+    /// Moves the mail to the end of `output`, and returns the position that it has to wait for.
+    pub fn collect_mail(&self, output: &mut Vec<u8>) -> u64 {
+        let Mailbox { mail, position, .. } = &mut *self.mailbox.lock();
+        self.clear(Signals::MAIL);
+        if mail.bytes.capacity() <= KEPT_MAILBOX {
+            output.append(&mut mail.bytes);
+        } else if output.is_empty() {
+            *output = std::mem::take(&mut mail.bytes);
+        } else {
+            output.extend(std::mem::take(&mut mail.bytes));
         }
+        *position
+    }
+
+    /// Starts loading what every request touches.
+    #[inline]
+    pub fn prefetch(&self) {
+        crate::memory::prefetch(std::ptr::from_ref(&self.signals).addr());
     }
 }
 
@@ -136,7 +153,11 @@ pub struct Totals {
 }
 
 #[derive(Default)]
-pub struct Clients(Mutex<Register>);
+pub struct Clients {
+    register: Mutex<Register>,
+    /// The replies that all clients together have left unread.
+    pub unsent_bytes: AtomicUsize,
+}
 
 #[derive(Default)]
 struct Register {
@@ -156,7 +177,7 @@ impl Totals {
 impl Clients {
     /// Registers a connection, unless `limit` are open already.
     pub fn admit(&self, limit: usize) -> Option<Arc<Client>> {
-        let register = &mut *self.0.lock();
+        let register = &mut *self.register.lock();
         if register.open.len() >= limit {
             register.base.rejected += 1;
             return None;
@@ -169,26 +190,26 @@ impl Clients {
     }
 
     pub fn remove(&self, id: u64) {
-        let register = &mut *self.0.lock();
+        let register = &mut *self.register.lock();
         register.base = register.open.remove(&id).iter().fold(register.base, Totals::with);
     }
 
     pub fn get(&self, id: u64) -> Option<Arc<Client>> {
-        self.0.lock().open.get(&id).cloned()
+        self.register.lock().open.get(&id).cloned()
     }
 
     /// Those that have not been told to close.
     pub fn all(&self) -> Vec<Arc<Client>> {
-        self.0.lock().open.values().filter(|client| !client.signals().contains(Signals::KILL)).cloned().collect()
+        self.register.lock().open.values().filter(|client| !client.signals().contains(Signals::KILL)).cloned().collect()
     }
 
     pub fn totals(&self) -> Totals {
-        let register = self.0.lock();
+        let register = self.register.lock();
         register.open.values().fold(register.base, Totals::with)
     }
 
     pub fn reset_totals(&self) {
-        let register = &mut *self.0.lock();
+        let register = &mut *self.register.lock();
         let Totals { received, sent, .. } = register.open.values().fold(Totals::default(), Totals::with);
         register.base = Totals { received: received.wrapping_neg(), sent: sent.wrapping_neg(), ..Totals::default() };
     }

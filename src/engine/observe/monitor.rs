@@ -43,7 +43,7 @@ impl Monitors {
         let start = format!("{seconds}.{micros:06} [{} {source}]", tx.session.db);
         let line = redacted(entry, args).fold(start, |line, arg| line + " " + &quote(arg));
         for client in self.clients.read().iter() {
-            client.send(&tx.config().client_output_buffer_limit.pubsub, |mail| mail.status(line.as_bytes()));
+            client.send(&tx.config().client_output_buffer_limit.pubsub, 0, |mail| mail.status(line.as_bytes()));
         }
     }
 }

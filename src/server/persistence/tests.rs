@@ -11,14 +11,14 @@ use redis::Value;
 
 use crate::config::Config;
 use crate::persistence::simulated::SimulatedDisk;
-use crate::server::{Server, connection};
+use crate::server::{Server, net};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const LIBRARY: &str = "#!lua name=lib\nredis.register_function('hello', function() return 'hi' end)";
 
 fn start(disk: &SimulatedDisk, args: &str) -> Arc<Server> {
     let args = ["--threads", "1", "--save", ""].into_iter().chain(args.split_whitespace());
-    let server = Server::new(Config::from_args(args).unwrap(), disk.shared()).unwrap();
+    let server = Server::new(Config::from_args(args).unwrap(), disk.shared(), net::Threads::start(1).unwrap()).unwrap();
     server.engine.users.load(&server.engine.config()).unwrap();
     server.workers.first().block_on(server.load()).unwrap();
     server
@@ -40,8 +40,9 @@ impl Client {
         let ((ours, theirs), served) = (UnixStream::pair().unwrap(), server.clone());
         ours.set_read_timeout(Some(PATIENCE)).and_then(|()| theirs.set_nonblocking(true)).unwrap();
         server.workers.first().spawn(async move {
-            let addresses = connection::Addresses { remote: None, local: None, descriptor: theirs.as_raw_fd() };
-            connection::serve(served, 0, Box::new(tokio::net::UnixStream::from_std(theirs)?), addresses).await
+            let addresses = net::Addresses { remote: None, local: None, descriptor: theirs.as_raw_fd() };
+            let socket = tokio::net::UnixStream::from_std(theirs).unwrap();
+            net::listeners::welcome(&served, Box::new(socket), 0, addresses);
         });
         Self(ours, redis::Parser::new())
     }

@@ -14,7 +14,7 @@ use super::outflow::Outflow;
 use super::replica::{Attachment, Phase};
 use crate::protocol::Keyword;
 use crate::replication::{Reader, ReplicationId};
-use crate::server::connection::Socket;
+use crate::server::net::Socket;
 use crate::text::parse_integer;
 
 const SECOND: Duration = Duration::from_secs(1);

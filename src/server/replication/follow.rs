@@ -28,8 +28,7 @@ use crate::protocol::Error;
 use crate::replication::{History, ReplicationId};
 use crate::scripting::{Program, ScriptCache};
 use crate::server::Server;
-use crate::server::commit::Unsettled;
-use crate::server::connection::Socket;
+use crate::server::net::Socket;
 use crate::server::tls::Tls;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -308,7 +307,7 @@ impl Task {
 
     /// Waits until the log has all that was applied, which an ACK promises, and can take more.
     async fn until_logged(&self) {
-        while self.server.settle_writes(Unsettled { wrote: true, ..Unsettled::default() }, false).await.is_err() {
+        while self.server.until_logged().await.is_err() {
             tokio::time::sleep(TICK).await;
         }
         self.server.writable().await;

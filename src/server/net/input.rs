@@ -1,15 +1,32 @@
-//! The bytes that a client has sent, and the next few requests found in them.
+//! The bytes that a client has sent, and the next requests found in them.
 
 use std::ops::Range;
 
 use moonwake_resp::{Limits, Parser, ProtocolError, Span};
+use smallvec::SmallVec;
 
-/// Requests parsed, and keys prefetched, at a time.
-const WINDOW: usize = 32;
+use crate::engine::{Entry, Table};
+use crate::memory::prefetch;
+
+/// Requests parsed at a time.
+const PARSED_AHEAD: usize = 2048;
 const LIMITS_BEFORE_LOGIN: Limits = Limits { max_args: 10, max_bulk_len: 16 * 1024 };
 const FIRST_CAPACITY: usize = 1024;
 /// A buffer that reads keep filling grows up to this even if nothing is left over.
 const READ_AHEAD: usize = 64 * 1024;
+
+pub struct Request {
+    /// A range of [`Input::args`].
+    pub args: Range<usize>,
+    entry: Option<u16>,
+}
+
+impl Request {
+    #[inline]
+    pub fn entry<'t>(&self, table: &'t Table) -> Option<&'t Entry> {
+        self.entry.map(|id| &table.entries()[usize::from(id)])
+    }
+}
 
 #[derive(Default)]
 pub struct Input {
@@ -18,10 +35,9 @@ pub struct Input {
     parsed_len: usize,
     parser: Parser,
     args: Vec<Span>,
-    /// Ranges of `args`. Those before `done` have run.
-    requests: Vec<Range<usize>>,
+    /// Those before `done` have run.
+    requests: Vec<Request>,
     done: usize,
-    run_count: u64,
     /// Bytes have arrived that the parser has not seen.
     is_fresh: bool,
     was_filled: bool,
@@ -60,12 +76,12 @@ impl Input {
         self.is_fresh || self.done < self.requests.len()
     }
 
-    /// Makes sure that there is a window of requests to run, if the buffer holds any. A fault is reported only once
+    /// Makes sure that there are some requests to run, if the buffer holds any. A fault is reported only once
     /// the requests before it have run.
     #[inline(never)]
-    pub fn parse(&mut self, limits: Limits, needs_login: bool) -> Result<bool, ProtocolError> {
+    pub fn parse(&mut self, limits: Limits, needs_login: bool, table: &Table) -> Result<bool, ProtocolError> {
         // The limits change with a login, so nothing behind one is parsed ahead.
-        let (limits, window) = if needs_login { (LIMITS_BEFORE_LOGIN, 1) } else { (limits, WINDOW) };
+        let (limits, window) = if needs_login { (LIMITS_BEFORE_LOGIN, 1) } else { (limits, PARSED_AHEAD) };
         if self.done < self.requests.len() {
             return Ok(true);
         }
@@ -80,59 +96,60 @@ impl Input {
                 Err(error) => self.fault = Some(error),
             }
             if self.args.len() > first_arg {
-                self.requests.push(first_arg..self.args.len());
+                let args = first_arg..self.args.len();
+                let name: SmallVec<[_; 2]> = self.args(args.clone()).take(2).collect();
+                let entry = table.find(&name).map(|entry| entry.id as u16);
+                drop(name);
+                self.requests.push(Request { args, entry });
             }
         }
         if self.requests.is_empty() { self.fault.take().map_or(Ok(false), Err) } else { Ok(true) }
     }
 
-    /// Every argument in the window.
     #[inline]
-    pub fn args(&self) -> impl Iterator<Item = &[u8]> {
-        self.args.iter().map(|span| &self.buffer[span.clone()])
+    pub fn args(&self, range: Range<usize>) -> impl Iterator<Item = &[u8]> {
+        self.args[range].iter().map(|span| &self.buffer[span.clone()])
     }
 
-    /// The requests that have yet to run, as ranges of [`Input::args`].
+    /// The requests that have yet to run.
     #[inline]
-    pub fn requests(&self) -> &[Range<usize>] {
+    pub fn requests(&self) -> &[Request] {
         &self.requests[self.done..]
     }
 
     #[inline]
     pub fn advance(&mut self, requests: usize) {
         self.done += requests;
-        self.run_count += requests as u64;
-    }
-
-    /// How many requests have run so far.
-    #[inline]
-    pub fn run_count(&self) -> u64 {
-        self.run_count
     }
 
     /// The size of the requests that have yet to run.
     #[inline]
     pub fn waiting_len(&self) -> usize {
-        self.buffer.len() - self.requests().first().map_or(self.parsed_len, |request| self.args[request.start].start)
+        self.buffer.len()
+            - self.requests().first().map_or(self.parsed_len, |request| self.args[request.args.start].start)
     }
 
+    /// Starts loading a short request.
     #[inline]
-    pub fn unparsed(&self) -> &[u8] {
-        &self.buffer[self.parsed_len..]
+    pub fn prefetch(&self) {
+        let (buffer, args) = (self.buffer.as_ptr().addr(), self.args.as_ptr().addr());
+        [buffer, buffer + 64, args, args + 64, self.requests.as_ptr().addr()].into_iter().for_each(prefetch);
     }
 
     /// What is left to run, as bytes again, for whoever takes over the socket.
     pub fn remainder(&self) -> Vec<u8> {
-        let (args, mut bytes) = (self.args().collect::<Vec<_>>(), Vec::new());
+        let (args, mut bytes) = (self.args(0..self.args.len()).collect::<Vec<_>>(), Vec::new());
         for request in self.requests() {
-            moonwake_resp::write_request(&mut bytes, &args[request.clone()]);
+            moonwake_resp::write_request(&mut bytes, &args[request.args.clone()]);
         }
-        [&bytes, self.unparsed()].concat()
+        [&bytes[..], &self.buffer[self.parsed_len..]].concat()
     }
 
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.buffer.capacity() + self.args.capacity() * size_of::<Span>()
+        self.buffer.capacity()
+            + self.args.capacity() * size_of::<Span>()
+            + self.requests.capacity() * size_of::<Request>()
     }
 
     /// Lets go of the room that has not been needed since the last time.
@@ -141,7 +158,7 @@ impl Input {
             self.buffer.drain(..std::mem::take(&mut self.parsed_len));
             self.buffer.shrink_to(FIRST_CAPACITY.max(self.peak_len * 2));
             self.peak_len = self.buffer.len();
-            self.args = Vec::new();
+            (self.args, self.requests, self.done) = (Vec::new(), Vec::new(), 0);
         }
     }
 }

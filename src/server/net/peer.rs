@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use super::Socket;
 use crate::config::Config;
-use crate::engine::{Details, Frontend, Next, Transaction};
-use crate::protocol::{Args, Outcome, Reply};
+use crate::engine::{Details, Next, Transaction};
+use crate::protocol::{Outcome, Reply};
 use crate::server::Server;
 use crate::server::replication::Introduction;
 
-type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// Writes the reply of a command that had to wait.
 pub type Answer = Box<dyn FnOnce(&mut dyn Reply) -> Outcome + Send>;
@@ -79,7 +79,7 @@ impl Peer {
 
     /// Ends the exchange of commands and replies. Once the replies so far are sent, `successor` has the socket.
     ///
-    /// It runs in the connection's task, and the client stays listed until it ends or is killed.
+    /// It runs on an I/O worker's thread, and the client stays listed until it ends or is killed.
     pub fn hand_over<F: Future<Output = ()> + Send + 'static>(
         &mut self,
         tx: &mut Transaction,
@@ -87,19 +87,5 @@ impl Peer {
     ) {
         tx.then(Next::Close);
         self.successor = Some(Box::new(|socket, input| Box::pin(successor(socket, input))));
-    }
-}
-
-impl Frontend for Peer {
-    fn primary_address(&self) -> Option<String> {
-        self.server.replication.primary_address()
-    }
-
-    fn script_runs_long(&mut self) {
-        crate::server::workers::hand_over_worker();
-    }
-
-    fn run(&mut self, index: usize, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-        self.server.handlers[index](self, tx, args, reply)
     }
 }

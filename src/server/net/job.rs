@@ -1,0 +1,250 @@
+//! The part of a connection that travels to the executor and back: its requests, its session and their replies.
+
+use std::sync::atomic::Ordering;
+
+use smallvec::SmallVec;
+use tracing::warn;
+
+use super::executor::{Attendant, Executor};
+use super::input::Input;
+use super::waiting::Wait;
+use super::{Answer, Peer};
+use crate::commands::Flags;
+use crate::config::Config;
+use crate::engine::{Engine, Next, Replies, Session, Signals, Transaction, Turn, prefetch};
+use crate::protocol::{Reply, RespReply};
+use crate::server::Server;
+use crate::server::commit::Unsettled;
+
+/// Requests whose keys are prefetched together.
+pub const WINDOW: usize = 32;
+/// A short `MGET` or `EXEC` can ask for more than the machine holds.
+const MAX_REPLY: usize = 2 << 30;
+
+pub struct Job {
+    pub home: Home,
+    pub session: Session,
+    pub peer: Peer,
+    pub input: Input,
+    /// What has not yet been released for sending, how many requests that answers, and what it has to wait for.
+    pub replies: RespReply,
+    pub answered: usize,
+    pub unsettled: Unsettled,
+    /// The bytes of earlier replies that the client had yet to read when the job left.
+    pub unsent: usize,
+    /// Its requests were left over from its last run.
+    pub is_resumed: bool,
+    /// Its latest replies were large.
+    pub wants_large_buffer: bool,
+    pub wait: Option<Wait>,
+    pub is_closing: bool,
+}
+
+/// Where its connection is.
+#[derive(Clone, Copy, Default)]
+pub struct Home {
+    pub thread: usize,
+    pub key: usize,
+}
+
+pub enum Progress {
+    /// It has something to send or to wait for. The lock had then been held for so long.
+    Ran { turn_nanos: u64 },
+    /// Its next request needs another kind of turn.
+    Unsuited,
+}
+
+/// How much may be unsent before a reply is given up, half built.
+#[inline]
+fn reply_limit(config: &Config, session: &Session) -> usize {
+    match config.client_output_buffer_limit.normal.hard {
+        // A subscriber's output is mostly messages, which have a limit of their own.
+        hard if hard != 0 && !session.is_subscribed() => hard,
+        _ => MAX_REPLY.max(config.proto_max_bulk_len.saturating_mul(2)),
+    }
+}
+
+impl Job {
+    pub fn new(session: Session, peer: Peer) -> Self {
+        Self {
+            home: Home::default(),
+            session,
+            peer,
+            input: Input::default(),
+            replies: RespReply::default(),
+            answered: 0,
+            unsettled: Unsettled::default(),
+            unsent: 0,
+            is_resumed: false,
+            wants_large_buffer: false,
+            wait: None,
+            is_closing: false,
+        }
+    }
+
+    /// Whether its next request can run beside other readers.
+    pub fn can_share(&self, engine: &Engine) -> bool {
+        let entry = self.input.requests().first().and_then(|request| request.entry(&engine.table));
+        entry.is_none_or(|entry| self.session.can_share(entry))
+    }
+
+    /// Starts loading what another core has just written.
+    #[inline]
+    pub fn prefetch(&self) {
+        self.input.prefetch();
+        self.session.client.prefetch();
+        crate::memory::prefetch(self.replies.bytes.as_ptr().addr());
+    }
+
+    /// Runs requests until they are used up, one has to wait, or it has taken `nanos` or made `output` bytes.
+    #[inline]
+    pub fn run(
+        &mut self,
+        server: &Server,
+        turn: &mut Turn,
+        executor: &mut Option<Executor>,
+        nanos: u64,
+        output: usize,
+    ) -> Progress {
+        let engine = &server.engine;
+        let Self { session, peer, input, replies, .. } = self;
+        let libraries_edition = engine.outbox.libraries_edition();
+        // On a disk that is too full for these requests, this makes the gate refuse their writes.
+        let _ = engine.outbox.check_room(input.waiting_len() + session.multi.held_bytes());
+        if self.wants_large_buffer && replies.bytes.capacity() == 0 {
+            replies.bytes = server.net.spare_buffers.take();
+        }
+        let mut attendant = Attendant { peer, executor };
+        let mut tx = turn.transaction(session, Some(&mut attendant));
+        replies.limit = reply_limit(tx.config(), tx.session).saturating_sub(self.unsent);
+
+        let budget = Budget { until_nanos: tx.turn_nanos() + nanos, output };
+        let (waiting_before, mut stop) = (input.requests().len(), None);
+        while stop.is_none() && !input.requests().is_empty() {
+            stop = run_window(&mut tx, input, replies, budget);
+        }
+        let done = waiting_before - input.requests().len();
+        tx.session.commands += done as u64;
+        tx.publish_activity();
+        let (turn_nanos, wrote) = (tx.turn_nanos(), tx.has_written());
+
+        if replies.bytes.len() >= std::mem::replace(&mut replies.limit, usize::MAX) {
+            warn!("Closing client {}: its replies exceed client-output-buffer-limit", session.client.id);
+            session.client.signal(Signals::KILL);
+        }
+        // At once, since a long script later in this turn must not keep these replies waiting.
+        if wrote {
+            turn.publish();
+            peer.write_offset = engine.outbox.offset();
+            self.unsettled.wrote = true;
+            if engine.outbox.libraries_edition() != libraries_edition {
+                self.unsettled.libraries = engine.outbox.libraries_edition();
+            }
+        }
+        (self.unsettled.position, self.answered) = (engine.outbox.position(), self.answered + done);
+        match stop {
+            Some(Stop::Unsuited) => return Progress::Unsuited,
+            Some(Stop::For(next)) => self.follow(next, engine),
+            Some(Stop::Enough) | None => {}
+        }
+        Progress::Ran { turn_nanos }
+    }
+
+    fn follow(&mut self, next: Next, engine: &Engine) {
+        self.wait = match next {
+            Next::Proceed => None,
+            Next::Close => return self.is_closing = true,
+            Next::Block(waiting) => return self.wait = Some(Wait::Key(*waiting, None)),
+            Next::Suspend => self.peer.suspended.take().map(Wait::Answer),
+            Next::Retry(flags) => {
+                let released = engine.until_released(flags);
+                Some(Wait::Answer(Box::pin(async {
+                    released.await;
+                    Box::new(|_: &mut dyn Reply| Ok(())) as Answer
+                })))
+            }
+        };
+        self.session.client.is_suspended.store(self.wait.is_some(), Ordering::Relaxed);
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let engine = &self.peer.server.engine;
+        if let Some(Wait::Key(waiting, _)) = self.wait.take() {
+            waiting.abandon(engine);
+        }
+        self.session.leave(engine);
+        engine.clients.remove(self.session.client.id);
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Budget {
+    until_nanos: u64,
+    output: usize,
+}
+
+enum Stop {
+    Enough,
+    Unsuited,
+    For(Next),
+}
+
+#[inline]
+fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, budget: Budget) -> Option<Stop> {
+    let (table, requests) = (&tx.engine.table, input.requests());
+    let requests = &requests[..requests.len().min(WINDOW)];
+    let first = requests.first()?.args.start;
+    let args: SmallVec<[_; 8 * WINDOW]> = input.args(first..requests.last()?.args.end).collect();
+    let calls = requests
+        .iter()
+        .map(|request| (request.entry(table), &args[request.args.start - first..request.args.end - first]));
+    if let ([_, _, ..], Ok(state)) = (requests, tx.state()) {
+        prefetch(&state.store, calls.clone().filter_map(|(entry, args)| Some((tx.session.db, entry?, args))));
+    }
+    let (mut done, mut stop) = (0, None);
+    for (entry, args) in calls {
+        let signals = tx.session.client.signals();
+        stop = match entry {
+            _ if signals.contains(Signals::KILL) => Some(Stop::For(Next::Close)),
+            Some(entry) => (!tx.can_run(entry)).then_some(Stop::Unsuited),
+            None => is_http(args[0]).then_some(Stop::For(Next::Close)),
+        };
+        if stop.is_some() {
+            break;
+        }
+        // Messages that were published earlier come before this reply.
+        if signals.contains(Signals::MAIL) {
+            tx.session.client.collect_mail(&mut replies.bytes);
+        }
+        let start = replies.bytes.len();
+        let next = tx.execute(entry, args, replies);
+        // A command that waits is answered later, and a subscription is confirmed whatever `CLIENT REPLY` says.
+        if tx.session.replies != Replies::On && matches!(next, Next::Proceed | Next::Close) {
+            let confirms = entry.is_some_and(|entry| entry.spec.flags.contains(Flags::PUBSUB | Flags::SUBSCRIBED));
+            let start = if confirms { replies.bytes.len() } else { start };
+            tx.session.filter_reply(&mut replies.bytes, start);
+        }
+        done += usize::from(!matches!(next, Next::Retry(_)));
+        stop = match next {
+            Next::Proceed if replies.bytes.len() < budget.output && tx.turn_nanos() < budget.until_nanos => continue,
+            Next::Proceed => Some(Stop::Enough),
+            next => Some(Stop::For(next)),
+        };
+        break;
+    }
+    drop(args);
+    input.advance(done);
+    stop
+}
+
+/// A web page can make a browser post to any port, and the lines of its body would run as inline commands.
+#[cold]
+fn is_http(name: &[u8]) -> bool {
+    let is_http = name.eq_ignore_ascii_case(b"POST") || name.eq_ignore_ascii_case(b"Host:");
+    if is_http {
+        warn!("Closing a connection that sent an HTTP request");
+    }
+    is_http
+}

@@ -1,0 +1,85 @@
+//! Clients' sockets, and the threads that serve them.
+//!
+//! Each thread has two tasks. Its [`IoWorker`] reads and parses what has arrived, hands it over as one batch of
+//! [`Job`]s, and writes the replies that come back. Its [`Executor`] runs jobs. On a primary only the first thread's
+//! executor is used, and the other threads take connections over when [`Placement`] finds that it pays.
+
+mod connection;
+mod executor;
+mod inbox;
+mod input;
+mod io_worker;
+mod job;
+pub mod listeners;
+mod output;
+mod peer;
+mod placement;
+mod socket;
+mod threads;
+mod waiting;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+
+use self::connection::Connection;
+use self::executor::Executor;
+use self::inbox::Inbox;
+use self::io_worker::{IoWorker, News};
+use self::job::Job;
+use self::output::SpareBuffers;
+pub use self::peer::{Addresses, Answer, Peer};
+use self::placement::Placement;
+pub use self::socket::Socket;
+pub use self::threads::{Threads, let_others_run};
+use super::Server;
+
+pub struct Net {
+    /// By thread.
+    lanes: Box<[Arc<CachePadded<Lane>>]>,
+    placement: Placement,
+    spare_buffers: SpareBuffers,
+}
+
+/// What other threads use to reach one thread's tasks.
+///
+/// `maxclients` bounds both inboxes: a connection has one job, and is announced as ready only once until it is served.
+#[derive(Default)]
+struct Lane {
+    io_worker: Inbox<News>,
+    executor: Inbox<Box<Job>>,
+}
+
+impl Net {
+    pub fn new(threads: usize) -> Self {
+        let lanes = (0..threads).map(|_| Arc::default()).collect();
+        Self { lanes, placement: Placement::new(threads), spare_buffers: SpareBuffers::default() }
+    }
+
+    /// How many threads besides the first a primary is using for its connections just now.
+    pub fn active_io_threads(&self) -> usize {
+        self.placement.helpers()
+    }
+}
+
+/// Starts every thread's tasks.
+pub(super) fn start(server: &Arc<Server>) {
+    for thread in 0..server.net.lanes.len() {
+        // It yields by itself after each round, and must not be cut short within one.
+        server.workers.get(thread).spawn(tokio::task::coop::unconstrained(IoWorker::new(server, thread).run()));
+        server.workers.get(thread).spawn(Executor::new(server, thread).run());
+    }
+}
+
+/// Waits for news, unless the caller `has_work` already. Whenever it need not wait, the thread first looks at its
+/// sockets and timers and runs its other tasks, so that a busy task starves nothing.
+async fn receive<T>(inbox: &Inbox<T>, into: &mut Vec<T>, has_work: bool) {
+    if has_work || !inbox.is_empty() {
+        tokio::task::yield_now().await;
+        inbox.take(into);
+    } else {
+        std::future::poll_fn(|cx| inbox.poll_take(cx, into)).await;
+    }
+}

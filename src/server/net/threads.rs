@@ -1,0 +1,63 @@
+//! The threads that serve connections.
+//!
+//! Each is a tokio runtime with one thread, so it polls its own sockets and steals from nobody. They are of the
+//! multi-thread kind because a long script leaves its runtime to another thread, which goes on answering.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::mpsc;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Handle};
+
+/// Lua's C recursion limit and the codecs' nesting limits have to fit, also in a debug build.
+const STACK_BYTES: usize = 16 << 20;
+
+pub struct Threads {
+    runtimes: Vec<Handle>,
+}
+
+impl Threads {
+    pub fn start(count: usize) -> io::Result<Self> {
+        let start = |index| {
+            let mut builder = Builder::new_multi_thread();
+            builder.worker_threads(1).thread_name(format!("worker-{index}")).thread_stack_size(STACK_BYTES);
+            // It runs until the process ends.
+            Ok(Box::leak(Box::new(builder.enable_all().build()?)).handle().clone())
+        };
+        Ok(Self { runtimes: (0..count).map(start).collect::<io::Result<_>>()? })
+    }
+
+    /// A primary's executor, and a replica's applier.
+    pub fn first(&self) -> &Handle {
+        &self.runtimes[0]
+    }
+
+    pub fn get(&self, index: usize) -> &Handle {
+        &self.runtimes[index]
+    }
+}
+
+/// Lets the tasks that are ready run. Unlike `yield_now`, it does not ask the kernel for more.
+pub async fn let_others_run() {
+    let mut has_waited = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
+/// Moves this thread's other tasks, and its part in serving sockets and timers, to another thread.
+pub fn leave_runtime_to_another() {
+    // Tokio takes the duties back unless the other thread has begun on them, which a task having run proves.
+    tokio::task::block_in_place(|| {
+        let (sender, has_run) = mpsc::channel();
+        tokio::spawn(async move { sender.send(()) });
+        let _ = has_run.recv_timeout(Duration::from_secs(1));
+    });
+}
