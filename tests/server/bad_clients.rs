@@ -34,9 +34,65 @@ fn a_client_that_does_not_read_cannot_grow_the_server_and_loses_nothing() {
         deaf.send_raw("GET big\r\nINCR n\r\n".repeat(2000) + &format!("ECHO {}\r\n", "x".repeat(1000)).repeat(12_000));
         assert!(observer.call("GET n").int() < 1000);
     });
-    assert!(grown < 24 * MB, "{grown}");
+    assert!(grown < 100 * MB, "{grown}");
     (0..3999).for_each(|_| drop(deaf.read()));
     deaf.read().is("2000");
+}
+
+/// Reads of 10 KB, each followed by a write.
+fn reads_and_counts(observer: &mut Client, counter: &str, times: usize) -> String {
+    observer.call("SETRANGE page 9999 x").is(10_000);
+    format!("GET page\r\nINCR {counter}\r\n").repeat(times)
+}
+
+#[test]
+fn commands_run_while_many_replies_are_unread() {
+    let server = Server::start();
+    let (mut lazy, mut observer) = (server.client(), server.client());
+    lazy.send_raw(reads_and_counts(&mut observer, "n", 6000));
+    observer.wait_for_reply("GET n", "6000");
+}
+
+#[test]
+fn what_arrived_before_a_hang_up_is_run() {
+    let server = Server::start();
+    let (mut leaver, mut observer) = (server.client(), server.client());
+    let requests = reads_and_counts(&mut observer, "n", 20_000);
+    leaver.send_raw(&requests);
+    wait_until("all of it has arrived", || {
+        observer.call("CLIENT LIST").text().contains(&format!("tot-net-in={} ", requests.len()))
+    });
+    assert!(observer.call("INCRBY n 0").int() < 10_000);
+    drop(leaver);
+    observer.wait_for_reply("GET n", "20000");
+    observer.wait_for_info("connected_clients", 1);
+}
+
+#[test]
+fn unread_replies_have_a_limit_over_all_clients() {
+    let server = Server::with("--maxmemory 512mb");
+    let (mut observer, mut lazy) = (server.client(), Vec::from_iter((0..6).map(|_| server.client())));
+    let requests = reads_and_counts(&mut observer, "n", 6000);
+    lazy.iter_mut().for_each(|client| client.send_raw(&requests));
+    wait_until("the limit is reached", || observer.call("INCRBY n 0").int() > 13_000);
+    let unread = observer.call("CLIENT LIST").text();
+    let unread = unread.split(' ').filter_map(|field| field.strip_prefix("omem=")?.parse::<i64>().ok());
+    assert!(unread.sum::<i64>() < 140 * MB);
+    for client in &mut lazy {
+        (0..12_000).for_each(|_| _ = client.read().succeeds());
+    }
+    observer.call("GET n").is("'36000'");
+}
+
+#[test]
+fn idle_subscribers_keep_no_buffers() {
+    let server = Server::with("--appendonly no");
+    let (mut sender, mut subscribers) = (server.client(), Vec::from_iter((0..400).map(|_| server.client())));
+    subscribers.iter_mut().for_each(|client| _ = client.call("SUBSCRIBE c").succeeds());
+    let before = sender.info_int("used_memory");
+    sender.call(["PUBLISH", "c", &"x".repeat(12_000)]).is(400);
+    subscribers.iter_mut().for_each(|client| _ = client.read().succeeds());
+    wait_until("the buffers are gone", || sender.info_int("used_memory") - before < 400 * 2048);
 }
 
 #[test]

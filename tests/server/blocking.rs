@@ -22,7 +22,7 @@ fn waiters_are_served_in_order_of_arrival() {
 
 #[test]
 fn requests_that_the_server_finds_together_keep_their_order() {
-    let server = Server::start();
+    let server = Server::builder().default_threads().start();
     let mut waiters: Vec<_> = (0..5).map(|_| server.client()).collect();
     waiters.iter_mut().for_each(|waiter| waiter.call("PING").is("PONG"));
     let mut pusher = server.client();

@@ -31,6 +31,7 @@ mod sorted_sets;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod threads;
 mod tls;
 mod tool;
 mod transactions;

@@ -71,3 +71,13 @@ fn a_key_that_expires_breaks_a_watch_only_if_it_was_alive_then() {
     other.call("DEL k").is("0");
     assert_eq!(exec_of_ping(&mut watcher), "[PONG]");
 }
+
+#[test]
+fn a_refused_debug_aborts_its_transaction() {
+    let server = Server::with("--enable-debug-command no");
+    let mut client = server.client();
+    let replies = client.pipeline(["MULTI", "SET a 1", "DEBUG SLEEP 0", "EXEC", "EXISTS a"]);
+    replies[2].fails_with("ERR DEBUG command not allowed");
+    replies[3].fails_with("EXECABORT");
+    replies[4].is(0);
+}

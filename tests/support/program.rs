@@ -17,7 +17,8 @@ impl Program {
     pub const PEERS: [Self; 2] = [Self::Redis, Self::Valkey];
 
     pub fn builder(&self) -> Builder {
-        Builder::new(self.path())
+        let builder = Builder::new(self.path());
+        if *self == Self::Moonwake { builder.threads_from_environment() } else { builder }
     }
 
     #[track_caller]

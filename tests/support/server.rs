@@ -18,18 +18,41 @@ pub struct Builder {
     launcher: Vec<String>,
     program: PathBuf,
     config: Option<Vec<u8>>,
+    /// They come before `args`, which override them.
+    thread_args: Vec<String>,
     args: Vec<String>,
     files: Vec<(String, Vec<u8>)>,
 }
 
 impl Builder {
     pub(super) fn new(program: PathBuf) -> Self {
-        Self { launcher: Vec::new(), program, config: None, args: Vec::new(), files: Vec::new() }
+        Self {
+            launcher: Vec::new(),
+            program,
+            config: None,
+            thread_args: Vec::new(),
+            args: Vec::new(),
+            files: Vec::new(),
+        }
     }
 
     /// Adds arguments, quoted as in a config file: `--appendonly yes --save ""`.
     pub fn args(mut self, line: &str) -> Self {
         self.args.extend(words(line));
+        self
+    }
+
+    /// With `MOONWAKE_THREADS`, a server has that many threads and uses them whatever its load.
+    pub(super) fn threads_from_environment(mut self) -> Self {
+        let threads =
+            std::env::var("MOONWAKE_THREADS").map(|count| format!("--threads {count} --io-threads-always-active yes"));
+        self.thread_args = words(&threads.unwrap_or_default()).collect();
+        self
+    }
+
+    /// Leaves `MOONWAKE_THREADS` unheeded.
+    pub fn default_threads(mut self) -> Self {
+        self.thread_args.clear();
         self
     }
 
@@ -255,7 +278,8 @@ impl Server {
         let mut line = self.how.launcher.iter().map(Path::new).chain([self.how.program.as_path()]);
         let mut command = Command::new(line.next().unwrap());
         command.args(line).args(self.how.config.is_some().then(|| self.config_path()));
-        command.args(["--port", &self.port().to_string(), "--dir"]).arg(&self.dir).args(&self.how.args);
+        command.args(["--port", &self.port().to_string(), "--dir"]).arg(&self.dir);
+        command.args(&self.how.thread_args).args(&self.how.args);
         let log = File::create(self.log_path()).unwrap();
         command.current_dir(&self.dir).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         self.child = Some(command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")));

@@ -104,6 +104,7 @@ fn identity(server: &Server, tx: &Transaction, report: &mut Report) {
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / 86_400);
     report.field("threads", config.worker_threads());
+    report.field("io_threads_active", u8::from(server.net.is_spread(config)));
     report.field("executable", std::env::current_exe().unwrap_or_default().display());
     report.field("config_file", config.file.clone().unwrap_or_default().display());
 }

@@ -1,6 +1,6 @@
 //! The hand-over between threads: any number of them add, and one task takes everything at once.
 //!
-//! `tests/hand_over.rs` checks this file under every interleaving.
+//! `tests/hand_over.rs` checks this file with loom.
 
 use std::sync::atomic::Ordering::AcqRel;
 use std::task::{Context, Poll, Waker};

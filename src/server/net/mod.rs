@@ -31,10 +31,11 @@ use self::io_worker::{IoWorker, News};
 use self::job::Job;
 use self::output::SpareBuffers;
 pub use self::peer::{Addresses, Answer, Peer};
-use self::placement::Placement;
+use self::placement::{Layout, Placement};
 pub use self::socket::Socket;
 pub use self::threads::{Threads, let_others_run};
 use super::Server;
+use crate::config::Config;
 
 pub struct Net {
     /// By thread.
@@ -58,9 +59,9 @@ impl Net {
         Self { lanes, placement: Placement::new(threads), spare_buffers: SpareBuffers::default() }
     }
 
-    /// How many threads besides the first a primary is using for its connections just now.
-    pub fn active_io_threads(&self) -> usize {
-        self.placement.helpers()
+    /// Whether a primary's connections are spread over its threads just now.
+    pub fn is_spread(&self, config: &Config) -> bool {
+        self.placement.layout(config, false) != Layout::Helpers(0)
     }
 }
 

@@ -59,7 +59,7 @@ impl Placement {
     }
 
     #[inline]
-    pub fn helpers(&self) -> usize {
+    fn helpers(&self) -> usize {
         self.helpers.load(Relaxed)
     }
 
