@@ -79,9 +79,12 @@ impl Target {
         Ok(Self { info: info.set_redis_settings(settings.set_skip_set_lib_name()), tls: tls.clone() })
     }
 
-    /// A server of ours on this machine that asks for no password.
-    pub fn local(port: u16) -> Result<Self> {
-        Ok(Self { info: format!("redis://127.0.0.1:{port}").parse()?, tls: Tls::default() })
+    /// A server of ours on this machine.
+    pub fn local(port: u16, password: Option<&str>) -> Result<Self> {
+        let info: ConnectionInfo = format!("redis://127.0.0.1:{port}").parse()?;
+        let settings =
+            password.into_iter().fold(info.redis_settings().clone(), |it, password| it.set_password(password));
+        Ok(Self { info: info.set_redis_settings(settings), tls: Tls::default() })
     }
 
     /// Another member of the same topology, reached in the same way.

@@ -8,6 +8,7 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const NOTICE: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 pub const STRONG: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dimmed();
 
 /// Like `println!`, but a closed pipe is no reason to stop halfway through a deploy.
 macro_rules! say {

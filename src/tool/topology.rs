@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::connection::{Fields, Target};
+use super::connection::{Connection, Fields, Target};
 
 /// A member that takes longer is reported as not answering, so that the others are still shown.
 const REPLY_TIME: Duration = Duration::from_secs(3);
@@ -44,13 +44,17 @@ pub fn primary_of(target: &Target, info: &Fields) -> Option<Target> {
 }
 
 /// The attached replicas, leaving out listeners such as `redis-cli --rdb`, which serve no port.
-pub fn replicas_of(target: &Target, info: &Fields) -> Vec<(Target, Fields)> {
+fn replicas_of(target: &Target, info: &Fields) -> Vec<(Target, Fields)> {
     let replica = |(_, link): (_, Fields)| {
         Some((target.sibling(link.text("ip")?, link.number("port").filter(|port| *port != 0)?), link))
     };
     let mut replicas: Vec<_> = info.records("slave").filter_map(replica).collect();
     replicas.sort_by_key(|(target, _)| target.to_string());
     replicas
+}
+
+pub fn count_replicas(server: &mut Connection) -> Result<usize> {
+    Ok(replicas_of(&server.target.clone(), &server.info("replication")?).len())
 }
 
 impl Topology {

@@ -41,5 +41,5 @@ pub use reply::{Reply, Value};
 pub use sample::{add_field_deadlines, fill_with_every_type};
 pub use server::{Builder, Server};
 pub use tap::Tap;
-pub use tool::{Ran, Workspace};
+pub use tool::{Ran, Running, Workspace};
 pub use wait::{PATIENCE, wait_for, wait_until};

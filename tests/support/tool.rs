@@ -1,11 +1,14 @@
 //! The `moonwake` command, run in a folder of its own.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 
-use tempfile::TempDir;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::{NamedTempFile, TempDir};
 
 use super::client::words;
+use super::wait_until;
 
 /// A scratch folder that serves as the working directory and as the home.
 pub struct Workspace(TempDir);
@@ -39,6 +42,55 @@ impl Workspace {
 
     pub fn run(&self, line: impl AsRef<str>) -> Ran {
         Ran::of(&mut self.command(line.as_ref()))
+    }
+
+    pub fn spawn(&self, line: impl AsRef<str>) -> Running {
+        let output = NamedTempFile::new().unwrap();
+        let [out, err] = [(); 2].map(|()| File::options().append(true).open(&output).unwrap());
+        Running { process: self.command(line.as_ref()).stdout(out).stderr(err).spawn().unwrap(), output, heard: 0 }
+    }
+}
+
+/// A command that is under way. It is killed when this is dropped.
+pub struct Running {
+    process: Child,
+    /// Both streams.
+    output: NamedTempFile,
+    heard: usize,
+}
+
+impl Running {
+    fn output(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.output).unwrap()).into_owned()
+    }
+
+    /// Waits until it prints `part`, after whatever was waited for before.
+    #[track_caller]
+    pub fn says(&mut self, part: &str) {
+        wait_until(&format!("it says {part:?}"), || self.has_ended() || self.output()[self.heard..].contains(part));
+        let output = self.output();
+        self.heard +=
+            output[self.heard..].find(part).unwrap_or_else(|| panic!("no {part:?} in:\n{output}")) + part.len();
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.process.try_wait().unwrap().is_some()
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> Option<i32> {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+        self.finish().code
+    }
+
+    pub fn finish(&mut self) -> Ran {
+        Ran { code: self.process.wait().unwrap().code(), out: self.output(), err: String::new() }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }
 

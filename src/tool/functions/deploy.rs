@@ -22,7 +22,7 @@ use super::{backup, files};
 use crate::scripting;
 use crate::tool::connection::{Connection, REPLY_TIME, Target, Tls};
 use crate::tool::output::{GOOD, NOTICE, STRONG, count, printable, say, say_json, shell_word};
-use crate::tool::topology::{primary_of, replicas_of};
+use crate::tool::topology::{count_replicas, primary_of};
 
 /// Make each server's libraries equal to those in PATH, in one step per server
 #[derive(clap::Args)]
@@ -335,8 +335,4 @@ impl Deploy {
         }
         Ok(outcome)
     }
-}
-
-fn count_replicas(server: &mut Connection) -> Result<usize> {
-    Ok(replicas_of(&server.target.clone(), &server.info("replication")?).len())
 }

@@ -14,14 +14,17 @@ mod library;
 mod modules;
 mod plan;
 mod project;
+mod reload;
 mod swap;
+mod watch;
 mod wrap;
 
 use std::process::ExitCode;
 
 pub use library::Libraries;
 pub use project::Project;
-pub use swap::load;
+pub use reload::Reloader;
+pub use watch::WATCH_INTERVAL;
 
 /// Check, release, compare and convert function libraries
 #[derive(clap::Subcommand)]

@@ -19,11 +19,6 @@ fn restore_command<'a>(libraries: impl Iterator<Item = &'a Library>, policy: &st
     redis::cmd("FUNCTION").arg("RESTORE").arg(payload(libraries)).arg(policy).clone()
 }
 
-/// Adds or replaces libraries, whatever the server has.
-pub fn load(server: &mut Connection, libraries: &Libraries) -> Result<()> {
-    server.ask(&restore_command(libraries.values(), "REPLACE"))
-}
-
 /// Makes the libraries in `scope` those `wanted`, if they are those `seen`.
 pub fn swap(server: &mut Connection, scope: &Scope, seen: &Libraries, wanted: &Libraries) -> Result<Swap> {
     let digest = swap_digest(seen.values().map(|library| &library.code[..]));

@@ -1,41 +1,17 @@
 //! `moonwake up`
 
-use std::io::{BufRead, BufReader};
 use std::net::TcpStream;
-use std::process::{Child, ChildStdout, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
-use crate::support::{Client, Port, Server, Workspace, wait_until};
+use crate::support::{Client, Port, Running, Server, Workspace, wait_until};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/examples");
 
-struct Up {
-    process: Child,
-    _output: BufReader<ChildStdout>,
-}
-
-impl Up {
-    fn start(work: &Workspace, options: &str) -> Self {
-        let mut process = work.command(&format!("up {options}")).stdout(Stdio::piped()).spawn().unwrap();
-        let mut output = BufReader::new(process.stdout.take().unwrap());
-        let is_ready = (&mut output).lines().any(|line| line.unwrap().starts_with("Ready"));
-        let up = Self { process, _output: output };
-        assert!(is_ready, "up ended early");
-        up
-    }
-
-    fn stop(&mut self, signal: Signal) -> Option<i32> {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
-        self.process.wait().unwrap().code()
-    }
-}
-
-impl Drop for Up {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
+fn start(work: &Workspace, options: &str) -> Running {
+    let mut up = work.spawn(format!("up {options}"));
+    up.says("Ready");
+    up
 }
 
 fn is_closed(port: &Port) -> bool {
@@ -48,7 +24,7 @@ fn up_serves_the_examples_and_keeps_its_folder_across_runs() {
     let options = format!("--port {} --replicas 2 --dir data", ports[0].number);
     let call = |port: &Port, line| work.run(format!("call --url redis://127.0.0.1:{} {line}", port.number));
 
-    let mut up = Up::start(&work, &format!("{options} --load '{EXAMPLES}'"));
+    let mut up = start(&work, &format!("{options} --load '{EXAMPLES}'"));
     for allowed in ["1\n", "1\n", "0\n"] {
         assert_eq!(call(&ports[0], "rl_allow user:1 , 2 600").exits(0).out, allowed);
     }
@@ -59,7 +35,7 @@ fn up_serves_the_examples_and_keeps_its_folder_across_runs() {
     assert_eq!(up.stop(Signal::INT), Some(0));
     assert!(ports.iter().all(is_closed));
 
-    let mut up = Up::start(&work, &options);
+    let mut up = start(&work, &options);
     assert_eq!(call(&ports[1], "rl_peek user:1").exits(0).out, "3\n");
     assert_eq!(up.stop(Signal::TERM), Some(0));
     assert!(ports.iter().all(is_closed));
@@ -68,7 +44,7 @@ fn up_serves_the_examples_and_keeps_its_folder_across_runs() {
 #[test]
 fn no_server_outlives_a_killed_up() {
     let (work, ports) = (Workspace::new(), Port::reserve_run(2));
-    Up::start(&work, &format!("--port {} --dir data", ports[0].number)).stop(Signal::KILL);
+    start(&work, &format!("--port {} --dir data", ports[0].number)).stop(Signal::KILL);
     wait_until("the servers are gone", || ports.iter().all(is_closed));
 }
 
@@ -79,4 +55,41 @@ fn a_taken_port_is_one_line_and_its_owner_is_left_alone() {
     ran.exits(1).says("the primary did not start").says("--port");
     assert_eq!(ran.err.lines().count(), 1);
     owner.client().call("FUNCTION LIST").is("[]");
+}
+
+#[test]
+fn a_saved_library_or_module_is_reloaded_unless_it_has_faults() {
+    let (work, ports) = (Workspace::new(), Port::reserve_run(2));
+    let library = "#!lua name=app\nlocal version = require('version')\n\
+        redis.register_function('version', function() redis.log(redis.LOG_NOTICE, 'asked for', version) return version end)";
+    work.write("app.lua", library);
+    let mut up = start(&work, &format!("--port {} --watch app.lua", ports[0].number));
+    let mut client = Client::connect(ports[0].number);
+    client.call("FCALL version 0").fails_with("ERR Function not found");
+
+    work.write("version.lua", "return 1");
+    up.says("add    app: adds version");
+    client.call("FCALL version 0").is(1);
+    up.says("primary asked for 1");
+
+    work.write("app.lua", library.replace("redis.log", "redis.lg"));
+    up.says("Not reloaded");
+    client.call("FCALL version 0").is(1);
+    work.write("version.lua", "return 22");
+    work.write("app.lua", library);
+    client.wait_for_reply("FCALL version 0", "22");
+}
+
+#[test]
+fn settings_reach_every_server() {
+    let (work, ports) = (Workspace::new(), Port::reserve_run(2));
+    work.write("my.conf", "port 1\nloglevel warning\nrequirepass secret\n");
+    let _up = start(&work, &format!("--port {} --load '{EXAMPLES}' -- my.conf --maxmemory 100mb", ports[0].number));
+    for port in &ports {
+        let mut client = Client::connect(port.number);
+        client.call("AUTH secret").is("OK");
+        assert_eq!(client.info_int("maxmemory"), 100 << 20);
+    }
+    work.run("up -- --maxmemory lots").exits(1).says("maxmemory");
+    work.run("up -- --port 1").exits(1).says("up chooses --port");
 }
