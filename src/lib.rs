@@ -22,6 +22,8 @@ pub mod rdb;
 
 pub mod store;
 
+pub mod cluster;
+
 pub mod config;
 
 pub mod protocol;

@@ -17,6 +17,7 @@ pub struct Batch {
     raw: Bytes,
     start_offset: u64,
     index: Index,
+    pub(crate) wants_ack: bool,
 }
 
 #[derive(Debug, Default)]
@@ -36,12 +37,16 @@ struct TransactionEnd {
 impl Batch {
     /// Takes the whole transactions from the front of a stream that was stored, as in a log.
     pub fn cut(input: &mut BytesMut, start_offset: u64) -> Result<Option<Self>, Error> {
-        Ok(Cutter::default().cut(input, start_offset)?.map(|(batch, _)| batch))
+        Cutter::default().cut(input, start_offset)
     }
 
     /// The bytes as the primary sent them.
     pub fn raw(&self) -> &[u8] {
         &self.raw
+    }
+
+    pub fn into_raw(self) -> Bytes {
+        self.raw
     }
 
     pub fn start_offset(&self) -> u64 {
@@ -115,7 +120,7 @@ impl<'a> Command<'a> {
 
 /// Remembers how far the input has been read, so that a transaction arriving in pieces is parsed at most twice.
 #[derive(Default)]
-pub(crate) struct Cutter {
+pub struct Cutter {
     parser: Parser,
     index: Index,
     parsed_len: usize,
@@ -124,14 +129,14 @@ pub(crate) struct Cutter {
 }
 
 impl Cutter {
-    /// Takes the whole transactions from the front of `input`, and says whether one of them asks for an ACK.
-    pub fn cut(&mut self, input: &mut BytesMut, start_offset: u64) -> Result<Option<(Batch, bool)>, Error> {
+    /// Takes the whole transactions from the front of `input`. The rest must still be there at the next call.
+    pub fn cut(&mut self, input: &mut BytesMut, start_offset: u64) -> Result<Option<Batch>, Error> {
         let scanned = self.scan(input);
         // What came before a fault is still good. The fault is met again on the next call.
         let Some(end) = self.index.transactions.last().copied() else { return scanned.map(|()| None) };
         let Self { mut index, wants_ack, .. } = mem::take(self);
         index.commands.truncate(end.command);
-        Ok(Some((Batch { raw: input.split_to(end.byte).freeze(), start_offset, index }, wants_ack)))
+        Ok(Some(Batch { raw: input.split_to(end.byte).freeze(), start_offset, index, wants_ack }))
     }
 
     fn scan(&mut self, input: &mut [u8]) -> Result<(), Error> {

@@ -110,6 +110,11 @@ impl Follower {
         self.durable = offset;
     }
 
+    /// Sends `REPLCONF option value` on a link that is up. Only for a primary that is known to take it without a reply.
+    pub fn report(&mut self, option: &str, value: &str) {
+        write_request(&mut self.output, &[b"REPLCONF", option.as_bytes(), value.as_bytes()]);
+    }
+
     /// Counts the last event as dealt with.
     pub(crate) fn settle(&mut self) {
         if let Stage::Stream(_) = self.stage {
@@ -151,11 +156,11 @@ impl Follower {
                     }));
                 }
                 Stage::Stream(cutter) => {
-                    let Some((batch, wants_ack)) = cutter.cut(&mut self.input, self.delivered)? else {
+                    let Some(batch) = cutter.cut(&mut self.input, self.delivered)? else {
                         return Ok(None);
                     };
                     self.delivered = batch.end_offset();
-                    self.ack_due |= wants_ack;
+                    self.ack_due |= batch.wants_ack;
                     return Ok(Some(Event::Batch(batch)));
                 }
             }

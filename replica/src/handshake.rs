@@ -121,11 +121,13 @@ impl Handshake {
         if let Some(host) = &self.options.announced_host {
             send(Request::Replconf, &[b"REPLCONF", b"ip-address", host.as_bytes()]);
         }
-        let mut capabilities: Vec<&[u8]> = vec![b"REPLCONF"];
-        for name in ["eof", "psync2"].into_iter().chain(self.options.capabilities.iter().map(String::as_str)) {
-            capabilities.extend([b"capa", name.as_bytes()]);
+        let names: Vec<_> =
+            ["eof", "psync2"].into_iter().chain(self.options.capabilities.iter().map(String::as_str)).collect();
+        // A primary hangs up on a client that has not logged in and sends more than ten arguments.
+        for names in names.chunks(4) {
+            let options = names.iter().flat_map(|name| [b"capa", name.as_bytes()]);
+            send(Request::Replconf, &[&b"REPLCONF"[..]].into_iter().chain(options).collect::<Vec<_>>());
         }
-        send(Request::Replconf, &capabilities);
         // Valkey sends hash-field TTLs only to a replica that claims this version.
         send(Request::Replconf, &[b"REPLCONF", b"version", b"9.0.0"]);
     }

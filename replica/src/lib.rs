@@ -11,7 +11,7 @@ mod handshake;
 mod link;
 mod snapshot;
 
-pub use batch::{Batch, Command, Transaction};
+pub use batch::{Batch, Command, Cutter, Transaction};
 pub use error::Error;
 pub use follower::{Event, Follower};
 pub use handshake::{Credentials, Options, Position};

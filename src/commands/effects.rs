@@ -5,6 +5,7 @@ use std::ops::Range;
 use moonwake_replica::Batch;
 use moonwake_resp::{write_bulk, write_header, write_request};
 use smallvec::SmallVec;
+use tokio::sync::watch;
 
 use crate::protocol::Args;
 use crate::text::{NumberText, parse_integer};
@@ -20,6 +21,16 @@ bitflags::bitflags! {
     pub struct Targets: u8 {
         const DISK = 1;
         const REPLICAS = 2;
+    }
+
+    /// The kinds of Redis and Valkey that a handshake tells apart. The bits go over the wire, up a chain of replicas.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct StockServers: u8 {
+        const REDIS_7 = 1;
+        const REDIS_8 = 1 << 1;
+        const VALKEY_8 = 1 << 2;
+        const VALKEY_9 = 1 << 3;
+        const VALKEY_9_1 = 1 << 4;
     }
 }
 
@@ -84,6 +95,8 @@ pub struct Effects {
     pub is_muted: bool,
     /// The database that the stream last selected. `None` forces a `SELECT` before the next write.
     pub stream_db: Option<usize>,
+    /// Those that get the stream. While there are any, effects keep to what they all can run.
+    pub stock_replicas: watch::Sender<StockServers>,
     transaction_start: usize,
     db_at_start: Option<usize>,
     count: usize,
@@ -99,6 +112,7 @@ impl Default for Effects {
             targets,
             is_muted: false,
             stream_db: None,
+            stock_replicas: watch::Sender::default(),
             transaction_start: 0,
             db_at_start: None,
             count: 0,
@@ -108,6 +122,15 @@ impl Default for Effects {
 }
 
 impl Effects {
+    /// The stock servers that would get an effect named now.
+    pub fn stock_replicas(&self) -> StockServers {
+        if self.targets.contains(Targets::REPLICAS) && !self.is_muted {
+            *self.stock_replicas.borrow()
+        } else {
+            StockServers::empty()
+        }
+    }
+
     /// Adds a command to the open transaction. One that belongs to no database has `None`.
     #[inline(always)]
     pub fn add(&mut self, db: Option<usize>, args: Args) {

@@ -25,7 +25,7 @@ mod tx;
 mod vectors;
 
 pub use context::{Block, Context, Notes};
-pub use effects::{Effects, EffectsMark, Encoded, Targets};
+pub use effects::{Effects, EffectsMark, Encoded, StockServers, Targets};
 pub use hashes::EXPIRY_BATCH;
 pub use key_spec::{KeyAccess, Keys};
 pub use keys::stock_command;

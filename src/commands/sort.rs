@@ -7,9 +7,10 @@ use smallvec::SmallVec;
 use super::hashes;
 use super::keys::store_result;
 use super::prelude::*;
+use crate::cluster::{hash_tag, key_slot};
 use crate::store::{Kind, List, ListBuilder, Member, Set, SortedSet, Str, Type};
+use crate::text::leading_bytes;
 use crate::text::parse_float;
-use crate::text::{hash_tag, key_slot, leading_bytes};
 
 /// The most items in one `RPUSH` that stands for a stored result.
 const PUSH_BATCH: usize = 1024;

@@ -5,7 +5,7 @@
 use std::cell::Cell;
 use std::ops::Deref;
 
-use super::{Context, Effects, Notes, WriteFn};
+use super::{Context, Effects, Notes, StockServers, WriteFn};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::store::{Database, Editor, EventClasses, KeyName, OpenKey, Record, Store, Type};
 
@@ -105,6 +105,21 @@ impl EffectSink<'_> {
     /// As [`EffectSink::add`], for `head` followed by exactly `count` more arguments.
     pub fn add_with<T: AsRef<[u8]>>(&mut self, head: Args, count: usize, tail: impl IntoIterator<Item = T>) {
         self.effects.add_with(self.db, head, count, tail);
+    }
+
+    /// Whether the effects must be ones that Redis 7.4 and Valkey can run.
+    pub fn are_for_stock_replicas(&self) -> bool {
+        !self.effects.stock_replicas().is_empty()
+    }
+
+    /// Refuses `what` while one of the servers that lack it follows this one, since it would skip the write.
+    pub fn check_replicas(&self, what: &str, lacking: StockServers) -> Outcome {
+        match self.effects.stock_replicas().intersects(lacking) {
+            true => {
+                Err(Error::new(format!("ERR {what} is refused, because a Redis or Valkey replica might not apply it")))
+            }
+            false => Ok(()),
+        }
     }
 
     /// Replicates nothing, whatever was changed.

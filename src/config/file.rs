@@ -71,6 +71,8 @@ impl Config {
             }
             words.extend(std::iter::from_fn(|| args.next_if(|arg| !arg.starts_with(b"--"))));
             loader.apply(&words, "command line")?;
+            loader.config.is_replicaof_an_argument |=
+                Setting::named(&words[0]).is_some_and(|it| it.name() == "replicaof");
         }
         Ok(loader.config)
     }

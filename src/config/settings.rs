@@ -32,6 +32,8 @@ macro_rules! settings {
             $($(#[doc = $summary] pub $field: $type,)*)*
             /// The config file, as an absolute path.
             pub file: Option<PathBuf>,
+            /// The command line sets `replicaof`, so no change to the config file does.
+            pub is_replicaof_an_argument: bool,
             /// The `user` lines, without that word, for the access layer to read.
             pub users: Vec<Line>,
             /// The working directory at start-up.
@@ -45,6 +47,7 @@ macro_rules! settings {
                 let mut config = Self {
                     $($($field: Default::default(),)*)*
                     file: None,
+                    is_replicaof_an_argument: false,
                     users: Vec::new(),
                     started_in: std::env::current_dir().unwrap_or_default(),
                     stored: BTreeMap::new(),
@@ -214,6 +217,8 @@ settings! {
         cluster_announce_ip: Option<String> = "cluster-announce-ip", "", HostName, LIVE;
         /// The port that cluster clients are given; 0 means the one it listens on.
         cluster_announce_port: u16 = "cluster-announce-port", "0", PORT, LIVE;
+        /// The port that cluster clients are given when they come by TLS; 0 means `tls-port`.
+        cluster_announce_tls_port: u16 = "cluster-announce-tls-port", "0", PORT, LIVE;
     }
     "Access" {
         /// The password of the user `default`.

@@ -180,7 +180,7 @@ fn spaced(items: impl Iterator<Item = impl ToString>) -> Vec<u8> {
 }
 
 /// Another server.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Address {
     pub host: String,
     pub port: u16,

@@ -35,4 +35,5 @@ pub use load::{Loader, Progress, read_snapshot_file};
 pub use log::{Log, Segment, Synced};
 pub use position::Position;
 pub use recovery::recover;
+pub use sealed::Format;
 pub use temporary::Temporary;

@@ -71,7 +71,7 @@ impl Temporary {
     }
 
     /// Replaces the file `name`, durably.
-    pub(super) fn keep_as(mut self, name: &str) -> Result<()> {
+    pub fn keep_as(mut self, name: &str) -> Result<()> {
         self.sync().in_file(name)?;
         self.disk.rename(self.name.as_deref().unwrap_or_default(), name).in_file(name)?;
         self.name = None;

@@ -24,6 +24,13 @@ fn open(payload: &[u8]) -> Result<(&[u8], Dialect)> {
     Ok((body, Dialect::of_version(u16::from_le_bytes(*version))?))
 }
 
+/// The dialect of a payload, if every server that speaks that dialect takes it.
+pub fn portable_dialect(payload: &[u8]) -> Option<Dialect> {
+    let (covered, checksum) = payload.split_last_chunk::<8>()?;
+    let version = u16::from_le_bytes(*covered.last_chunk()?);
+    Dialect::of_version(version).ok().filter(|dialect| version <= dialect.version() && *checksum != [0; 8])
+}
+
 /// The payload of `DUMP`. The key and its deadline are not part of it. `for_fields` is used only if needed.
 pub fn dump_value(record: &Record, for_fields: Dialect) -> Vec<u8> {
     let dialect = if record.has_part_with_deadline() { for_fields } else { Dialect::Common };

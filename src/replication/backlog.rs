@@ -15,10 +15,10 @@ use tokio::sync::Notify;
 const CHUNK_SIZE: usize = 64 * 1024;
 
 #[derive(Default)]
-pub struct Backlog(Mutex<State>);
+pub struct Backlog(Mutex<Buffer>);
 
 #[derive(Default)]
-struct State {
+struct Buffer {
     /// `None` while nobody is expected to follow, and nothing is kept.
     size: Option<u64>,
     kept: Range<u64>,
@@ -44,19 +44,19 @@ impl Backlog {
     ///
     /// Returns how many bytes are kept.
     pub fn append(&self, bytes: &[u8], end: u64) -> usize {
-        let mut state = self.0.lock();
+        let mut buffer = self.0.lock();
         let start = end - bytes.len() as u64;
-        if start != state.kept.end {
-            state.restart(start);
+        if start != buffer.kept.end {
+            buffer.restart(start);
         }
-        if state.size.is_none() {
-            state.kept = end..end;
+        if buffer.size.is_none() {
+            buffer.kept = end..end;
             return 0;
         }
-        state.push(bytes);
-        state.trim();
-        state.cursors.iter().for_each(|cursor| cursor.woken.notify_one());
-        (state.kept.end - state.kept.start) as usize
+        buffer.push(bytes);
+        buffer.trim();
+        buffer.cursors.iter().for_each(|cursor| cursor.woken.notify_one());
+        (buffer.kept.end - buffer.kept.start) as usize
     }
 
     /// Forgets the stream and cuts off every reader.
@@ -66,16 +66,16 @@ impl Backlog {
 
     /// Starts keeping `size` bytes, or changes how many.
     pub fn keep(&self, size: u64) {
-        let mut state = self.0.lock();
-        state.size = Some(size);
-        state.trim();
+        let mut buffer = self.0.lock();
+        buffer.size = Some(size);
+        buffer.trim();
     }
 
     /// Frees the memory and stops keeping bytes, unless there is a reader.
     pub fn release(&self) {
-        let mut state = self.0.lock();
-        if state.cursors.is_empty() {
-            *state = State { kept: state.kept.end..state.kept.end, ..State::default() };
+        let mut buffer = self.0.lock();
+        if buffer.cursors.is_empty() {
+            *buffer = Buffer { kept: buffer.kept.end..buffer.kept.end, ..Buffer::default() };
         }
     }
 
@@ -85,23 +85,23 @@ impl Backlog {
 
     /// The offsets that a reader can start from, unless the backlog is released.
     pub fn kept(&self) -> Option<Range<u64>> {
-        let state = self.0.lock();
-        state.size.map(|_| state.kept.clone())
+        let buffer = self.0.lock();
+        buffer.size.map(|_| buffer.kept.clone())
     }
 
     /// `offset` may be ahead of the end, where the bytes before it are still on their way through the log.
     pub fn reader(self: &Arc<Self>, offset: u64) -> Option<Reader> {
-        let mut state = self.0.lock();
-        if state.size.is_none() || offset < state.kept.start {
+        let mut buffer = self.0.lock();
+        if buffer.size.is_none() || offset < buffer.kept.start {
             return None;
         }
         let cursor = Arc::new(Cursor { offset: offset.into(), woken: Notify::new() });
-        state.cursors.push(cursor.clone());
+        buffer.cursors.push(cursor.clone());
         Some(Reader { backlog: self.clone(), cursor })
     }
 }
 
-impl State {
+impl Buffer {
     fn restart(&mut self, offset: u64) {
         for cursor in &self.cursors {
             cursor.offset.store(CUT, Relaxed);
@@ -162,21 +162,21 @@ impl Reader {
         Some(self.backlog.end().saturating_sub(self.offset()?))
     }
 
-    fn offset(&self) -> Option<u64> {
+    pub fn offset(&self) -> Option<u64> {
         Some(self.cursor.offset.load(Relaxed)).filter(|offset| *offset != CUT)
     }
 
     /// Moves waiting bytes to `out`, stopping once it has passed `enough` of them. `None` if the stream was replaced.
     pub fn take(&mut self, enough: u64, out: &mut VecDeque<Bytes>) -> Option<()> {
-        let mut state = self.backlog.0.lock();
+        let mut buffer = self.backlog.0.lock();
         let from = self.offset()?;
-        if from >= state.kept.end {
+        if from >= buffer.kept.end {
             return Some(());
         }
-        state.share();
-        let first = state.pieces.partition_point(|(start, _)| *start <= from) - 1;
+        buffer.share();
+        let first = buffer.pieces.partition_point(|(start, _)| *start <= from) - 1;
         let mut offset = from;
-        for (start, piece) in state.pieces.range(first..).take_while(|(start, _)| *start < from + enough) {
+        for (start, piece) in buffer.pieces.range(first..).take_while(|(start, _)| *start < from + enough) {
             out.push_back(piece.slice((offset - start) as usize..));
             offset = start + piece.len() as u64;
         }
@@ -192,9 +192,9 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        let mut state = self.backlog.0.lock();
-        state.cursors.retain(|cursor| !Arc::ptr_eq(cursor, &self.cursor));
-        state.trim();
+        let mut buffer = self.backlog.0.lock();
+        buffer.cursors.retain(|cursor| !Arc::ptr_eq(cursor, &self.cursor));
+        buffer.trim();
     }
 }
 

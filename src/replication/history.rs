@@ -102,8 +102,23 @@ impl History {
 
     /// Whether `id` is an ancestor of `other`, both being of this history.
     pub fn is_older(&self, id: ReplicationId, other: ReplicationId) -> bool {
-        let age = |id| [self.id].into_iter().chain(self.ancestors.iter().map(|it| it.id)).position(|it| it == id);
+        let age = |id| self.ids().position(|it| it == id);
         age(other).is_some_and(|other| age(id) > Some(other))
+    }
+
+    /// Whether the two were ever one, as far as they remember.
+    pub fn is_related_to(&self, other: &Self) -> bool {
+        self.ids().any(|id| other.ids().any(|known| known == id))
+    }
+
+    /// Whether our stream up to `offset` is a beginning of the one that `other` has up to `other_offset`.
+    pub fn is_within(&self, offset: u64, other: &Self, other_offset: u64) -> bool {
+        offset <= other_offset && [self.id, self.token(offset).id].iter().any(|id| other.includes(*id, offset))
+    }
+
+    /// Newest first.
+    fn ids(&self) -> impl Iterator<Item = ReplicationId> {
+        [self.id].into_iter().chain(self.ancestors.iter().map(|ancestor| ancestor.id))
     }
 
     /// Names `offset` by the oldest id that reaches it, which is the one that most servers know.

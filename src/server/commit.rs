@@ -175,7 +175,7 @@ impl Server {
         if appended.is_err() {
             return self.note(Fault::Append, &appended);
         }
-        self.replication.forward(&self.engine, &round.effects, taken.offset);
+        self.replication.forward(&round.effects, taken.offset);
         round.effects.clear();
         self.commit.flushed.store(taken.position, Ordering::Release);
         // A failure refuses the writes that come next.

@@ -19,12 +19,14 @@ use anyhow::Context;
 use tracing::info;
 
 use self::net::Peer;
+pub(crate) use self::persistence::{Handle, Replacement};
 use self::process::Process;
 use crate::commands::{Family, Group, Spec};
 use crate::config::Config;
 use crate::engine::{Conditions, Engine, Transaction};
 use crate::persistence::{Disk, LocalDisk};
 use crate::protocol::{Args, Outcome, Reply};
+use crate::replication::{Environment, Replication};
 
 /// Connections wait this long for the data before they are accepted, so that a short load never shows.
 const LOADING_GRACE: Duration = Duration::from_millis(250);
@@ -49,14 +51,14 @@ const FAMILIES: &[Family<ServerFn>] = &[
 ];
 
 struct Server {
-    engine: Engine,
+    engine: Arc<Engine>,
     /// In the order that the engine numbered them.
     handlers: Vec<ServerFn>,
     workers: net::Threads,
     net: net::Net,
     commit: commit::Commit,
     persistence: persistence::Persistence,
-    replication: replication::Replication,
+    replication: Arc<Replication>,
     admin: admin::Admin,
     shutdown: shutdown::Requests,
 }
@@ -135,16 +137,30 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
 
 impl Server {
     fn new(config: Config, disk: Arc<dyn Disk>, workers: net::Threads) -> anyhow::Result<Arc<Self>> {
-        let server = Arc::new(Self {
-            admin: admin::Admin::new(&config)?,
-            workers,
-            net: net::Net::new(config.worker_threads()),
+        let (admin, net) = (admin::Admin::new(&config)?, net::Net::new(config.worker_threads()));
+        let engine = Arc::new(Engine::new(config, commands()));
+        let persistence = persistence::Persistence::new(disk);
+        let environment = Environment {
+            node_id: admin.run_id.clone(),
+            applier: workers.first().clone(),
+            dial: replication::dial,
+            show_role: process::set_log_role,
+        };
+        let server = Arc::new_cyclic(|server| Self {
             handlers: FAMILIES.iter().flat_map(|family| family.commands).map(|command| command.handler).collect(),
-            engine: Engine::new(config, commands()),
             commit: commit::Commit::default(),
-            persistence: persistence::Persistence::new(disk),
-            replication: replication::Replication::default(),
+            replication: Replication::new(
+                engine.clone(),
+                Handle::new(server.clone(), &persistence).into(),
+                environment,
+            )
+            .into(),
             shutdown: shutdown::Requests::default(),
+            admin,
+            workers,
+            net,
+            engine,
+            persistence,
         });
         net::start(&server);
         Ok(server)
@@ -153,9 +169,8 @@ impl Server {
     /// Recovers the data and takes up the server's role. Clients get `LOADING` meanwhile.
     async fn load(self: &Arc<Self>) -> anyhow::Result<()> {
         self.engine.status.set(Conditions::LOADING, true);
-        self.replication.keep_backlog(&self.engine.config());
         let position = persistence::load(self).await?;
-        replication::start(self, &position.history).await?;
+        self.replication.start(&position).await?;
         persistence::finish_start(self).await?;
         self.workers.first().spawn(housekeeping::run(self.clone()));
         Ok(())

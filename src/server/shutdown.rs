@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::persistence::save_for_shutdown;
 use super::process::Process;
-use super::{Peer, Server, ServerFn, replication};
+use super::{Peer, Server, ServerFn};
 use crate::commands::{Command, Family, Flags, Group};
 use crate::config::ShutdownFlags;
 use crate::engine::{Pause, PauseCause, Transaction};
@@ -100,7 +100,7 @@ pub async fn run(server: &Arc<Server>, mut signals: Signals, process: &Process) 
             biased;
             _ = requests.wait_for(|request| request.is_none_or(|flags| flags.contains(ShutdownFlags::NOW))) => {}
             () = signalled(server, &mut signals) => {}
-            () = replication::wait_for_replicas(server) => {}
+            () = server.replication.drain() => {}
         }
         let request = *requests.borrow();
         if let Some(flags) = request {

@@ -6,11 +6,9 @@ mod grisu;
 mod long_double;
 mod numbers;
 mod slim_cow;
-mod slot;
 
 pub use bytes::{copy_bytes, first_word, leading_bytes, same_bytes, upper_case};
 pub use glob::{glob_matches, glob_matches_ignoring_case};
 pub use long_double::LongDouble;
 pub use numbers::{NumberText, parse_float, parse_integer};
 pub use slim_cow::SlimCow;
-pub use slot::{SLOTS, hash_tag, key_slot};

@@ -12,5 +12,6 @@ mod moving;
 mod replication;
 mod scaling;
 mod sentinel;
+mod stock_replicas;
 mod streams;
 mod tool;

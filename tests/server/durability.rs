@@ -270,6 +270,9 @@ fn a_replica_does_not_apply_a_write_that_its_log_has_no_room_for() {
     wait_until("the replica finds no room", || replica.info("aof_last_write_status") == "err");
     primary.call("WAIT 1 1200").is("0");
     replica.call("DBSIZE").is("1");
+    replica.wait_for_info("master_link_status", "down");
+    assert!(replica.info("replica_last_error").contains("no room"));
+    wait_until("the primary notices", || primary.info("slave0").contains("state=stalled"));
     limit(None);
     replica.wait_for_reply("DBSIZE", "2");
 }

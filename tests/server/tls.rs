@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::support::{Builder, Port, Server};
+use crate::support::{Builder, Port, Server, wait_until};
 
 /// An authority `ca`, a certificate `own` that it has signed, and an unrelated, self-signed `stranger`.
 struct Certificates(TempDir);
@@ -76,6 +76,29 @@ fn a_replica_follows_only_a_primary_that_it_trusts() {
         replica.client().wait_for_reply("GET k", "v");
         wary.wait_for_log("invalid peer certificate");
     }
+}
+
+#[test]
+fn cluster_clients_are_given_ports_of_the_kind_that_they_came_by() {
+    let (certificates, ports) = (Certificates::make(), [Port::reserve(), Port::reserve()]);
+    let member = |port: &Port| {
+        certificates
+            .server("own", "ca")
+            .args(&format!("--cluster-enabled yes --tls-auth-clients no --tls-port {}", port.number))
+    };
+    let primary = member(&ports[0]).start();
+    let replica = member(&ports[1]).replica_of(&primary).start();
+    let ask = |request| {
+        certificates.openssl(
+            &format!("s_client -quiet -connect 127.0.0.1:{}", ports[1].number),
+            &format!("{request}\r\nQUIT\r\n"),
+        )
+    };
+    wait_until("the members are known", || {
+        ports.iter().all(|port| ask("CLUSTER SLOTS").contains(&format!(":{}\r", port.number)))
+    });
+    assert!(ask("GET a").starts_with(&format!("-MOVED 15495 127.0.0.1:{}\r", ports[0].number)));
+    replica.client().call("GET a").fails_with(&format!("MOVED 15495 127.0.0.1:{}", primary.port()));
 }
 
 #[test]

@@ -8,6 +8,7 @@ use super::{Builder, Server};
 pub enum Program {
     Moonwake,
     Redis,
+    Redis74,
     Valkey,
     /// Any binary that takes redis-server's arguments.
     At(PathBuf),
@@ -33,6 +34,7 @@ impl Program {
                 std::env::var_os("MOONWAKE_SERVER").unwrap_or(env!("CARGO_BIN_EXE_moonwake-server").into()).into()
             }
             Self::Redis => Self::peer_binary("REDIS", "redis-server"),
+            Self::Redis74 => Self::peer_binary("REDIS_74", "redis-server"),
             Self::Valkey => Self::peer_binary("VALKEY", "valkey-server"),
             Self::At(path) => path.clone(),
         }
@@ -41,8 +43,8 @@ impl Program {
     /// A peer's binary, such as `peer_binary("REDIS", "redis-sentinel")`: in the folder that `variable` names, or
     /// else where `tests/peers/install` puts it.
     pub fn peer_binary(variable: &str, name: &str) -> PathBuf {
-        let path =
-            folder(variable).unwrap_or_else(|| peer_cache().join(variable.to_lowercase()).join("bin")).join(name);
+        let installed = || peer_cache().join(variable.to_lowercase().replace("_74", "-7.4")).join("bin");
+        let path = folder(variable).unwrap_or_else(installed).join(name);
         assert!(
             path.is_file(),
             "{} is missing: run tests/peers/install, or set {variable} to its folder",

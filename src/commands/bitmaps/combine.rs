@@ -12,6 +12,7 @@ pub const FAMILY: Family = Family {
         .arity(AtLeast(4))
         .keys(&[Keys::at(2, KeyAccess::Write), Keys::from(3, KeyAccess::Read)])
         .deny_oom()
+        .flags(Flags::LOGS_DATA)
         .help(
             "AND | OR | XOR | NOT | DIFF | DIFF1 | ANDOR | ONE destination key [key ...]",
             "Combines strings bit by bit, and stores the result.",
@@ -140,12 +141,16 @@ fn bitop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (operation, destination) = (Operation::parse(args[1], args.len() - 3)?, args[2]);
     let result = combined(&tx.reader(), operation, destination, &args[3..])?;
     let len = result.value().len();
+    let is_common = matches!(operation, Operation::And | Operation::Or | Operation::Xor | Operation::Not);
+    let copy = (!is_common && tx.effects().are_for_stock_replicas()).then(|| result.clone());
     let mut opened = tx.open(destination);
     if len > 0 {
         opened.put(result);
         opened.notify(EventClasses::STRING, "set");
+        copy.inspect(|result| tx.effect(&[b"SET", destination, result.value()]));
     } else if opened.remove() {
         opened.notify(EventClasses::GENERIC, "del");
+        copy.inspect(|_| tx.effect(&[b"DEL", destination]));
     }
     reply.count(len);
     Ok(())

@@ -1,7 +1,7 @@
 //! Fields that expire.
 
 use super::field_options::{Names, Options, Renewal, exact_fields};
-use super::{edit, names_of, view};
+use super::{check_replicas, edit, names_of, replicate_field, view};
 use crate::commands::deadline::TimeForm::{self, Millis, Seconds, UnixMillis, UnixSeconds};
 use crate::commands::prelude::*;
 use crate::commands::{Context, EffectSink};
@@ -122,6 +122,7 @@ fn hexpire(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, form: TimeForm) 
     let (context, options) = (tx.context(), Options::of_expire(tx, args, form));
     edit(tx, args[1], named(&options), |hash, effects| {
         let Options { fields, renewal, condition, .. } = options?;
+        check_replicas(effects)?;
         renew((hash, effects), context, (fields, renewal), reply, |field, reply| {
             let answer = match (field, renewal) {
                 (None, _) => NO_FIELD,
@@ -151,6 +152,9 @@ fn hgetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (context, options) = (tx.context(), Options::of_get(tx, args));
     edit(tx, args[1], named(&options), |hash, effects| {
         let Options { fields, renewal, .. } = options?;
+        if let Renewal::At(_) = renewal {
+            check_replicas(effects)?;
+        }
         renew((hash, effects), context, (fields, renewal), reply, |field, reply| {
             reply.bulk_or_null(field.map(|field| field.value));
             true
@@ -164,6 +168,9 @@ fn hsetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let Options { fields, renewal, must_exist, .. } = Options::of_set(context, args)?;
     let pairs = fields.as_chunks().0;
     edit(tx, key, names_of(pairs), |hash, effects| {
+        if let Renewal::At(_) = renewal {
+            check_replicas(effects)?;
+        }
         let view = hash.view().unwrap_or_default();
         let allowed = must_exist.is_none_or(|wanted| names_of(pairs).all(|name| view.get(name).is_some() == wanted));
         reply.integer(allowed.into());
@@ -178,20 +185,30 @@ fn hsetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
             });
         }
         hash.notify(EventClasses::HASH, "hset");
-        let count = &*NumberText::integer(pairs.len());
         match renewal {
             Renewal::At(deadline) if context.is_past(deadline) => {
                 names_of(pairs).for_each(|name| _ = hash.remove_field(name));
                 hash.notify(EventClasses::HASH, "hdel");
                 effects.add_with(&[b"HDEL", key], pairs.len(), names_of(pairs));
+                return Ok(());
+            }
+            Renewal::At(_) => hash.notify(EventClasses::HASH, "hexpire"),
+            _ => {}
+        }
+        let count = &*NumberText::integer(pairs.len());
+        match renewal {
+            Renewal::Clear => effects.add_with(&[b"HSET", key], fields.len(), fields),
+            _ if effects.are_for_stock_replicas() => {
+                let view = hash.view().unwrap_or_default();
+                names_of(pairs)
+                    .filter_map(|name| view.get(name))
+                    .for_each(|field| replicate_field(effects, key, field));
             }
             Renewal::At(deadline) => {
-                hash.notify(EventClasses::HASH, "hexpire");
                 let head: Args = &[b"HSETEX", key, b"PXAT", &NumberText::integer(deadline), b"FIELDS", count];
                 effects.add_with(head, fields.len(), fields);
             }
             Renewal::Keep => effects.add_with(&[b"HSETEX", key, b"KEEPTTL", b"FIELDS", count], fields.len(), fields),
-            Renewal::Clear => effects.add_with(&[b"HSET", key], fields.len(), fields),
         }
         Ok(())
     })

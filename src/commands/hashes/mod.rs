@@ -10,10 +10,10 @@ mod write;
 
 use smallvec::SmallVec;
 
-use super::EffectSink;
 use super::prelude::*;
 use super::tx::bump;
-use crate::store::{Editor, Hash, HashView};
+use super::{EffectSink, StockServers};
+use crate::store::{Editor, Field, Hash, HashView};
 
 pub const FAMILIES: &[Family] = &[read::FAMILY, write::FAMILY, expiry::FAMILY];
 
@@ -60,6 +60,19 @@ pub(super) fn remove_overdue<'n>(tx: &mut WriteTx, key: &[u8], names: impl IntoI
         overdue.iter().for_each(|_| bump(&notes.expired_fields));
         hash.notify(EventClasses::HASH, "hexpired");
         effects.add_with(&[b"HDEL", key], overdue.len(), &overdue);
+    }
+}
+
+/// Refuses to give a field a deadline that a replica would not get.
+pub(super) fn check_replicas(effects: &EffectSink) -> Outcome {
+    effects.check_replicas("A deadline for a hash field", StockServers::VALKEY_8)
+}
+
+/// Replicates a field as it now is, for servers that lack `HSETEX`.
+pub(super) fn replicate_field(effects: &mut EffectSink, key: &[u8], Field { name, value, deadline }: Field) {
+    effects.add(&[b"HSET", key, name, value]);
+    if let Some(deadline) = deadline {
+        effects.add(&[b"HPEXPIREAT", key, &NumberText::integer(deadline), b"FIELDS", b"1", name]);
     }
 }
 

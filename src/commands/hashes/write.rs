@@ -1,9 +1,9 @@
 //! Setting, counting and removing fields.
 
 use super::field_options::{Names, exact_fields};
-use super::{edit, names_of};
+use super::{edit, names_of, replicate_field};
 use crate::commands::prelude::*;
-use crate::store::{Editor, Hash};
+use crate::store::{Editor, Field, Hash};
 use crate::text::{LongDouble, parse_integer};
 
 const fn setter(command: Command) -> Command {
@@ -107,10 +107,10 @@ fn hincrbyfloat(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome 
     edit(tx, key, [name], |hash, effects| {
         let (sum, deadline) = add(hash, name, add_to, |sum| sum)?;
         hash.notify(EventClasses::HASH, "hincrbyfloat");
-        // The result travels, since another machine might round differently. Older replicas know only HSET.
-        match deadline {
-            Some(_) => effects.add(&[b"HSETEX", key, b"KEEPTTL", b"FIELDS", b"1", name, &sum]),
-            None => effects.add(&[b"HSET", key, name, &sum]),
+        // The result travels, since another machine might round differently.
+        match deadline.is_some() && !effects.are_for_stock_replicas() {
+            true => effects.add(&[b"HSETEX", key, b"KEEPTTL", b"FIELDS", b"1", name, &sum]),
+            false => replicate_field(effects, key, Field { name, value: &sum, deadline }),
         }
         reply.bulk(&sum);
         Ok(())

@@ -1,9 +1,10 @@
 //! Moving single values between servers.
 
 use super::delete;
+use crate::commands::hashes;
 use crate::commands::prelude::*;
-use crate::rdb::{self, payload};
-use crate::store::Tracking;
+use crate::rdb::{self, Dialect, payload};
+use crate::store::{Hash, Tracking, Type};
 
 pub const FAMILY: Family = Family {
     group: Group::Keys,
@@ -80,6 +81,12 @@ pub(super) fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Ou
         rdb::Error::Unsupported(_) => Error::new(format!("ERR Bad data format: {error}")),
         _ => Error::fixed("ERR Bad data format"),
     })?;
+    if record.has_part_with_deadline() {
+        hashes::check_replicas(&tx.effects())?;
+    }
+    let is_beyond_replicas =
+        tx.effects().are_for_stock_replicas() && payload::portable_dialect(args[3]) != Some(Dialect::Common);
+    let copy = is_beyond_replicas.then(|| record.clone());
     reply.ok();
 
     let mut opened = tx.open(key);
@@ -97,9 +104,23 @@ pub(super) fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Ou
         _ => {}
     }
     opened.notify(EventClasses::GENERIC, "restore");
-    if let Some(deadline) = deadline.filter(|_| !options.is_absolute) {
+    if let Some(record) = copy {
+        replicate_for_stock_replicas(tx, &record, deadline);
+    } else if let Some(deadline) = deadline.filter(|_| !options.is_absolute) {
         let head = [args[0], key, &NumberText::integer(deadline)];
         tx.effects().add_with(&head, args.len() - 2, args[3..].iter().copied().chain([&b"ABSTTL"[..]]));
     }
     Ok(())
+}
+
+/// Redis and Valkey share no payload that is newer than version 11.
+fn replicate_for_stock_replicas(tx: &mut WriteTx, record: &Record, deadline: Option<i64>) {
+    let (key, mut effects) = (record.key(), tx.effects());
+    if record.has_part_with_deadline() {
+        effects.add(&[b"DEL", key]);
+        Hash::view(record, 0).iter().for_each(|field| hashes::replicate_field(&mut effects, key, field));
+    } else {
+        effects.add(&[b"RESTORE", key, b"0", &payload::dump_value(record, Dialect::Common), b"REPLACE"]);
+    }
+    deadline.inspect(|deadline| effects.add(&[b"PEXPIREAT", key, &NumberText::integer(*deadline)]));
 }

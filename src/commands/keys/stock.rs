@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 
 use super::{delete, dump};
+use crate::cluster::key_slot;
 use crate::commands::WriteFn;
 use crate::commands::prelude::*;
-use crate::text::key_slot;
 
 pub fn stock_command(args: Args) -> Option<WriteFn> {
     let second = Keyword::new(args.get(1)?);

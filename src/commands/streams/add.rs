@@ -99,8 +99,13 @@ fn xadd(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     editor.create_stream();
     let trimmed = editor.change(|stream| {
         stream.append(id, fields, limits);
+        if let Some(trim) = trim.filter(|trim| trim::is_beyond_replicas(trim, &effects)) {
+            trim::replicate(&mut effects, args, None, &[&text], fields);
+            return trim::trim_for_stock_replicas(stream, args[1], trim, &mut effects) > 0;
+        }
         let trimmed = trim.is_some_and(|trim| stream.trim(trim) > 0);
-        if wanted != Wanted::Exactly(id) || idempotent || trim.is_some_and(|trim| trim.whole_nodes.is_some()) {
+        let has_newer_options = idempotent || options.names_references();
+        if wanted != Wanted::Exactly(id) || has_newer_options || trim.is_some_and(|trim| trim.whole_nodes.is_some()) {
             trim::replicate(&mut effects, args, trim.map(|trim| (trim, &stream.entries)), &[&text], fields);
         }
         trimmed

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::delivery::{Visitor, one_more};
 use super::{ids, no_key_or_group, reply_entry};
+use crate::commands::StockServers;
 use crate::commands::prelude::*;
 use crate::store::Editor;
 use crate::store::stream::{Pending, Position, Stream, StreamId};
@@ -164,6 +165,8 @@ fn xautoclaim(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn xnack(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
+    // Only Redis 8.8 has entries that are pending for nobody, and its handshake is that of 8.0.
+    tx.effects().check_replicas("XNACK", StockServers::all())?;
     let mut editor = tx.edit::<Stream>(args[1])?;
     check_group(&editor, args)?;
     let recount: fn(u64) -> u64 = match &*Keyword::new(args[3]) {

@@ -3,7 +3,7 @@
 use super::ids;
 use crate::commands::prelude::*;
 use crate::commands::{Context, EffectSink};
-use crate::store::stream::{Entries, References, Stream, StreamId, Threshold, Trim};
+use crate::store::stream::{Counters, Entries, References, Stream, StreamId, StreamWriter, Threshold, Trim};
 
 pub const FAMILY: Family = Family {
     group: Group::Streams,
@@ -68,6 +68,12 @@ impl TrimOptions {
         })
     }
 
+    /// Whether the command uses a word that only Redis 8.2 and later know.
+    #[inline]
+    pub fn names_references(&self) -> bool {
+        self.references.is_some()
+    }
+
     /// `None` if no threshold was given.
     #[inline]
     pub fn finish(&self, context: &Context) -> Result<Option<Trim>, Error> {
@@ -114,6 +120,32 @@ pub fn replicate(effects: &mut EffectSink, args: Args, trimmed: Option<(Trim, &E
     effects.add_with(&head, fields.len(), fields);
 }
 
+/// Whether [`trim_for_stock_replicas`] must be used.
+#[inline]
+pub fn is_beyond_replicas(trim: &Trim, effects: &EffectSink) -> bool {
+    trim.references != References::Keep && effects.are_for_stock_replicas()
+}
+
+/// Trims with `DELREF` or `ACKED`, which replicas get as `XACK`, `XDEL` and a plain `XTRIM`.
+pub fn trim_for_stock_replicas(stream: &mut StreamWriter, key: &[u8], trim: Trim, effects: &mut EffectSink) -> usize {
+    let mut singly = Vec::new();
+    let deleted = stream.trim_reporting(trim, |id, group| match group {
+        Some(group) => effects.add(&[b"XACK", key, group, &id.text()]),
+        None => singly.push(id),
+    });
+    singly.retain(|id| stream.entries.first().is_some_and(|spared| spared.id < *id));
+    if let Some(last) = singly.last() {
+        // `XDEL` moves this on the replicas.
+        let counters = stream.entries.counters;
+        stream.set_counters(Counters { max_deleted_id: counters.max_deleted_id.max(*last), ..counters });
+        effects.add_with(&[b"XDEL", key], singly.len(), singly.iter().map(|id| id.text().to_vec()));
+    }
+    if deleted > singly.len() {
+        effects.add(&[b"XTRIM", key, b"MAXLEN", &NumberText::integer(stream.entries.len())]);
+    }
+    deleted
+}
+
 fn xtrim(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (mut options, mut rest) = (TrimOptions::default(), &args[2..]);
     while let [option, after @ ..] = rest {
@@ -125,10 +157,15 @@ fn xtrim(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let trim = options.finish(tx)?;
     let trim = trim.ok_or(Error::fixed("ERR syntax error, XTRIM must be called with a trimming strategy"))?;
     let (mut editor, mut effects) = tx.edit_with_effects::<Stream>(args[1])?;
-    let deleted = editor.change(|stream| stream.trim(trim)).unwrap_or(0);
+    let is_spelled_out = is_beyond_replicas(&trim, &effects);
+    let deleted = editor.change(|stream| match is_spelled_out {
+        true => trim_for_stock_replicas(stream, args[1], trim, &mut effects),
+        false => stream.trim(trim),
+    });
+    let deleted = deleted.unwrap_or(0);
     if deleted > 0 {
         editor.notify(EventClasses::STREAM, "xtrim");
-        if trim.whole_nodes.is_some() {
+        if !is_spelled_out && (trim.whole_nodes.is_some() || options.names_references()) {
             replicate(&mut effects, args, editor.view().map(|stream| (trim, &stream.entries)), &[], &[]);
         }
     }

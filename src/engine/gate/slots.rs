@@ -1,11 +1,11 @@
 //! Redis Cluster's rules for keys, applied in cluster mode. The one shard holds every slot.
 
 use super::{Gate, ScriptPass};
+use crate::cluster::key_slot;
 use crate::commands::Flags;
 use crate::engine::{Conditions, Entry, Session};
 use crate::protocol::{Args, Error, Outcome};
 use crate::scripting::Flags as Declared;
-use crate::text::key_slot;
 
 /// The slots of the keys and shard channels that a call, a `MULTI` or a script has named.
 #[derive(Clone, Copy, Default, PartialEq)]

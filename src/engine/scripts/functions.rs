@@ -131,8 +131,11 @@ fn restore(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
             ));
         }
     };
-    let loaded: Result<_, _> = read_payload(args[2])?.iter().map(|source| load_library(tx, source)).collect();
-    install(tx, kept.with(loaded?, on_clash)?, args)?;
+    let sources = read_payload(args[2])?;
+    let loaded: Result<_, _> = sources.iter().map(|source| load_library(tx, source)).collect();
+    // The client's payload may be of a version that a replica does not read.
+    let payload = payload::dump_libraries(&sources);
+    install(tx, kept.with(loaded?, on_clash)?, &[&args[..2], &[&payload], &args[3..]].concat())?;
     drop(kept);
     tx.worker.interpreter.sweep();
     reply.ok();

@@ -18,7 +18,7 @@ const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
 pub(super) const COMMANDS: &[Command<EngineFn>] = &[
     command("script|load", load)
         .arity(Exactly(3))
-        .flags(Flags::STALE.union(Flags::MAY_REPLICATE))
+        .flags(Flags::STALE)
         .help("script", "Caches a script until the next flush, and returns its SHA-1."),
     command("script|exists", exists)
         .arity(AtLeast(3))

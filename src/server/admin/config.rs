@@ -1,7 +1,6 @@
 //! `CONFIG`.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::{info, warn};
 
@@ -49,7 +48,7 @@ fn set(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply)
     let tls = tls.transpose()?;
 
     tx.exclusive()?.set_config(config);
-    peer.server.replication.configured(tx.engine);
+    peer.server.replication.configured();
     set_log_level(tx.config().loglevel);
     if let Some(tls) = tls {
         peer.server.admin.tls.store(Arc::new(tls));
@@ -63,7 +62,7 @@ fn set(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply)
     Ok(())
 }
 
-fn rewrite(_: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+fn rewrite(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
     let mut config = Config::clone(tx.config());
     if config.file.is_none() {
         return Err(Error::fixed("ERR The server is running without a config file"));
@@ -75,6 +74,7 @@ fn rewrite(_: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -
         warn!("CONFIG REWRITE failed: {error}");
         return Err(Error::new(format!("ERR Rewriting config file: {error}")));
     }
+    peer.server.replication.config_rewritten(&config);
     info!("Rewrote the config file");
     reply.ok();
     Ok(())
@@ -86,10 +86,7 @@ fn reset_statistics(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut 
     tx.settle_stats();
     engine.stats().for_each(Stats::reset);
     engine.clients.reset_totals();
-    let syncs = &server.replication.stats;
-    for counter in [&syncs.full_syncs, &syncs.partial_syncs, &syncs.refused_partial_syncs, &syncs.snapshots] {
-        counter.store(0, Relaxed);
-    }
+    server.replication.reset_statistics();
     engine.denials.lock().totals = Default::default();
     *server.admin.samples.lock() = Default::default();
     reply.ok();

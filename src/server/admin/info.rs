@@ -201,8 +201,8 @@ fn memory_stats(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn 
     Ok(())
 }
 
-fn replication(server: &Server, tx: &Transaction, report: &mut Report) {
-    server.replication.write_info(tx.engine, &mut report.text);
+fn replication(server: &Server, _: &Transaction, report: &mut Report) {
+    server.replication.write_info(&mut report.text);
 }
 
 fn stats(server: &Server, tx: &Transaction, report: &mut Report) {
@@ -217,11 +217,11 @@ fn stats(server: &Server, tx: &Transaction, report: &mut Report) {
     report.field("instantaneous_input_kbps", format!("{:.2}", received / 1024.0));
     report.field("instantaneous_output_kbps", format!("{:.2}", sent / 1024.0));
     report.field("rejected_connections", traffic.rejected);
-    let syncs = &server.replication.stats;
-    report.field("sync_full", syncs.full_syncs.load(Relaxed));
-    report.field("sync_partial_ok", syncs.partial_syncs.load(Relaxed));
-    report.field("sync_partial_err", syncs.refused_partial_syncs.load(Relaxed));
-    report.field("sync_snapshots", syncs.snapshots.load(Relaxed));
+    let syncs = server.replication.resyncs();
+    report.field("sync_full", syncs.full);
+    report.field("sync_partial_ok", syncs.partial);
+    report.field("sync_partial_err", syncs.refused_partial);
+    report.field("sync_snapshots", syncs.snapshots);
     report.field("expired_subkeys", total(|stats| &stats.expired_fields));
     report.field("expired_keys", total(|stats| &stats.expired_keys));
     report.field("evicted_keys", total(|stats| &stats.evicted_keys));

@@ -42,7 +42,7 @@ impl Frontend for Attendant<'_> {
     }
 
     fn primary_address(&self) -> Option<String> {
-        self.peer.server.replication.primary_address()
+        self.peer.server.replication.primary_address(crate::server::replication::transport(self.peer))
     }
 
     /// The other jobs go on in a new task, which waits for the lock or answers `BUSY`.

@@ -8,8 +8,8 @@ use super::Socket;
 use crate::config::Config;
 use crate::engine::{Details, Next, Transaction};
 use crate::protocol::{Outcome, Reply};
+use crate::replication::Introduction;
 use crate::server::Server;
-use crate::server::replication::Introduction;
 
 pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 

@@ -4,6 +4,7 @@
 
 mod commands;
 mod faults;
+mod handle;
 mod info;
 mod jobs;
 mod replacement;
@@ -21,6 +22,7 @@ use tokio::sync::{Notify, watch};
 
 pub use self::commands::FAMILY;
 pub use self::faults::Fault;
+pub use self::handle::Handle;
 pub use self::info::info;
 use self::jobs::Interruption;
 pub use self::jobs::save_for_shutdown;
@@ -28,7 +30,7 @@ pub use self::replacement::Replacement;
 pub use self::schedule::answer_once_log_is_switched;
 pub use self::startup::{finish_start, load};
 pub use self::syncer::Durable;
-use crate::persistence::{Directory, Disk, Log, Progress};
+use crate::persistence::{Directory, Disk, Log, Progress, Synced};
 
 pub struct Persistence {
     pub log: Arc<Log>,
@@ -67,6 +69,12 @@ impl Persistence {
             job_ended: watch::Sender::default(),
             disk,
         }
+    }
+
+    /// How far the log is on the disk, unless there is no log that a restart would use.
+    pub fn synced_log(&self) -> Option<Synced> {
+        let synced = self.durable.borrow().log;
+        (self.log.segment_number().is_some() && !self.log.is_detached()).then_some(synced)
     }
 
     /// While this holds, a crash would recover the data from before a full sync, so writers wait.

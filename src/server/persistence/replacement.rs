@@ -2,7 +2,6 @@
 //!
 //! Until the new files are complete, a crash recovers the old data at its old position.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -22,11 +21,6 @@ pub struct Replacement {
 }
 
 impl Server {
-    /// A file to copy the snapshot into as it arrives. Writing to it blocks.
-    pub fn begin_replacement(&self) -> io::Result<Temporary> {
-        Temporary::create(&self.persistence.disk)
-    }
-
     /// Call it before taking the turn in which the data is swapped.
     pub async fn prepare_replacement(self: &Arc<Self>, mut snapshot: Temporary) -> anyhow::Result<Replacement> {
         let prepare = self.in_background(|server| {
@@ -43,8 +37,8 @@ impl Server {
 }
 
 impl Replacement {
-    /// Call it in the turn in which the data is swapped. It sets the outbox's offset, and does not wait for the disk.
-    pub fn commit(self, position: &Position) {
+    /// Call it in the turn in which the data is swapped. It sets the outbox's offset. The job puts the files in place.
+    pub fn commit(self, position: &Position) -> tokio::task::JoinHandle<()> {
         let Self { server, mut files, snapshot, segment } = self;
         let has_log = segment.is_some();
         server.persistence.is_replacing.store(has_log, Ordering::Relaxed);
@@ -63,6 +57,6 @@ impl Replacement {
             server.persistence.note_files(directory);
             server.persistence.is_replacing.store(false, Ordering::Relaxed);
             server.persistence.sync_soon();
-        });
+        })
     }
 }

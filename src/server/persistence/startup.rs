@@ -41,8 +41,6 @@ pub async fn load(server: &Arc<Server>) -> anyhow::Result<Position> {
 
     let mut turn = server.engine.exclusive().await;
     let state = turn.state_mut();
-    // A primary's stream carries on in its database. This server's own starts with a `SELECT`.
-    state.effects.stream_db = server.engine.config().replicaof.as_ref().map(|_| position.stream_db);
     server.engine.outbox.set_offset(position.offset);
     let record = &mut *record.lock();
     (record.saved_at, record.saved_changes) = (unix_millis(), state.store.change_count());

@@ -6,16 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
-use tracing::{info, warn};
-
 use super::attach::parse_flag;
-use super::replica::Replica;
-use super::role::DEMOTED;
-use super::{TICK, command, until};
+use super::command;
 use crate::commands::Arity::Exactly;
 use crate::commands::{Command, Flags};
 use crate::engine::{Caller, Client, Conditions, Signals, Transaction};
-use crate::persistence::Synced;
 use crate::protocol::{Args, Error, Outcome, Reply, parse};
 use crate::server::{Peer, Server, ServerFn};
 
@@ -32,7 +27,7 @@ fn wait(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply
     refuse_on_replica(tx, "WAIT")?;
     let (wanted, patience) = (parse::integer(args[1])?.max(0) as usize, patience(tx, args[2])?);
     let (server, offset) = (peer.server.clone(), peer.write_offset(tx));
-    let count = move |server: &Server| count_replicas(server, |replica| replica.has_applied(offset));
+    let count = move |server: &Server| server.replication.count_replicas(|replica| replica.has_applied(offset));
     let answer = move |server: &Server, reply: &mut dyn Reply| {
         reply.count(count(server));
         Ok(())
@@ -40,7 +35,7 @@ fn wait(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply
     if count(&server) >= wanted {
         return answer(&server, reply);
     }
-    let enough = async move { until_acknowledged(&server, offset, || count(&server) >= wanted).await };
+    let enough = async move { server.replication.until_acknowledged(offset, || count(&server) >= wanted).await };
     block(peer, tx, reply, patience, enough, answer)
 }
 
@@ -54,10 +49,10 @@ fn waitaof(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Re
     let (server, offset) = (peer.server.clone(), peer.write_offset(tx));
     // A write that a script kept from the replicas has no offset.
     let ticket = if wants_local && tx.caller == Caller::Client { server.engine.outbox.position() } else { 0 };
-    let is_local =
-        move |server: &Server| synced_log(server).is_some_and(|log| log.offset >= offset && log.ticket >= ticket);
-    let count =
-        move |server: &Server| count_replicas(server, |replica| replica.progress.lock().durable >= Some(offset));
+    let is_local = move |server: &Server| {
+        server.persistence.synced_log().is_some_and(|log| log.offset >= offset && log.ticket >= ticket)
+    };
+    let count = move |server: &Server| server.replication.count_replicas(|replica| replica.durable >= Some(offset));
     let answer = move |server: &Server, reply: &mut dyn Reply| {
         reply.array(2);
         reply.count(is_local(server).into());
@@ -70,21 +65,11 @@ fn waitaof(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Re
             server.settle().await;
             server.persistence.sync_soon();
             // The log can also become durable by getting its base, with no news of a sync.
-            let _ = tokio::time::timeout(TICK, durable.changed()).await;
+            let _ = tokio::time::timeout(Duration::from_millis(100), durable.changed()).await;
         }
-        until_acknowledged(&server, offset, || count(&server) >= wanted).await
+        server.replication.until_acknowledged(offset, || count(&server) >= wanted).await
     };
     block(peer, tx, reply, patience, enough, answer)
-}
-
-/// How far the log is on the disk, unless there is no log that a restart would use.
-pub fn synced_log(server: &Server) -> Option<Synced> {
-    let (log, synced) = (&server.persistence.log, server.persistence.durable.borrow().log);
-    (log.segment_number().is_some() && !log.is_detached()).then_some(synced)
-}
-
-fn count_replicas(server: &Server, counts: impl Fn(&Replica) -> bool) -> usize {
-    server.replication.state.lock().replicas.iter().filter(|replica| counts(replica)).count()
 }
 
 fn refuse_on_replica(tx: &Transaction, name: &str) -> Outcome {
@@ -92,17 +77,6 @@ fn refuse_on_replica(tx: &Transaction, name: &str) -> Outcome {
         true => Err(Error::new(format!("ERR {name} cannot be used with replica instances. Their writes stay local."))),
         false => Ok(()),
     }
-}
-
-/// Asks the replicas to acknowledge `offset`, and waits until that is enough.
-async fn until_acknowledged(server: &Server, offset: u64, is_enough: impl Fn() -> bool) -> Outcome {
-    if !is_enough() {
-        server.replication.state.lock().ask_for_acks(&server.engine, offset);
-        server.settle().await;
-    }
-    let is_demoted = || server.engine.status.has(Conditions::REPLICA);
-    until(&server.replication.acks, || if is_demoted() { Some(Err(DEMOTED)) } else { is_enough().then_some(Ok(())) })
-        .await
 }
 
 /// How long a command may block. `None` is for ever.
@@ -123,7 +97,7 @@ pub fn block<F: Future<Output = Outcome> + Send + 'static>(
     if tx.caller != Caller::Client {
         return answer(&peer.server, reply);
     }
-    let (server, blocked) = (peer.server.clone(), Blocked::new(tx.session.client.clone()));
+    let (server, blocked) = (peer.server.clone(), ShownAsBlocked::new(tx.session.client.clone()));
     peer.suspend(tx, async move {
         let time_up = async {
             match patience {
@@ -143,9 +117,9 @@ pub fn block<F: Future<Output = Outcome> + Send + 'static>(
 }
 
 /// Shows a client as blocked.
-struct Blocked(Arc<Client>);
+struct ShownAsBlocked(Arc<Client>);
 
-impl Blocked {
+impl ShownAsBlocked {
     fn new(client: Arc<Client>) -> Self {
         client.is_blocked.store(true, Relaxed);
         Self(client)
@@ -163,29 +137,9 @@ impl Blocked {
     }
 }
 
-impl Drop for Blocked {
+impl Drop for ShownAsBlocked {
     fn drop(&mut self) {
         self.0.is_blocked.store(false, Relaxed);
         self.0.clear(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR);
-    }
-}
-
-/// Gives the replicas up to `shutdown-timeout` to get every write. Stop the writes first.
-pub async fn wait_for_replicas(server: &Server) {
-    let offset = server.replication.state.lock().tail.last_write(server.engine.outbox.offset());
-    let all_have_it = || {
-        let state = server.replication.state.lock();
-        state
-            .replicas
-            .iter()
-            .all(|replica| !replica.acknowledges || !replica.is_online() || replica.has_applied(offset))
-    };
-    if all_have_it() || server.engine.status.has(Conditions::REPLICA) {
-        return;
-    }
-    info!("Waiting for replicas to catch up");
-    let caught_up = until_acknowledged(server, offset, all_have_it);
-    if tokio::time::timeout(server.engine.config().shutdown_timeout, caught_up).await.is_err() {
-        warn!("A replica is still behind after shutdown-timeout");
     }
 }

@@ -119,6 +119,12 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
     /// Deletes the oldest entries, and returns how many.
     #[inline]
     pub fn trim(&mut self, trim: Trim) -> usize {
+        self.trim_reporting(trim, |_, _| {})
+    }
+
+    /// The same, with a report of each entry that is deleted by itself, and before that of each group that releases it.
+    #[inline]
+    pub fn trim_reporting(&mut self, trim: Trim, mut report: impl FnMut(StreamId, Option<&[u8]>)) -> usize {
         let (old_len, mut rank) = (self.entries.len(), 0);
         if matches!(trim.threshold, Threshold::MaxLen(max) if old_len <= max) {
             return 0;
@@ -135,7 +141,7 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
             }
             if is_surplus && (trim.references == References::Keep || self.groups.is_empty()) {
                 self.remove_node(rank);
-            } else if let Some(next) = self.trim_node(rank, trim) {
+            } else if let Some(next) = self.trim_node(rank, trim, &mut report) {
                 rank = next;
             } else {
                 break;
@@ -145,7 +151,7 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
     }
 
     /// Trims one entry at a time. Returns the rank of the next node, unless the threshold has been reached.
-    fn trim_node(&mut self, rank: usize, trim: Trim) -> Option<usize> {
+    fn trim_node(&mut self, rank: usize, trim: Trim, mut report: impl FnMut(StreamId, Option<&[u8]>)) -> Option<usize> {
         let mut offset = self.entries.nodes.get(rank)?.entries().next()?.start;
         while let Some(entry) = self.entries.nodes.get(rank)?.entries_from(offset).next() {
             let (id, start) = (entry.id, entry.start);
@@ -157,11 +163,12 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
             }
             match trim.references {
                 References::Keep => {}
-                References::Delete => self.release(id, |_| {}),
+                References::Delete => self.release(id, |group| report(id, Some(group))),
                 References::Respect if self.is_unread(id) => return None,
                 References::Respect if self.is_needed(id) => continue,
                 References::Respect => {}
             }
+            report(id, None);
             if self.delete_at(rank, start) {
                 return Some(rank);
             }

@@ -77,6 +77,7 @@ impl Server {
         let is_replica = text("role").map_or(primary.is_some(), |role| role != "master");
         let link = match (text("master_link_status"), listed.and_then(|link| link.text("state"))) {
             _ if !is_replica => None,
+            (_, Some("stalled")) => Some("down"),
             (Some("up"), _) | (None, Some("online")) => Some("up"),
             (_, Some(state)) if state != "online" => Some("syncing"),
             _ if text("master_sync_in_progress") == Some("1") => Some("syncing"),

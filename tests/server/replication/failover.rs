@@ -6,7 +6,7 @@ use crate::support::{Pair, Server};
 #[test]
 fn a_failover_loses_no_acknowledged_write() {
     let Pair { primary: old, replica: new } = Pair::start();
-    let other = replica_of(&old);
+    let mut other = replica_of(&old);
     let mut writer = old.client();
     let acknowledged = std::thread::scope(|scope| {
         let writes = scope.spawn(|| {
@@ -24,7 +24,22 @@ fn a_failover_loses_no_acknowledged_write() {
         in_step(&new, replica);
         replica.client().call("GET n").is(format!("'{}'", acknowledged + 1));
     }
-    assert_eq!(resyncs(&new), [0, 1]);
+    assert_eq!(resyncs(&new), [0, 2]);
+    other.crash_and_restart();
+    assert_eq!(other.client().info_int("master_port"), i64::from(new.port()));
+}
+
+#[test]
+fn a_replica_that_cannot_reach_the_successor_stays_behind_the_old_primary() {
+    let Pair { primary: old, replica: new } = Pair::start();
+    let other = replica_of(&old);
+    let mut client = new.client();
+    client.call("CONFIG SET requirepass secret").is("OK");
+    old.client().pipeline(["CONFIG SET masterauth secret", &format!("FAILOVER TO 127.0.0.1 {}", new.port())]);
+    other.wait_for_log("NOAUTH");
+    client.call("SET k v").is("OK");
+    other.client().wait_for_reply("GET k", "v");
+    assert_eq!(other.client().info_int("master_port"), i64::from(old.port()));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod effects;
 mod failover;
+mod keeping;
 mod resync;
 mod roles;
 mod scripts;

@@ -124,3 +124,34 @@ fn either_end_of_a_link_can_be_killed_as_a_client() {
     primary.call("CLIENT KILL TYPE replica").is(1);
     primary.wait_for_info("sync_partial_ok", 2);
 }
+
+#[test]
+fn a_paused_replica_keeps_its_data_still_and_both_ends_say_so() {
+    let pair = Pair::start();
+    let (mut primary, mut replica) = pair.clients();
+    replica.call("CLIENT PAUSE 600000 WRITE").is("OK");
+    primary.call("SET k v").is("OK");
+    replica.wait_for_info("master_link_status", "down");
+    assert!(replica.info("replica_last_error").contains("paused"));
+    wait_until("the primary notices", || primary.info("slave0").contains("state=stalled"));
+    replica.call("GET k").is("nil");
+    replica.call(["SCRIPT", "LOAD", "return 1"]).succeeds();
+
+    replica.call("CLIENT UNPAUSE").is("OK");
+    primary.call("WAIT 1 0").is(1);
+    assert!(primary.info("slave0").contains("state=online"));
+    assert_eq!([replica.info("master_link_status"), primary.info("sync_partial_ok")], ["up", "0"]);
+}
+
+#[test]
+fn a_write_that_an_older_valkey_would_skip_is_refused() {
+    let server = Server::start();
+    let (mut client, mut link) = (server.client(), server.client());
+    link.pipeline(["REPLCONF listening-port 1 version 8.1.0", "PSYNC ? -1"]);
+    client.call("HSETEX h FIELDS 1 f v").is(1);
+    for command in ["HEXPIRE h 9 FIELDS 1 f", "HGETEX h EX 9 FIELDS 1 f", "HSETEX h EX 9 FIELDS 1 f w"] {
+        client.call(command).fails_with("ERR A deadline for a hash field is refused");
+    }
+    drop(link);
+    client.wait_for_reply("HEXPIRE h 9 FIELDS 1 f", "[1]");
+}

@@ -50,3 +50,12 @@ fn a_shutdown_gives_a_replica_time_to_catch_up() {
     assert!(link.primary.wait_for_exit().success());
     link.replica.client().call("GET k").is("v");
 }
+
+#[test]
+fn waitaof_counts_a_write_that_came_in_the_snapshot() {
+    let primary = Server::with("--repl-ping-replica-period 3600");
+    let mut client = primary.client();
+    client.call("SET k 1").is("OK");
+    let _replica = Server::builder().args("--appendfsync no").replica_of(&primary).start();
+    client.call("WAITAOF 1 1 0").is("[1, 1]");
+}

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 const READ_SIZE: u64 = 256 * 1024;
 
 #[derive(Default)]
-struct Progress {
+struct Written {
     len: u64,
     outcome: Option<Result<(), String>>,
 }
@@ -22,19 +22,19 @@ struct Progress {
 #[derive(Clone)]
 pub struct Spool {
     file: Arc<File>,
-    progress: watch::Receiver<Progress>,
+    written: watch::Receiver<Written>,
 }
 
 pub struct SpoolWriter {
     file: Arc<File>,
-    progress: watch::Sender<Progress>,
+    written: watch::Sender<Written>,
 }
 
 impl Spool {
     pub fn create_in(dir: &Path) -> io::Result<(Self, SpoolWriter)> {
         let file = Arc::new(tempfile::tempfile_in(dir)?);
-        let (sender, progress) = watch::channel(Progress::default());
-        Ok((Self { file: file.clone(), progress }, SpoolWriter { file, progress: sender }))
+        let (sender, written) = watch::channel(Written::default());
+        Ok((Self { file: file.clone(), written }, SpoolWriter { file, written: sender }))
     }
 
     /// Waits for the writer to finish.
@@ -54,28 +54,28 @@ impl Spool {
     }
 
     async fn len_past(&mut self, offset: u64) -> io::Result<u64> {
-        let progress = self.progress.wait_for(|progress| progress.len > offset || progress.outcome.is_some()).await;
-        match &*progress.map_err(|_| io::Error::other("its writer stopped"))? {
-            Progress { outcome: Some(Err(cause)), .. } => Err(io::Error::other(cause.clone())),
-            Progress { len, .. } => Ok(*len),
+        let written = self.written.wait_for(|written| written.len > offset || written.outcome.is_some()).await;
+        match &*written.map_err(|_| io::Error::other("its writer stopped"))? {
+            Written { outcome: Some(Err(cause)), .. } => Err(io::Error::other(cause.clone())),
+            Written { len, .. } => Ok(*len),
         }
     }
 }
 
 impl SpoolWriter {
     pub fn finish(self, outcome: Result<(), String>) {
-        self.progress.send_modify(|progress| progress.outcome = Some(outcome));
+        self.written.send_modify(|written| written.outcome = Some(outcome));
     }
 }
 
 impl Write for SpoolWriter {
     /// Fails when no reader is left, which stops work that nobody wants.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.progress.is_closed() {
+        if self.written.is_closed() {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
         let len = self.file.write(bytes)?;
-        self.progress.send_modify(|progress| progress.len += len as u64);
+        self.written.send_modify(|written| written.len += len as u64);
         Ok(len)
     }
 

@@ -3,30 +3,27 @@
 //! As it arrives, one thread decodes it and another copies it to the disk. Nothing changes until both have succeeded.
 
 use std::io::{self, Read, Write};
-use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use moonwake_replica::Event;
 use tokio::sync::mpsc;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::follow::{Failure, Link};
+use super::{Break, Link};
 use crate::config::Config;
-use crate::engine::{Transaction, tracking, unix_millis};
+use crate::engine::{Exclusive, tracking, unix_millis};
 use crate::persistence::{Position, Temporary};
-use crate::protocol::Outcome;
 use crate::rdb::{self, Reader};
-use crate::replication::History;
+use crate::replication::{History, Replication};
 use crate::scripting::Libraries;
-use crate::server::Server;
-use crate::server::persistence::Replacement;
+use crate::server::Replacement;
 use crate::store::{Moment, Store};
 use crate::text::parse_integer;
 
 /// Chunks that may wait for either thread: enough for the decoder to go on during an fsync.
 const QUEUED_CHUNKS: usize = 256;
 
-pub struct Loaded {
+pub struct Received {
     data: Decoded,
     files: Replacement,
 }
@@ -39,14 +36,14 @@ struct Decoded {
 
 /// `progress` is told how many bytes have arrived.
 pub async fn receive(
-    server: &Arc<Server>,
+    replication: &Replication,
     link: &mut Link,
-    progress: impl Fn(u64) -> Result<(), Failure>,
-) -> Result<Loaded, Failure> {
+    progress: impl Fn(u64) -> Result<(), Break>,
+) -> Result<Received, Break> {
     let [(to_decoder, for_decoder), (to_disk, for_disk)] = [(); 2].map(|()| mpsc::channel(QUEUED_CHUNKS));
-    let (config, owner) = (server.engine.config(), server.clone());
+    let (config, disk) = (replication.engine.config(), replication.persistence.disk().clone());
     let decoder = spawn_blocking(move || decode(Arrivals { chunks: for_decoder, current: Bytes::new() }, &config));
-    let copier = spawn_blocking(move || copy_to_disk(for_disk, &owner));
+    let copier = spawn_blocking(move || copy_to_disk(for_disk, Temporary::create(&disk)?));
     let mut received = 0;
     progress(received)?;
     loop {
@@ -67,13 +64,12 @@ pub async fn receive(
     drop((to_decoder, to_disk));
     let finish = async {
         let (file, data) = (copier.await??, decoder.await??);
-        anyhow::Ok(Loaded { data, files: server.prepare_replacement(file).await? })
+        anyhow::Ok(Received { data, files: replication.persistence.prepare_replacement(file).await? })
     };
-    link.keep_alive_during(finish).await.map_err(|cause| Failure::Data(format!("cannot load its snapshot: {cause:#}")))
+    link.keep_alive_during(finish).await.map_err(|cause| Break::Data(format!("cannot load its snapshot: {cause:#}")))
 }
 
-fn copy_to_disk(mut chunks: mpsc::Receiver<Bytes>, server: &Server) -> io::Result<Temporary> {
-    let mut file = server.begin_replacement()?;
+fn copy_to_disk(mut chunks: mpsc::Receiver<Bytes>, mut file: Temporary) -> io::Result<Temporary> {
     while let Some(chunk) = chunks.blocking_recv() {
         file.write_all(&chunk)?;
     }
@@ -91,18 +87,24 @@ fn decode(mut arrivals: Arrivals, config: &Config) -> anyhow::Result<Decoded> {
     Ok(Decoded { libraries: Libraries::from_sources(&loaded.libraries)?, store: loaded.store, stream_db })
 }
 
-impl Loaded {
-    /// Swaps the snapshot in, as the state of `history` at `offset`.
-    pub fn install(self, server: &Server, tx: &mut Transaction, history: &History, offset: u64) -> Outcome {
+impl Received {
+    /// Swaps the snapshot in, as the state of `history` at `offset`. The job ends when the files have followed.
+    pub fn install(
+        self,
+        replication: &Replication,
+        tx: &mut Exclusive,
+        history: &History,
+        offset: u64,
+    ) -> JoinHandle<()> {
         let (Decoded { store, libraries, stream_db }, now) = (self.data, tx.moment().now);
-        let state = tx.state_mut()?;
+        let state = &mut *tx.state;
         state.store.replace_data(store, now);
         state.catalogue.libraries = libraries;
         state.effects.stream_db = Some(stream_db);
-        self.files.commit(&Position { history: history.to_string().into(), offset, stream_db });
-        server.replication.backlog.restart(offset);
+        let job = self.files.commit(&Position { history: history.to_string().into(), offset, stream_db });
+        replication.backlog.restart(offset);
         tx.commit();
-        Ok(())
+        job
     }
 }
 

@@ -13,21 +13,24 @@ use smallvec::SmallVec;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::replica::Attachment;
+use super::Attachment;
+use super::spool::{Spool, SpoolWriter};
 use crate::config::BufferLimit;
-use crate::replication::{Reader, Spool, SpoolWriter};
+use crate::replication::backlog::Reader;
+use crate::replication::primary::Screen;
 
 const WRITE_SIZE: u64 = 256 * 1024;
 const MAX_IN_MEMORY: u64 = 8 << 20;
 const MAX_IN_FILE: u64 = 16 << 30;
 
 pub struct Outflow<'a, W> {
-    socket: W,
-    waiting: Waiting<'a>,
+    outgoing: W,
+    unsent: Unsent<'a>,
+    screen: Option<Screen>,
 }
 
 /// The stream that has yet to be sent: first the overflow, then the reader's.
-struct Waiting<'a> {
+struct Unsent<'a> {
     attachment: &'a Attachment,
     reader: Reader,
     overflow: Option<Overflow>,
@@ -43,54 +46,63 @@ struct Overflow {
 }
 
 impl<'a, W: AsyncWrite + Unpin> Outflow<'a, W> {
-    pub fn resuming(attachment: &'a Attachment, socket: W, reader: Reader) -> Self {
-        let waiting = Waiting { attachment, reader, overflow: None, is_syncing: false, over_soft_limit_since: None };
-        Self { socket, waiting }
-    }
-
-    pub fn syncing(attachment: &'a Attachment, socket: W, reader: Reader) -> Self {
-        let mut outflow = Self::resuming(attachment, socket, reader);
-        outflow.waiting.is_syncing = true;
-        outflow
+    pub fn new(attachment: &'a Attachment, outgoing: W, reader: Reader, is_syncing: bool) -> io::Result<Self> {
+        let offset = reader.offset().ok_or_else(replaced)?;
+        let screen = attachment.profile.stock().map(|server| Screen::new(server, offset));
+        let unsent = Unsent { attachment, reader, overflow: None, is_syncing, over_soft_limit_since: None };
+        Ok(Self { outgoing, unsent, screen })
     }
 
     /// Waits for something else than the stream.
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> io::Result<T> {
-        self.waiting.during(work).await
+        self.unsent.during(work).await
     }
 
     /// Writes what comes ahead of the stream.
     pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let patience = self.waiting.attachment.server.engine.config().repl_timeout;
+        let patience = self.unsent.attachment.replication.engine.config().repl_timeout;
         for part in bytes.chunks(WRITE_SIZE as usize) {
             let write = async {
-                self.socket.write_all(part).await?;
-                self.socket.flush().await
+                self.outgoing.write_all(part).await?;
+                self.outgoing.flush().await
             };
             let stalled = |_| io::Error::other("it has read nothing for longer than repl-timeout");
-            self.waiting.during(timeout(patience, write)).await?.map_err(stalled)??;
+            self.unsent.during(timeout(patience, write)).await?.map_err(stalled)??;
         }
         Ok(())
     }
 
     pub async fn close(mut self) -> io::Result<()> {
-        self.socket.shutdown().await
+        self.outgoing.shutdown().await
     }
 
     /// Writes the stream until something fails. A replica that stalls now is found out by its missing ACKs.
     pub async fn stream(mut self) -> io::Result<Infallible> {
         let mut pieces = VecDeque::new();
         loop {
-            self.waiting.take(&mut pieces).await?;
-            self.waiting.during(write_pieces(&mut self.socket, &mut pieces)).await??;
+            self.unsent.take(&mut pieces).await?;
+            self.screen(&mut pieces)?;
+            self.unsent.during(write_pieces(&mut self.outgoing, &mut pieces)).await??;
         }
+    }
+
+    fn screen(&mut self, pieces: &mut VecDeque<Bytes>) -> io::Result<()> {
+        let (Some(screen), attachment) = (&mut self.screen, self.unsent.attachment) else { return Ok(()) };
+        // It is dropped before a library that it cannot load is added, perhaps by another thread.
+        if attachment.dropped.is_cancelled() {
+            return Err(io::Error::other("it cannot take the stream"));
+        }
+        screen.pass(pieces).map_err(|obstacle| {
+            attachment.update(|primary| primary.bar_stock_replicas_before(obstacle.end_offset));
+            io::Error::other(format!("it may not know this form of {}, so it needs a full sync", obstacle.command))
+        })
     }
 }
 
-async fn write_pieces(socket: &mut (impl AsyncWrite + Unpin), pieces: &mut VecDeque<Bytes>) -> io::Result<()> {
+async fn write_pieces(outgoing: &mut (impl AsyncWrite + Unpin), pieces: &mut VecDeque<Bytes>) -> io::Result<()> {
     while !pieces.is_empty() {
         let slices: SmallVec<[_; 16]> = pieces.iter().take(1024).map(|piece| IoSlice::new(piece)).collect();
-        let mut written = socket.write_vectored(&slices).await?;
+        let mut written = outgoing.write_vectored(&slices).await?;
         drop(slices);
         if written == 0 {
             return Err(io::ErrorKind::WriteZero.into());
@@ -100,10 +112,10 @@ async fn write_pieces(socket: &mut (impl AsyncWrite + Unpin), pieces: &mut VecDe
         }
         pieces.front_mut().into_iter().for_each(|piece| piece.advance(written));
     }
-    socket.flush().await
+    outgoing.flush().await
 }
 
-impl Waiting<'_> {
+impl Unsent<'_> {
     /// Waits for the next bytes to send.
     async fn take(&mut self, pieces: &mut VecDeque<Bytes>) -> io::Result<()> {
         self.overflow.take_if(|overflow| overflow.sent == overflow.written);
@@ -119,8 +131,8 @@ impl Waiting<'_> {
                 return Ok(());
             }
             // Before its first ACK it may still be loading, with its socket's buffers taking the stream.
-            let replica = &self.attachment.replica;
-            self.is_syncing = self.is_syncing && replica.acknowledges && !replica.has_applied(0);
+            let attachment = self.attachment;
+            self.is_syncing = self.is_syncing && attachment.profile.acknowledges && !attachment.has_acknowledged();
             self.over_soft_limit_since = None;
             self.reader.changed().await;
         }
@@ -144,7 +156,7 @@ impl Waiting<'_> {
     }
 
     fn check_limit(&mut self, behind: u64) -> io::Result<()> {
-        let config = self.attachment.server.engine.config();
+        let config = self.attachment.replication.engine.config();
         // What the backlog holds anyway costs nothing, and a partial resync may start with all of it.
         let raise = |limit: usize| if limit == 0 { 0 } else { limit.max(config.repl_backlog_size) };
         let BufferLimit { hard, soft, soft_time } = config.client_output_buffer_limit.replica;
@@ -161,7 +173,7 @@ impl Waiting<'_> {
         let overflow = match &mut self.overflow {
             Some(overflow) => overflow,
             None => {
-                let (spool, writer) = Spool::create_in(&self.attachment.server.engine.config().dir)?;
+                let (spool, writer) = Spool::create_in(&self.attachment.replication.engine.config().dir)?;
                 self.overflow.insert(Overflow { spool, writer, written: 0, sent: 0 })
             }
         };
@@ -178,6 +190,6 @@ impl Waiting<'_> {
     }
 }
 
-fn replaced() -> io::Error {
+pub fn replaced() -> io::Error {
     io::Error::other("this server's own stream was replaced")
 }

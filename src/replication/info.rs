@@ -1,0 +1,120 @@
+//! `ROLE`, and the replication section of `INFO`. Sentinel reads both, so names and spellings are Redis's.
+
+use std::fmt::{Display, Write};
+use std::time::Instant;
+
+use super::follow::{Stage, Upstream};
+use super::primary::Phase;
+use super::{Replication, Resyncs};
+use crate::config::{Address, Config};
+use crate::protocol::Reply;
+
+impl Replication {
+    pub fn write_role(&self, offset: u64, reply: &mut dyn Reply) {
+        let standing = self.standing.lock();
+        if let Some(Upstream { address, stage, .. }) = &standing.upstream {
+            reply.array(5);
+            reply.bulk(b"slave");
+            reply.bulk(address.host.as_bytes());
+            reply.integer(address.port.into());
+            reply.bulk(match stage {
+                Stage::Down | Stage::Refusing => b"connect",
+                Stage::Connecting => b"connecting",
+                Stage::Handshake => b"handshake",
+                Stage::Syncing { .. } => b"sync",
+                Stage::Up | Stage::Stalled => b"connected",
+            });
+            return reply.integer(if matches!(stage, Stage::Up | Stage::Stalled) { offset as i64 } else { -1 });
+        }
+        let online: Vec<_> = standing.primary.replicas().iter().filter(|replica| replica.is_online()).collect();
+        reply.array(3);
+        reply.bulk(b"master");
+        reply.integer(offset as i64);
+        reply.array(online.len());
+        for replica in online {
+            reply.array(3);
+            reply.bulk(replica.profile.address.host.as_bytes());
+            reply.bulk_integer(replica.profile.address.port.into());
+            reply.bulk_integer(replica.applied.unwrap_or(0) as i64);
+        }
+    }
+
+    pub fn resyncs(&self) -> Resyncs {
+        self.standing.lock().primary.resyncs
+    }
+
+    pub fn reset_statistics(&self) {
+        self.standing.lock().primary.resyncs = Resyncs::default();
+    }
+
+    /// Appends the section's lines. Publish the turn's effects first, so that the offset covers them.
+    pub fn write_info(&self, out: &mut String) {
+        let field = &mut |name: &str, value: &dyn Display| _ = write!(out, "{name}:{value}\r\n");
+        let (standing, config, offset) = (self.standing.lock(), self.engine.config(), self.engine.outbox.offset());
+        let (replicas, now) = (standing.primary.replicas(), Instant::now());
+        field("role", &if standing.upstream.is_some() { "slave" } else { "master" });
+        if let Some(upstream) = &standing.upstream {
+            describe_link(upstream, &config, offset, field);
+        }
+        field("replica_apply_errors", &standing.apply_errors);
+        field("connected_slaves", &replicas.len());
+        if let Some(healthy) = standing.primary.healthy_replicas(&config, now) {
+            field("min_slaves_good_slaves", &healthy);
+        }
+        for (index, replica) in replicas.iter().enumerate() {
+            let (phase, lag) = match replica.phase {
+                Phase::Gathering | Phase::AwaitingSnapshot => ("wait_bgsave", 0),
+                Phase::ReceivingSnapshot => ("send_bulk", 0),
+                Phase::Online => (if replica.is_stalled() { "stalled" } else { "online" }, replica.lag_seconds(now)),
+            };
+            let (Address { host, port }, offset) = (&replica.profile.address, replica.applied.unwrap_or(0));
+            field(
+                &format!("slave{index}"),
+                &format_args!("ip={host},port={port},state={phase},offset={offset},lag={lag}"),
+            );
+        }
+        field(
+            "master_failover_state",
+            &standing.switchover.as_ref().map_or("no-failover", |_| match standing.upstream {
+                None => "waiting-for-sync",
+                Some(_) => "failover-in-progress",
+            }),
+        );
+        let (parent, kept) = (standing.history.parent(), self.backlog.kept());
+        field("master_replid", &standing.history.id());
+        field("master_replid2", &parent.unwrap_or_default().0);
+        field("master_repl_offset", &offset);
+        // Redis numbers a byte by the offset at its end.
+        field("second_repl_offset", &parent.map_or(-1, |(_, fork)| fork as i64 + 1));
+        field("repl_backlog_active", &u8::from(kept.is_some()));
+        field("repl_backlog_size", &config.repl_backlog_size);
+        field("repl_backlog_first_byte_offset", &kept.as_ref().map_or(0, |kept| kept.start + 1));
+        field("repl_backlog_histlen", &kept.map_or(0, |kept| kept.end - kept.start));
+    }
+}
+
+fn describe_link(upstream: &Upstream, config: &Config, offset: u64, field: &mut impl FnMut(&str, &dyn Display)) {
+    let is_up = upstream.stage == Stage::Up;
+    field("master_host", &upstream.address.host);
+    field("master_port", &upstream.address.port);
+    field("master_link_status", &if is_up { "up" } else { "down" });
+    field("master_last_io_seconds_ago", &if is_up { upstream.last_heard.elapsed().as_secs() as i64 } else { -1 });
+    field("master_sync_in_progress", &u8::from(matches!(upstream.stage, Stage::Syncing { .. })));
+    field("slave_read_repl_offset", &offset);
+    field("slave_repl_offset", &offset);
+    if let Stage::Syncing { received } = upstream.stage {
+        field("master_sync_read_bytes", &received);
+    }
+    if !is_up {
+        field(
+            "master_link_down_since_seconds",
+            &upstream.down_since.map_or(-1, |since| since.elapsed().as_secs() as i64),
+        );
+    }
+    field("slave_priority", &config.replica_priority);
+    field("slave_read_only", &u8::from(config.replica_read_only));
+    field("replica_announced", &u8::from(config.replica_announced));
+    if let Some(cause) = &upstream.last_error {
+        field("replica_last_error", cause);
+    }
+}

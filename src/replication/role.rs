@@ -1,0 +1,160 @@
+//! Becoming a primary or a replica.
+//!
+//! [`Replication::promote`] and [`Replication::demote`] are the only two changes of role, whoever decides on them.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use tracing::{info, warn};
+
+use super::follow::Upstream;
+use super::role_file::SavedRole;
+use super::{History, Replication, ReplicationId, Standing, feed};
+use crate::config::{Address, Config};
+use crate::engine::{Conditions, Exclusive, unblock_writers};
+use crate::persistence::Position;
+use crate::protocol::{Error, Outcome};
+
+pub const DEMOTED: Error =
+    Error::fixed("UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)");
+
+impl Replication {
+    /// Takes up the role, once the data has been recovered up to `position`.
+    pub async fn start(self: &Arc<Self>, position: &Position) -> anyhow::Result<()> {
+        let mut turn = self.engine.exclusive().await;
+        let (tx, standing) = (&mut turn.begin(), &mut *self.standing.lock());
+        let effects = &mut tx.state.effects;
+        effects.stock_replicas = self.stock_replicas.clone();
+        // A primary's stream carries on in its database. This server's own starts with a `SELECT`.
+        effects.stream_db = None;
+
+        if self.backlog.end() != position.offset {
+            self.backlog.restart(position.offset);
+        }
+        // A stock snapshot has a bare id.
+        let recovered = History::parse(&position.history);
+        let recovered = recovered.or_else(|| ReplicationId::parse(&position.history).map(History::new));
+        match &recovered {
+            Some(history) => standing.history = history.clone(),
+            None => self.backlog.release(),
+        }
+
+        let advice = |error| anyhow!("{error}. Without that file, the server takes the role that its settings give");
+        standing.saved_role = SavedRole::read(self.persistence.disk()).map_err(advice)?;
+        let role = standing.saved_role.under(tx.config().replicaof.clone());
+        if role.primary != role.line {
+            warn!("The role given at run time wins over the replicaof setting, which has not changed since");
+        }
+        self.save_role(standing, role.clone());
+        match role.primary {
+            Some(primary) => {
+                tx.state.effects.stream_db = Some(position.stream_db);
+                self.take_upstream(standing, tx, Upstream::new(primary, recovered.is_some(), role.is_ordered));
+            }
+            None if recovered.is_some() => self.lead(standing, tx),
+            None => {
+                self.set_history(standing, standing.history.clone());
+                self.announce_role(standing, tx);
+            }
+        }
+        tokio::spawn(self.clone().keep_time());
+        Ok(())
+    }
+
+    /// `REPLICAOF`. Returns whether that changed anything.
+    pub fn set_role(self: &Arc<Self>, tx: &mut Exclusive, primary: Option<Address>) -> Result<bool, Error> {
+        let standing = &mut *self.standing.lock();
+        if standing.switchover.is_some() {
+            return Err(Error::fixed("ERR REPLICAOF not allowed while failing over."));
+        }
+        match (primary, &mut standing.upstream) {
+            (None, None) => return Ok(false),
+            (None, Some(_)) => self.promote(standing, tx)?,
+            (Some(primary), Some(upstream)) if upstream.is_linked_to(&primary) => return Ok(false),
+            (Some(primary), _) => self.demote(standing, tx, primary),
+        }
+        Ok(true)
+    }
+
+    /// Follows `CONFIG REWRITE`, which has put the role in the config file.
+    pub fn config_rewritten(&self, config: &Config) {
+        if !config.is_replicaof_an_argument {
+            let standing = &mut *self.standing.lock();
+            self.save_role(standing, SavedRole { line: config.replicaof.clone(), ..standing.saved_role.clone() });
+        }
+    }
+
+    /// It is refused unless the role can be saved, since a restart as a replica would lose the writes to come.
+    pub(super) fn promote(&self, standing: &mut Standing, tx: &mut Exclusive) -> Outcome {
+        let role = SavedRole { line: standing.saved_role.line.clone(), ..SavedRole::default() };
+        let saved = standing.saved_role.save(self.persistence.disk(), role);
+        saved.map_err(|error| Error::new(format!("MISCONF The new role cannot be saved: {error}")))?;
+        self.lead(standing, tx);
+        Ok(())
+    }
+
+    pub(super) fn demote(self: &Arc<Self>, standing: &mut Standing, tx: &mut Exclusive, primary: Address) {
+        // Writes earlier in this `MULTI` were a primary's, and belong in its stream.
+        if standing.upstream.is_none() {
+            tx.state.effects.commit();
+        }
+        let can_resume = standing.upstream.as_ref().is_none_or(|upstream| upstream.can_resume);
+        self.take_upstream(standing, tx, Upstream::new(primary, can_resume, true));
+        self.save_upstream(standing);
+    }
+
+    /// Starts a history of this server's own.
+    fn lead(&self, standing: &mut Standing, tx: &mut Exclusive) {
+        let offset = tx.publish_effects();
+        // A replica that resumes here may be in any database.
+        tx.state.effects.stream_db = None;
+        standing.upstream = None;
+        self.set_history(standing, standing.history.fork(offset));
+        self.announce_role(standing, tx);
+        info!("This server is a primary, with replication id {}", standing.history.id());
+    }
+
+    fn take_upstream(self: &Arc<Self>, standing: &mut Standing, tx: &mut Exclusive, upstream: Upstream) {
+        tx.publish_effects();
+        unblock_writers(tx, &DEMOTED);
+        self.keep_backlog();
+        let upstream = standing.upstream.insert(upstream);
+        upstream.start(self);
+        let address = upstream.address.clone();
+        self.announce_role(standing, tx);
+        info!("This server is a replica of {address}");
+    }
+
+    pub(super) fn announce_role(&self, standing: &mut Standing, tx: &mut Exclusive) {
+        let primary = standing.upstream.as_ref().map(|upstream| upstream.address.clone());
+        standing.primary.leads = primary.is_none();
+        self.engine.status.set(Conditions::REPLICA | Conditions::LINK_DOWN, primary.is_some());
+        (self.environment.show_role)(primary.is_some());
+        self.publish(standing);
+        let mut config = Config::clone(tx.config());
+        config.replicaof = primary;
+        tx.set_config(config);
+    }
+
+    pub(super) fn save_upstream(&self, standing: &mut Standing) {
+        let Some(Upstream { address, is_ordered, .. }) = &standing.upstream else { return };
+        let (line, primary) = (standing.saved_role.line.clone(), Some(address.clone()));
+        self.save_role(standing, SavedRole { line, primary, is_ordered: *is_ordered });
+    }
+
+    /// A replica acknowledges no writes of its own, so it goes on without the file and tries again at each resync.
+    fn save_role(&self, standing: &mut Standing, role: SavedRole) {
+        if let Err(error) = standing.saved_role.save(self.persistence.disk(), role) {
+            warn!("Cannot save the role: {error}");
+        }
+    }
+
+    pub(super) fn set_history(&self, standing: &mut Standing, history: History) {
+        self.persistence.flush();
+        self.persistence.log.set_history(history.to_string().as_bytes());
+        standing.primary.change_history();
+        (standing.history, standing.snapshots) = (history, feed::Snapshots::default());
+        self.publish(standing);
+        self.progress.notify_waiters();
+    }
+}
