@@ -147,7 +147,7 @@ settings! {
     "Scripts" {
         /// How long a script runs before other clients get `BUSY` and may kill it; 0 means never.
         busy_reply_threshold: Duration = "busy-reply-threshold" | "lua-time-limit", "5000", Millis(0), LIVE;
-        /// The most memory for one Lua state, with a script's undo records and effects; 0 is no limit.
+        /// The most memory for one Lua state, with what its script stores; 0 is no limit.
         lua_memory_limit: usize = "lua-memory-limit", "1gb", Size(0), LIVE;
     }
     "Durability" {

@@ -86,6 +86,11 @@ impl<S, W> Lock<S, W> {
         self.parallel.store(parallel, Ordering::Relaxed);
     }
 
+    /// The seats that nobody holds, each for as long as its guard lasts. They give no access to the state.
+    pub fn idle_seats(&self) -> impl Iterator<Item = MutexGuard<'_, W>> {
+        self.seats.iter().filter_map(|seat| seat.try_lock().ok())
+    }
+
     async fn other_seats(&self) -> Vec<MutexGuard<'_, W>> {
         let mut others = Vec::with_capacity(self.seats.len() - 1);
         for seat in &self.seats[1..] {

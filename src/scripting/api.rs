@@ -1,6 +1,8 @@
-//! The `redis` table, also named `server`.
+//! The `redis` table, and `server`, its twin from Valkey.
 
 use std::mem::MaybeUninit;
+
+use sha1::{Digest, Sha1};
 
 use super::luajit::{LuaError, LuaResult, Stack, ValueRef, View, Word};
 use super::to_lua::{LuaReply, push_command_error, push_error_table, wrap};
@@ -10,7 +12,7 @@ use crate::protocol::{Args, Discard, Error, Protocol, REDIS_VERSION, Reply};
 use crate::scripting::catalogue::program::sha1_digits;
 use crate::text::NumberText;
 
-pub(super) const NAMES: [&str; 2] = ["redis", "server"];
+const VALKEY_VERSION: &str = "9.1.0";
 
 const FEW_ARGUMENTS: usize = 6;
 /// The most that are read without allocating.
@@ -20,6 +22,7 @@ const MANY_ARGUMENTS: usize = 20;
 pub(super) fn push_for_loading(stack: Stack) {
     push_common(stack);
     stack.set_function(-1, "register_function", registration::register_function);
+    add_valkeys_names(stack);
 }
 
 /// Pushes the table that a running script or function sees.
@@ -52,11 +55,22 @@ fn push_common(stack: Stack) {
     // Roomy, so that `call` is found at the first try.
     stack.push_table(0, 128);
     stack.set_function(-1, "log", log);
-    stack.push_bytes(REDIS_VERSION.as_bytes());
-    stack.set_field(-2, "REDIS_VERSION");
-    let number = REDIS_VERSION.split('.').flat_map(str::parse).fold(0, |number, part: u32| number << 8 | part);
-    set_numbers(stack, &[("REDIS_VERSION_NUM", number)]);
+    set_version(stack, "REDIS_VERSION", REDIS_VERSION);
     set_numbers(stack, &[("LOG_DEBUG", 0), ("LOG_VERBOSE", 1), ("LOG_NOTICE", 2), ("LOG_WARNING", 3)]);
+}
+
+/// To the table on top. Scripts tell Redis by its lack of these, so they go only where Redis would raise an error.
+pub(super) fn add_valkeys_names(stack: Stack) {
+    set_version(stack, "VALKEY_VERSION", VALKEY_VERSION);
+    stack.push_bytes(b"valkey");
+    stack.set_field(-2, "SERVER_NAME");
+}
+
+fn set_version(stack: Stack, name: &str, version: &str) {
+    stack.push_bytes(version.as_bytes());
+    stack.set_field(-2, name);
+    let number = version.split('.').flat_map(str::parse).fold(0, |number, part: u32| number << 8 | part);
+    set_numbers(stack, &[(&format!("{name}_NUM"), number)]);
 }
 
 fn set_numbers(stack: Stack, numbers: &[(&str, u32)]) {
@@ -97,6 +111,7 @@ fn with_command<T>(stack: Stack, run: impl FnOnce(&mut dyn Host, Args) -> T) -> 
     for ((arg, text), slot) in args.iter_mut().zip(numbers).zip(stack.arguments()) {
         *arg = match slot.view() {
             View::String(bytes) => bytes,
+            View::Number(number) if number.is_nan() && number.is_sign_negative() => b"-nan",
             // Adding 0 drops the sign of a zero.
             View::Number(number) => text.write(NumberText::float(number + 0.0)),
             _ => return Err("ERR Lua redis lib command arguments must be strings or integers"),
@@ -174,7 +189,12 @@ fn sha1hex(stack: Stack) -> LuaResult {
     if stack.top() != 1 {
         return Err(failure(stack, "ERR wrong number of arguments"));
     }
-    stack.push_bytes(&sha1_digits(stack.to_bytes(1).unwrap_or_default()));
+    let mut hasher = Sha1::new();
+    for piece in stack.to_bytes(1).unwrap_or_default().chunks(1 << 20) {
+        stack.interrupted()?;
+        hasher.update(piece);
+    }
+    stack.push_bytes(&sha1_digits(hasher));
     Ok(1)
 }
 

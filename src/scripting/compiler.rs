@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::failure;
-use super::luajit::{LuaResult, Pinned, Stack};
+use super::luajit::{LuaResult, Pinned, Stack, Stop};
 use super::registration::{self, Registered};
 use super::sandbox::{Access, Sandbox};
 use crate::protocol::Error;
@@ -25,6 +25,18 @@ impl Compiler {
         let access =
             compiled(stack, "ERR Error compiling script (new function): ", self.sandbox.compile_script(stack, body))?;
         Ok((access, vec![stack.pin()]))
+    }
+
+    /// LuaJIT traces only the loops of a function that takes `...`, as every chunk does. Compiling a script again as a
+    /// plain function lets it trace the rest. That fails if the script uses `...`.
+    pub fn script_as_function(&self, stack: Stack, body: &[u8]) -> Result<Option<Pinned>, Error> {
+        // The body is known to be a whole chunk, so it cannot close the function early.
+        let source = [b"return function() ", body, b"\nend"].concat();
+        match self.sandbox.compile_script(stack, &source).and_then(|_| stack.call(0, 1)) {
+            Ok(()) => Ok(Some(stack.pin())),
+            Err(_) if stack.stopped() == Some(Stop::Killed) => Err(Error::new(failure::describe(stack))),
+            Err(_) => Ok(None),
+        }
     }
 
     /// Leaves the location of an error for [`failure::take_location`].
@@ -49,6 +61,9 @@ impl Compiler {
 fn compiled<T>(stack: Stack, prefix: &str, outcome: LuaResult<T>) -> Result<T, Error> {
     outcome.map_err(|_| {
         let text = failure::describe(stack);
+        if stack.stopped() == Some(Stop::Killed) {
+            return Error::new(text);
+        }
         Error::quoting(prefix, text.strip_prefix(b"ERR ").unwrap_or(&text), "")
     })
 }

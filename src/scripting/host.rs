@@ -29,3 +29,26 @@ pub trait Host {
     /// Called once in a run, on its thread, after [`Alarm::report_long`].
     fn running_long(&mut self, alarm: &Arc<Alarm>, run: u64);
 }
+
+/// The host while a program compiles. No command can be called then, but that too can take long.
+pub(super) struct CompileHost<'a>(pub &'a mut dyn FnMut(&Arc<Alarm>, u64));
+
+impl Host for CompileHost<'_> {
+    fn call(&mut self, _: Args, _: &mut dyn Reply) -> Result<usize, Error> {
+        Err(NO_COMMANDS)
+    }
+
+    fn prefetch(&mut self, _: &[[&[u8]; 3]]) {}
+
+    fn is_allowed(&mut self, _: Args) -> Result<bool, Error> {
+        Err(NO_COMMANDS)
+    }
+
+    fn set_propagation(&mut self, _: Propagation) {}
+
+    fn running_long(&mut self, alarm: &Arc<Alarm>, run: u64) {
+        self.0(alarm, run);
+    }
+}
+
+const NO_COMMANDS: Error = Error::fixed("ERR commands cannot be called here");

@@ -107,7 +107,7 @@ pub fn environment() -> Environment {
     let global = |line: &str| {
         let mut names = line.split(' ').map(String::from);
         let name = names.next().unwrap_or_default();
-        let while_loading = super::api::NAMES.contains(&&*name).then(|| "register_function".into());
+        let while_loading = matches!(&*name, "redis" | "server").then(|| "register_function".into());
         (name, names.chain(while_loading).collect())
     };
     listed.split(',').map(global).collect()

@@ -27,7 +27,7 @@ pub use catalogue::libraries::{Libraries, Library, OnClash};
 pub use catalogue::program::{Program, ProgramKind, sha1_hex};
 use catalogue::shebang;
 pub use catalogue::shebang::Header;
-pub use dialect::{lexer, translate};
+pub use dialect::{Extension, lexer, translate};
 pub use failure::Failure;
 pub use host::{Host, Propagation};
 pub use inspection::{

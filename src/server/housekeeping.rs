@@ -14,6 +14,7 @@ pub async fn run(server: Arc<Server>) {
     loop {
         server.engine.follow_role().await;
         let hurries = upkeep::run_slice(&mut server.engine.exclusive().await.begin());
+        let hurries = hurries | upkeep::collect_lua_garbage(&server.engine);
         server.settle().await;
         if !hurries {
             server.trim_effects().await;

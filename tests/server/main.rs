@@ -11,6 +11,7 @@ mod collections;
 mod configuration;
 mod correctness;
 mod crashes;
+mod dialect;
 mod durability;
 mod expiry;
 mod functions;

@@ -29,6 +29,10 @@ const ENDLESS: &[&str] = &[
     "local t = {} for i = 1, 1e5 do t[i] = i * 7919 % 1e5 end while true do table.sort(t) end",
     "while true do collectgarbage() end",
     "local t = {} for _ = 1, 60 do t = {t, t} end return t",
+    "local t = {(' '):rep(2^24) .. 1} for i = 2, 7000 do t[i] = t[1] end return bit.bor(unpack(t))",
+    "local t = {(' '):rep(2^24) .. 1} for i = 2, 7000 do t[i] = t[1] end return string.char(unpack(t))",
+    "local t = {(' '):rep(2^24) .. 1} for i = 2, 7000 do t[i] = t[1] end return math.max(unpack(t))",
+    "loadstring('local a return ' .. ('a or '):rep(8e5) .. 'a')",
 ];
 
 /// Each needs more than `--lua-memory-limit 8mb`.
@@ -110,6 +114,43 @@ fn every_runaway_on_a_replica_is_killed() {
         }
         pair.assert_same_data();
         assert_eq!(primary.info("sync_full"), "1");
+    }
+}
+
+#[test]
+fn a_script_is_killed_while_it_compiles() {
+    let pair = Pair::with(&format!("{QUICKLY_BUSY} --threads 2"));
+    fill(&mut pair.primary.client());
+    pair.wait_caught_up();
+    let source = format!("local a return {}a", "a or ".repeat(800_000));
+    kill(&pair.primary, &["EVAL", &source, "0"], "SCRIPT KILL");
+    kill(&pair.primary, &["SCRIPT", "LOAD", &source], "SCRIPT KILL");
+    kill(&pair.replica, &["EVAL_RO", &source, "0"], "SCRIPT KILL");
+    let mut client = pair.primary.client();
+    client.call(["FUNCTION", "LOAD", &format!("#!lua name=a\n{source}")]).fails_with("ERR").contains("LOAD timeout");
+    client.call("SCRIPT LIST").is("[]");
+}
+
+#[test]
+fn source_has_a_limit() {
+    let server = Server::start();
+    let mut client = server.client();
+    let source = format!("#!lua name=a\n--{}", " ".repeat(16 << 20));
+    for request in [["EVAL", &source, "0"], ["SCRIPT", "LOAD", &source], ["FUNCTION", "LOAD", &source]] {
+        client.call(request).fails_with("ERR Lua source is limited to 16 MiB");
+    }
+    client.eval("return select(2, loadstring((' '):rep(2^24 + 1)))", "0").is("Lua source is limited to 16 MiB");
+}
+
+#[test]
+fn every_idle_worker_frees_its_garbage() {
+    let pair = Pair::with("--threads 4");
+    let mut clients = [(); 4].map(|()| pair.replica.client());
+    // One run is short, and the other long enough to leave its seat.
+    for work in ["for i = 1, 50 do", "while os.clock() < stop do end for i = 1, 300 do"] {
+        let script = format!("local t, stop = {{}}, os.clock() + 0.1 {work} t[i] = ('x'):rep(1e5) .. i end return 1");
+        clients.iter_mut().for_each(|client| client.eval(&script, "0").is(1));
+        wait_until("the garbage is gone", || clients[0].info_int("used_memory_lua") < 4 << 20);
     }
 }
 

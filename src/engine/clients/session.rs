@@ -30,6 +30,8 @@ pub struct Session {
     pub commands: u64,
     /// Its commands do not count as uses of keys.
     pub no_touch: bool,
+    /// It has sent `SCRIPT DEBUG YES` or `SYNC`, so its scripts must not be committed.
+    pub wants_debugger: bool,
     pub multi: Multi,
     pub subscriptions: Subscriptions,
     pub(in crate::engine) watches: hashbrown::HashMap<KeyName, Watch>,

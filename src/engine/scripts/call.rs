@@ -1,19 +1,15 @@
 //! `EVAL`, `EVALSHA`, `FCALL` and their read-only forms.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::host::ScriptHost;
+use super::prepare::{self, NO_SCRIPT};
 use super::{Catalogue, memory_limit};
 use crate::commands::Arity::AtLeast;
 use crate::commands::{Command, Flags, KeyAccess, Keys, Targets};
 use crate::engine::transaction::Access;
 use crate::engine::{Caller, EngineFn, Entry, State, Transaction, Worker};
 use crate::protocol::{Args, Error, Outcome, Reply, RespReply, parse};
-use crate::scripting::{self, DIGEST_LEN, Input, Prepared, Program, Vm};
+use crate::scripting::{self, DIGEST_LEN, Input, Prepared};
 use crate::text::parse_integer;
-
-pub(super) const NO_SCRIPT: Error = Error::fixed("NOSCRIPT No matching script. Please use EVAL.");
 
 const fn writing(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
     command(name, handler).flags(Flags::MAY_REPLICATE).keys(&[Keys::Counted { at: 2, access: KeyAccess::ReadWrite }])
@@ -51,27 +47,9 @@ enum Mode {
 
 fn eval(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> Outcome {
     let input = split_input(args, parse::integer(args[2])?)?;
-    let program = prepare_source(tx, args[1])?;
+    refuse_debugger(tx)?;
+    let program = prepare::source(tx, args)?;
     run(tx, program, args, input, mode, reply)
-}
-
-/// Finds a script in the cache, or adds it if it compiles.
-#[inline]
-fn prepare_source(tx: &mut Transaction, source: &[u8]) -> Result<Prepared, Error> {
-    let evicted = &tx.engine.scripts.evicted;
-    let (catalogue, mut compiler) = catalogue_and_compiler(tx)?;
-    if let Some(script) = catalogue.scripts().by_source(source) {
-        return compiler.prepare(script);
-    }
-    let script = Arc::new(Program::script(source)?);
-    let program = compiler.prepare(&script)?;
-    let mut cache = catalogue.scripts_mut();
-    // Another worker may have been quicker.
-    if let Some(script) = cache.by_source(source) {
-        return compiler.prepare(script);
-    }
-    evicted.fetch_add(cache.remember(script) as u64, Relaxed);
-    Ok(program)
 }
 
 fn evalsha(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> Outcome {
@@ -79,39 +57,23 @@ fn evalsha(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) 
         return Err(NO_SCRIPT);
     }
     let input = split_input(args, parse::integer(args[2])?)?;
-    let (catalogue, mut compiler) = catalogue_and_compiler(tx)?;
-    let program = compiler.prepare(catalogue.scripts().by_digest(args[1]).ok_or(NO_SCRIPT)?)?;
+    refuse_debugger(tx)?;
+    let program = prepare::digest(tx, args)?;
     run(tx, program, args, input, mode, reply)
 }
 
 fn fcall(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> Outcome {
-    let (Catalogue { libraries, .. }, Compiler { vm, memory_limit }) = catalogue_and_compiler(tx)?;
-    let program = match vm.recent_function(libraries, args[1]) {
-        Some(program) => program,
-        None => vm.prepare_function(libraries, args[1], memory_limit)?,
-    };
+    let program = prepare::function(tx, args)?;
     let key_count = parse_integer(args[2]).ok_or(Error::fixed("ERR Bad number of keys provided"))?;
     run(tx, program, args, split_input(args, key_count)?, mode, reply)
 }
 
-/// This worker's Lua state, borrowed beside the catalogue.
-pub(super) struct Compiler<'t> {
-    vm: &'t mut Vm,
-    memory_limit: usize,
-}
-
-impl Compiler<'_> {
-    #[inline(always)]
-    pub fn prepare(&mut self, program: &Program) -> Result<Prepared, Error> {
-        self.vm.prepare(program, self.memory_limit)
-    }
-}
-
+/// `redis-cli --ldb` sends its script even if `SCRIPT DEBUG` is refused, and expects nothing to be written.
 #[inline(always)]
-pub(super) fn catalogue_and_compiler<'t>(tx: &'t mut Transaction) -> Result<(&'t Catalogue, Compiler<'t>), Error> {
-    let state = tx.access.state().ok_or_else(|| tx.engine.status.busy_error())?;
-    let memory_limit = memory_limit(&tx.worker.config);
-    Ok((&state.catalogue, Compiler { vm: tx.worker.interpreter.vm(&tx.engine.scripts), memory_limit }))
+fn refuse_debugger(tx: &Transaction) -> Outcome {
+    const REFUSAL: &str =
+        "ERR This server has no Lua debugger, so the script has not run. SCRIPT DEBUG NO would let it";
+    if tx.session.wants_debugger { Err(Error::fixed(REFUSAL)) } else { Ok(()) }
 }
 
 #[inline(always)]

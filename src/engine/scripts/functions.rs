@@ -57,6 +57,9 @@ pub(super) fn load_library(tx: &mut Transaction, source: &[u8]) -> Result<Librar
     // What a primary or the log holds was accepted once, and must be again however slow this machine is.
     let is_new = tx.caller != Caller::Replay;
     let limits = Limits { memory: memory_limit(tx.config()), load_time: Some(Limits::LOAD_TIME) };
+    if is_new {
+        Limits::check_source(source)?;
+    }
     let scripts = &tx.engine.scripts;
     let library = tx.worker.interpreter.vm(scripts).load_library(source, if is_new { limits } else { Limits::NONE })?;
     if let Some(obstacle) = library.stock_obstacle() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::footprint::Footprint;
-use super::watchdog::{LongRun, Registration};
+use super::watchdog::Registration;
 use crate::commands::{Flags, Targets};
 use crate::engine::gate::{Applicant, ScriptPass};
 use crate::engine::transaction::Access;
@@ -79,15 +79,6 @@ impl Host for ScriptHost<'_, '_> {
     }
 
     fn running_long(&mut self, alarm: &Arc<Alarm>, run: u64) {
-        let libraries = self.tx.access.state().map(|state| state.catalogue.libraries.clone()).unwrap_or_default();
-        let age = self.tx.worker.clock.since_last_reading();
-        let long_run = LongRun::new(self.program.kind, self.pass.command, libraries, age, alarm.clone(), run);
-        if let Access::Shared(reader) = &mut self.tx.access {
-            reader.detach();
-        }
-        self.long_run = Some(self.tx.engine.register_long_run(long_run));
-        if let Some(frontend) = &mut self.tx.frontend {
-            frontend.script_runs_long();
-        }
+        self.long_run = Some(Registration::new(self.tx, self.program.kind, self.pass.command, alarm, run));
     }
 }

@@ -9,6 +9,7 @@ mod footprint;
 mod functions;
 mod host;
 mod info;
+mod prepare;
 mod script_cache;
 mod swap;
 mod watchdog;

@@ -2,14 +2,12 @@
 //!
 //! `LOAD` and `FLUSH` go to replicas, so that `EVALSHA` works there and after a failover, but never to the disk.
 
-use std::sync::Arc;
-
-use super::call::{NO_SCRIPT, catalogue_and_compiler};
+use super::prepare::{self, NO_SCRIPT};
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Flags, Targets};
 use crate::engine::{Caller, Conditions, EngineFn, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
-use crate::scripting::{Program, ProgramKind, ScriptCache};
+use crate::scripting::{ProgramKind, ScriptCache};
 
 const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
     Command::new(name, handler).flags(Flags::NO_SCRIPT)
@@ -49,11 +47,8 @@ fn tell_replicas(tx: &mut Transaction, args: Args) -> Outcome {
 }
 
 fn load(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (catalogue, mut compiler) = catalogue_and_compiler(tx)?;
-    let cached = catalogue.scripts().by_source(args[2]).cloned();
-    let script = cached.map_or_else(|| Program::script(args[2]).map(Arc::new), Ok)?;
-    compiler.prepare(&script)?;
-    catalogue.scripts_mut().keep(script.clone());
+    let script = prepare::loaded(tx, args[2])?;
+    tx.state()?.catalogue.scripts_mut().keep(script.clone());
     tell_replicas(tx, args)?;
     reply.bulk(script.name.as_bytes());
     Ok(())
@@ -87,11 +82,15 @@ fn flush(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     Ok(())
 }
 
-fn debug(_: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    match &*Keyword::new(args[2]) {
-        b"NO" => reply.ok(),
-        b"YES" | b"SYNC" => return Err(Error::fixed("ERR This server has no Lua debugger")),
+fn debug(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    tx.session.wants_debugger = match &*Keyword::new(args[2]) {
+        b"NO" => false,
+        b"YES" | b"SYNC" => true,
         _ => return Err(Error::fixed("ERR Use SCRIPT DEBUG YES/SYNC/NO")),
+    };
+    if tx.session.wants_debugger {
+        return Err(Error::fixed("ERR This server has no Lua debugger"));
     }
+    reply.ok();
     Ok(())
 }

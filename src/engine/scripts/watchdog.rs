@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use crate::engine::{Engine, ExclusiveTurn};
+use crate::engine::transaction::Access;
+use crate::engine::{Engine, ExclusiveTurn, Transaction};
 use crate::protocol::{Args, Error, Outcome};
 use crate::scripting::{Alarm, Libraries, ProgramKind, sha1_hex};
 
@@ -46,18 +47,6 @@ enum Stage {
 }
 
 impl LongRun {
-    pub fn new(
-        kind: ProgramKind,
-        command: Args,
-        libraries: Libraries,
-        age: Duration,
-        alarm: Arc<Alarm>,
-        run: u64,
-    ) -> Self {
-        let command = command.iter().map(|arg| arg.to_vec()).collect();
-        Self { kind, command, libraries, started: Instant::now() - age, alarm, run, stage: Stage::Long }
-    }
-
     /// A function's name or a script's digest.
     pub fn name(&self) -> String {
         let (command, given) = (&self.command[0], &self.command[1]);
@@ -90,6 +79,29 @@ fn busy_error(kind: ProgramKind) -> Error {
 pub(super) struct Registration<'a> {
     engine: &'a Engine,
     alarm: Arc<Alarm>,
+}
+
+impl<'a> Registration<'a> {
+    /// Called on the run's own thread, which also lets go of whatever need not wait for it.
+    pub fn new(tx: &mut Transaction<'a>, kind: ProgramKind, command: Args, alarm: &Arc<Alarm>, run: u64) -> Self {
+        let long_run = LongRun {
+            kind,
+            command: command.iter().map(|arg| arg.to_vec()).collect(),
+            libraries: tx.access.state().map(|state| state.catalogue.libraries.clone()).unwrap_or_default(),
+            started: Instant::now() - tx.worker.clock.since_last_reading(),
+            alarm: alarm.clone(),
+            run,
+            stage: Stage::Long,
+        };
+        if let Access::Shared(reader) = &mut tx.access {
+            reader.detach();
+        }
+        tx.engine.change_long_runs(|runs| runs.push(long_run));
+        if let Some(frontend) = &mut tx.frontend {
+            frontend.script_runs_long();
+        }
+        Self { engine: tx.engine, alarm: alarm.clone() }
+    }
 }
 
 impl Drop for Registration<'_> {
@@ -148,13 +160,6 @@ impl Engine {
         let waiting = Impatience(&self.scripts.watchdog.impatient);
         waiting.0.fetch_add(1, Relaxed);
         self.exclusive().await
-    }
-
-    /// Called on the run's own thread.
-    pub(super) fn register_long_run(&self, run: LongRun) -> Registration<'_> {
-        let registration = Registration { engine: self, alarm: run.alarm.clone() };
-        self.change_long_runs(|runs| runs.push(run));
-        registration
     }
 
     /// Ends each run of this kind that has made the server busy.

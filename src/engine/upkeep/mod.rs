@@ -8,9 +8,16 @@ pub(super) use self::eviction::Eviction;
 pub(super) use self::expiry::Expiry;
 pub use self::expiry::expire_all;
 pub(super) use self::local_keys::LocalKeys;
-use super::Exclusive;
+use super::turn::Seated;
+use super::{Engine, Exclusive};
 
 /// Does a slice of upkeep, and returns whether the next should follow at once.
 pub fn run_slice(sole: &mut Exclusive) -> bool {
-    expiry::sweep(sole) | local_keys::expire(sole) | eviction::carry_on(sole) | sole.worker.interpreter.upkeep()
+    expiry::sweep(sole) | local_keys::expire(sole) | eviction::carry_on(sole)
+}
+
+/// The same for Lua's garbage, in every worker that is not in use. It needs no turn.
+pub fn collect_lua_garbage(engine: &Engine) -> bool {
+    let collect = |seated: &mut Seated| seated.as_mut().is_some_and(|worker| worker.interpreter.upkeep());
+    engine.lock.idle_seats().any(|mut seat| collect(&mut seat)) || engine.spare_workers.lock().iter_mut().any(collect)
 }

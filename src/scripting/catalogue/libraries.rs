@@ -14,6 +14,7 @@ use hashbrown::HashTable;
 use crate::protocol::{Error, Outcome};
 use crate::scripting::catalogue::program::Source;
 use crate::scripting::catalogue::shebang::BYTE_ORDER_MARK;
+use crate::scripting::dialect::Extension;
 use crate::scripting::{Flags, Limits, Program, Vm};
 use crate::text::{first_word, same_bytes};
 
@@ -23,6 +24,7 @@ pub struct Library {
     /// In name order.
     pub functions: Vec<Arc<Program>>,
     pub(in crate::scripting) source: Arc<Source>,
+    pub(in crate::scripting) extra_syntax: Option<Extension>,
 }
 
 impl Library {
@@ -31,13 +33,15 @@ impl Library {
     }
 
     /// What it uses that would keep Redis or Valkey from loading it.
-    pub fn extension(&self) -> Option<&'static str> {
+    pub fn extension(&self) -> Option<String> {
         if self.description.is_some() {
-            Some("description= in its first line")
+            Some("description= in its first line".into())
         } else if self.functions.iter().any(|function| function.flags.contains(Flags::ATOMIC)) {
-            Some("the 'atomic' flag")
+            Some("the 'atomic' flag".into())
+        } else if self.source().starts_with(BYTE_ORDER_MARK) {
+            Some("a byte-order mark".into())
         } else {
-            self.source().starts_with(BYTE_ORDER_MARK).then_some("a byte-order mark")
+            self.extra_syntax.as_ref().map(Extension::to_string)
         }
     }
 

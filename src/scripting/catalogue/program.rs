@@ -1,6 +1,8 @@
 //! Scripts and functions as plain data, which any number of Lua states can compile and run.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use sha1::{Digest, Sha1};
 
@@ -18,6 +20,21 @@ pub enum ProgramKind {
 /// A script's or library's text. A Lua state drops what it compiled from one some time after the last reference goes.
 pub struct Source(pub(in crate::scripting) Box<[u8]>);
 
+static SOURCES_DROPPED: AtomicU64 = AtomicU64::new(0);
+
+impl Source {
+    /// Changes when there may be something for Lua states to drop.
+    pub(in crate::scripting) fn dropped_so_far() -> u64 {
+        SOURCES_DROPPED.load(Relaxed)
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        SOURCES_DROPPED.fetch_add(1, Relaxed);
+    }
+}
+
 /// Something that can be called.
 pub struct Program {
     pub kind: ProgramKind,
@@ -32,7 +49,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// Reads only the first line: [`super::Vm::prepare`] finds errors in the rest.
+    /// Reads only the first line: [`super::Vm::compile`] finds errors in the rest.
     pub fn script(source: &[u8]) -> Result<Self, Error> {
         Ok(Self {
             kind: ProgramKind::Script,
@@ -52,11 +69,11 @@ impl Program {
 }
 
 pub fn sha1_hex(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(&sha1_digits(bytes)).into()
+    String::from_utf8_lossy(&sha1_digits(Sha1::new_with_prefix(bytes))).into()
 }
 
-pub(in crate::scripting) fn sha1_digits(bytes: &[u8]) -> [u8; DIGEST_LEN] {
+pub(in crate::scripting) fn sha1_digits(hasher: Sha1) -> [u8; DIGEST_LEN] {
     let mut text = [0; _];
-    hex::encode_to_slice(Sha1::digest(bytes), &mut text).expect("two digits for each byte");
+    hex::encode_to_slice(hasher.finalize(), &mut text).expect("two digits for each byte");
     text
 }

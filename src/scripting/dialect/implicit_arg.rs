@@ -1,8 +1,8 @@
 //! Lua 5.1 gives every `function(...)` a local named `arg`: its extra arguments, or nil if the body uses `...`.
 
-use super::Edit;
 use super::lexer::{Token, is_field, text_at};
 use super::names::{Names, parameters_start};
+use super::{Edit, MayGoOn};
 
 #[derive(Default)]
 struct Function {
@@ -13,15 +13,15 @@ struct Function {
     names_arg: bool,
 }
 
-pub(super) fn declare(tokens: &[Token], names: &Names, edits: &mut Vec<Edit>) {
-    let collect = match names.is_global(b"select") {
-        true => " local arg={n=select('#',...),...};",
-        false => " local arg={n=_G.select('#',...),...};",
+pub(super) fn declare(tokens: &[Token], names: &Names, edits: &mut Vec<Edit>, may_go_on: MayGoOn) {
+    let (mut alias, collect) = match names.is_global(b"select") {
+        true => (None, " local arg={n=select('#',...),...};"),
+        false => (Some("local __select=select;"), " local arg={n=__select('#',...),...};"),
     };
     let mut enclosing = Vec::new();
     let mut current = Function::default();
     let mut index = 0;
-    while let Some(token) = tokens.get(index) {
+    while let Some(token) = tokens.get(index).filter(|_| may_go_on()) {
         match token.text {
             b"function" => {
                 index = parameters_start(tokens, index);
@@ -34,7 +34,11 @@ pub(super) fn declare(tokens: &[Token], names: &Names, edits: &mut Vec<Edit>) {
             b"end" => {
                 let ended = std::mem::replace(&mut current, enclosing.pop().unwrap_or_default());
                 match ended.variadic_body.filter(|_| ended.names_arg) {
-                    Some(body) => edits.push(Edit::insert(body, if ended.uses_dots { " local arg;" } else { collect })),
+                    Some(body) if ended.uses_dots => edits.push(Edit::insert(body, " local arg;")),
+                    Some(body) => {
+                        edits.extend(alias.take().map(|alias| Edit::insert(0, alias)));
+                        edits.push(Edit::insert(body, collect));
+                    }
                     None => current.names_arg |= ended.names_arg,
                 }
             }

@@ -34,14 +34,18 @@ pub fn is_field(tokens: &[Token], index: usize) -> bool {
 }
 
 pub fn tokens(source: &[u8]) -> Vec<Token<'_>> {
-    let mut tokens = Vec::new();
-    let mut start = 0;
-    while start < source.len() {
+    each_token(source).collect()
+}
+
+pub(super) fn each_token(source: &[u8]) -> impl Iterator<Item = Token<'_>> {
+    let mut end = 0;
+    let pieces = std::iter::from_fn(move || {
+        let start = Some(end).filter(|&start| start < source.len())?;
         let (kind, length) = scan(&source[start..]);
-        tokens.extend(kind.map(|kind| Token { kind, start, text: &source[start..start + length] }));
-        start += length;
-    }
-    tokens
+        end += length;
+        Some(kind.map(|kind| Token { kind, start, text: &source[start..end] }))
+    });
+    pieces.flatten()
 }
 
 fn scan(rest: &[u8]) -> (Option<TokenKind>, usize) {

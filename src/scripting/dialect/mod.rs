@@ -1,43 +1,59 @@
-//! Rewrites Lua 5.1 source so that LuaJIT reads it as Redis's interpreter does.
+//! Rewrites Lua 5.1 source where that is simpler than a patch to LuaJIT's parser, and finds what goes beyond Lua 5.1.
 //!
 //! No line break is added or removed, so errors name the user's lines. The work is linear in the source, and broken
-//! source is passed on for LuaJIT to report. `goto`, `continue` and `const` need nothing: LuaJIT takes them as names
-//! wherever Lua 5.1 allows one.
+//! source is passed on for LuaJIT to report.
 
+mod extension;
 mod implicit_arg;
 pub mod lexer;
-mod literals;
 mod names;
 mod spreads;
 mod tail_calls;
 
 use std::borrow::Cow;
+use std::cell::Cell;
+use std::ffi::CStr;
 
+pub use extension::Extension;
 use names::Names;
 pub use spreads::PASS_THROUGH;
 
+use super::luajit::{LuaResult, Stack};
+
+/// Asked at each token. Once it says no it goes on saying so, and the outcome is of no use.
+type MayGoOn<'a> = &'a dyn Fn() -> bool;
+
+/// Pushes a user's source as a function.
+pub(super) fn load(stack: Stack, source: &[u8], chunk_name: &CStr) -> LuaResult<()> {
+    // While a library loads, each look at the alarm reads the clock.
+    let steps = Cell::new(0_u8);
+    let may_go_on =
+        || (steps.replace(steps.get().wrapping_add(1)) > 0 && stack.stopped().is_none()) || stack.interrupted().is_ok();
+    stack.load(&translate(source, &may_go_on), chunk_name)
+}
+
 /// The source to hand to LuaJIT in place of `source`.
-pub fn translate(source: &[u8]) -> Cow<'_, [u8]> {
-    let tokens = lexer::tokens(source);
-    let names = Names::declared_in(&tokens);
+pub fn translate<'a>(source: &'a [u8], may_go_on: MayGoOn) -> Cow<'a, [u8]> {
+    // Room for most sources at once, since a huge list would take long to move.
+    let mut tokens = Vec::with_capacity(source.len() / 2);
+    tokens.extend(lexer::each_token(source).take_while(|_| may_go_on()));
+    let names = Names::declared_in(&tokens, may_go_on);
     let mut edits = Vec::new();
-    literals::rewrite(&tokens, &mut edits);
-    implicit_arg::declare(&tokens, &names, &mut edits);
-    tail_calls::keep_frames(&tokens, &names, &mut edits);
+    implicit_arg::declare(&tokens, &names, &mut edits, may_go_on);
+    tail_calls::keep_frames(&tokens, &names, &mut edits, may_go_on);
     spreads::keep_interpreted(&tokens, &mut edits);
     apply(source, edits)
 }
 
-/// Replaces `removed` bytes at offset `at` by `text`.
+/// Inserts `text` at an offset.
 struct Edit {
     at: usize,
-    removed: usize,
     text: &'static str,
 }
 
 impl Edit {
     fn insert(at: usize, text: &'static str) -> Self {
-        Self { at, removed: 0, text }
+        Self { at, text }
     }
 }
 
@@ -51,7 +67,7 @@ fn apply(source: &[u8], mut edits: Vec<Edit>) -> Cow<'_, [u8]> {
     for edit in edits {
         rewritten.extend_from_slice(&source[copied..edit.at]);
         rewritten.extend_from_slice(edit.text.as_bytes());
-        copied = edit.at + edit.removed;
+        copied = edit.at;
     }
     rewritten.extend_from_slice(&source[copied..]);
     Cow::Owned(rewritten)
@@ -63,29 +79,12 @@ mod tests {
 
     #[track_caller]
     fn becomes(source: &str, expected: &str) {
-        assert_eq!(String::from_utf8_lossy(&translate(source.as_bytes())), expected);
+        assert_eq!(String::from_utf8_lossy(&translate(source.as_bytes(), &|| true)), expected);
     }
 
     #[track_caller]
     fn stays(source: &str) {
-        assert!(matches!(translate(source.as_bytes()), Cow::Borrowed(_)), "{source}");
-    }
-
-    #[test]
-    fn an_unknown_escape_is_its_character() {
-        becomes(r#"x = '\.\x41\z \u{48}' .. "\-\\.\"""#, r#"x = '.x41z u{48}' .. "-\\.\"""#);
-        stays("x = '\\a\\b\\f\\n\\r\\t\\v\\065\\'\\\r\n' .. [==[\\.]]]==] -- '\\.'\n--[[\n'\\.']]");
-    }
-
-    #[test]
-    fn a_number_ends_where_lua_5_1_ends_it() {
-        becomes("x = 0xA..1e3..'s'", "x = 0xA ..1e3 ..'s'");
-        stays("x = 0xe+1e+1 .. .5 .. 3. .. 0x1p4 .. 0x0b");
-    }
-
-    #[test]
-    fn a_length_is_never_a_line_directive() {
-        becomes("x =\n#5", "x =\n #5");
+        assert!(matches!(translate(source.as_bytes(), &|| true), Cow::Borrowed(_)), "{source}");
     }
 
     #[test]
@@ -102,7 +101,7 @@ mod tests {
     fn dots_in_an_inner_function_do_not_count_for_the_outer() {
         becomes(
             "local select function f(...) g(function(...) h(...) end, arg) end",
-            "local select function f(...) local arg={n=_G.select('#',...),...}; g(function(...) h(...) end, arg) end",
+            "local __select=select;local select function f(...) local arg={n=__select('#',...),...}; g(function(...) h(...) end, arg) end",
         );
     }
 
@@ -142,7 +141,7 @@ mod tests {
         for _ in 0..20_000 {
             let source: String = (0..random.usize(..24)).map(|_| pieces[random.usize(..pieces.len())]).collect();
             let breaks = |text: &[u8]| text.iter().filter(|byte| b"\r\n".contains(byte)).count();
-            assert_eq!(breaks(&translate(source.as_bytes())), breaks(source.as_bytes()), "{source:?}");
+            assert_eq!(breaks(&translate(source.as_bytes(), &|| true)), breaks(source.as_bytes()), "{source:?}");
         }
     }
 }

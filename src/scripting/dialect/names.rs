@@ -2,6 +2,7 @@
 
 use hashbrown::HashMap;
 
+use super::MayGoOn;
 use super::lexer::{Token, TokenKind, is_field, text_at};
 
 /// `global`, or `global.field`.
@@ -23,9 +24,9 @@ impl<'a> Path<'a> {
 pub(super) struct Names<'a>(HashMap<&'a [u8], Option<Path<'a>>>);
 
 impl<'a> Names<'a> {
-    pub fn declared_in(tokens: &[Token<'a>]) -> Self {
+    pub fn declared_in(tokens: &[Token<'a>], may_go_on: MayGoOn) -> Self {
         let mut names = Self(HashMap::new());
-        for (index, token) in tokens.iter().enumerate() {
+        for (index, token) in tokens.iter().enumerate().take_while(|_| may_go_on()) {
             match token.text {
                 b"local" if text_at(tokens, index + 2) == b"=" => {
                     names.declare(tokens[index + 1].text, lone_path(tokens, index + 3));

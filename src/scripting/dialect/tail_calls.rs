@@ -3,18 +3,18 @@
 //! Lua 5.1 keeps the caller's frame while a library function runs, so an error names the line and the function.
 //! LuaJIT drops the frame first. Calls of a script's own functions stay tail calls, as loops may rely on that.
 
-use super::Edit;
 use super::lexer::{Token, TokenKind, text_at};
 use super::names::{Names, Path};
+use super::{Edit, MayGoOn};
 
 enum Results {
     One,
     Any,
 }
 
-pub(super) fn keep_frames(tokens: &[Token], names: &Names, edits: &mut Vec<Edit>) {
+pub(super) fn keep_frames(tokens: &[Token], names: &Names, edits: &mut Vec<Edit>, may_go_on: MayGoOn) {
     let closers = closers(tokens);
-    for (index, token) in tokens.iter().enumerate() {
+    for (index, token) in tokens.iter().enumerate().take_while(|_| may_go_on()) {
         if token.text != b"return" {
             continue;
         }

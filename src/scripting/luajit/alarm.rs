@@ -118,7 +118,9 @@ fn set_hook(state: &Option<StateAddress>, count: i32) {
     }
 }
 
-unsafe extern "C-unwind" fn hook(state: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
+/// # Safety
+/// Lua is calling, where an error may be raised.
+pub(super) unsafe extern "C-unwind" fn hook(state: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
     // SAFETY: Lua is calling.
     let stack = unsafe { Stack::from_raw(state) };
     let could_raise = stack.context.may_raise.replace(false);
@@ -135,7 +137,12 @@ impl Stack<'_> {
     /// Long loops call this often, so that the server can answer BUSY and end the script. It may collect garbage.
     #[inline]
     pub fn interrupted(self) -> LuaResult<()> {
-        if self.context.alarm.raised.load(Relaxed) { self.answer_alarm() } else { Ok(()) }
+        if self.is_alarmed() { self.answer_alarm() } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(super) fn is_alarmed(self) -> bool {
+        self.context.alarm.raised.load(Relaxed)
     }
 
     /// Set once the server has decided to end this run.

@@ -1,6 +1,6 @@
 //! Running Lua code from Rust, always in protected mode.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use mlua::ffi;
 
@@ -10,22 +10,54 @@ use super::{Index, LuaError, LuaResult, Stack, Type};
 /// Lua 5.1's bound on calls from native code into Lua. It keeps recursion through them off the end of a thread's stack.
 const DEEPEST_NESTING: u32 = 200;
 
+/// Some sources take quadratic time, so the parser gets only this much between two looks at the alarm.
+const SOURCE_PIECE: usize = 256;
+
+/// # Safety
+/// The parser is calling, and `unread` points to a `&[u8]`.
+unsafe extern "C-unwind" fn next_piece(
+    state: *mut ffi::lua_State,
+    unread: *mut c_void,
+    len: *mut usize,
+) -> *const c_char {
+    // SAFETY: as the caller promises. A reader may raise an error, and this frame has nothing to drop.
+    unsafe {
+        if Stack::from_raw(state).is_alarmed() {
+            super::alarm::hook(state, std::ptr::null_mut());
+        }
+        let unread = &mut *unread.cast::<&[u8]>();
+        let piece = unread.split_off(..unread.len().min(SOURCE_PIECE)).unwrap_or_default();
+        len.write(piece.len());
+        piece.as_ptr().cast()
+    }
+}
+
 /// After an error its value is on top of the stack, and `?` passes it on.
 impl Stack<'_> {
-    /// Compiles source text, never bytecode, and pushes it as a function.
+    /// Compiles source text, never bytecode, and pushes it as a function. A script can be ended meanwhile.
     pub fn load(self, source: &[u8], chunk_name: &CStr) -> LuaResult<()> {
+        self.load_in_mode(source, chunk_name, c"t")
+    }
+
+    /// As `load`, but refuses LuaJIT's additions to the syntax, with `chunk:line: what is not Lua 5.1`.
+    pub fn load_strictly(self, source: &[u8], chunk_name: &CStr) -> LuaResult<()> {
+        self.load_in_mode(source, chunk_name, c"t5")
+    }
+
+    fn load_in_mode(self, source: &[u8], chunk_name: &CStr, mode: &CStr) -> LuaResult<()> {
         unsafe extern "C-unwind" {
-            fn luaL_loadbufferx(
+            fn lua_loadx(
                 state: *mut ffi::lua_State,
-                source: *const u8,
-                len: usize,
-                name: *const std::ffi::c_char,
-                mode: *const std::ffi::c_char,
+                reader: ffi::lua_Reader,
+                unread: *mut c_void,
+                name: *const c_char,
+                mode: *const c_char,
             ) -> c_int;
         }
-        // SAFETY: the pointers last for the call, which is protected.
+        let mut unread = source;
+        // SAFETY: the pointers last for the call, which is protected, and `unread` is what `next_piece` expects.
         self.protected(|| unsafe {
-            luaL_loadbufferx(self.state, source.as_ptr(), source.len(), chunk_name.as_ptr(), c"t".as_ptr())
+            lua_loadx(self.state, next_piece, (&raw mut unread).cast(), chunk_name.as_ptr(), mode.as_ptr())
         })
     }
 

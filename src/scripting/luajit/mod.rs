@@ -12,6 +12,7 @@ mod context;
 mod error;
 mod in_place;
 mod layout;
+mod machine_code;
 mod memory;
 mod native;
 #[cfg(test)]
@@ -27,6 +28,7 @@ mod view;
 pub use alarm::{Alarm, Stop};
 pub use bytecode::{Code, Instruction, operation};
 pub use error::{LuaError, LuaResult};
+pub use machine_code::can_run_machine_code;
 pub use native::CHUNK_NAME;
 pub use pinned::{Pinned, Word};
 pub use stack::{GLOBALS, Index, REGISTRY, Stack, Type, upvalue};

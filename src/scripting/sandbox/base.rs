@@ -1,12 +1,13 @@
 //! Base functions that must not let a script outlive a stop, overflow the thread's stack, load bytecode, or change the
 //! state for later scripts.
 
+use std::cell::Cell;
 use std::ffi::CString;
 
 use super::{forward, wrap_function};
-use crate::scripting::dialect;
 use crate::scripting::luajit::{GLOBALS, Index, LuaError, LuaResult, Stack, Type, Word, upvalue};
 use crate::scripting::to_reply::up_to_zero;
+use crate::scripting::{Limits, dialect};
 
 pub(super) fn install(stack: Stack) {
     stack.set_function(GLOBALS, "pcall", pcall);
@@ -49,7 +50,7 @@ fn report(stack: Stack, outcome: LuaResult<()>) -> LuaResult {
     Ok(stack.top() as usize)
 }
 
-/// As in Redis, an error table with an `err` field is caught as that field.
+/// As in Redis, an error table with an `err` field is caught as that field. Any other is followed by what the field holds.
 fn pcall(stack: Stack) -> LuaResult {
     let arguments = stack.top() - 1;
     if arguments < 0 {
@@ -60,8 +61,10 @@ fn pcall(stack: Stack) -> LuaResult {
     let outcome = stack.call(arguments, -1);
     if outcome.is_err() && stack.type_of(-1) == Type::Table {
         stack.push_word(Word::Err);
-        stack.raw_get(-2);
-        if matches!(stack.type_of(-1), Type::String | Type::Number) { stack.replace(-2) } else { stack.pop(1) }
+        stack.get(-2)?;
+        if matches!(stack.type_of(-1), Type::String | Type::Number) {
+            stack.replace(-2);
+        }
     }
     report(stack, outcome)
 }
@@ -101,17 +104,31 @@ fn resume(stack: Stack) -> LuaResult {
 }
 
 fn resume_wrapped(stack: Stack) -> LuaResult {
-    forward(stack).map_err(|thrown| stack.bytes(-1).map_or(thrown, LuaError::message))
+    forward(stack).map_err(|thrown| stack.to_bytes(-1).map_or(thrown, LuaError::message))
 }
 
-/// The collector's settings are shared by all scripts, so requests to change them are ignored.
+/// The latest run to set the collector's pause and step multiplier, and its values for them.
+#[derive(Default)]
+struct Pacing(Cell<Option<(u64, [f64; 2])>>);
+
+/// Gives the earlier value.
+fn set_pacing(stack: Stack, which: usize) -> f64 {
+    let (pacing, run) = (&stack.attached::<Pacing>().0, stack.run_number());
+    let mut values = pacing.get().filter(|(setter, _)| *setter == run).map_or([200.0; 2], |(_, values)| values);
+    let earlier = std::mem::replace(&mut values[which], stack.to_number(2).unwrap_or(0.0).trunc());
+    pacing.set(Some((run, values)));
+    earlier
+}
+
+/// The collector is shared by all scripts, so requests to stop it or to change its pace are only answered.
 fn collectgarbage(stack: Stack) -> LuaResult {
     let option = if stack.is_none_or_nil(1) { b"collect" } else { stack.check_bytes(1)? };
     let answer = match option {
         b"collect" => stack.collect_garbage().map(|()| 0.0)?,
         b"count" => stack.memory_used() as f64 / 1024.0,
         b"stop" | b"restart" => 0.0,
-        b"setpause" | b"setstepmul" => 200.0,
+        b"setpause" => set_pacing(stack, 0),
+        b"setstepmul" => set_pacing(stack, 1),
         b"step" => {
             let kilobytes = stack.to_number(2).unwrap_or(0.0).clamp(0.0, 16384.0);
             stack.push_boolean(stack.collect_some(kilobytes as u32 * 1024));
@@ -157,10 +174,14 @@ fn load(stack: Stack) -> LuaResult {
 }
 
 fn compile(stack: Stack, source: &[u8], name: &[u8]) -> LuaResult {
+    if let Err(error) = Limits::check_source(source) {
+        stack.push_bytes(error.text().strip_prefix(b"ERR ").unwrap_or_default());
+        return refusal(stack);
+    }
     // Rewriting takes a token list many times the source's size.
     stack.check_memory(source.len().saturating_mul(32))?;
     let name = CString::new(up_to_zero(name)).unwrap_or_default();
-    if stack.load(&dialect::translate(source), &name).is_err() {
+    if dialect::load(stack, source, &name).is_err() {
         return refusal(stack);
     }
     stack.push_copy(upvalue(1));

@@ -63,7 +63,9 @@ impl Sandbox {
         api::push_for_loading(stack);
         read_only::forbid_missing_names(stack, -1);
         read_only::replace_with_stand_in(stack);
-        set_api(stack, -2);
+        stack.push_copy(-1);
+        stack.set_field(-3, "redis");
+        stack.set_field(-2, "server");
         // The source rewritten for `arg` calls it.
         stack.get_field(GLOBALS, "select");
         stack.set_field(-2, "select");
@@ -159,7 +161,10 @@ impl World {
             stack.set_field(plain, name);
         }
         api::push_for_running(stack, kind);
-        set_api(stack, plain);
+        stack.set_field(plain, "redis");
+        api::push_for_running(stack, kind);
+        api::add_valkeys_names(stack);
+        stack.set_field(plain, "server");
 
         stack.push_table(0, GLOBALS_ROOM);
         let guarded = stack.top();
@@ -183,17 +188,7 @@ impl World {
 
 /// Pushes a user's source as a function.
 fn load(stack: Stack, source: &[u8], chunk_name: &CStr) -> LuaResult<()> {
-    stack.load(&dialect::translate(source), chunk_name).map(|()| presize_tables(stack))
-}
-
-/// Pops the API's table into `globals`.
-fn set_api(stack: Stack, globals: Index) {
-    let globals = stack.absolute(globals);
-    for name in api::NAMES {
-        stack.push_copy(-1);
-        stack.set_field(globals, name);
-    }
-    stack.pop(1);
+    dialect::load(stack, source, chunk_name).map(|()| presize_tables(stack))
 }
 
 fn copy_metatable(stack: Stack, from: &Pinned, to: Index) {

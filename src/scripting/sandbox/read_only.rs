@@ -2,29 +2,39 @@
 
 use super::{copy_fields, forward, wrap_function};
 use crate::scripting::dialect::PASS_THROUGH;
-use crate::scripting::luajit::{Index, LuaError, LuaResult, REGISTRY, Stack, Type, upvalue};
+use crate::scripting::luajit::{CHUNK_NAME, Index, LuaError, LuaResult, REGISTRY, Stack, Type, upvalue};
 
 const READ_ONLY: &str = "Attempt to modify a readonly table";
 
 /// Replaces the table on top with an empty one that reads like it and cannot be changed.
 pub(super) fn replace_with_stand_in(stack: Stack) {
+    if push_counterpart(stack, -1) {
+        return stack.replace(-2);
+    }
     stack.push_table(0, 0);
     stack.push_table(0, 3);
     stack.push_copy(-3);
     stack.set_field(-2, "__index");
     stack.set_function(-1, "__newindex", |_| Err(LuaError::message(READ_ONLY)));
     // `getmetatable` gives this in place of the metatable.
-    stack.push_copy(-2);
+    if stack.get_metatable(-3) {
+        replace_with_stand_in(stack)
+    } else {
+        stack.push_null()
+    }
     stack.set_field(-2, "__metatable");
     stack.set_metatable(-2);
-    stack.push_copy(-1);
-    stack.push_copy(-3);
-    stack.raw_set(REGISTRY);
+    for (key, value) in [(-1, -3), (-2, -2)] {
+        stack.push_copy(key);
+        stack.push_copy(value);
+        stack.raw_set(REGISTRY);
+    }
     stack.replace(-2);
 }
 
-/// Pushes the table that the table at `index` stands in for, if any. The registry holds it under its stand-in.
-fn push_original(stack: Stack, index: Index) -> bool {
+/// Pushes a stand-in's original, or an original's stand-in: the registry holds each under the other. A script that can
+/// call the functions here holds no original.
+fn push_counterpart(stack: Stack, index: Index) -> bool {
     stack.push_copy(index);
     stack.raw_get(REGISTRY);
     let found = stack.type_of(-1) == Type::Table;
@@ -74,9 +84,13 @@ pub(super) fn guard(stack: Stack, globals: Index) {
     wrap_function(stack, -1, "insert", writing);
     wrap_function(stack, -1, "foreach", reading);
     stack.set_field(globals, "table");
-    for name in ["rawset", "setmetatable"] {
-        wrap_function(stack, globals, name, writing);
-    }
+    wrap_function(stack, globals, "rawset", writing);
+    wrap_function(stack, globals, "setmetatable", setmetatable);
+    stack.load(include_bytes!("getmetatable.lua"), CHUNK_NAME).expect("it is Lua");
+    stack.get_field(globals, "getmetatable");
+    stack.push_null();
+    stack.call(2, 1).expect("it only makes a function");
+    stack.set_field(globals, "getmetatable");
     stack.get_field(globals, "pairs");
     for name in ["rawget", "next"] {
         wrap_function(stack, globals, name, reading);
@@ -100,17 +114,30 @@ pub(super) fn guard(stack: Stack, globals: Index) {
 
 fn writing(stack: Stack) -> LuaResult {
     stack.check_type(1, Type::Table)?;
-    if push_original(stack, 1) {
+    if push_counterpart(stack, 1) {
         stack.push_bytes(READ_ONLY.as_bytes());
         return Err(LuaError::thrown());
     }
     forward(stack)
 }
 
+/// Lua would find no metamethod in a stand-in, so the table gets a copy of the original that passes for the stand-in.
+fn setmetatable(stack: Stack) -> LuaResult {
+    if stack.type_of(2) == Type::Table && push_counterpart(stack, 2) {
+        stack.push_table(0, 0);
+        copy_fields(stack, -2, -1);
+        stack.push_copy(2);
+        stack.set_field(-2, "__metatable");
+        stack.replace(2);
+        stack.pop(1);
+    }
+    writing(stack)
+}
+
 /// For functions that give out what is in a table, but never the table.
 fn reading(stack: Stack) -> LuaResult {
     stack.check_type(1, Type::Table)?;
-    if push_original(stack, 1) {
+    if push_counterpart(stack, 1) {
         stack.replace(1);
     }
     forward(stack)
@@ -118,7 +145,7 @@ fn reading(stack: Stack) -> LuaResult {
 
 fn pairs(stack: Stack) -> LuaResult {
     stack.check_type(1, Type::Table)?;
-    if !push_original(stack, 1) {
+    if !push_counterpart(stack, 1) {
         return forward(stack);
     }
     stack.push_copy(upvalue(2));

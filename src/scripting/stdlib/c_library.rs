@@ -22,15 +22,6 @@ pub(super) fn read_double(text: &[u8]) -> (f64, usize) {
     (value, end.addr() - text.as_ptr().addr())
 }
 
-/// The same for a whole number in a base from 2 to 36.
-pub(super) fn read_unsigned(text: &[u8], base: i32) -> (f64, usize) {
-    let text = terminated(&[text]);
-    let mut end = text.as_ptr().cast_mut().cast();
-    // SAFETY: the text ends in a zero.
-    let value = unsafe { libc::strtoull(text.as_ptr().cast(), &mut end, base) };
-    (value as f64, end.addr() - text.as_ptr().addr())
-}
-
 pub(super) enum Printable {
     Double(f64),
     Integer(u64),

@@ -4,40 +4,15 @@
 -- in a tail call, so that an error names the script's line and the function as the script called it.
 local native = ...
 local select, tonumber, tostring, type = select, tonumber, tostring, type
-local byte, find = string.byte, string.find
-local log, tobit, tohex = math.log, bit.tobit, bit.tohex
-local exact_tonumber, check_number, nan_text = native.tonumber, native.check_number, native.nan_text
+local ldexp, log, tobit, tohex = math.ldexp, math.log, bit.tobit, bit.tohex
+local check_number, to_int = native.check_number, native.to_int
 
 local RADIANS_PER_DEGREE = math.pi / 180
-local DIGIT_ZERO = 48
 
--- LuaJIT also reads binary numbers such as 0b1, which start with a zero, a sign or a space.
-function _G.tonumber(...)
-  local value, base = ...
-  if base == nil and value ~= nil then
-    local number = tonumber(value)
-    if number == value then
-      return number
-    elseif not number then
-      if type(value) ~= 'string' then
-        return nil
-      end
-    elseif number == number then
-      if byte(value) > DIGIT_ZERO or #value < 3 or not (find(value, 'b', 1, true) or find(value, 'B', 1, true)) then
-        return number
-      end
-    end
-  elseif base == nil and select('#', ...) > 0 then
-    return nil
-  end
-  return exact_tonumber(...)
-end
-
+-- LuaJIT's gives all the results of `__tostring`.
 function _G.tostring(...)
   local value = ...
-  if value ~= value then
-    return nan_text(value)
-  elseif type(value) == 'number' then
+  if value ~= nil then
     return (tostring(value))
   end
   return tostring(...)
@@ -61,6 +36,15 @@ end
 
 math.min = preferring_first(math.min, native.min)
 math.max = preferring_first(math.max, native.max)
+
+function math.ldexp(...)
+  local fraction, exponent = ...
+  exponent = tonumber(exponent)
+  if exponent and tobit(exponent) ~= exponent then
+    return ldexp(fraction, to_int(exponent))
+  end
+  return ldexp(...)
+end
 
 function math.log(...)
   if select('#', ...) > 1 then

@@ -3,13 +3,11 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use super::arguments::{before_zero, int, int_or};
-use super::c_library;
-use crate::scripting::luajit::{LuaError, LuaResult, Stack, Type};
+use super::arguments::int;
+use crate::scripting::luajit::{LuaError, LuaResult, Stack};
 
 /// Into the table on top of the stack.
 pub(super) fn register(stack: Stack) {
-    stack.set_function(-1, "tonumber", tonumber);
     stack.set_function(-1, "scale_random", scale_random);
     stack.set_function(-1, "min", |stack| extreme(stack, f64::lt));
     stack.set_function(-1, "max", |stack| extreme(stack, f64::gt));
@@ -17,14 +15,6 @@ pub(super) fn register(stack: Stack) {
     stack.set_function(-1, "run_number", |stack| one(stack, stack.run_number() as f64));
     stack.set_function(-1, "check_number", |stack| one(stack, stack.check_number(1)?));
     stack.set_function(-1, "to_int", |stack| one(stack, int(stack, 1)?.into()));
-    stack.set_function(-1, "nan_text", |stack| {
-        stack.push_bytes(nan_text(stack.check_number(1)?));
-        Ok(1)
-    });
-}
-
-pub(super) fn nan_text(nan: f64) -> &'static [u8] {
-    if nan.is_sign_negative() { b"-nan" } else { b"nan" }
 }
 
 fn one(stack: Stack, number: f64) -> LuaResult {
@@ -32,34 +22,9 @@ fn one(stack: Stack, number: f64) -> LuaResult {
     Ok(1)
 }
 
-fn tonumber(stack: Stack) -> LuaResult {
-    let whole_text = |text: &[u8], (value, length): (f64, usize)| {
-        (length > 0 && text[length..].iter().all(|byte| matches!(byte, b' ' | b'\t'..=b'\r'))).then_some(value)
-    };
-    let number = match (int_or(stack, 2, 10)?, stack.type_of(1)) {
-        (10, Type::None) => return Err(LuaError::argument(1, "value expected")),
-        (10, Type::String) => {
-            let text = before_zero(stack.check_bytes(1)?);
-            whole_text(text, c_library::read_double(text))
-        }
-        (10, _) => stack.number(1),
-        (base, _) => {
-            let text = before_zero(stack.check_bytes(1)?);
-            if !(2..=36).contains(&base) {
-                return Err(LuaError::argument(2, "base out of range"));
-            }
-            whole_text(text, c_library::read_unsigned(text, base))
-        }
-    };
-    match number {
-        Some(number) => stack.push_number(number),
-        None => stack.push_nil(),
-    }
-    Ok(1)
-}
-
 fn extreme(stack: Stack, beats: impl Fn(&f64, &f64) -> bool) -> LuaResult {
     let best = (2..=stack.top()).try_fold(stack.check_number(1)?, |best, position| {
+        stack.interrupted()?;
         stack.check_number(position).map(|number| if beats(&number, &best) { number } else { best })
     });
     one(stack, best?)

@@ -3,7 +3,6 @@
 use super::arguments::int_or;
 use super::buffer::Buffer;
 use super::fields::{self, Field, Fields};
-use super::string::text_of;
 use crate::scripting::luajit::{LuaError, LuaResult, Stack, Type, View};
 
 /// Into the table on top of the stack.
@@ -69,7 +68,7 @@ fn concat(stack: Stack) -> LuaResult {
     for position in first..=last {
         stack.interrupted()?;
         stack.get_item(1, position);
-        let Some(text) = text_of(stack, -1) else {
+        let Some(text) = stack.to_bytes(-1) else {
             let kind = stack.type_of(-1).name();
             return Err(LuaError::message(format!("invalid value ({kind}) at index {position} in table for 'concat'")));
         };

@@ -21,7 +21,7 @@ impl Session {
         self.0.begin_run(MEMORY_LIMIT, None);
         let stack = self.0.stack();
         stack.set_top(0);
-        let _ = stack.load(&translate(source.as_bytes()), c"@s").and_then(|()| stack.call(0, -1));
+        let _ = stack.load(&translate(source.as_bytes(), &|| true), c"@s").and_then(|()| stack.call(0, -1));
         let show = |index| match stack.to_bytes(index) {
             Some(text) => text.escape_ascii().to_string().replace("\\\"", "\"").replace("\\'", "'"),
             None if stack.type_of(index).name() == "boolean" => stack.truthy(index).to_string(),

@@ -9,10 +9,12 @@ use super::{Callable, Compiled, FULL_COLLECTION, Identity, Limits, Prepared, Vm}
 use crate::protocol::Error;
 use crate::scripting::catalogue::program::Source;
 use crate::scripting::compiler::Compiler;
+use crate::scripting::dialect::Extension;
+use crate::scripting::host::CompileHost;
 use crate::scripting::luajit::{Pinned, Stack};
 use crate::scripting::registration::Registered;
 use crate::scripting::sandbox::Access;
-use crate::scripting::{Header, Libraries, Library, Program, ProgramKind, Statistics, failure, shebang};
+use crate::scripting::{Alarm, Header, Host, Libraries, Library, Program, ProgramKind, Statistics, failure, shebang};
 
 /// A script that has run this often is worth compiling a second time.
 const HOT_USES: u64 = 100;
@@ -21,21 +23,45 @@ fn key_of(source: &Arc<Source>) -> usize {
     Arc::as_ptr(source).addr()
 }
 
-impl Vm {
-    /// Compiles `program` unless that is done already, or says why it is not Lua.
+impl Prepared {
     #[inline(always)]
-    pub fn prepare(&mut self, program: &Program, memory_limit: usize) -> Result<Prepared, Error> {
+    fn new(program: &Program, place: usize) -> Self {
+        Self { kind: program.kind, flags: program.flags, place: place as u32 }
+    }
+}
+
+impl Vm {
+    /// `None` if it has to go through [`Vm::compile`].
+    #[inline(always)]
+    pub fn ready(&mut self, program: &Program) -> Option<Prepared> {
+        let place = self.place_of(program)?;
+        let Identity { uses, .. } = self.callables[place].identity.as_ref()?;
+        let turns_hot = program.kind == ProgramKind::Script && uses.replace(uses.get() + 1) == HOT_USES;
+        (!turns_hot).then(|| Prepared::new(program, place))
+    }
+
+    /// Or says why it is not Lua. `running_long` is as in [`Host`].
+    #[cold]
+    pub fn compile(
+        &mut self,
+        program: &Program,
+        memory_limit: usize,
+        running_long: &mut dyn FnMut(&Arc<Alarm>, u64),
+    ) -> Result<Prepared, Error> {
+        let host = &mut CompileHost(running_long);
+        if !self.compiled.contains_key(&key_of(&program.source)) {
+            self.compile_source(program, memory_limit, host)?;
+        } else if let (ProgramKind::Script, Some(place)) = (program.kind, self.place_of(program)) {
+            self.recompile_hot_script(program, place, host)?;
+        }
         let place = self.place_of(program);
-        let place = match place.and_then(|place| Some((place, self.callables[place].identity.as_ref()?))) {
-            None => self.compile(program, memory_limit)?,
-            Some((place, Identity { uses, .. })) => {
-                if program.kind == ProgramKind::Script && uses.replace(uses.get() + 1) == HOT_USES {
-                    self.recompile_hot_script(program, place);
-                }
-                place
-            }
-        };
-        Ok(Prepared { kind: program.kind, flags: program.flags, place: place as u32 })
+        let place = place.ok_or(Error::fixed("ERR The library registers different functions each time it loads"))?;
+        self.callables[place].identity.get_or_insert_with(|| Identity {
+            name: program.name.clone(),
+            recorder: program.statistics.recorder(),
+            uses: Cell::new(0),
+        });
+        Ok(Prepared::new(program, place))
     }
 
     /// A function that has been prepared lately under this name.
@@ -44,17 +70,8 @@ impl Vm {
         self.recent.get(Name::of(libraries, name)?)
     }
 
-    #[inline(never)]
-    pub fn prepare_function(
-        &mut self,
-        libraries: &Libraries,
-        name: &[u8],
-        memory_limit: usize,
-    ) -> Result<Prepared, Error> {
-        let function = libraries.function(name).ok_or(Error::fixed("ERR Function not found"))?;
-        let function = self.prepare(function, memory_limit)?;
+    pub fn note_function(&mut self, libraries: &Libraries, name: &[u8], function: Prepared) {
         Name::of(libraries, name).inspect(|name| self.recent.insert(*name, function));
-        Ok(function)
     }
 
     #[inline(always)]
@@ -62,42 +79,28 @@ impl Vm {
         self.compiled.get(&key_of(&program.source))?.callables.get(program.index).copied()
     }
 
-    #[cold]
-    fn compile(&mut self, program: &Program, memory_limit: usize) -> Result<usize, Error> {
-        if !self.compiled.contains_key(&key_of(&program.source)) {
-            self.compile_source(program, memory_limit)?;
-        }
-        let place = self.place_of(program);
-        let place = place.ok_or(Error::fixed("ERR The library registers different functions each time it loads"))?;
-        self.callables[place].identity =
-            Some(Identity { name: program.name.clone(), recorder: program.statistics.recorder(), uses: Cell::new(0) });
-        Ok(place)
-    }
-
-    /// LuaJIT traces only the loops of a function that takes `...`, as every chunk does. Compiling a script again as a
-    /// plain function lets it trace the rest.
-    #[cold]
-    fn recompile_hot_script(&mut self, script: &Program, place: usize) {
-        // The body is known to be a whole chunk, so it cannot close the function early.
-        let source = [b"return function() ", shebang::body(script.source()), b"\nend"].concat();
+    fn recompile_hot_script(&mut self, script: &Program, place: usize, host: &mut dyn Host) -> Result<(), Error> {
+        let body = shebang::body(script.source());
         let function = self.limited(Limits::NONE, |compiler, stack| {
-            compiler.sandbox.compile_script(stack, &source).and_then(|_| stack.call(0, 1)).map(|()| stack.pin())
-        });
-        if let Ok(function) = function {
+            stack.lend_host(host, || compiler.script_as_function(stack, body))
+        })?;
+        if let Some(function) = function {
             self.lua.stack().unpin(std::mem::replace(&mut self.callables[place].function, function));
         }
+        Ok(())
     }
 
-    fn compile_source(&mut self, program: &Program, memory_limit: usize) -> Result<(), Error> {
+    fn compile_source(&mut self, program: &Program, memory_limit: usize, host: &mut dyn Host) -> Result<(), Error> {
         let limits = Limits { memory: memory_limit, load_time: None };
         let body = shebang::body(program.source());
-        let (access, functions) = match program.kind {
-            ProgramKind::Script => self.limited(limits, |compiler, stack| compiler.script(stack, body))?,
-            ProgramKind::Function => {
-                let (access, registered) = self.limited(limits, |compiler, stack| compiler.library(stack, body))?;
-                (access, callbacks(registered.into_values()))
-            }
-        };
+        let (access, functions) = self.limited(limits, |compiler, stack| {
+            stack.lend_host(host, || match program.kind {
+                ProgramKind::Script => compiler.script(stack, body),
+                ProgramKind::Function => {
+                    compiler.library(stack, body).map(|(access, all)| (access, callbacks(all.into_values())))
+                }
+            })
+        })?;
         self.keep(&program.source, access, functions);
         Ok(())
     }
@@ -105,8 +108,10 @@ impl Vm {
     /// Runs a library's top level, and gives what it registers. The catalogue is not touched.
     pub fn load_library(&mut self, source: &[u8], limits: Limits) -> Result<Library, Error> {
         let Header { name, description } = Header::parse(source)?;
-        let (access, registered) =
-            self.limited(limits, |compiler, stack| compiler.library(stack, shebang::body(source)))?;
+        let body = shebang::body(source);
+        let (access, registered) = self.limited(limits, |compiler, stack| compiler.library(stack, body))?;
+        // The same work has just been done within the limits.
+        let extra_syntax = self.limited(Limits::NONE, |_, stack| Extension::find(stack, body));
         let source = Arc::new(Source(source.into()));
         let describe = |(name, function): (&String, &Registered)| Program {
             kind: ProgramKind::Function,
@@ -119,7 +124,7 @@ impl Vm {
         };
         let functions = registered.iter().map(describe).map(Arc::new).collect();
         self.keep(&source, access, callbacks(registered.into_values()));
-        Ok(Library { name, description, functions, source })
+        Ok(Library { name, description, functions, source, extra_syntax })
     }
 
     /// Drops what was compiled from sources that no catalogue holds any more.
@@ -129,7 +134,7 @@ impl Vm {
     }
 
     pub(super) fn sweep(&mut self) {
-        self.compiled_since_sweep = 0;
+        (self.compiled_since_sweep, self.dropped_at_sweep) = (0, Source::dropped_so_far());
         self.forget(|_, compiled| compiled.source.strong_count() == 0);
     }
 

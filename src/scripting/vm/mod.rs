@@ -16,11 +16,11 @@ use slab::Slab;
 use self::recent::RecentFunctions;
 use super::compiler::Compiler;
 use super::failure::{self, Failure};
-use super::luajit::{Lua, Pinned, Stack, Stop, Word};
+use super::luajit::{Lua, Pinned, Stack, Stop, Word, can_run_machine_code};
 use super::sandbox::Access;
 use super::statistics::Recorder;
 use super::{Alarm, Flags, Host, ProgramKind, to_reply};
-use crate::protocol::{Args, RespReply};
+use crate::protocol::{Args, Error, Outcome, RespReply};
 use crate::scripting::catalogue::program::Source;
 
 /// With LuaJIT's defaults, a few hundred functions fill the code cache, and it is then emptied again and again.
@@ -28,6 +28,8 @@ const JIT_SETTINGS: &[u8] = b"jit.opt.start('maxtrace=20000', 'maxmcode=32768', 
 
 /// A run that leaves this much more in the heap is followed by a collection, so that an idle server gives it back.
 const LARGE_GROWTH: usize = 16 << 20;
+/// An idle state is collected once it has grown by this much, and by an eighth.
+const IDLE_GROWTH: usize = 1 << 20;
 /// The cycle that is under way may have marked what is garbage by now.
 const FULL_COLLECTION: u8 = 2;
 
@@ -42,6 +44,11 @@ pub struct Limits {
 impl Limits {
     pub const LOAD_TIME: Duration = Duration::from_millis(500);
     pub const NONE: Self = Self { memory: usize::MAX, load_time: None };
+
+    /// Bounds the steps of compiling that cannot be stopped, such as taking a digest.
+    pub fn check_source(source: &[u8]) -> Outcome {
+        if source.len() <= 16 << 20 { Ok(()) } else { Err(Error::fixed("ERR Lua source is limited to 16 MiB")) }
+    }
 }
 
 /// What a call gives a program.
@@ -91,6 +98,10 @@ pub struct Vm {
     callables: Slab<Callable>,
     recent: RecentFunctions,
     compiled_since_sweep: usize,
+    dropped_at_sweep: u64,
+    /// The latest run when the state was last looked at, and its size after its last collection while idle.
+    seen_activity: u64,
+    settled_size: usize,
     /// How many cycles the collector should finish without waiting for the heap to grow.
     cycles_owed: u8,
 }
@@ -99,7 +110,8 @@ impl Vm {
     pub fn new() -> Self {
         let mut lua = Lua::new();
         let stack = lua.stack();
-        stack.load(JIT_SETTINGS, c"settings").and_then(|()| stack.call(0, 0)).expect("LuaJIT takes its settings");
+        let settings = if can_run_machine_code() { JIT_SETTINGS } else { b"jit.off()" };
+        stack.load(settings, c"settings").and_then(|()| stack.call(0, 0)).expect("LuaJIT takes its settings");
         let compiler = Compiler::new(stack);
         Self {
             lua,
@@ -108,6 +120,9 @@ impl Vm {
             callables: Slab::new(),
             recent: RecentFunctions::NONE,
             compiled_since_sweep: 0,
+            dropped_at_sweep: 0,
+            seen_activity: 0,
+            settled_size: 0,
             cycles_owed: 0,
         }
     }
@@ -176,10 +191,23 @@ impl Vm {
         self.collect_owed(1 << 10);
     }
 
-    /// Spends a fraction of a millisecond on the garbage of a large run or a flush. `true` if there is more.
+    /// Spends a fraction of a millisecond on garbage that no run is about to collect. `true` if there is more.
     pub fn collect_while_idle(&mut self) -> bool {
         self.lua.stack().empty_pool();
+        let (activity, size, known) = (self.lua.stack().run_number(), self.memory_used(), self.compiled.len());
+        if std::mem::replace(&mut self.seen_activity, activity) == activity && self.cycles_owed == 0 {
+            if self.dropped_at_sweep != Source::dropped_so_far() {
+                self.sweep();
+            }
+            self.settled_size = self.settled_size.min(size);
+            if self.compiled.len() < known || size - self.settled_size > IDLE_GROWTH.max(self.settled_size / 8) {
+                (self.cycles_owed, self.settled_size) = (FULL_COLLECTION, usize::MAX);
+            }
+        }
         self.collect_owed(128 << 10);
+        if self.cycles_owed == 0 && self.settled_size == usize::MAX {
+            self.settled_size = self.memory_used();
+        }
         self.lua.publish_memory_used();
         self.cycles_owed > 0
     }

@@ -32,6 +32,10 @@ impl Check {
         let project = Project::at(&self.paths)?;
         let (libraries, others) = (&project.libraries, project.other_problems()?);
         let problems = distinct(project.problems.iter().chain(&others));
+        let notes = distinct(&project.notes);
+        if !self.json {
+            notes.iter().for_each(|note| say!("{note}"));
+        }
         if self.json {
             let describe = |library: &Library| {
                 let modules: Vec<_> = project.sources[&library.name].parts.modules.keys().collect();
@@ -39,7 +43,9 @@ impl Check {
                 json!({"name": name, "description": description, "functions": functions, "modules": modules, "sha1": library.hash()})
             };
             let libraries: Vec<_> = libraries.values().map(describe).collect();
-            say_json(&json!({"ok": problems.is_empty(), "problems": problems, "libraries": libraries}))?;
+            say_json(
+                &json!({"ok": problems.is_empty(), "problems": problems, "notes": notes, "libraries": libraries}),
+            )?;
         } else if problems.is_empty() {
             let functions =
                 count(libraries.values().map(|library| library.functions.len()).sum(), "function", "functions");

@@ -12,7 +12,7 @@ use super::faults::{self, Fault, explain_refusal};
 use super::files::{self, FileKind};
 use super::library::{Libraries, Library};
 use super::modules::{Obstacle, Sources};
-use crate::scripting::{inspect_globals, inspect_library};
+use crate::scripting::{Extension, inspect_globals, inspect_library};
 use crate::tool::output::{STRONG, count, printable};
 
 #[derive(Serialize)]
@@ -67,6 +67,8 @@ pub struct Project {
     /// By the library's name.
     pub sources: BTreeMap<String, Sources>,
     pub problems: Vec<Problem>,
+    /// What works on moonwake, but nowhere else.
+    pub notes: Vec<Problem>,
     pub specs: Vec<PathBuf>,
     /// The modules that no library requires.
     spare_modules: Vec<PathBuf>,
@@ -166,6 +168,11 @@ impl Project {
         problems
             .extend(faults.into_iter().map(|fault| Problem::latent(place(fault.line).0, place(fault.line).1, fault)));
 
+        let note = Extension::first_in(&code).map(|Extension { line, what }| {
+            let message = format!("note: Redis and Valkey cannot load this library, as it uses {what}");
+            Problem::new(place(line).0, place(line).1, message, false)
+        });
+
         let names = inspection.functions.iter().map(|function| function.name.clone()).collect();
         let library = Library::new(code, names).ok();
         if let Some(library) = &library {
@@ -186,6 +193,7 @@ impl Project {
         problems.sort_by_key(|problem| (problem.file != own_file, problem.file.clone(), problem.line));
         let name = library.as_ref().map(|library| library.name.clone());
         self.problems.extend(problems.into_iter().map(|problem| Problem { library: name.clone(), ..problem }));
+        self.notes.extend(note.map(|note| Problem { library: name, ..note }));
         if let Some(library) = library {
             self.sources.entry(library.name.clone()).or_insert(sources);
             self.libraries.entry(library.name.clone()).or_insert(library);

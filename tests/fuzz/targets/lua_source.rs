@@ -2,5 +2,5 @@
 
 libfuzzer_sys::fuzz_target!(|source: &[u8]| {
     let line_ends = |text: &[u8]| text.iter().copied().filter(|byte| b"\r\n".contains(byte)).collect::<Vec<_>>();
-    assert_eq!(line_ends(&moonwake::scripting::translate(source)), line_ends(source));
+    assert_eq!(line_ends(&moonwake::scripting::translate(source, &|| true)), line_ends(source));
 });

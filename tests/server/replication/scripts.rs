@@ -6,6 +6,7 @@ use crate::support::{Client, Pair, Server, Tap, wait_until};
 const ATOMIC: &str =
     "#!lua name=ledger\nredis.register_function{function_name = 'f', callback = function() end, flags = {'atomic'}}";
 const DESCRIBED: &str = "#!lua name=notes description=\"some notes\"\nredis.register_function('g', function() end)";
+const JUMPING: &str = "#!lua name=jumps\nredis.register_function('h', function() goto last ::last:: end)";
 
 /// Asks for the stream as a stock replica does.
 fn stock_replica(server: &Server, position: &str) -> (Client, String) {
@@ -75,7 +76,9 @@ fn heartbeats_go_on_while_either_end_runs_a_long_script() {
 
 #[test]
 fn a_library_that_stock_servers_cannot_load_never_meets_one() {
-    for (library, name, cause) in [(ATOMIC, "ledger", "atomic"), (DESCRIBED, "notes", "description")] {
+    for (library, name, cause) in
+        [(ATOMIC, "ledger", "atomic"), (DESCRIBED, "notes", "description"), (JUMPING, "jumps", "'goto' on line 2")]
+    {
         let server = Server::start();
         let mut client = server.client();
         client.load(library);

@@ -189,3 +189,13 @@ fn wrap_reports_faults_at_the_scripts_own_lines() {
     work.run("functions wrap old sloppy.lua").exits(0).says("warning: sloppy.lua:3: undefined global 'missing'");
     work.run("functions wrap 'old one' sloppy.lua").exits(1).says("only letters, digits and underscores");
 }
+
+#[test]
+fn syntax_that_redis_lacks_is_named_but_is_no_fault() {
+    let work = Workspace::new();
+    work.write("a.lua", "#!lua name=a\nlocal count = require('count')\nredis.register_function('f', count)");
+    work.write("count.lua", "local n = 0\nreturn function() n += 1 return n end");
+    let note = "count.lua:2: note: Redis and Valkey cannot load this library, as it uses a compound assignment";
+    work.run("functions check .").exits(0).says(note);
+    assert_eq!(work.run("functions check --json .").exits(0).json()["notes"][0]["line"], 2);
+}

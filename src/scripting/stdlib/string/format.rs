@@ -1,6 +1,5 @@
 //! `string.format`, down to what C's `printf` does with zero bytes.
 
-use super::text_of;
 use crate::scripting::luajit::{LuaError, LuaResult, Stack};
 use crate::scripting::stdlib::arguments::{before_zero, int, long, to_unsigned_long};
 use crate::scripting::stdlib::buffer::Buffer;
@@ -28,7 +27,7 @@ pub(super) fn format(stack: Stack) -> LuaResult {
         }
         let options = Options::take(&mut template)?;
         let conversion = template.split_off_first().copied().unwrap_or(0);
-        let text = || text_of(stack, position).ok_or_else(|| stack.type_error(position, "string"));
+        let text = || stack.check_bytes(position);
         let mut print = |value| output.append(c_library::print(&mut [0; _], options.text, conversion, value));
         match conversion {
             b'd' if options.text.is_empty() => {

@@ -7,8 +7,7 @@ mod search;
 
 use super::arguments::{int, long, long_or};
 use super::buffer::Buffer;
-use super::numbers::nan_text;
-use crate::scripting::luajit::{Index, LuaResult, Stack};
+use crate::scripting::luajit::{LuaResult, Stack};
 
 /// Into the table on top of the stack.
 pub(super) fn register(stack: Stack) {
@@ -20,15 +19,6 @@ pub(super) fn register(stack: Stack) {
     stack.set_function(-1, "format", format::format);
     stack.set_function(-1, "rep", rep);
     stack.set_function(-1, "sub", sub);
-}
-
-/// A string, or a number as Redis spells it.
-#[inline]
-pub(super) fn text_of<'a>(stack: Stack<'a>, index: Index) -> Option<&'a [u8]> {
-    match stack.number(index) {
-        Some(number) if number.is_nan() => Some(nan_text(number)),
-        _ => stack.to_bytes(index),
-    }
 }
 
 /// How many bytes there are up to and including `position`, which counts from the end if it is negative.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::bytes_through;
 use super::matcher::{Capture, Matcher};
-use super::{bytes_through, text_of};
 use crate::scripting::luajit::{Index, LuaError, LuaResult, Stack, Type, View};
 use crate::scripting::stdlib::arguments::{int_or, long_or};
 use crate::scripting::stdlib::buffer::{BYTES_PER_POLL, Buffer};
@@ -110,7 +110,7 @@ fn push_capture(stack: Stack, capture: Capture) {
 pub(super) fn gsub(stack: Stack) -> LuaResult {
     let (subject, pattern) = (stack.check_bytes(1)?, stack.check_bytes(2)?);
     let most = int_or(stack, 4, i32::MAX)?;
-    let template = text_of(stack, REPLACEMENT);
+    let template = stack.to_bytes(REPLACEMENT);
     if template.is_none() && !matches!(stack.type_of(REPLACEMENT), Type::Function | Type::Table) {
         return Err(LuaError::argument(REPLACEMENT, "string/function/table expected"));
     }
@@ -182,7 +182,7 @@ fn append_looked_up(stack: Stack, output: &mut Buffer, matcher: &Matcher, found:
             stack.raw_get(REPLACEMENT);
         }
     }
-    match text_of(stack, -1) {
+    match stack.to_bytes(-1) {
         Some(text) => output.append(text)?,
         None if !stack.truthy(-1) => output.append(&matcher.subject[found.clone()])?,
         None => return Err(LuaError::message(format!("invalid replacement value (a {})", stack.type_of(-1).name()))),
