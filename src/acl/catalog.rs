@@ -77,7 +77,7 @@ pub const ABSENT_COMMANDS: &[(&str, &str)] = &[
     ("Moving keys between servers", "migrate restore-asking"),
     (
         "Redis's own diagnostics",
-        "latency|doctor latency|graph latency|histogram memory|doctor memory|malloc-stats memory|purge pfdebug \
+        "latency|doctor latency|graph latency|histogram memory|doctor memory|malloc-stats pfdebug \
          pfselftest lolwut",
     ),
 ];

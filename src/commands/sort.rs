@@ -1,6 +1,8 @@
 //! `SORT` and `SORT_RO`. Text is ordered by its bytes, whatever the locale.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::ops::Deref;
 
 use smallvec::SmallVec;
 
@@ -76,15 +78,42 @@ impl<'a> Pattern<'a> {
         }
     }
 
-    fn look_up<'t>(self, tx: &ReadTx<'t>, item: Member<'t>) -> Option<Member<'t>> {
-        let Self::Key { before, after, field } = self else { return matches!(self, Self::Itself).then_some(item) };
+    fn look_up<'t>(self, tx: &ReadTx<'t>, item: Member<'t>) -> Option<Text<'t>> {
+        let Self::Key { before, after, field } = self else {
+            return matches!(self, Self::Itself).then_some(item.into());
+        };
         let mut key = SmallVec::<[u8; 128]>::new();
         [before, &item, after].iter().for_each(|part| key.extend_from_slice(part));
-        let value = match field {
-            Some(field) => hashes::view(tx, &key).ok()?.value(field),
-            None => tx.get::<Str>(&key).ok()?,
-        };
-        value.map(Member::Bytes)
+        Some(match field {
+            Some(field) => Member::Bytes(hashes::view(tx, &key).ok()?.value(field)?).into(),
+            None => match tx.get::<Str>(&key).ok()??.whole() {
+                Cow::Borrowed(bytes) => Member::Bytes(bytes).into(),
+                Cow::Owned(bytes) => Text::Copied(bytes),
+            },
+        })
+    }
+}
+
+/// What a pattern gives for an item.
+enum Text<'a> {
+    Stored(Member<'a>),
+    Copied(Vec<u8>),
+}
+
+impl<'a> From<Member<'a>> for Text<'a> {
+    fn from(member: Member<'a>) -> Self {
+        Self::Stored(member)
+    }
+}
+
+impl Deref for Text<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Stored(member) => member,
+            Self::Copied(bytes) => bytes,
+        }
     }
 }
 
@@ -173,14 +202,14 @@ impl<'a> Sort<'a> {
         };
         // A set has no order of its own, and a script or a stored result should not depend on chance.
         let needs_order = self.destination.is_some() || !tx.may_block;
-        let by_text = |texts: &[Option<Member>]| {
+        let by_text = |texts: &[Option<Text>]| {
             let shared = shared_prefix(texts.iter().flatten());
-            let keys = texts.iter().map(|text| text.map_or(0, |text| leading_bytes(&text[shared..])));
-            self.ordered(&items, keys.zip(0..).collect(), |a, b| texts[a].cmp(&texts[b]))
+            let keys = texts.iter().map(|text| text.as_ref().map_or(0, |text| leading_bytes(&text[shared..])));
+            self.ordered(&items, keys.zip(0..).collect(), |a, b| texts[a].as_deref().cmp(&texts[b].as_deref()))
         };
         match (self.by, record.kind()) {
             (Pattern::Nothing, Kind::Set) if needs_order => {
-                Ok(by_text(&Vec::from_iter(items.iter().copied().map(Some))))
+                Ok(by_text(&Vec::from_iter(items.iter().map(|item| Some(Text::from(*item))))))
             }
             (Pattern::Nothing, kind) => {
                 if self.descending && kind != Kind::Set {
@@ -221,7 +250,7 @@ impl<'a> Sort<'a> {
         keys.iter().skip(self.offset).map(|(_, index)| items[*index]).collect()
     }
 
-    fn values<'t>(&self, tx: &ReadTx<'t>, items: &[Member<'t>]) -> impl Iterator<Item = Option<Member<'t>>> {
+    fn values<'t>(&self, tx: &ReadTx<'t>, items: &[Member<'t>]) -> impl Iterator<Item = Option<Text<'t>>> {
         items.iter().flat_map(move |item| self.gets.iter().map(move |get| get.look_up(tx, *item)))
     }
 
@@ -245,7 +274,7 @@ fn weight(text: &[u8]) -> Result<u64, Error> {
 }
 
 /// How many leading bytes all the texts have in common.
-fn shared_prefix<'a>(mut texts: impl Iterator<Item = &'a Member<'a>>) -> usize {
+fn shared_prefix<'a>(mut texts: impl Iterator<Item = &'a Text<'a>>) -> usize {
     let first = texts.next().map_or(&[][..], |first| first);
     texts.fold(first.len(), |shared, text| first[..shared].iter().zip(text.iter()).take_while(|(a, b)| a == b).count())
 }

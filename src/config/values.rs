@@ -36,9 +36,11 @@ choices! {
         VolatileLfu = "volatile-lfu",
         VolatileRandom = "volatile-random",
         VolatileTtl = "volatile-ttl",
+        VolatileLrm = "volatile-lrm",
         AllKeysLru = "allkeys-lru",
         AllKeysLfu = "allkeys-lfu",
         AllKeysRandom = "allkeys-random",
+        AllKeysLrm = "allkeys-lrm",
     }
     AppendFsync { EverySec = "everysec", Always = "always", No = "no" }
     RdbDialect { Redis = "redis", Valkey = "valkey" }

@@ -6,13 +6,13 @@ use super::clock::TurnClock;
 use super::observe::threshold_nanos;
 use super::pubsub::Messages;
 use super::scripts::Interpreter;
-use super::upkeep::{Eviction, Expiry, LocalKeys};
+use super::upkeep::{Eviction, Expiry, Gauge, LocalKeys};
 use super::withheld::Withheld;
 use super::{Blocked, Caller, Catalogue, Channels};
 use crate::commands::{Context, Effects, Notes};
 use crate::config::{Config, MaxmemoryPolicy};
 use crate::scripting::Libraries;
-use crate::store::{EventClasses, Moment, Store, Tracking};
+use crate::store::{Defragmenter, EventClasses, Moment, Store, Tracking};
 
 pub struct State {
     pub store: Store,
@@ -21,6 +21,8 @@ pub struct State {
     pub channels: Channels,
     pub catalogue: Catalogue,
     pub(super) config: Arc<Config>,
+    pub(super) gauge: Gauge,
+    pub(super) defragmenter: Defragmenter,
     pub(super) eviction: Eviction,
     pub(super) expiry: Expiry,
     pub(super) local_keys: LocalKeys,
@@ -40,6 +42,8 @@ impl State {
             channels: Channels::default(),
             catalogue: Catalogue::default(),
             config: config.clone(),
+            gauge: Gauge::default(),
+            defragmenter: Defragmenter::default(),
             eviction: Eviction::default(),
             expiry: Expiry::default(),
             local_keys: LocalKeys::default(),
@@ -61,8 +65,13 @@ impl State {
         let classes = config.notify_keyspace_events;
         let is_sent = classes.intersects(EventClasses::KEYSPACE | EventClasses::KEYEVENT);
         self.store.events().wanted = if is_sent { classes } else { EventClasses::empty() };
-        self.eviction = Eviction::default();
+        self.eviction.reset();
         self.config = config;
+    }
+
+    /// The memory that counts against `maxmemory`.
+    pub fn counted_memory(&self, engine: &super::Engine) -> usize {
+        self.gauge.read(&self.store, engine)
     }
 
     /// Whether a transaction has changed something and not yet committed.
@@ -132,6 +141,7 @@ pub fn tracking(config: &Config) -> Tracking {
         MaxmemoryPolicy::AllKeysLfu | MaxmemoryPolicy::VolatileLfu => {
             Tracking::Frequency { log_factor: config.lfu_log_factor, decay_minutes: config.lfu_decay_time }
         }
+        MaxmemoryPolicy::AllKeysLrm | MaxmemoryPolicy::VolatileLrm => Tracking::Modification,
         _ => Tracking::Recency,
     }
 }

@@ -11,7 +11,7 @@ use crate::commands::Encoded;
 use crate::config::{Config, RdbDialect};
 use crate::engine::Engine;
 use crate::rdb::Image;
-use crate::store::{Moment, Record, Store, Tracking};
+use crate::store::{Moment, Record, Store, Str, Tracking, Type};
 
 thread_local! {
     static ENGINE: Engine = Engine::new(Config::default(), std::iter::empty());
@@ -61,7 +61,11 @@ impl Owner {
         });
         let ((directory, position), count) = (recovered?, key_count(&data) / 2);
         let values = |store: &Store| -> BTreeMap<_, _> {
-            store.databases()[0].table().iter().map(|record| (record.key().to_vec(), record.value().len())).collect()
+            store.databases()[0]
+                .table()
+                .iter()
+                .map(|record| (record.key().to_vec(), Str::view(record, 0).len()))
+                .collect()
         };
         assert_eq!(values(&data), values(&data_after(count)), "the data is whole transactions, with none left out");
         assert!([0, count as u64].contains(&position.offset), "the offset belongs to the data");

@@ -52,6 +52,13 @@ pub trait Reply {
         self.integer(count as i64);
     }
 
+    /// A bulk string of `len` bytes that do not lie together.
+    fn bulk_runs(&mut self, len: usize, runs: &mut dyn Iterator<Item = &[u8]>) {
+        let mut bytes = Vec::with_capacity(len);
+        runs.for_each(|run| bytes.extend_from_slice(run));
+        self.bulk(&bytes);
+    }
+
     fn bulk_or_null(&mut self, bytes: Option<&[u8]>) {
         match bytes {
             Some(bytes) => self.bulk(bytes),

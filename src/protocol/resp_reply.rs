@@ -84,6 +84,15 @@ impl Reply for RespReply {
         }
     }
 
+    fn bulk_runs(&mut self, len: usize, runs: &mut dyn Iterator<Item = &[u8]>) {
+        if self.bytes.len() < self.limit {
+            write_header(&mut self.bytes, b'$', len);
+            self.bytes.reserve(len + 2);
+            runs.for_each(|run| self.bytes.extend_from_slice(run));
+            self.bytes.extend_from_slice(b"\r\n");
+        }
+    }
+
     fn null(&mut self) {
         self.bytes.extend_from_slice(self.pick::<&[u8]>(b"$-1\r\n", b"_\r\n"));
     }

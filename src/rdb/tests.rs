@@ -20,7 +20,8 @@ fn describe(record: &Record) -> Vec<String> {
             SortedSet::view(record, 0).iter().map(|(m, score)| format!("{}={score}", text(&m))).collect()
         }
         Kind::Hash => Hash::view(record, 0).iter().map(|field| format!("{field:?}")).collect(),
-        Kind::String | Kind::Stream => vec![text(record.value())],
+        Kind::String => vec![text(&crate::store::Str::view(record, 0).whole())],
+        Kind::Stream => Vec::new(),
     };
     items.sort();
     items

@@ -66,7 +66,7 @@ fn write_database(out: &mut Writer, index: usize, database: Database, dialect: D
     out.byte(opcode::SIZE_HINT);
     out.length(database.table().len() as u64);
     out.length(database.volatile_len() as u64);
-    database.into_table().consume(|record| {
+    database.consume(|record| {
         if let Some(deadline) = record.deadline() {
             out.byte(opcode::DEADLINE_MILLIS);
             out.word(deadline);

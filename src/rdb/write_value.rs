@@ -3,7 +3,7 @@
 use super::format::layout;
 use super::{Dialect, Writer};
 use crate::store::stream::Stream;
-use crate::store::{Hash, HashView, Kind, List, Record, Set, SortedSet, Type};
+use crate::store::{Hash, HashView, Kind, List, Record, Set, SortedSet, Str, StrView, Type};
 
 /// Overdue fields are written too: only a primary's own deletions remove them.
 const NOTHING_OVERDUE: u64 = 0;
@@ -26,7 +26,13 @@ pub fn layout_of(record: &Record, dialect: Dialect) -> u8 {
 #[inline]
 pub fn write_value(out: &mut Writer, record: &Record, dialect: Dialect) {
     match record.kind() {
-        Kind::String => out.string(record.value()),
+        Kind::String => match Str::view(record, NOTHING_OVERDUE) {
+            StrView::Short(bytes) => out.string(bytes),
+            long => {
+                out.length(long.len() as u64);
+                long.runs(0..long.len()).for_each(|run| out.bytes(run));
+            }
+        },
         Kind::List => {
             let list = List::view(record, NOTHING_OVERDUE);
             out.length(list.len() as u64);

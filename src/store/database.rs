@@ -1,15 +1,13 @@
-//! One numbered database, and the search for its overdue keys.
-//!
-//! There is no index by deadline for writes to maintain. Each table segment knows a lower bound on its deadlines, and a
-//! sweep looks only into the segments whose bound has passed.
+//! One numbered database, and the searches for its overdue keys and for keys to evict.
 
-use super::{Hash, Kind, Record, Table, Type, reclaim};
+use triomphe::Arc;
+
+use super::{Hash, Kind, Record, Spot, Table, Type, reclaim};
 
 /// The word of a record that never expires.
 pub const NO_DEADLINE: u64 = 0;
-
-/// Random picks before a search, for a database in which few keys have a deadline.
-const VOLATILE_DRAWS: usize = 8;
+/// The segments and keys that one step of a sweep looks at.
+const SWEEP_STEP: usize = 128;
 
 #[inline]
 pub(super) fn word_for(deadline: Option<u64>) -> u64 {
@@ -28,7 +26,7 @@ impl Record {
         self.with_word(word_for(deadline))
     }
 
-    /// A string, or a field of a large hash.
+    /// A field of a large hash.
     #[inline]
     pub fn expiring(kind: Kind, key: &[u8], value: &[u8], deadline: Option<u64>) -> Self {
         Self::packed_with_word(kind, key, value, 0, word_for(deadline))
@@ -57,17 +55,32 @@ impl Record {
     }
 }
 
-/// The keys that have a deadline.
+/// Running totals over a database's keys.
 #[derive(Clone, Default)]
-pub(super) struct Volatile {
-    count: usize,
+pub(super) struct Tally {
+    /// Of the keys that have a deadline.
+    volatile: usize,
     deadline_sum: u128,
+    pub bytes: usize,
 }
 
-impl Volatile {
-    #[inline]
-    pub fn exchange(&mut self, old: u64, new: u64) {
-        self.count = self.count + usize::from(new != NO_DEADLINE) - usize::from(old != NO_DEADLINE);
+impl Tally {
+    /// Notes that one record has taken the place of another. `all_bytes` is the total over every database.
+    #[inline(always)]
+    pub fn exchange(&mut self, all_bytes: &mut usize, old: Option<&Record>, new: Option<&Record>) {
+        let bytes = |record: Option<&Record>| record.map_or(0, |record| record.memory() + Table::BYTES_PER_RECORD);
+        self.reweigh(all_bytes, bytes(old), bytes(new));
+        self.exchange_deadline(old.map_or(NO_DEADLINE, Record::word), new.map_or(NO_DEADLINE, Record::word));
+    }
+
+    #[inline(always)]
+    pub fn reweigh(&mut self, all_bytes: &mut usize, old: usize, new: usize) {
+        (self.bytes, *all_bytes) = (self.bytes + new - old, *all_bytes + new - old);
+    }
+
+    #[inline(always)]
+    pub fn exchange_deadline(&mut self, old: u64, new: u64) {
+        self.volatile = self.volatile + usize::from(new != NO_DEADLINE) - usize::from(old != NO_DEADLINE);
         self.deadline_sum = self.deadline_sum + u128::from(new) - u128::from(old);
     }
 }
@@ -76,18 +89,22 @@ impl Volatile {
 #[derive(Clone, Default)]
 pub struct Database {
     pub(super) table: Table,
-    pub(super) volatile: Volatile,
-    sweep_position: usize,
+    pub(super) tally: Tally,
+    /// The segment that the last sample ended with.
+    sampled: usize,
+    /// In a snapshot, it tells the store that the snapshot still exists.
+    pub(super) hold: Option<Arc<()>>,
 }
 
-/// What one step of a sweep came across.
-#[derive(Default)]
+/// A walk through a database's segments. It goes backwards, so that a merge never moves a key behind it.
 pub struct Sweep {
-    /// Keys that are overdue, or have an overdue part.
-    pub due: Vec<Box<[u8]>>,
-    pub examined: usize,
-    /// The sweep has passed the last segment, and will start over.
-    pub wrapped: bool,
+    before: usize,
+}
+
+impl Default for Sweep {
+    fn default() -> Self {
+        Self { before: usize::MAX }
+    }
 }
 
 impl Database {
@@ -102,63 +119,81 @@ impl Database {
         self.table.get(key).is_some_and(|record| !record.is_overdue(now))
     }
 
-    pub fn into_table(mut self) -> Table {
-        std::mem::take(&mut self.table)
+    /// See [`Table::consume`].
+    pub fn consume<E>(mut self, visit: impl FnMut(&Record) -> Result<(), E>) -> Result<(), E> {
+        std::mem::take(&mut self.table).consume(visit)
     }
 
     /// How many keys have a deadline.
     pub fn volatile_len(&self) -> usize {
-        self.volatile.count
+        self.tally.volatile
     }
 
     /// The mean time that keys with a deadline have left.
     pub fn average_ttl(&self, now: u64) -> u64 {
-        (self.volatile.deadline_sum.checked_div(self.volatile.count as u128).unwrap_or(0) as u64).saturating_sub(now)
+        (self.tally.deadline_sum.checked_div(self.tally.volatile as u128).unwrap_or(0) as u64).saturating_sub(now)
     }
 
-    /// A random key; with `volatile`, one that has a deadline.
-    pub fn sample(&self, volatile: bool) -> Option<&Record> {
-        if !volatile {
-            return self.table.random();
+    /// Visits about `count` keys, or all if there are fewer; with `volatile`, keys that have a deadline.
+    ///
+    /// It goes on from the last sample, so every key has its turn.
+    #[inline]
+    pub(super) fn sample(&mut self, volatile: bool, count: usize, mut visit: impl FnMut(Spot, &Record)) {
+        let mut wanted = count.min(if volatile { self.tally.volatile } else { self.table.len() });
+        while wanted > 0 {
+            let mut visit = |spot, record: &Record| {
+                if !volatile || record.deadline().is_some() {
+                    wanted = wanted.saturating_sub(1);
+                    visit(spot, record);
+                }
+            };
+            let (table, end) = (&mut self.table, self.sampled);
+            if volatile {
+                let next = table.timed_segment_before(end).or_else(|| table.timed_segment_before(usize::MAX));
+                let Some(next) = next else { return };
+                self.sampled = next;
+                table.review(next, &mut visit);
+            } else {
+                self.sampled = end.wrapping_sub(1).min(table.segment_count() - 1);
+                table.visit_segment(self.sampled, &mut visit);
+            }
         }
-        let draws = std::iter::from_fn(|| self.table.random()).take(VOLATILE_DRAWS);
-        (self.volatile.count > 0).then(|| draws.chain(self.table.near_deadlines()).find(|r| r.deadline().is_some()))?
     }
 
     /// Whether any hash has a field that expires. This may look at every key.
     pub fn has_part_with_deadline(&self) -> bool {
-        self.table.near_deadlines().any(Record::has_part_with_deadline)
+        self.table.timed().any(Record::has_part_with_deadline)
     }
 
     /// Stores a record without counting that as a change, and returns the one it replaced.
     #[inline]
-    pub(super) fn load(&mut self, record: Record) -> Option<Record> {
-        let (word, deadline) = (record.word(), record.next_deadline());
+    pub(super) fn load(&mut self, record: Record, all_bytes: &mut usize) -> Option<Record> {
+        let deadline = record.next_deadline();
         let mut place = self.table.place(record.key());
         let old = place.put(record);
         place.note_deadline(deadline);
-        self.volatile.exchange(old.as_ref().map_or(NO_DEADLINE, Record::word), word);
+        self.tally.exchange(all_bytes, old.as_ref(), place.get());
         old
     }
 
-    /// Carries the sweep on until it has examined about `budget` keys. What it finds stays due until it is removed.
-    pub(super) fn sweep(&mut self, now: u64, budget: usize) -> Sweep {
-        let mut sweep = Sweep::default();
-        while sweep.examined < budget && !sweep.wrapped {
-            self.table.review(self.sweep_position, now, |record| {
-                sweep.examined += 1;
-                if record.next_deadline() < now {
-                    sweep.due.push(record.key().into());
-                }
-                record.next_deadline()
-            });
-            self.sweep_position += 1;
-            if self.sweep_position >= self.table.segment_count() {
-                self.sweep_position = 0;
-                sweep.wrapped = true;
+    /// Takes a sweep some microseconds further, and returns whether it has more to do.
+    ///
+    /// `due` gets the keys that are overdue or have an overdue part. They stay due until they are removed.
+    pub(super) fn sweep(&mut self, sweep: &mut Sweep, now: u64, mut due: impl FnMut(&[u8])) -> bool {
+        let mut work = 0;
+        while work < SWEEP_STEP {
+            let Some(index) = self.table.timed_segment_before(sweep.before) else { return false };
+            (sweep.before, work) = (index, work + 1);
+            if self.table.may_be_due(index, now) {
+                self.table.review(index, |_, record| {
+                    work += 1;
+                    if record.next_deadline() < now {
+                        due(record.key());
+                    }
+                });
             }
         }
-        sweep
+        true
     }
 }
 

@@ -3,7 +3,7 @@
 use sha1::{Digest as _, Sha1};
 
 use super::stream::{Stream, StreamId};
-use super::{Hash, Kind, List, Record, Set, SortedSet, Store, Type};
+use super::{Hash, Kind, List, Record, Set, SortedSet, Store, Str, Type};
 
 /// All zeroes stands for nothing at all.
 pub type Digest = [u8; 20];
@@ -37,7 +37,7 @@ pub fn of_store(store: &Store) -> Digest {
 
 pub fn of_value(record: &Record) -> Digest {
     let content = match record.kind() {
-        Kind::String => of(&[record.value()]),
+        Kind::String => of(&[&Str::view(record, NOTHING_OVERDUE).whole()]),
         Kind::List => in_order(List::view(record, NOTHING_OVERDUE).iter()),
         Kind::Set => in_any_order(Set::view(record, NOTHING_OVERDUE).iter().map(|member| of(&[&member]))),
         Kind::SortedSet => {

@@ -66,6 +66,12 @@ pub trait Collection: Clone + Send + Sync {
     /// About how many bytes it holds. Must not visit every item.
     fn memory(&self) -> usize;
 
+    /// Calls [`Record::relocate`] on some of its records, from a cursor that starts at 0, and returns the next unless it
+    /// has done them all. It may have changed since the last call. What a snapshot shares is to be left alone.
+    fn relocate(&mut self, _from: usize) -> Option<usize> {
+        None
+    }
+
     /// Its members by name, for types that keep such a table, so that they can be prefetched.
     fn by_name(&self) -> Option<&Table> {
         None
@@ -113,6 +119,10 @@ macro_rules! large_collections {
                 match *self { $(Self::$kind(ref collection) => collection.by_name(),)* }
             }
 
+            pub(super) fn relocate(&mut self, from: usize) -> Option<usize> {
+                match *self { $(Self::$kind(ref mut collection) => collection.relocate(from),)* }
+            }
+
             pub(super) fn undo(&mut self, step: LargeUndo, bytes: &[u8]) {
                 match step {
                     $(LargeUndo::$kind(step) => {
@@ -153,6 +163,7 @@ large_collections! {
     Set(super::Members<super::Set>),
     SortedSet(super::sorted_set::LargeSortedSet),
     Stream(super::stream::Stream),
+    String(super::string::LongString),
 }
 
 impl Record {
@@ -160,11 +171,5 @@ impl Record {
     #[inline]
     pub fn collection<C: LargeVariant>(&self) -> Option<&C> {
         C::of(self.as_large()?)
-    }
-
-    /// About how many bytes the key and its value take.
-    #[inline]
-    pub fn memory(&self) -> usize {
-        self.allocated() + self.as_large().map_or(0, Large::memory)
     }
 }

@@ -7,10 +7,13 @@
 mod collection_tests;
 mod database;
 mod deadlines;
+mod defragment;
 pub mod digest;
 mod events;
 mod hash;
 mod interests;
+#[cfg(test)]
+mod keyspace_tests;
 mod kinds;
 mod list;
 mod members;
@@ -28,6 +31,7 @@ mod undo;
 mod usage;
 
 pub use database::{Database, Sweep};
+pub use defragment::Defragmenter;
 pub use events::{Event, EventClasses, Events};
 pub use hash::{Field, Hash, HashBuilder, HashView};
 pub use interests::{Interests, KeyName};
@@ -39,9 +43,10 @@ pub use open_key::{Editor, OpenKey};
 pub use record::{MAX_LEN, Record};
 pub use set::{Member, Set, SetBuilder, SetView};
 pub use sorted_set::{InvalidSortedSet, SortedSet, SortedSetBuilder, SortedSetView};
-pub use string::Str;
-pub use table::{Table, hash_key};
+pub use string::{Str, StrView};
+pub use table::{Spot, Table, hash_key};
 pub use tree::Tree;
+use triomphe::Arc;
 use undo::{Change, SavedKey, Undo};
 pub use usage::{Moment, Tracking};
 
@@ -58,12 +63,15 @@ const CHECKPOINT_BYTES: usize = 32 << 20;
 pub struct Store {
     databases: Vec<Database>,
     changes: Changes,
+    /// Each snapshot has a reference to it.
+    hold: Arc<()>,
 }
 
 /// What follows from a change, besides the new data.
 #[derive(Default)]
 struct Changes {
     count: u64,
+    data_bytes: usize,
     undo: Undo,
     interests: Interests,
     events: Events,
@@ -90,8 +98,8 @@ impl Store {
     /// Looks a key up for writing. An overdue key is still there: the caller decides what becomes of it.
     #[inline(always)]
     pub fn open<'a>(&'a mut self, db: usize, key: &'a [u8], moment: &'a Moment) -> OpenKey<'a> {
-        let Database { table, volatile, .. } = &mut self.databases[db];
-        OpenKey::new(table.place(key), volatile, &mut self.changes, db, key, moment)
+        let Database { table, tally, .. } = &mut self.databases[db];
+        OpenKey::new(table.place(key), tally, &mut self.changes, db, key, moment)
     }
 
     /// Sizes an empty database for a bulk load.
@@ -105,13 +113,14 @@ impl Store {
     #[inline]
     pub fn load(&mut self, db: usize, record: Record, moment: &Moment) -> Option<Record> {
         moment.first_use(&record);
-        self.databases[db].load(record)
+        self.databases[db].load(record, &mut self.changes.data_bytes)
     }
 
     pub fn flush(&mut self, db: usize, now: u64) {
         let old = std::mem::take(&mut self.databases[db]);
         self.changes.interests.note_writes(|name| name.db == db && old.holds(&name.key, now));
         self.changes.count += old.table.len() as u64;
+        self.changes.data_bytes -= old.tally.bytes;
         if self.changes.undo.recording && !old.table.is_empty() {
             self.changes.undo.push(SavedKey::database(db), || Change::Flushed(Box::new(old)), &[]);
         }
@@ -132,19 +141,46 @@ impl Store {
     pub fn replace_data(&mut self, loaded: Self, now: u64) {
         assert_eq!(self.databases.len(), loaded.databases.len());
         let old = std::mem::replace(&mut self.databases, loaded.databases);
+        self.recount_bytes();
         let new = &self.databases;
         self.changes
             .interests
             .note_writes(|name| old[name.db].holds(&name.key, now) || new[name.db].holds(&name.key, now));
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        self.databases.clone()
+    fn recount_bytes(&mut self) {
+        self.changes.data_bytes = self.databases.iter().map(|database| database.tally.bytes).sum();
     }
 
-    /// Looks for overdue keys among about `budget` more keys of a database.
-    pub fn sweep(&mut self, db: usize, now: u64, budget: usize) -> Sweep {
-        self.databases[db].sweep(now, budget)
+    pub fn snapshot(&self) -> Snapshot {
+        let mut snapshot = self.databases.clone();
+        snapshot.iter_mut().for_each(|database| database.hold = Some(self.hold.clone()));
+        snapshot
+    }
+
+    /// About what the keys and values would take if nothing were shared, as after a restart.
+    #[inline]
+    pub fn data_bytes(&self) -> usize {
+        self.changes.data_bytes
+    }
+
+    /// Whether a snapshot, or the freeing of values in the background, may hold data that is no longer here.
+    #[inline]
+    pub fn is_holding_more(&self) -> bool {
+        !self.hold.is_unique() || reclaim::waiting() > 0
+    }
+
+    /// See [`Database::sweep`].
+    pub fn sweep(&mut self, db: usize, sweep: &mut Sweep, now: u64, due: impl FnMut(&[u8])) -> bool {
+        self.databases[db].sweep(sweep, now, due)
+    }
+
+    /// Visits about `count` keys of each database; with `volatile`, keys that have a deadline.
+    #[inline]
+    pub fn sample(&mut self, volatile: bool, count: usize, mut visit: impl FnMut(usize, Spot, &Record)) {
+        for (db, database) in self.databases.iter_mut().enumerate() {
+            database.sample(volatile, count, |spot, record| visit(db, spot, record));
+        }
     }
 
     /// Counts every change that has not been undone.
@@ -171,7 +207,7 @@ impl Store {
     /// Starts recording undo. Savepoints do not nest: end this one with [`Store::keep`] or [`Store::roll_back`].
     #[inline]
     pub fn savepoint(&mut self) -> Savepoint {
-        let Changes { count, undo, interests, events } = &mut self.changes;
+        let Changes { count, undo, interests, events, .. } = &mut self.changes;
         (undo.recording, undo.created) = (true, 0);
         Savepoint { count: *count, written: interests.mark(), events: events.pending.len() }
     }
@@ -219,12 +255,16 @@ impl Store {
         let Undo { steps, bytes, checkpoint, .. } = std::mem::take(&mut self.changes.undo);
         if let Some(databases) = checkpoint {
             self.databases = databases;
+            self.recount_bytes();
         }
         let moment = Moment::loading(0, Tracking::Recency);
         for step in steps.into_iter().rev() {
             let db = step.key.db as usize;
             match step.change {
-                Change::Flushed(old) => self.databases[db] = *old,
+                Change::Flushed(old) => {
+                    self.changes.data_bytes += old.tally.bytes;
+                    self.databases[db] = *old;
+                }
                 Change::SwappedWith(other) => self.databases.swap(db, other),
                 change => self.open(db, &bytes[step.key.range()], &moment).revert(change, &bytes[step.bytes]),
             }
@@ -237,6 +277,8 @@ impl Store {
 
 impl From<Snapshot> for Store {
     fn from(databases: Snapshot) -> Self {
-        Self { databases, changes: Changes::default() }
+        let mut store = Self { databases, changes: Changes::default(), hold: Arc::new(()) };
+        store.recount_bytes();
+        store
     }
 }

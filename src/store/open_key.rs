@@ -5,7 +5,7 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 
-use super::database::{NO_DEADLINE, Volatile, word_for};
+use super::database::{NO_DEADLINE, Tally, word_for};
 use super::table::Place;
 use super::undo::{Change, SavedKey};
 use super::{Changes, EventClasses, Kind, LargeVariant, Moment, Record, Type};
@@ -13,7 +13,7 @@ use super::{Changes, EventClasses, Kind, LargeVariant, Moment, Record, Type};
 /// A key, present or not, that has been looked up for writing.
 pub struct OpenKey<'a> {
     place: Place<'a>,
-    volatile: &'a mut Volatile,
+    tally: &'a mut Tally,
     moment: &'a Moment,
     emptied: bool,
     log: KeyLog<'a>,
@@ -55,14 +55,14 @@ impl<'a> OpenKey<'a> {
     #[inline(always)]
     pub(super) fn new(
         place: Place<'a>,
-        volatile: &'a mut Volatile,
+        tally: &'a mut Tally,
         changes: &'a mut Changes,
         db: usize,
         key: &'a [u8],
         moment: &'a Moment,
     ) -> Self {
         let log = KeyLog { changes, db, key, hash: place.hash(), saved_key: None };
-        Self { place, volatile, moment, emptied: false, log }
+        Self { place, tally, moment, emptied: false, log }
     }
 
     #[inline]
@@ -101,7 +101,10 @@ impl<'a> OpenKey<'a> {
     pub fn put(&mut self, record: Record) {
         debug_assert_eq!(record.key(), self.key());
         match self.record() {
-            Some(old) => record.set_usage(old.usage()),
+            Some(old) => {
+                record.set_usage(old.usage());
+                self.moment.note_change(&record);
+            }
             None => {
                 self.moment.first_use(&record);
                 self.notify(EventClasses::NEW_KEY, "new");
@@ -114,7 +117,10 @@ impl<'a> OpenKey<'a> {
 
     /// Gives the key another's history of use.
     pub fn copy_usage(&self, from: &Record) {
-        self.record().inspect(|record| record.set_usage(from.usage()));
+        if let Some(record) = self.record() {
+            record.set_usage(from.usage());
+            self.moment.note_change(record);
+        }
     }
 
     /// Returns whether there was a key to remove.
@@ -169,7 +175,11 @@ impl<'a> OpenKey<'a> {
         let change = || Change::Spliced { start: range.start as u32, len: len as u32, count: record.count() as u8 };
         self.log.write(change, &record.value()[range.clone()]);
         self.log.note_created(len.saturating_sub(range.len()));
-        record.resize(range, len, count)
+        self.moment.note_change(record);
+        let old = record.allocated();
+        record.resize(range.clone(), len, count);
+        self.tally.reweigh(&mut self.log.changes.data_bytes, old, record.allocated());
+        record.value_mut(range.start..range.start + len)
     }
 
     /// Runs `change` on the large collection, if the key holds one. It must report each thing that it changes.
@@ -179,9 +189,17 @@ impl<'a> OpenKey<'a> {
         change: impl FnOnce(&mut C, &mut Changed<'_, 'a, C>) -> R,
     ) -> Option<R> {
         self.record()?.as_large()?;
-        let collection = C::of_mut(self.place.get_mut()?.as_large_mut()?)?;
+        let record = self.place.get_mut()?;
+        let (old, count) = (record.memory(), self.log.changes.count);
+        let collection = C::of_mut(record.as_large_mut()?)?;
         let result = change(collection, &mut Changed(&mut self.log, PhantomData));
         let deadline = collection.next_deadline();
+        record.reweigh();
+        self.tally.reweigh(&mut self.log.changes.data_bytes, old, record.memory());
+        self.log.note_created(record.memory().saturating_sub(old));
+        if self.log.changes.count != count {
+            self.moment.note_change(record);
+        }
         self.note_part_deadline(deadline);
         Some(result)
     }
@@ -206,10 +224,15 @@ impl<'a> OpenKey<'a> {
             (Change::Replaced(old), _) => drop(self.exchange(old)),
             (Change::Deadline(old), _) => drop(self.exchange_deadline(old)),
             (Change::Spliced { start, len, count }, Some(record)) => {
+                let old = record.memory();
                 record.resize(start as usize..start as usize + len as usize, bytes.len(), count).copy_from_slice(bytes);
+                self.tally.reweigh(&mut self.log.changes.data_bytes, old, record.memory());
             }
             (Change::Large(step), Some(record)) => {
+                let old = record.memory();
                 record.as_large_mut().expect("steps are undone in order").undo(step, bytes);
+                record.reweigh();
+                self.tally.reweigh(&mut self.log.changes.data_bytes, old, record.memory());
                 let deadline = record.next_deadline();
                 self.place.note_deadline(deadline);
             }
@@ -219,7 +242,6 @@ impl<'a> OpenKey<'a> {
 
     #[inline]
     fn exchange(&mut self, record: Option<Record>) -> Option<Record> {
-        let word = record.as_ref().map_or(NO_DEADLINE, Record::word);
         let old = match record {
             Some(record) => {
                 let deadline = record.next_deadline();
@@ -229,16 +251,18 @@ impl<'a> OpenKey<'a> {
             }
             None => self.place.remove(),
         };
-        self.volatile.exchange(old.as_ref().map_or(NO_DEADLINE, Record::word), word);
+        self.tally.exchange(&mut self.log.changes.data_bytes, old.as_ref(), self.place.get());
         old
     }
 
     #[inline]
     fn exchange_deadline(&mut self, word: u64) -> Option<u64> {
         let record = self.place.get_mut()?;
-        let old = record.word();
+        let (old, old_size) = (record.word(), record.allocated());
         record.set_word(word);
-        self.volatile.exchange(old, word);
+        self.moment.note_change(record);
+        self.tally.reweigh(&mut self.log.changes.data_bytes, old_size, record.allocated());
+        self.tally.exchange_deadline(old, word);
         if word != NO_DEADLINE {
             self.place.note_deadline(word);
         }

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 
-/// A value of fewer allocations is quicker to free than to hand over.
+/// A value of fewer allocations is quicker to free than to hand over. It needs as many again for each value that is
+/// waiting, so that a thread which falls behind cannot hold much memory.
 const MIN_ALLOCATIONS: usize = 512;
 /// With this many values waiting, the caller frees its own.
 const MAX_WAITING: usize = 4096;
@@ -18,7 +19,8 @@ static RECLAIMER: LazyLock<SyncSender<Box<dyn Send>>> = LazyLock::new(|| {
     let _ = thread::Builder::new().name("reclaim".into()).spawn(move || {
         for value in values {
             drop(value);
-            WAITING.fetch_sub(1, Ordering::Relaxed);
+            crate::memory::tidy_thread();
+            WAITING.fetch_sub(1, Ordering::Release);
         }
     });
     sender
@@ -27,7 +29,7 @@ static RECLAIMER: LazyLock<SyncSender<Box<dyn Send>>> = LazyLock::new(|| {
 /// Drops `value`, which holds about `allocations` allocations, now or soon.
 #[inline(never)]
 pub fn release(allocations: usize, value: impl Send + 'static) {
-    if allocations >= MIN_ALLOCATIONS {
+    if allocations >= MIN_ALLOCATIONS && allocations / MIN_ALLOCATIONS > waiting() {
         WAITING.fetch_add(1, Ordering::Relaxed);
         if RECLAIMER.try_send(Box::new(value)).is_err() {
             WAITING.fetch_sub(1, Ordering::Relaxed);
@@ -37,5 +39,5 @@ pub fn release(allocations: usize, value: impl Send + 'static) {
 
 /// How many values have yet to be freed.
 pub fn waiting() -> usize {
-    WAITING.load(Ordering::Relaxed)
+    WAITING.load(Ordering::Acquire)
 }

@@ -1,46 +1,104 @@
 //! A key, its value and its deadline in one allocation, shared by reference count and copied on write.
 //!
 //! ```text
-//! header (16 bytes) | word (8 bytes) | key | value bytes            a string or a packed collection
-//! header (16 bytes) | word (8 bytes) | key | padding | Arc<Large>   a large collection
+//! header (10 bytes) | word | lengths | key | value bytes         a string or a packed collection
+//! header (10 bytes) | word | lengths | key | padding | Outside   a long string or a large collection
 //! ```
 //!
-//! A short record whose word is 0 leaves it out where that saves memory, and is copied when it first needs one.
-//! The capacity follows from the lengths, so it is not stored. Members of large collections are records too.
+//! The word takes 6 bytes if it is a deadline, 8 if it needs them, and none if it is 0. The lengths are there only if
+//! they do not fit in the header. Members of large collections are records too.
 #![allow(unsafe_code)]
 
-use std::alloc::{self, Layout};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::slice;
-use std::sync::atomic::{AtomicU16, AtomicU32, Ordering, fence};
+use std::sync::atomic::{AtomicU8, AtomicU16, Ordering, fence};
 
 use triomphe::Arc;
 
 use super::{Kind, Large, reclaim};
+use crate::memory::slab::{self, Class};
 use crate::memory::{prefetch, prefetch_range};
 
 /// The longest key, and the longest string value.
 pub const MAX_LEN: usize = u32::MAX as usize;
 
 const HEADER_LEN: usize = size_of::<Header>();
-const WORD_LEN: usize = size_of::<u64>();
-/// From this size on a record always has its word, so that giving it a deadline copies little.
-const ALWAYS_WORDED: usize = 256;
-/// Bits of the tag, beside the kind. The second is also the offset that it causes.
-const LARGE: u8 = 0x80;
-const WORDED: u8 = WORD_LEN as u8;
-/// Past this many owners a clone is a copy, so the count cannot wrap.
-const MAX_OWNERS: u16 = u16::MAX / 2;
+const SHORT_WORD_LEN: usize = 6;
+const FULL_WORD_LEN: usize = 8;
+/// From a value of this length on, a key has room for a deadline, so that giving it one copies little.
+const ALWAYS_WORDED: usize = 512;
+/// In the place of the key's length, it says that [`Lengths`] follow the word.
+const LONG: u8 = u8::MAX;
+/// The parts of the tag.
+const LARGE: u8 = 0x01;
+const WORD_LEN: u8 = 0x0e;
+const KIND_SHIFT: u8 = 4;
 
-#[repr(C, align(8))]
+#[repr(C)]
 struct Header {
-    key_len: u32,
-    value_len: u32,
-    usage: AtomicU32,
-    owners: AtomicU16,
+    /// Readers may race to set the two parts of the usage, which is only a hint.
+    usage_low: AtomicU16,
+    usage_high: AtomicU8,
+    /// Where it would wrap, a clone is a copy.
+    owners: AtomicU8,
     tag: u8,
     count: u8,
+    /// [`Class::NONE`] if the record is too long for the slab.
+    class: Class,
+    key_len: u8,
+    value_len: u16,
+}
+
+/// Of the key and the value.
+type Lengths = [u32; 2];
+
+#[derive(Clone)]
+struct Outside {
+    large: Arc<Large>,
+    /// Its memory, as of the last [`Record::reweigh`].
+    weight: usize,
+}
+
+/// Where the parts of a record lie.
+#[derive(Clone, Copy)]
+struct Shape {
+    word_len: usize,
+    is_long: bool,
+    key_len: usize,
+    value_len: usize,
+}
+
+impl Shape {
+    #[inline(always)]
+    fn fitting(word: u64, key_len: usize, value_len: usize) -> Self {
+        let word_len = match word >> (8 * SHORT_WORD_LEN) {
+            0 if word == 0 && (value_len < ALWAYS_WORDED || key_len == 0) => 0,
+            0 => SHORT_WORD_LEN,
+            _ => FULL_WORD_LEN,
+        };
+        Self { word_len, is_long: key_len >= LONG.into() || value_len > u16::MAX.into(), key_len, value_len }
+    }
+
+    #[inline(always)]
+    fn key_start(self) -> usize {
+        HEADER_LEN + self.word_len + if self.is_long { size_of::<Lengths>() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn value_start(self) -> usize {
+        self.key_start() + self.key_len
+    }
+
+    #[inline(always)]
+    fn outside_start(self) -> usize {
+        self.value_start().next_multiple_of(align_of::<Outside>())
+    }
+
+    #[inline(always)]
+    fn len(self, is_large: bool) -> usize {
+        if is_large { self.outside_start() + size_of::<Outside>() } else { self.value_start() + self.value_len }
+    }
 }
 
 pub struct Record(NonNull<Header>);
@@ -50,25 +108,8 @@ unsafe impl Send for Record where Large: Send + Sync {}
 // SAFETY: as above.
 unsafe impl Sync for Record where Large: Send + Sync {}
 
-/// Rounds up to the allocator's size classes, which also makes repeated growth cheap.
-#[inline]
-fn layout(used: usize) -> Layout {
-    let step = (1 << (used.ilog2() - 2)).max(16);
-    Layout::from_size_align((used + step - 1) & !(step - 1), align_of::<Header>()).expect("lengths fit in 32 bits")
-}
-
-#[inline]
-fn short(len: usize) -> u32 {
-    u32::try_from(len).expect("callers keep lengths within MAX_LEN")
-}
-
-#[inline]
-fn large_offset(key_len: usize) -> usize {
-    (HEADER_LEN + WORD_LEN + key_len).next_multiple_of(align_of::<Arc<Large>>())
-}
-
 impl Record {
-    /// A string, a packed collection of `count` items, or a member of a large collection.
+    /// A short string, a packed collection of `count` items, or a member of a large collection.
     #[inline]
     pub fn packed(kind: Kind, key: &[u8], value: &[u8], count: u8) -> Self {
         Self::packed_with_word(kind, key, value, count, 0)
@@ -76,158 +117,230 @@ impl Record {
 
     #[inline]
     pub fn packed_with_word(kind: Kind, key: &[u8], value: &[u8], count: u8, word: u64) -> Self {
-        let (value_len, bare) = (short(value.len()), HEADER_LEN + key.len() + value.len());
-        let is_worded = word != 0 || bare >= ALWAYS_WORDED || layout(bare) == layout(bare + WORD_LEN);
-        let word_len = if is_worded { WORD_LEN } else { 0 };
-        let record = Self(Self::allocate(kind as u8 | word_len as u8, word, key, bare + word_len));
-        // SAFETY: the new allocation has room for the value after the key, and nothing else refers to it.
+        // SAFETY: the new record has room for the value, and nothing else refers to it.
         unsafe {
-            ptr::copy_nonoverlapping(value.as_ptr(), record.value_pointer(), value.len());
-            (*record.0.as_ptr()).value_len = value_len;
-            (*record.0.as_ptr()).count = count;
+            let (record, start) = Self::allocate((kind as u8) << KIND_SHIFT, count, word, key, value.len());
+            ptr::copy_nonoverlapping(value.as_ptr(), start, value.len());
+            record
         }
-        record
     }
 
-    #[inline]
-    pub fn string(key: &[u8], value: &[u8]) -> Self {
-        Self::packed(Kind::String, key, value, 0)
-    }
-
-    /// A string of `len` bytes. `fill` gets each block's offset, and the block just zeroed and so still in the cache.
+    /// `len` bytes of a string. `fill` gets each block's offset, and the block just zeroed and so still in the cache.
     #[inline(always)]
     pub fn string_by_blocks(key: &[u8], len: usize, block_len: usize, mut fill: impl FnMut(usize, &mut [u8])) -> Self {
-        let value_len = short(len);
-        let record = Self(Self::allocate(Kind::String as u8 | WORDED, 0, key, HEADER_LEN + WORD_LEN + key.len() + len));
-        // SAFETY: the new allocation has room for the value, and the blocks initialise all of it before it is read.
+        // SAFETY: the new record has room for the value, and the blocks initialise all of it before it is read.
         unsafe {
-            (*record.0.as_ptr()).value_len = value_len;
+            let (record, value) = Self::allocate((Kind::String as u8) << KIND_SHIFT, 0, 0, key, len);
             for offset in (0..len).step_by(block_len) {
-                let (start, len) = (record.value_pointer().add(offset), block_len.min(len - offset));
+                let (start, len) = (value.add(offset), block_len.min(len - offset));
                 start.write_bytes(0, len);
                 fill(offset, slice::from_raw_parts_mut(start, len));
             }
+            record
         }
-        record
     }
 
     pub fn large(key: &[u8], value: impl Into<Large>) -> Self {
-        Self::sharing(key, Arc::new(value.into()))
+        let large = Arc::new(value.into());
+        Self::sharing(key, Outside { weight: weigh(&large), large }, 0)
     }
 
-    fn sharing(key: &[u8], value: Arc<Large>) -> Self {
-        let offset = large_offset(key.len());
-        let header = Self::allocate(value.kind() as u8 | LARGE | WORDED, 0, key, offset + size_of::<Arc<Large>>());
-        // SAFETY: the new allocation has aligned room for the pointer at that offset.
-        unsafe { header.byte_add(offset).cast::<Arc<Large>>().write(value) };
-        Self(header)
-    }
-
-    #[inline]
-    fn allocate(tag: u8, word: u64, key: &[u8], used: usize) -> NonNull<Header> {
-        let (key_len, layout) = (short(key.len()), layout(used));
-        // SAFETY: the layout is not empty, and `used` covers the header, the word if the tag has one, and the key.
+    fn sharing(key: &[u8], outside: Outside, word: u64) -> Self {
+        // SAFETY: the new record has aligned room at that offset.
         unsafe {
-            let Some(header) = NonNull::new(alloc::alloc(layout).cast::<Header>()) else {
-                alloc::handle_alloc_error(layout)
-            };
-            header.write(Header { key_len, value_len: 0, usage: 0.into(), owners: 1.into(), tag, count: 0 });
-            if tag & WORDED != 0 {
-                header.add(1).cast().write(word);
-            }
-            ptr::copy_nonoverlapping(
-                key.as_ptr(),
-                header.add(1).byte_add((tag & WORDED).into()).cast().as_ptr(),
-                key.len(),
-            );
-            header
+            let (record, _) = Self::allocate((outside.large.kind() as u8) << KIND_SHIFT | LARGE, 0, word, key, 0);
+            record.at(record.shape().outside_start()).cast::<Outside>().write(outside);
+            record
         }
     }
 
-    /// The same value and deadline under another name. A large collection is shared until either side writes.
+    /// Also returns where the value starts.
+    ///
+    /// # Safety
+    ///
+    /// The caller initialises the value, or the [`Outside`] if the tag is [`LARGE`].
+    #[inline(always)]
+    unsafe fn allocate(tag: u8, count: u8, word: u64, key: &[u8], value_len: usize) -> (Self, *mut u8) {
+        assert!(key.len() <= MAX_LEN && value_len <= MAX_LEN, "callers keep lengths within MAX_LEN");
+        let shape = Shape::fitting(word, key.len(), value_len);
+        let (block, class) = slab::allocate(shape.len(tag & LARGE != 0));
+        let mut record = Self(block.cast());
+        // SAFETY: the block is aligned, and has room for every part of the shape.
+        unsafe {
+            record.0.write(Header {
+                usage_low: 0.into(),
+                usage_high: 0.into(),
+                owners: 1.into(),
+                tag: tag | shape.word_len as u8,
+                count,
+                class,
+                key_len: if shape.is_long { LONG } else { key.len() as u8 },
+                value_len: 0,
+            });
+            record.write_word(word, shape);
+            record.write_lengths(shape);
+            ptr::copy_nonoverlapping(key.as_ptr(), record.at(shape.key_start()), key.len());
+            let value = record.at(shape.value_start());
+            (record, value)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// This is the sole owner, and has this shape.
+    #[inline(always)]
+    unsafe fn write_word(&mut self, word: u64, shape: Shape) {
+        let (bytes, start) = (word.to_le_bytes(), self.at(HEADER_LEN));
+        // SAFETY: the word follows the header.
+        unsafe {
+            match shape.word_len {
+                0 => {}
+                SHORT_WORD_LEN => ptr::copy_nonoverlapping(bytes.as_ptr(), start, SHORT_WORD_LEN),
+                _ => ptr::copy_nonoverlapping(bytes.as_ptr(), start, FULL_WORD_LEN),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// This is the sole owner, and has this shape once the value's length is set.
+    #[inline(always)]
+    unsafe fn write_lengths(&mut self, shape: Shape) {
+        // SAFETY: a long record's lengths follow its word.
+        unsafe {
+            if shape.is_long {
+                let lengths = [shape.key_len as u32, shape.value_len as u32];
+                self.at(HEADER_LEN + shape.word_len).cast::<Lengths>().write_unaligned(lengths);
+            } else {
+                (*self.0.as_ptr()).value_len = shape.value_len as u16;
+            }
+        }
+    }
+
+    /// The same value and deadline under another name. What lies outside is shared until either side writes.
     pub fn renamed(&self, key: &[u8]) -> Self {
         self.copy(key, self.word())
     }
 
     fn copy(&self, key: &[u8], word: u64) -> Self {
-        let copy = match self.large_pointer() {
-            // SAFETY: the pointer is initialised for as long as the record lives.
-            Some(large) => Self::sharing(key, unsafe { large.as_ref() }.clone()).with_word(word),
+        let copy = match self.outside() {
+            Some(outside) => Self::sharing(key, outside.clone(), word),
             None => Self::packed_with_word(self.kind(), key, self.value(), self.header().count, word),
         };
         copy.set_usage(self.usage());
         copy
     }
 
-    #[inline]
+    #[inline(always)]
+    fn at(&self, offset: usize) -> *mut u8 {
+        self.0.cast::<u8>().as_ptr().wrapping_add(offset)
+    }
+
+    #[inline(always)]
     fn header(&self) -> &Header {
         // SAFETY: the header lives as long as any owner, and is changed only through a sole owner's `&mut`.
         unsafe { self.0.as_ref() }
     }
 
-    #[inline]
-    fn header_mut(&mut self) -> &mut Header {
-        if self.header().owners.load(Ordering::Acquire) != 1 {
-            self.unshare();
+    #[inline(always)]
+    fn shape(&self) -> Shape {
+        let (header, word_len) = (self.header(), usize::from(self.header().tag & WORD_LEN));
+        if header.key_len != LONG {
+            return Shape {
+                word_len,
+                is_long: false,
+                key_len: header.key_len.into(),
+                value_len: header.value_len.into(),
+            };
         }
-        // SAFETY: this is now the sole owner, and it is borrowed mutably.
-        unsafe { self.0.as_mut() }
+        std::hint::cold_path();
+        // SAFETY: a long record's lengths follow its word.
+        let [key_len, value_len] = unsafe { self.at(HEADER_LEN + word_len).cast::<Lengths>().read_unaligned() };
+        Shape { word_len, is_long: true, key_len: key_len as usize, value_len: value_len as usize }
+    }
+
+    #[inline(always)]
+    fn is_shared(&self) -> bool {
+        self.header().owners.load(Ordering::Acquire) != 1
+    }
+
+    #[inline(always)]
+    fn is_large(&self) -> bool {
+        self.header().tag & LARGE != 0
+    }
+
+    #[inline(always)]
+    fn outside(&self) -> Option<&Outside> {
+        // SAFETY: it is initialised for as long as a large record lives.
+        self.is_large().then(|| unsafe { &*self.at(self.shape().outside_start()).cast() })
+    }
+
+    #[inline(always)]
+    fn outside_mut(&mut self) -> Option<&mut Outside> {
+        if self.is_shared() {
+            self.replace_with_copy(self.word());
+        }
+        // SAFETY: as above, and this is now the sole owner.
+        self.is_large().then(|| unsafe { &mut *self.at(self.shape().outside_start()).cast() })
+    }
+
+    #[inline(never)]
+    fn replace_with_copy(&mut self, word: u64) {
+        *self = self.copy(self.key(), word);
+    }
+
+    /// The size of this allocation, without what lies outside.
+    #[inline(always)]
+    pub fn allocated(&self) -> usize {
+        match self.header().class {
+            Class::NONE => self.allocated_beyond_slab(),
+            class => class.size(),
+        }
     }
 
     #[cold]
-    fn unshare(&mut self) {
-        *self = self.renamed(self.key());
+    fn allocated_beyond_slab(&self) -> usize {
+        slab::block_size(self.shape().len(self.is_large()))
     }
 
+    /// What a new record with no word would take.
     #[inline]
-    fn large_pointer(&self) -> Option<NonNull<Arc<Large>>> {
-        // SAFETY: a large record's allocation extends past this offset.
-        (self.header().tag & LARGE != 0).then(|| unsafe { self.0.byte_add(large_offset(self.key().len())).cast() })
+    pub fn allocation_for(key_len: usize, value_len: usize) -> usize {
+        slab::block_size(Shape::fitting(0, key_len, value_len).len(false))
     }
 
-    #[inline]
-    fn key_offset(&self) -> usize {
-        HEADER_LEN + usize::from(self.header().tag & WORDED)
+    /// About how many bytes the key and its value take.
+    #[inline(always)]
+    pub fn memory(&self) -> usize {
+        self.allocated() + self.outside().map_or(0, |outside| outside.weight)
     }
 
+    /// Brings [`Record::memory`] up to date after [`Record::as_large_mut`].
     #[inline]
-    fn value_pointer(&self) -> *mut u8 {
-        // SAFETY: the key lies within the allocation.
-        unsafe { self.0.cast::<u8>().as_ptr().add(self.key_offset() + self.header().key_len as usize) }
-    }
-
-    #[inline]
-    fn used(&self) -> usize {
-        match self.large_pointer() {
-            Some(_) => large_offset(self.key().len()) + size_of::<Arc<Large>>(),
-            None => self.key_offset() + self.key().len() + self.value().len(),
+    pub(super) fn reweigh(&mut self) {
+        if let Some(outside) = self.outside_mut() {
+            outside.weight = weigh(&outside.large);
         }
     }
 
-    /// The size of this allocation, without a large collection behind it.
-    #[inline]
-    pub fn allocated(&self) -> usize {
-        layout(self.used()).size()
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn key(&self) -> &[u8] {
-        // SAFETY: `key_len` initialised bytes are at that offset.
-        unsafe {
-            slice::from_raw_parts(self.0.byte_add(self.key_offset()).cast().as_ptr(), self.header().key_len as usize)
-        }
+        let shape = self.shape();
+        // SAFETY: so many initialised bytes are at that offset.
+        unsafe { slice::from_raw_parts(self.at(shape.key_start()), shape.key_len) }
     }
 
-    /// The bytes of a string or packed collection; empty for a large one.
-    #[inline]
+    /// The bytes of a short string or packed collection; empty for a large one.
+    #[inline(always)]
     pub fn value(&self) -> &[u8] {
-        // SAFETY: `value_len` initialised bytes follow the key.
-        unsafe { slice::from_raw_parts(self.value_pointer(), self.header().value_len as usize) }
+        let shape = self.shape();
+        // SAFETY: so many initialised bytes are at that offset.
+        unsafe { slice::from_raw_parts(self.at(shape.value_start()), shape.value_len) }
     }
 
     #[inline]
     pub fn kind(&self) -> Kind {
-        Kind::from_tag(self.header().tag & !(LARGE | WORDED))
+        Kind::from_tag(self.header().tag >> KIND_SHIFT)
     }
 
     /// How many items a packed collection holds.
@@ -237,27 +350,28 @@ impl Record {
     }
 
     /// A key's or field's deadline, or whatever else the owning collection keeps here, such as a score.
-    #[inline]
+    #[inline(always)]
     pub fn word(&self) -> u64 {
-        // SAFETY: the tag says that the word follows the header.
-        if self.has_word() { unsafe { self.0.add(1).cast().read() } } else { 0 }
-    }
-
-    #[inline]
-    fn has_word(&self) -> bool {
-        self.header().tag & WORDED != 0
+        let (mut bytes, start) = ([0; FULL_WORD_LEN], self.at(HEADER_LEN));
+        // SAFETY: the tag says how much of the word follows the header.
+        unsafe {
+            match usize::from(self.header().tag & WORD_LEN) {
+                0 => {}
+                SHORT_WORD_LEN => ptr::copy_nonoverlapping(start, bytes.as_mut_ptr(), SHORT_WORD_LEN),
+                _ => ptr::copy_nonoverlapping(start, bytes.as_mut_ptr(), FULL_WORD_LEN),
+            }
+        }
+        u64::from_le_bytes(bytes)
     }
 
     #[inline]
     pub fn set_word(&mut self, word: u64) {
-        // First, as the copy of a shared record may leave its word out.
-        self.header_mut();
-        if self.has_word() {
-            // SAFETY: the word follows the header, and this is the sole owner.
-            unsafe { self.0.add(1).cast().write(word) }
-        } else if word != 0 {
-            *self = self.copy(self.key(), word);
+        let shape = self.shape();
+        if self.is_shared() || Shape::fitting(word, 0, 0).word_len > shape.word_len {
+            return self.replace_with_copy(word);
         }
+        // SAFETY: this is the sole owner.
+        unsafe { self.write_word(word, shape) }
     }
 
     #[inline]
@@ -266,69 +380,123 @@ impl Record {
         self
     }
 
+    /// It has 24 bits.
     #[inline]
     pub(super) fn usage(&self) -> u32 {
-        self.header().usage.load(Ordering::Relaxed)
+        let Header { usage_low, usage_high, .. } = self.header();
+        u32::from(usage_high.load(Ordering::Relaxed)) << 16 | u32::from(usage_low.load(Ordering::Relaxed))
     }
 
     #[inline]
     pub(super) fn set_usage(&self, usage: u32) {
-        self.header().usage.store(usage, Ordering::Relaxed);
+        self.header().usage_low.store(usage as u16, Ordering::Relaxed);
+        self.header().usage_high.store((usage >> 16) as u8, Ordering::Relaxed);
     }
 
     #[inline]
     pub fn as_large(&self) -> Option<&Large> {
-        // SAFETY: the pointer is initialised for as long as the record lives.
-        self.large_pointer().map(|large| &**unsafe { large.as_ref() })
+        self.outside().map(|outside| &*outside.large)
     }
 
     #[inline]
     pub(super) fn as_large_mut(&mut self) -> Option<&mut Large> {
-        self.header_mut();
-        // SAFETY: as above, and `header_mut` has made this the sole owner.
-        self.large_pointer().map(|mut large| Arc::make_mut(unsafe { large.as_mut() }))
+        self.outside_mut().map(|outside| Arc::make_mut(&mut outside.large))
+    }
+
+    /// What lies outside, unless changing it would copy something.
+    #[inline]
+    pub(super) fn as_unshared_large(&mut self) -> Option<&mut Large> {
+        if self.is_shared() { None } else { Arc::get_mut(&mut self.outside_mut()?.large) }
+    }
+
+    /// Whether this record keeps a page from being freed: see [`slab::Evacuation`].
+    #[inline]
+    fn should_move(&self) -> bool {
+        // SAFETY: the record was allocated with its class.
+        unsafe { slab::should_move(self.0.cast(), self.header().class) }
+    }
+
+    /// The same record in another block of the same size.
+    fn moved(&self) -> Self {
+        let Header { tag, count, key_len, value_len, .. } = *self.header();
+        let len = self.shape().len(self.is_large());
+        let (block, class) = slab::allocate(self.allocated());
+        let copy = Self(block.cast());
+        let (usage_low, usage_high, owners) = (0.into(), 0.into(), 1.into());
+        // SAFETY: the blocks are of one size, and the copy gets its own reference to what lies outside.
+        unsafe {
+            copy.0.write(Header { usage_low, usage_high, owners, tag, count, class, key_len, value_len });
+            ptr::copy_nonoverlapping(self.at(HEADER_LEN), copy.at(HEADER_LEN), len - HEADER_LEN);
+            std::mem::forget(self.outside().cloned());
+        }
+        copy.set_usage(self.usage());
+        copy
+    }
+
+    /// Moves the record if it should move, unless another owner would keep the old one alive.
+    #[inline]
+    pub(super) fn relocate(&mut self) {
+        if self.should_move() && !self.is_shared() {
+            *self = self.moved();
+        }
     }
 
     /// Makes `range` of the value `len` bytes long and returns it to be filled. Bytes past the old end start as zero.
     #[inline(always)]
     pub fn resize(&mut self, range: Range<usize>, len: usize, count: u8) -> &mut [u8] {
-        self.header_mut().count = count;
-        let old_len = self.value().len();
-        assert!(range.start <= range.end && range.end <= old_len && self.large_pointer().is_none());
-        if len != range.len() {
-            self.move_tail(range.end, range.start.checked_add(len).expect("callers keep lengths within MAX_LEN"));
+        let mut shape = self.shape();
+        assert!(range.start <= range.end && range.end <= shape.value_len && len <= MAX_LEN && !self.is_large());
+        if len != range.len() || self.is_shared() {
+            self.move_tail(range.clone(), range.start + len);
+            shape = self.shape();
         }
         // SAFETY: this is the sole owner, and the value now reaches at least to the end of this range.
-        unsafe { slice::from_raw_parts_mut(self.value_pointer().add(range.start), len) }
+        unsafe {
+            (*self.0.as_ptr()).count = count;
+            slice::from_raw_parts_mut(self.at(shape.value_start() + range.start), len)
+        }
     }
 
-    /// Moves the value's bytes from `from` onwards to `to`. The caller is the sole owner and has checked `from`.
-    fn move_tail(&mut self, from: usize, to: usize) {
-        let old_len = self.value().len();
-        let tail = old_len - from;
-        let new_len = short(to.saturating_add(tail));
-        if !self.has_word() && self.used() - old_len + new_len as usize >= ALWAYS_WORDED {
-            *self = self.copy(self.key(), 1).with_word(0);
-        }
-        let (old, new) = (layout(self.used()), layout(self.used() - old_len + new_len as usize));
-        // SAFETY: a shrinking value moves before the allocation shrinks and a growing one after it has grown, so both
-        // ranges are inside it. Every byte below the new length is then initialised.
+    /// Part of the value, to be changed in place.
+    #[inline(always)]
+    pub(super) fn value_mut(&mut self, range: Range<usize>) -> &mut [u8] {
+        self.resize(range.clone(), range.len(), self.header().count)
+    }
+
+    /// Moves the value's bytes after `range`, which the caller has checked, to `to`, and makes this the sole owner.
+    fn move_tail(&mut self, range: Range<usize>, to: usize) {
+        let (old, from) = (self.shape(), range.end);
+        let tail = old.value_len - from;
+        let new = Shape { value_len: to + tail, ..old };
+        // SAFETY: both blocks have room for their values, and every byte below the new length is initialised.
         unsafe {
-            if to < from {
-                ptr::copy(self.value_pointer().add(from), self.value_pointer().add(to), tail);
+            let mut value = self.at(old.value_start());
+            if !self.is_shared() && self.keeps_its_block(new) {
+                ptr::copy(value.add(from), value.add(to), tail);
+                self.write_lengths(new);
+            } else {
+                let (copy, copied) =
+                    Self::allocate(self.header().tag & !WORD_LEN, 0, self.word(), self.key(), new.value_len);
+                ptr::copy_nonoverlapping(value, copied, to.min(old.value_len));
+                ptr::copy_nonoverlapping(value.add(from), copied.add(to), tail);
+                copy.set_usage(self.usage());
+                (*self, value) = (copy, copied);
             }
-            if old != new {
-                let moved = alloc::realloc(self.0.as_ptr().cast(), old, new.size());
-                self.0 = NonNull::new(moved.cast()).unwrap_or_else(|| alloc::handle_alloc_error(new));
+            if to > old.value_len {
+                value.add(old.value_len).write_bytes(0, to - old.value_len);
             }
-            if to > from {
-                ptr::copy(self.value_pointer().add(from), self.value_pointer().add(to), tail);
-                if to > old_len {
-                    self.value_pointer().add(old_len).write_bytes(0, to - old_len);
-                }
-            }
-            self.0.as_mut().value_len = new_len;
         }
+    }
+
+    /// A record that shrinks a little stays where it is, so that a push and a pop do not move it each time.
+    #[inline(always)]
+    fn keeps_its_block(&self, new: Shape) -> bool {
+        let (len, size) = (new.len(false), self.allocated());
+        let fits = match self.header().class {
+            Class::NONE => slab::block_size(len) == size,
+            _ => len <= size && size - len <= 32 + size / 8,
+        };
+        fits && (new.is_long || new.value_len <= u16::MAX.into()) && new.value_len <= MAX_LEN
     }
 
     /// Starts loading the record into the cache.
@@ -337,7 +505,12 @@ impl Record {
         self.prefetch_at([0, 63]);
     }
 
-    /// The same, reaching far enough for a typical packed collection.
+    #[inline]
+    pub(super) fn prefetch_header(&self) {
+        self.prefetch_at([0, HEADER_LEN + SHORT_WORD_LEN - 1]);
+    }
+
+    /// As [`Record::prefetch`], reaching far enough for a typical packed collection.
     #[inline]
     pub(super) fn prefetch_with_value(&self) {
         self.prefetch_at([0, 64, 127]);
@@ -346,8 +519,7 @@ impl Record {
     /// Goes on where [`Record::prefetch_with_value`] ends, unless the record is over `limit` bytes long.
     #[inline]
     pub fn prefetch_rest(&self, limit: usize) {
-        let (start, len) =
-            (self.0.addr().get(), self.value_pointer().addr() - self.0.addr().get() + self.value().len());
+        let (start, len) = (self.0.addr().get(), self.shape().len(false));
         if (129..=limit).contains(&len) {
             prefetch_range(start + 128..start + len);
         }
@@ -359,35 +531,37 @@ impl Record {
     }
 }
 
+fn weigh(large: &Large) -> usize {
+    size_of::<Large>() + large.memory()
+}
+
 impl Clone for Record {
     #[inline]
     fn clone(&self) -> Self {
-        if self.header().owners.load(Ordering::Relaxed) >= MAX_OWNERS {
-            return self.renamed(self.key());
+        match self.header().owners.try_update(Ordering::Relaxed, Ordering::Relaxed, |owners| owners.checked_add(1)) {
+            Ok(_) => Self(self.0),
+            Err(_) => self.moved(),
         }
-        self.header().owners.fetch_add(1, Ordering::Relaxed);
-        Self(self.0)
     }
 }
 
 impl Drop for Record {
     #[inline]
     fn drop(&mut self) {
-        let owners = &self.header().owners;
         // A sole owner cannot race with a clone, so it skips the locked instruction.
-        if owners.load(Ordering::Acquire) != 1 {
-            if owners.fetch_sub(1, Ordering::Release) != 1 {
+        if self.is_shared() {
+            if self.header().owners.fetch_sub(1, Ordering::Release) != 1 {
                 return;
             }
             fence(Ordering::Acquire);
         }
-        // SAFETY: this was the last owner. The pointer is read once, and the layout is the one allocated.
+        // SAFETY: this was the last owner. What lies outside is read once, and the block goes back whence it came.
         unsafe {
-            if let Some(large) = self.large_pointer() {
-                let large = large.read();
+            if let Some(outside) = self.outside() {
+                let large = ptr::read(&outside.large);
                 reclaim::release(large.allocations(), large);
             }
-            alloc::dealloc(self.0.as_ptr().cast(), layout(self.used()));
+            slab::free(self.0.cast(), self.header().class, || self.shape().len(self.is_large()));
         }
     }
 }
@@ -396,19 +570,25 @@ impl Drop for Record {
 mod tests {
     use super::*;
 
+    /// On both sides of each change of layout.
+    fn length(random: &mut fastrand::Rng) -> usize {
+        let near = if random.u8(..100) == 0 { 65_500 } else { [0, 0, 0, 230, 480][random.usize(..5)] };
+        near + random.usize(..60)
+    }
+
     #[test]
-    fn a_word_comes_and_goes_without_disturbing_the_rest() {
+    fn the_word_and_the_value_change_without_disturbing_the_rest() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2_000 {
-            let (key, mut value, mut word) = (vec![b'k'; random.usize(..40)], vec![7; random.usize(..40)], 0);
+            let (key, mut value, mut word) = (vec![b'k'; length(&mut random)], vec![7; length(&mut random)], 0);
             let mut record = Record::packed(Kind::List, &key, &value, 3);
             for _ in 0..8 {
                 let before = random.bool().then(|| (record.clone(), value.clone(), word));
                 if random.bool() {
-                    word = random.u64(..3);
+                    word = [0, 1, (1 << 48) - 1, 1 << 48, u64::MAX][random.usize(..5)];
                     record.set_word(word);
                 } else {
-                    let (start, len, byte) = (random.usize(..=value.len()), random.usize(..150), random.u8(..));
+                    let (start, len, byte) = (random.usize(..=value.len()), length(&mut random), random.u8(..));
                     let range = start..random.usize(start..=value.len());
                     record.resize(range.clone(), len, 3).fill(byte);
                     value.splice(range, vec![byte; len]);

@@ -1,16 +1,25 @@
 //! How recently or how often a key is used, for eviction.
 //!
-//! A record has 32 bits for this: the second of its last use, or the minute (24 bits) and a logarithmic counter.
+//! A record has 24 bits for this: the second of its last use, or the minute (16 bits) and a logarithmic counter.
 
 use super::Record;
 
 /// New keys start above zero, so that they are not the first to go.
 const FIRST_COUNT: u8 = 5;
+/// As in Redis, idle times wrap after about half a year.
+const SECONDS: u32 = 1 << 24;
+/// A use that seems longer ago than this is one in the future, of a clock that has been set back.
+const LONGEST_IDLE: u32 = SECONDS - 24 * 60 * 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tracking {
     Recency,
-    Frequency { log_factor: u32, decay_minutes: u32 },
+    /// As `Recency`, but only a change is a use.
+    Modification,
+    Frequency {
+        log_factor: u32,
+        decay_minutes: u32,
+    },
 }
 
 /// The frozen time of a transaction, and how it treats the keys it meets.
@@ -33,17 +42,18 @@ impl Moment {
 
     #[inline]
     fn second(&self) -> u32 {
-        (self.now / 1000) as u32
+        (self.now / 1000) as u32 % SECONDS
     }
 
     fn minute(&self) -> u32 {
-        (self.second() / 60) & 0xff_ffff
+        u32::from((self.now / 60_000) as u16)
     }
 
     #[inline]
     pub fn touch(&self, record: &Record) {
         let usage = match self.tracking {
             _ if !self.touches => return,
+            Tracking::Modification => return,
             Tracking::Recency => self.second(),
             Tracking::Frequency { log_factor, .. } => self.counted_once_more(record, log_factor),
         };
@@ -53,10 +63,17 @@ impl Moment {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn note_change(&self, record: &Record) {
+        if matches!(self.tracking, Tracking::Modification) {
+            record.set_usage(self.second());
+        }
+    }
+
     #[inline]
     pub(super) fn first_use(&self, record: &Record) {
         match self.tracking {
-            Tracking::Recency => self.set_idle_seconds(record, 0),
+            Tracking::Recency | Tracking::Modification => record.set_usage(self.second()),
             Tracking::Frequency { .. } => self.set_frequency(record, FIRST_COUNT),
         }
     }
@@ -67,18 +84,19 @@ impl Moment {
         self.minute() << 8 | u32::from(count.saturating_add(u8::from(fastrand::u64(..=odds) == 0)))
     }
 
+    #[inline]
     pub fn idle_seconds(&self, record: &Record) -> u32 {
-        self.second().saturating_sub(record.usage())
+        Some(self.second().wrapping_sub(record.usage()) % SECONDS).filter(|idle| *idle <= LONGEST_IDLE).unwrap_or(0)
     }
 
     #[inline]
     pub fn set_idle_seconds(&self, record: &Record, idle: u32) {
-        record.set_usage(self.second().saturating_sub(idle));
+        record.set_usage(self.second().wrapping_sub(idle.min(LONGEST_IDLE / 2)));
     }
 
     pub fn frequency(&self, record: &Record) -> u8 {
         let Tracking::Frequency { decay_minutes, .. } = self.tracking else { return 0 };
-        let idle_minutes = self.minute().wrapping_sub(record.usage() >> 8) & 0xff_ffff;
+        let idle_minutes = self.minute().wrapping_sub(record.usage() >> 8) & 0xffff;
         (record.usage() & 0xff).saturating_sub(idle_minutes.checked_div(decay_minutes).unwrap_or(0)) as u8
     }
 

@@ -96,3 +96,40 @@ fn lcs_gives_the_text_or_its_places() {
     client.call(["MSET", "a", &"ab".repeat(100), "b", &"ba".repeat(70)]).is("OK");
     client.call("LCS a b LEN").is(140);
 }
+
+#[test]
+fn a_string_in_pieces_reads_as_one() {
+    const PIECE: usize = 60 * 1024;
+    let server = Server::start();
+    let mut client = server.client();
+    let mut model = vec![0; 3 * PIECE + 10];
+    model[PIECE - 1..=PIECE].copy_from_slice(b"ab");
+    client.pipeline([format!("SETRANGE k {} ab", PIECE - 1), format!("SETBIT k {} 0", 8 * model.len() - 1)]);
+    client.call(format!("GETRANGE k {} {PIECE}", PIECE - 1)).is("ab");
+    client.call(format!("BITFIELD k GET u16 {}", 8 * PIECE - 8)).is("[24930]");
+    client.call(format!("BITFIELD k SET u16 {} 65535", 16 * PIECE - 8)).is("[0]");
+    model[2 * PIECE - 1..=2 * PIECE].fill(0xff);
+    client.call("BITCOUNT k").is(22);
+    client.call(format!("BITCOUNT k {} {} BIT", 8 * PIECE, 16 * PIECE)).is(12);
+    client.call(format!("BITPOS k 1 {}", PIECE + 1)).is(16 * PIECE - 8);
+    client.call(format!("BITPOS k 0 {}", 2 * PIECE - 1)).is(16 * PIECE + 8);
+    client.call(format!("BITPOS k 1 {}", 2 * PIECE + 1)).is(-1);
+    client.call("INCR k").fails_with("ERR value is not an integer");
+    let payload = client.call("DUMP k").bytes().to_vec();
+    client.call_with("RESTORE restored 0", &[&payload]).is("OK");
+    client.pipeline([
+        "COPY k copy",
+        "RENAME copy renamed",
+        "SET one a",
+        "BITOP XOR xor k one",
+        "BITOP XOR xor xor one",
+    ]);
+    client.pipeline(["APPEND k more", "RPUSH names renamed"]);
+    for read in
+        ["GET restored", "GET renamed", "GET xor", "GETRANGE k 0 -5", "EVAL \"return redis.call('GET', 'xor')\" 0"]
+    {
+        assert!(client.call(read).bytes() == model, "{read}");
+    }
+    assert!(client.call("SORT names BY nosort GET *").items()[0].bytes() == model);
+    client.call_with("DELIFEQ renamed", &[&model]).is(1);
+}

@@ -30,3 +30,13 @@ fn a_command_that_meets_an_overdue_key_streams_its_removal_first() {
         "DEL read; MULTI; DEL count; INCR count; EXEC; MULTI; DEL source; SUNIONSTORE target kept source; EXEC"
     );
 }
+
+#[test]
+fn a_few_overdue_keys_and_fields_are_found_among_many_that_last() {
+    let server = Server::with("--enable-debug-command yes --appendonly no");
+    let mut client = server.client();
+    client.call("DEBUG POPULATE 100000").is("OK");
+    client.pipeline((0..20_000).map(|n| format!("SET later{n} v EX 10000")));
+    client.pipeline((0..300).flat_map(|n| [format!("SET k{n} v PX 20"), format!("HSETEX h{n} PX 20 FIELDS 1 f v")]));
+    client.wait_for_reply("DBSIZE", "120000");
+}

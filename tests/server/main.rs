@@ -20,6 +20,7 @@ mod hyperloglog;
 mod introspection;
 mod manual;
 mod maxmemory;
+mod memory;
 mod parallel_reads;
 mod protocol;
 mod pubsub;

@@ -112,3 +112,93 @@ fn large_writes_leave_no_buffers_behind() {
     observer.call("DEL k").is(1);
     wait_until("the memory is free", || observer.info_int("used_memory") < before + 1_000_000);
 }
+
+/// Makes the limit what is in use now and `room` more, once the buffers of earlier writes have gone.
+fn limit_memory_to_use(client: &mut Client, policy: &str, room: usize) -> usize {
+    wait_until("only the data is left", || {
+        client.info_int("used_memory") < client.info_int("used_memory_dataset") + 3_000_000
+    });
+    let limit = client.info_int("used_memory") as usize + room;
+    client.call(format!("CONFIG SET maxmemory {limit} maxmemory-policy {policy}")).is("OK");
+    limit
+}
+
+#[test]
+fn lrm_keeps_the_keys_written_lately_however_much_the_others_are_read() {
+    for policy in ["allkeys-lrm", "volatile-lrm"] {
+        let server = Server::start();
+        let mut client = server.client();
+        fill(&mut client, "model", 1, "");
+        let payload = client.call("DUMP model0").bytes().to_vec();
+        limit_memory(&mut client, policy);
+        for n in 0..620 {
+            let key = if n < 20 { format!("written{n}") } else { format!("read{n}") };
+            client.call_with(&format!("RESTORE {key} 1000000"), &[&payload, b"IDLETIME", b"1000"]).is("OK");
+            client.call(if n < 20 { format!("APPEND {key} x") } else { format!("STRLEN {key}") });
+        }
+        assert_eq!(count(&mut client, "written"), 20, "{policy}");
+        assert!(count(&mut client, "read") < 300, "{policy}");
+    }
+}
+
+#[test]
+fn a_few_expiring_keys_are_found_among_many_lasting_ones() {
+    let server = Server::with("--enable-debug-command yes --appendonly no");
+    let mut client = server.client();
+    client.call("DEBUG POPULATE 50000").is("OK");
+    fill(&mut client, "old", 100, "EX 1000");
+    limit_memory_to_use(&mut client, "volatile-lru", 0);
+    assert_eq!(fill(&mut client, "new", 1000, "EX 1000"), 1000);
+    assert_eq!(count(&mut client, "key:"), 50_000);
+}
+
+#[test]
+fn one_large_value_evicts_about_its_size() {
+    let server = Server::start();
+    let mut client = server.client();
+    fill(&mut client, "k", 4000, "");
+    limit_memory_to_use(&mut client, "allkeys-lru", 0);
+    client.call_with("SET large", &[&vec![b'x'; 1000 * VALUE_LEN]]).is("OK");
+    client.call("DEL large");
+    assert!(client.info_int("evicted_keys") < 1300);
+}
+
+#[test]
+fn large_collections_are_evicted_as_fast_as_they_come() {
+    let server = Server::start();
+    let mut client = server.client();
+    limit_memory(&mut client, "allkeys-lru");
+    let members = Vec::from_iter((0..2000).map(|n| format!("member:{n}"))).join(" ");
+    client.pipeline((0..300).map(|n| format!("SADD set{n} {members}")));
+    let each = client.call("MEMORY USAGE set299").int().max(2000 * 4) as usize;
+    assert!(count(&mut client, "set") * each < 400 * VALUE_LEN);
+}
+
+#[test]
+fn a_copy_counts_in_full_though_it_shares_its_memory() {
+    let server = Server::start();
+    let mut client = server.client();
+    limit_memory(&mut client, "noeviction");
+    client.call(format!("SETRANGE model {} x", 50 * VALUE_LEN)).is(50 * VALUE_LEN + 1);
+    let copies = (0..100).take_while(|n| !client.call(format!("COPY model copy{n}")).is_error()).count();
+    assert!((3..15).contains(&copies), "{copies}");
+}
+
+#[test]
+fn what_a_snapshot_keeps_alive_costs_no_key_and_no_write() {
+    for (job, running) in [("BGSAVE", "rdb_bgsave_in_progress"), ("BGREWRITEAOF", "aof_rewrite_in_progress")] {
+        let server = Server::with("--enable-debug-command yes --auto-aof-rewrite-percentage 0");
+        let mut client = server.client();
+        // The job is slow to get through these, and meanwhile keeps all of the later database.
+        client.pipeline(["DEBUG POPULATE 100000", "SELECT 1"]);
+        fill(&mut client, "k", 600, "EX 1000");
+        client.call("SETBIT bitmap 160000000 1").is(0);
+        let limit = limit_memory_to_use(&mut client, "volatile-lru", 200 * VALUE_LEN);
+        let writes = (0..600).map(|n| format!("SETRANGE k{n} 0 y")).chain(["SETBIT bitmap 9 1".into()]);
+        let replies = client.pipeline([job.to_string()].into_iter().chain(writes));
+        assert!(!replies.iter().any(|reply| reply.is_error()), "{job}");
+        assert!((client.info_int("used_memory") as usize) < limit + 1000 * VALUE_LEN, "the bitmap was copied");
+        client.wait_for_info(running, 0);
+        assert_eq!(client.info_int("evicted_keys"), 0, "{job}");
+    }
+}

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::bit_offset;
 use crate::commands::prelude::*;
 use crate::commands::vectors;
-use crate::store::Str;
+use crate::store::{Str, StrView};
 use crate::text::parse_integer;
 
 pub const FAMILY: Family = Family {
@@ -33,13 +33,19 @@ pub const FAMILY: Family = Family {
 };
 
 #[inline]
-fn bit_at(bytes: &[u8], offset: usize) -> bool {
-    bytes.get(offset / 8).is_some_and(|byte| byte & (0x80 >> (offset % 8)) != 0)
+fn byte_at(string: StrView, index: usize) -> u8 {
+    string.run_at(index).first().copied().unwrap_or(0)
+}
+
+#[inline]
+fn mask_of(offset: usize) -> u8 {
+    0x80 >> (offset % 8)
 }
 
 fn getbit(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let offset = bit_offset(tx, parse_integer(args[2]))?;
-    reply.integer(bit_at(tx.get::<Str>(args[1])?.unwrap_or_default(), offset).into());
+    let byte = byte_at(tx.get::<Str>(args[1])?.unwrap_or_default(), offset / 8);
+    reply.integer((byte & mask_of(offset) != 0).into());
     Ok(())
 }
 
@@ -47,13 +53,13 @@ fn setbit(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let offset = bit_offset(tx, parse_integer(args[2]))?;
     let (b"0" | b"1") = args[3] else { return Err(Error::fixed("ERR bit is not an integer or out of range")) };
     let mut string = tx.edit::<Str>(args[1])?;
-    let (index, old) = (offset / 8, bit_at(string.bytes(), offset));
-    let flips = old != (args[3] == b"1");
-    if flips || index >= string.bytes().len() {
-        string.overwrite(index..index + 1)[0] ^= u8::from(flips) << (7 - offset % 8);
+    let (old, mask) = (byte_at(string.string(), offset / 8), mask_of(offset));
+    let new = if args[3] == b"1" { old | mask } else { old & !mask };
+    if new != old || offset / 8 >= string.string().len() {
+        string.write(offset / 8, &[new]);
         string.notify(EventClasses::STRING, "setbit");
     }
-    reply.integer(old.into());
+    reply.integer((old & mask != 0).into());
     Ok(())
 }
 
@@ -82,9 +88,9 @@ impl Span {
         }
     }
 
-    /// The bits of `bytes` that it covers, unless there are none.
-    fn within(&self, bytes: &[u8]) -> Option<Range<usize>> {
-        let units = bytes.len() * 8 / self.bits_per_unit;
+    /// The bits of `string` that it covers, unless there are none.
+    fn within(&self, string: StrView) -> Option<Range<usize>> {
+        let units = string.len() * 8 / self.bits_per_unit;
         let position = |index: i64| if index < 0 { (index + units as i64).max(0) } else { index } as usize;
         let (start, end) = (position(self.start), units.min(position(self.end) + 1));
         (start < end).then(|| start * self.bits_per_unit..end * self.bits_per_unit)
@@ -92,18 +98,19 @@ impl Span {
 }
 
 /// The whole bytes that hold `bits`, and the bits of the first and of the last byte that are outside.
-fn covering<'a>(bytes: &'a [u8], bits: &Range<usize>) -> (&'a [u8], u8, u8) {
+fn covering(bits: &Range<usize>) -> (Range<usize>, u8, u8) {
     let last = bits.end - 1;
-    (&bytes[bits.start / 8..=last / 8], !(0xff >> (bits.start % 8)), 0x7f >> (last % 8))
+    (bits.start / 8..last / 8 + 1, !(0xff >> (bits.start % 8)), 0x7f >> (last % 8))
 }
 
 fn bitcount(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let span = if args.len() == 3 { Err(Error::SYNTAX) } else { Span::parse(&args[2..]) }?;
-    let bytes = tx.get::<Str>(args[1])?.unwrap_or_default();
-    let bits = span.within(bytes).filter(|_| !(span.end < span.start && span.start < 0));
+    let string = tx.get::<Str>(args[1])?.unwrap_or_default();
+    let bits = span.within(string).filter(|_| !(span.end < span.start && span.start < 0));
     reply.count(bits.map_or(0, |bits| {
-        let (bytes, before, after) = covering(bytes, &bits);
-        count_ones(bytes) - count_ones(&[bytes[0] & before, bytes[bytes.len() - 1] & after])
+        let (bytes, before, after) = covering(&bits);
+        let outside = count_ones(&[byte_at(string, bytes.start) & before, byte_at(string, bytes.end - 1) & after]);
+        string.runs(bytes).map(count_ones).sum::<usize>() - outside
     }));
     Ok(())
 }
@@ -133,10 +140,10 @@ fn bitpos(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let span = Span::parse(&args[3..])?;
     let found = match tx.get::<Str>(args[1])? {
         None => (unwanted != 0).then_some(0),
-        Some(bytes) => span.within(bytes).and_then(|bits| {
+        Some(string) => span.within(string).and_then(|bits| {
             // Without an end, the zeros that follow the string count too.
             let padding = (unwanted != 0 && args.len() < 5).then_some(bits.end);
-            first_unlike(bytes, &bits, unwanted).or(padding)
+            first_unlike(string, &bits, unwanted).or(padding)
         }),
     };
     reply.integer(found.map_or(-1, |position| position as i64));
@@ -144,16 +151,18 @@ fn bitpos(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 /// The first of `bits` that differs from those of `unwanted`.
-fn first_unlike(bytes: &[u8], bits: &Range<usize>, unwanted: u8) -> Option<usize> {
-    let (bytes, before, _) = covering(bytes, bits);
-    let (index, differing) = match (bytes[0] ^ unwanted) & !before {
-        0 => {
-            let index = 1 + run_length(&bytes[1..], unwanted);
-            (index, bytes.get(index)? ^ unwanted)
-        }
-        differing => (0, differing),
-    };
-    Some((bits.start / 8 + index) * 8 + differing.leading_zeros() as usize).filter(|position| *position < bits.end)
+fn first_unlike(string: StrView, bits: &Range<usize>, unwanted: u8) -> Option<usize> {
+    let (bytes, before, _) = covering(bits);
+    let (mut index, mut differing) = (bytes.start, (byte_at(string, bytes.start) ^ unwanted) & !before);
+    if differing == 0 {
+        index += 1;
+        differing = string.runs(index..bytes.end).find_map(|run| {
+            let alike = run_length(run, unwanted);
+            index += alike;
+            Some(run.get(alike)? ^ unwanted)
+        })?;
+    }
+    Some(index * 8 + differing.leading_zeros() as usize).filter(|position| *position < bits.end)
 }
 
 fn run_length(bytes: &[u8], repeated: u8) -> usize {

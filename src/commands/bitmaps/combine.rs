@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use crate::commands::prelude::*;
 use crate::commands::vectors;
-use crate::store::Str;
+use crate::store::{Str, Type};
 
 pub const FAMILY: Family = Family {
     group: Group::Bitmaps,
@@ -140,14 +140,14 @@ impl Block<'_> {
 fn bitop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (operation, destination) = (Operation::parse(args[1], args.len() - 3)?, args[2]);
     let result = combined(&tx.reader(), operation, destination, &args[3..])?;
-    let len = result.value().len();
+    let len = Str::view(&result, 0).len();
     let is_common = matches!(operation, Operation::And | Operation::Or | Operation::Xor | Operation::Not);
     let copy = (!is_common && tx.effects().are_for_stock_replicas()).then(|| result.clone());
     let mut opened = tx.open(destination);
     if len > 0 {
         opened.put(result);
         opened.notify(EventClasses::STRING, "set");
-        copy.inspect(|result| tx.effect(&[b"SET", destination, result.value()]));
+        copy.inspect(|result| tx.effect(&[b"SET", destination, &Str::view(result, 0).whole()]));
     } else if opened.remove() {
         opened.notify(EventClasses::GENERIC, "del");
         copy.inspect(|_| tx.effect(&[b"DEL", destination]));
@@ -160,17 +160,19 @@ fn combined(tx: &ReadTx, operation: Operation, destination: &[u8], keys: Args) -
     let sources = keys.iter().map(|key| tx.get::<Str>(key).map(Option::unwrap_or_default));
     let sources = sources.collect::<Result<SmallVec<[_; 8]>, _>>()?;
     let len = sources.iter().map(|source| source.len()).max().unwrap_or(0);
-    let sources: SmallVec<[_; 4]> = sources.into_iter().map(Source::new).collect();
-    Ok(vectors::widest(
-        #[inline(always)]
-        || {
-            Record::string_by_blocks(
-                destination,
-                len,
-                BLOCK,
-                #[inline(always)]
-                |start, block| operation.fill(block, start, &sources),
-            )
-        },
-    ))
+    Ok(Record::string_of_parts(destination, len, |key, part| {
+        let sources: SmallVec<[_; 4]> = sources.iter().map(|source| Source::new(source.run_at(part.start))).collect();
+        vectors::widest(
+            #[inline(always)]
+            || {
+                Record::string_by_blocks(
+                    key,
+                    part.len(),
+                    BLOCK,
+                    #[inline(always)]
+                    |start, block| operation.fill(block, start, &sources),
+                )
+            },
+        )
+    }))
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::bit_offset;
 use crate::commands::Context;
 use crate::commands::prelude::*;
-use crate::store::{Editor, Str};
+use crate::store::{Editor, Str, StrView};
 use crate::text::parse_integer;
 
 pub const FAMILY: Family = Family {
@@ -88,8 +88,8 @@ impl Field {
     }
 
     /// Those bytes, as the top of a number.
-    fn window(self, string: &[u8]) -> u128 {
-        let present = string.get(self.offset / 8..string.len().min(self.bytes().end)).unwrap_or_default();
+    fn window(self, string: StrView) -> u128 {
+        let present = string.part(self.bytes());
         present.iter().enumerate().fold(0, |window, (index, byte)| window | u128::from(*byte) << (120 - 8 * index))
     }
 
@@ -114,14 +114,14 @@ impl Field {
         }
     }
 
-    fn read(self, string: &[u8]) -> i64 {
+    fn read(self, string: StrView) -> i64 {
         self.wrapped((self.window(string) >> self.shift()) as i128)
     }
 
     fn write(self, string: &mut Editor<Str>, value: i64) {
         let mask = ((1 << self.bits) - 1) << self.shift();
-        let window = self.window(string.bytes()) & !mask | (value as u128) << self.shift() & mask;
-        string.overwrite(self.bytes()).copy_from_slice(&window.to_be_bytes()[..self.bytes().len()]);
+        let window = self.window(string.string()) & !mask | (value as u128) << self.shift() & mask;
+        string.write(self.offset / 8, &window.to_be_bytes()[..self.bytes().len()]);
     }
 }
 
@@ -180,14 +180,14 @@ fn bitfield(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let Some(len) = written_len(&steps) else { return read_all(&tx.reader(), args[1], &steps, reply) };
     tx.check_string_len(len as u64)?;
     let mut string = tx.edit::<Str>(args[1])?;
-    let grows = len > string.bytes().len();
+    let grows = len > string.string().len();
     if grows {
-        string.overwrite(len..len);
+        string.write(len, &[]);
     }
     let mut announces = false;
     reply.array(steps.len());
     for Step { field, action, overflow } in steps {
-        let old = field.read(string.bytes());
+        let old = field.read(string.string());
         let wanted = match action {
             Action::Get => old.into(),
             // To an unsigned field, a negative value is a very large one.

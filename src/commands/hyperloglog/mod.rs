@@ -60,13 +60,16 @@ fn raise_in_place(string: &mut Editor<Str>, places: impl Iterator<Item = (usize,
     let mut changed = false;
     for (index, rank) in places {
         let cell = dense::Cell::of(index);
-        if cell.get(&string.bytes()[cell.bytes()]) < rank {
-            cell.set(string.overwrite(cell.bytes()), rank);
+        let Some(mut bytes) = string.string().run_at(cell.bytes().start).first_chunk::<2>().copied() else { continue };
+        if cell.get(&bytes) < rank {
+            cell.set(&mut bytes, rank);
+            string.write(cell.bytes().start, &bytes);
             changed = true;
         }
     }
     if changed {
-        sketch::mark_stale(string.overwrite(sketch::COUNT));
+        let marked = string.string().run_at(sketch::STALE.0)[0] | sketch::STALE.1;
+        string.write(sketch::STALE.0, &[marked]);
     }
     changed
 }
@@ -96,9 +99,9 @@ fn pfcount(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 /// Brings the count in the header up to date, if the key is a HyperLogLog.
 pub(super) fn store_count(tx: &mut WriteTx, key: &[u8], count: u64) {
     if let Ok((mut string, mut effects)) = tx.edit_with_effects::<Str>(key)
-        && Sketch::read(string.bytes()).is_ok()
+        && Sketch::read(string.string()).is_ok()
     {
-        string.overwrite(sketch::COUNT).copy_from_slice(&count.to_le_bytes());
+        string.write(sketch::COUNT.start, &count.to_le_bytes());
         effects.add(&[b"PFCOUNT", key]);
     }
 }
@@ -121,19 +124,13 @@ fn pfmerge(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let any_dense = merge(&tx.reader(), &args[1..], &mut registers)?;
     let mut string = tx.edit::<Str>(args[1])?;
     let mut sketch = Sketch::read_or_new(string.view())?;
-    if sketch.is_dense() {
-        let bytes = string.overwrite(0..dense::LEN);
-        dense::pack(bytes, &registers);
-        sketch::mark_stale(&mut bytes[sketch::COUNT]);
+    if any_dense {
+        sketch.make_dense(&registers);
     } else {
-        if any_dense {
-            sketch.make_dense(&registers);
-        } else {
-            let mut raised = registers.iter().enumerate().filter(|(_, rank)| **rank > 0);
-            raised.try_for_each(|(index, rank)| sketch.raise(index, *rank, longest_sparse))?;
-        }
-        string.set(&sketch.into_stale());
+        let mut raised = registers.iter().enumerate().filter(|(_, rank)| **rank > 0);
+        raised.try_for_each(|(index, rank)| sketch.raise(index, *rank, longest_sparse))?;
     }
+    string.set(&sketch.into_stale());
     string.notify(EventClasses::STRING, "pfadd");
     reply.ok();
     Ok(())

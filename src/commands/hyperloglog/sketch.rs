@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::estimate::{self, Registers};
 use super::{dense, sparse};
 use crate::protocol::{Error, Outcome};
+use crate::store::StrView;
 
 pub(super) const HEADER_LEN: usize = 16;
 /// Little-endian. Its top bit says that it is out of date.
@@ -16,27 +17,25 @@ const SPARSE: u8 = 1;
 /// One run of zeros.
 const EMPTY: &[u8] = b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\0\x7f\xff";
 
-/// Takes the bytes of [`COUNT`].
-pub(super) fn mark_stale(count: &mut [u8]) {
-    count[7] |= 0x80;
-}
+/// The byte of [`COUNT`], and its bit, that say that it is out of date.
+pub(super) const STALE: (usize, u8) = (COUNT.end - 1, 0x80);
 
 /// Borrows the stored string until it is first changed, so that a corrupt one is never left half changed.
 pub(super) struct Sketch<'a>(Cow<'a, [u8]>);
 
 impl<'a> Sketch<'a> {
     #[inline]
-    pub fn read(bytes: &'a [u8]) -> Result<Self, Error> {
-        match (bytes, bytes.len()) {
+    pub fn read(string: StrView<'a>) -> Result<Self, Error> {
+        match (string.run_at(0), string.len()) {
             ([b'H', b'Y', b'L', b'L', DENSE, ..], dense::LEN)
-            | ([b'H', b'Y', b'L', b'L', SPARSE, ..], HEADER_LEN..) => Ok(Self(bytes.into())),
+            | ([b'H', b'Y', b'L', b'L', SPARSE, ..], HEADER_LEN..) => Ok(Self(string.whole())),
             _ => Err(Error::fixed("WRONGTYPE Key is not a valid HyperLogLog string value.")),
         }
     }
 
     #[inline]
-    pub fn read_or_new(bytes: Option<&'a [u8]>) -> Result<Self, Error> {
-        bytes.map_or_else(|| Ok(Self(EMPTY.to_vec().into())), Self::read)
+    pub fn read_or_new(string: Option<StrView<'a>>) -> Result<Self, Error> {
+        string.map_or_else(|| Ok(Self(EMPTY.to_vec().into())), Self::read)
     }
 
     pub fn is_dense(&self) -> bool {
@@ -101,7 +100,7 @@ impl<'a> Sketch<'a> {
 
     pub fn into_stale(self) -> Vec<u8> {
         let mut bytes = self.0.into_owned();
-        mark_stale(&mut bytes[COUNT]);
+        bytes[STALE.0] |= STALE.1;
         bytes
     }
 }

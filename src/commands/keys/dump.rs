@@ -99,7 +99,9 @@ pub(super) fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Ou
     opened.remove();
     opened.put(record.with_deadline(deadline.map(i64::cast_unsigned)));
     match (opened.record(), context.moment.tracking, options.idle_seconds, options.frequency) {
-        (Some(record), Tracking::Recency, Some(seconds), _) => context.moment.set_idle_seconds(record, seconds),
+        (Some(record), Tracking::Recency | Tracking::Modification, Some(seconds), _) => {
+            context.moment.set_idle_seconds(record, seconds)
+        }
         (Some(record), Tracking::Frequency { .. }, _, Some(count)) => context.moment.set_frequency(record, count),
         _ => {}
     }

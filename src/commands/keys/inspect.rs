@@ -1,7 +1,7 @@
 //! Facts about keys.
 
 use crate::commands::prelude::*;
-use crate::store::{Kind, Set, Tracking, Type};
+use crate::store::{Kind, Set, Table, Tracking, Type};
 use crate::text::parse_integer;
 
 const SECOND: &[Keys] = &[Keys::at(2, KeyAccess::Inspect)];
@@ -60,8 +60,8 @@ fn type_of(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 fn encoding(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let name = tx.peek(args[2]).map(|record| match (record.kind(), record.as_large()) {
-        (Kind::String, _) if parse_integer(record.value()).is_some() => "int",
-        (Kind::String, _) if record.value().len() <= 44 => "embstr",
+        (Kind::String, None) if parse_integer(record.value()).is_some() => "int",
+        (Kind::String, None) if record.value().len() <= 44 => "embstr",
         (Kind::String, _) => "raw",
         (Kind::Stream, _) => "stream",
         (Kind::Set, _) if Set::view(record, 0).is_integers() => "intset",
@@ -91,15 +91,15 @@ fn not_tracked(why_and_what: &str) -> Error {
 
 fn idletime(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     fact(tx, args, reply, |record| match tx.moment.tracking {
-        Tracking::Recency => Ok(tx.moment.idle_seconds(record) as usize),
-        _ => Err(not_tracked("selected, idle time")),
+        Tracking::Frequency { .. } => Err(not_tracked("selected, idle time")),
+        _ => Ok(tx.moment.idle_seconds(record) as usize),
     })
 }
 
 fn freq(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     fact(tx, args, reply, |record| match tx.moment.tracking {
-        Tracking::Recency => Err(not_tracked("not selected, access frequency")),
-        _ => Ok(tx.moment.frequency(record).into()),
+        Tracking::Frequency { .. } => Ok(tx.moment.frequency(record).into()),
+        _ => Err(not_tracked("not selected, access frequency")),
     })
 }
 
@@ -111,5 +111,5 @@ fn memory_usage(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
             _ => return Err(Error::SYNTAX),
         }
     }
-    fact(tx, args, reply, |record| Ok(record.memory() + size_of::<Record>()))
+    fact(tx, args, reply, |record| Ok(record.memory() + Table::BYTES_PER_RECORD))
 }

@@ -1,7 +1,7 @@
 //! Strings as numbers.
 
 use crate::commands::prelude::*;
-use crate::store::Str;
+use crate::store::{Str, StrView};
 use crate::text::LongDouble;
 
 const fn counter(command: Command) -> Command {
@@ -29,7 +29,9 @@ pub const FAMILY: Family = Family {
 
 fn add(tx: &mut WriteTx, key: &[u8], increment: i64, reply: &mut dyn Reply) -> Outcome {
     let mut counter = tx.edit::<Str>(key)?;
-    let sum = counter.view().map_or(Ok(0), parse::integer)?.checked_add(increment).ok_or(Error::OVERFLOW)?;
+    // No number is long enough to lie in several runs.
+    let current = counter.view().map_or(Ok(0), |string| parse::integer(string.run_at(0)))?;
+    let sum = current.checked_add(increment).ok_or(Error::OVERFLOW)?;
     counter.set(&NumberText::integer(sum));
     counter.notify(EventClasses::STRING, "incrby");
     reply.integer(sum);
@@ -43,7 +45,8 @@ fn decrby(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 fn incrbyfloat(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut counter = tx.edit::<Str>(args[1])?;
-    let current = LongDouble::parse(counter.view().unwrap_or(b"0")).ok_or(Error::NOT_A_FLOAT)?;
+    let current =
+        LongDouble::parse(&counter.view().unwrap_or(StrView::Short(b"0")).whole()).ok_or(Error::NOT_A_FLOAT)?;
     let increment = LongDouble::parse(args[2]).ok_or(Error::NOT_A_FLOAT)?;
     let sum = current.sum_as_text(increment).ok_or(Error::fixed("ERR increment would produce NaN or Infinity"))?;
     counter.set(&sum);

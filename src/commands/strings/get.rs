@@ -1,10 +1,11 @@
 //! Reading whole strings, and removing or renewing them on the way.
 
+use super::answer;
 use super::set::Comparison;
 use crate::commands::deadline::TimeForm;
 use crate::commands::keys::{delete, expire_at};
 use crate::commands::prelude::*;
-use crate::store::Str;
+use crate::store::{Str, StrView};
 
 pub const FAMILY: Family = Family {
     group: Group::Strings,
@@ -42,21 +43,21 @@ pub const FAMILY: Family = Family {
 };
 
 fn get(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    reply.bulk_or_null(tx.get::<Str>(args[1])?);
+    answer(reply, tx.get::<Str>(args[1])?);
     Ok(())
 }
 
 fn mget(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     reply.array(args.len() - 1);
     for key in &args[1..] {
-        reply.bulk_or_null(tx.get::<Str>(key).unwrap_or(None));
+        answer(reply, tx.get::<Str>(key).unwrap_or(None));
     }
     Ok(())
 }
 
 fn getdel(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut string = tx.edit::<Str>(args[1])?;
-    reply.bulk_or_null(string.view());
+    answer(reply, string.view());
     if delete(&mut string) {
         tx.effect(&[b"DEL", args[1]]); // A replica needs the removal, not the read.
     }
@@ -82,7 +83,7 @@ fn getex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         return Ok(());
     };
     let deadline = time.map(|(form, time)| form.parse_positive(time, now, args[0])).transpose()?;
-    reply.bulk(value);
+    answer(reply, Some(value));
     if let Some(deadline) = deadline {
         expire_at(tx, key, deadline, |_| true);
     } else if persist && string.deadline().is_some() {
@@ -93,8 +94,8 @@ fn getex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     Ok(())
 }
 
-pub(super) fn digest_of(value: &[u8]) -> String {
-    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(value))
+pub(super) fn digest_of(value: StrView) -> String {
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&value.whole()))
 }
 
 fn digest(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {

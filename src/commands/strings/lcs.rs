@@ -54,6 +54,7 @@ fn lcs(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     if (left.len() + 1).saturating_mul(right.len() + 1).saturating_mul(4) > tx.config.proto_max_bulk_len {
         return Err(Error::fixed("ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len"));
     }
+    let (left, right) = (&*left.whole(), &*right.whole());
     let mut matches = common_runs(left, right);
     let total = matches.iter().map(|(run, _)| run.len()).sum();
     if options.indexes {

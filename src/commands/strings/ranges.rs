@@ -1,5 +1,6 @@
 //! Parts of strings.
 
+use super::answer_part;
 use crate::commands::prelude::*;
 use crate::store::Str;
 
@@ -34,7 +35,7 @@ pub const FAMILY: Family = Family {
 };
 
 fn strlen(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    reply.count(tx.get::<Str>(args[1])?.map_or(0, <[u8]>::len));
+    reply.count(tx.get::<Str>(args[1])?.unwrap_or_default().len());
     Ok(())
 }
 
@@ -42,8 +43,8 @@ fn getrange(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (start, end) = (parse::integer(args[2])?, parse::integer(args[3])?);
     let value = tx.get::<Str>(args[1])?.unwrap_or_default();
     let position = |index: i64| if index < 0 { (index + value.len() as i64).max(0) } else { index } as usize;
-    let part = value.get(position(start)..value.len().min(position(end) + 1));
-    reply.bulk(part.filter(|_| !(end < start && start < 0)).unwrap_or_default());
+    let part = position(start)..value.len().min(position(end) + 1);
+    answer_part(reply, value, if end < start && start < 0 { 0..0 } else { part });
     Ok(())
 }
 
@@ -54,19 +55,19 @@ fn setrange(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut string = tx.edit::<Str>(args[1])?;
     if !bytes.is_empty() {
         fits?;
-        string.overwrite(start..start + bytes.len()).copy_from_slice(bytes);
+        string.write(start, bytes);
         string.notify(EventClasses::STRING, "setrange");
     }
-    reply.count(string.bytes().len());
+    reply.count(string.string().len());
     Ok(())
 }
 
 fn append(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let context = tx.context();
     let mut string = tx.edit::<Str>(args[1])?;
-    let len = string.bytes().len();
+    let len = string.string().len();
     context.check_string_len((len + args[2].len()) as u64)?;
-    string.replace(len..len, args[2]);
+    string.write(len, args[2]);
     string.notify(EventClasses::STRING, "append");
     reply.count(len + args[2].len());
     Ok(())

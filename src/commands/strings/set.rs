@@ -1,10 +1,11 @@
 //! Writing whole strings.
 
+use super::answer;
 use super::get::digest_of;
 use crate::commands::deadline::TimeForm;
 use crate::commands::keys::delete;
 use crate::commands::prelude::*;
-use crate::store::{Kind, OpenKey};
+use crate::store::{Kind, OpenKey, Str, StrView, Type};
 
 const ALTERNATE: &[Keys] = &[Keys::Range { first: 1, last: -1, step: 2, access: KeyAccess::Write }];
 
@@ -86,14 +87,14 @@ impl<'a> Comparison<'a> {
         Some(Self { operand, by_digest, wants_equal })
     }
 
-    pub fn holds(self, current: Option<&[u8]>) -> Result<bool, Error> {
+    pub fn holds(self, current: Option<StrView>) -> Result<bool, Error> {
         let equal = match current {
             None => false,
             Some(_) if self.by_digest && self.operand.len() != 16 => {
                 return Err(Error::fixed("ERR must be exactly 16 hexadecimal characters"));
             }
             Some(value) if self.by_digest => digest_of(value).as_bytes().eq_ignore_ascii_case(self.operand),
-            Some(value) => value == self.operand,
+            Some(value) => value.len() == self.operand.len() && *value.whole() == *self.operand,
         };
         Ok(equal == self.wants_equal)
     }
@@ -158,7 +159,7 @@ impl<'a> Options<'a> {
 
 #[inline]
 fn store(opened: &mut OpenKey, value: &[u8], deadline: Option<u64>) {
-    opened.put(Record::expiring(Kind::String, opened.key(), value, deadline));
+    opened.put(Record::expiring_string(opened.key(), value, deadline));
     opened.notify(EventClasses::STRING, "set");
 }
 
@@ -177,10 +178,11 @@ fn set_with(
     if options.reads() && old.is_some_and(|old| old.kind() != Kind::String) {
         return Err(Error::WRONG_TYPE);
     }
+    let old_string = || old.map(|old| Str::view(old, 0));
     let allowed = options.must_exist.is_none_or(|must_exist| must_exist == old.is_some())
-        && options.comparison.map_or(Ok(true), |comparison| comparison.holds(old.map(Record::value)))?;
+        && options.comparison.map_or(Ok(true), |comparison| comparison.holds(old_string()))?;
     if options.returns_old {
-        reply.bulk_or_null(old.map(Record::value));
+        answer(reply, old_string());
     }
     let rewrites = options.rewrites || options.reads();
     match deadline {

@@ -1,26 +1,64 @@
-//! Deleting the overdue keys that no command comes across.
+//! Deleting the overdue keys that no command comes across, within about a second.
+//!
+//! A pass sweeps every database, a slice at a time, and each slice follows the last at once until the pass is done.
 
 use crate::commands::EXPIRY_BATCH;
 use crate::engine::{Conditions, Exclusive};
 use crate::store::Sweep;
 
-/// Keys examined in one slice, which keeps a slice under a millisecond.
-const SLICE_KEYS: usize = 2000;
-/// The sweep hurries while more than one in this many of the keys it examines is overdue.
-const HURRY_RATIO: usize = 25;
+/// The next pass waits this many times as long as the last one worked, up to `LONGEST_REST_MILLIS` from its start.
+const REST_RATIO: u64 = 50;
+const LONGEST_REST_MILLIS: u64 = 500;
+/// A slice is short, unless its pass is falling behind because clients leave it so few turns.
+const SLICE_NANOS: std::ops::RangeInclusive<u64> = 500_000..=25_000_000;
+/// For each of these that a pass has lasted, its slices take as long again as clients had between them.
+const HASTE_MILLIS: u64 = 400;
 
 #[derive(Default)]
 pub struct Expiry {
-    next_db: usize,
+    pass: Option<Pass>,
+    /// When the next pass starts, in milliseconds since the Unix epoch.
+    next_start: u64,
+}
+
+#[derive(Default)]
+struct Pass {
+    db: usize,
+    sweep: Sweep,
+    /// Keys that were found due, with their databases.
+    due: Vec<(usize, Box<[u8]>)>,
+    started_millis: u64,
+    worked_nanos: u64,
+    paused_micros: u64,
+}
+
+impl Pass {
+    /// Does some microseconds of work, and returns whether there is more.
+    fn step(&mut self, sole: &mut Exclusive) -> bool {
+        while let Some((db, key)) = self.due.pop() {
+            let fields_before = sole.worker.notes.expired_fields.get();
+            expire_key(sole, db, &key);
+            // One hash can have any number of overdue fields.
+            if sole.worker.notes.expired_fields.get() - fields_before >= EXPIRY_BATCH as u64 {
+                self.due.push((db, key));
+                return true;
+            }
+        }
+        let (db, now) = (self.db, sole.moment().now);
+        if db == sole.config().databases {
+            return false;
+        }
+        if !sole.state.store.sweep(db, &mut self.sweep, now, |key| self.due.push((db, key.into()))) {
+            (self.db, self.sweep) = (db + 1, Sweep::default());
+        }
+        true
+    }
 }
 
 /// Deletes every overdue key at once.
 pub fn expire_all(sole: &mut Exclusive) {
-    let databases = if sole.may_delete() { sole.config().databases } else { 0 };
-    for db in 0..databases {
-        let due = sole.state.store.sweep(db, sole.worker.moment.now, usize::MAX).due;
-        due.iter().for_each(|key| expire_key(sole, db, key));
-    }
+    let mut pass = Pass::default();
+    while sole.may_delete() && pass.step(sole) {}
 }
 
 pub(super) fn expire_key(sole: &mut Exclusive, db: usize, key: &[u8]) {
@@ -28,29 +66,29 @@ pub(super) fn expire_key(sole: &mut Exclusive, db: usize, key: &[u8]) {
     sole.commit();
 }
 
-/// Examines a slice of the keys, and returns whether the next should follow at once.
+/// Does a slice of a pass, if one is due, and returns whether the next should follow at once.
 pub(super) fn sweep(sole: &mut Exclusive) -> bool {
-    if !sole.may_delete() || sole.engine.status.has(Conditions::ACTIVE_EXPIRY_OFF) {
+    let (now, micros, pass) = (sole.moment().now, sole.worker.frozen_micros, sole.state.expiry.pass.take());
+    // The upper bound is for a clock that has been set back.
+    let is_resting = (now + 1..=now + LONGEST_REST_MILLIS).contains(&sole.state.expiry.next_start);
+    if is_resting || !sole.may_delete() || sole.engine.status.has(Conditions::ACTIVE_EXPIRY_OFF) {
         return false;
     }
-    let (now, databases) = (sole.moment().now, sole.config().databases);
-    let (mut examined, mut found, fields_before) = (0, 0, sole.worker.notes.expired_fields.get());
-    for _ in 0..databases {
-        let db = sole.state.expiry.next_db;
-        let Sweep { due, examined: more, .. } = sole.state.store.sweep(db, now, SLICE_KEYS - examined);
-        // Each slice starts in the next database, so that a big one cannot starve the others.
-        sole.state.expiry.next_db = (db + 1) % databases;
-        (examined, found) = (examined + more, found + due.len());
-        for key in due {
-            // One hash can have any number of overdue fields. What is left stays due.
-            if sole.worker.notes.expired_fields.get() - fields_before >= SLICE_KEYS as u64 {
-                return true;
-            }
-            expire_key(sole, db, &key);
-        }
-        if examined >= SLICE_KEYS {
-            return found * HURRY_RATIO > examined;
-        }
+    let mut pass = pass.unwrap_or_else(|| Pass { started_millis: now, paused_micros: micros, ..Pass::default() });
+    let (gap_nanos, age) = (micros.saturating_sub(pass.paused_micros) * 1000, now.saturating_sub(pass.started_millis));
+    let allowed = (gap_nanos.saturating_mul(age) / HASTE_MILLIS).clamp(*SLICE_NANOS.start(), *SLICE_NANOS.end());
+    let (started, mut has_more) = (sole.worker.clock.read(), true);
+    while has_more && sole.worker.clock.read() - started < allowed {
+        has_more = pass.step(sole);
     }
-    sole.worker.notes.expired_fields.get() - fields_before >= EXPIRY_BATCH as u64
+    pass.worked_nanos += sole.worker.clock.elapsed_nanos() - started;
+    pass.paused_micros = sole.worker.clock.unix_micros();
+    if has_more {
+        sole.state.expiry.pass = Some(pass);
+    } else {
+        let rest = (pass.worked_nanos * REST_RATIO / 1_000_000).min(LONGEST_REST_MILLIS);
+        sole.state.expiry.next_start = pass.started_millis + rest;
+    }
+    // A pass that took long has left keys behind it that are due already.
+    has_more || age > LONGEST_REST_MILLIS
 }

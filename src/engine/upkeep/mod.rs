@@ -1,19 +1,30 @@
-//! The work that no client asks for: active expiry, and the eviction and garbage that commands have left.
+//! The work that no client asks for: active expiry, defragmenting, and the eviction and garbage that commands have left.
 
 pub(super) mod eviction;
 mod expiry;
+mod fragments;
+mod gauge;
 pub(super) mod local_keys;
+mod victims;
 
 pub(super) use self::eviction::Eviction;
 pub(super) use self::expiry::Expiry;
 pub use self::expiry::expire_all;
+pub use self::fragments::purge;
+pub(super) use self::gauge::Gauge;
 pub(super) use self::local_keys::LocalKeys;
 use super::turn::Seated;
 use super::{Engine, Exclusive};
 
+/// Sees how memory stands. Call it about ten times a second, however many slices there are.
+pub fn look_around(sole: &mut Exclusive) {
+    fragments::consider(sole);
+    gauge::observe(sole);
+}
+
 /// Does a slice of upkeep, and returns whether the next should follow at once.
 pub fn run_slice(sole: &mut Exclusive) -> bool {
-    expiry::sweep(sole) | local_keys::expire(sole) | eviction::carry_on(sole)
+    expiry::sweep(sole) | local_keys::expire(sole) | eviction::carry_on(sole) | fragments::carry_on(sole)
 }
 
 /// The same for Lua's garbage, in every worker that is not in use. It needs no turn.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::prelude::*;
 use super::sampling::commands_processed;
-use crate::engine::{CommandStats, Counter, Stats, Subscription};
+use crate::engine::{CommandStats, Counter, State, Stats, Subscription, upkeep};
 use crate::protocol::REDIS_VERSION;
 use crate::scripting::{ProgramKind, Summary};
 use crate::store::reclaim;
@@ -16,6 +16,9 @@ pub const FAMILY: Family<ServerFn> = Family {
     commands: &[
         open("info", info).flags(Flags::DANGEROUS).help("[section ...]", "Reports on the server."),
         open("memory|stats", memory_stats).arity(Exactly(2)).help("", "Says where the memory goes."),
+        open("memory|purge", memory_purge)
+            .arity(Exactly(2))
+            .help("", "Gives free memory back to the system now, and starts to defragment the rest."),
         restricted("module|list", list_modules)
             .arity(Exactly(2))
             .help("", "Returns an empty list, for tools that ask."),
@@ -136,6 +139,8 @@ fn clients(_: &Server, tx: &Transaction, report: &mut Report) {
 /// Where the memory goes, in bytes.
 struct Memory {
     used: usize,
+    /// The part of it that counts against `maxmemory`.
+    counted: usize,
     peak: usize,
     resident: usize,
     clients: usize,
@@ -143,11 +148,14 @@ struct Memory {
 }
 
 impl Memory {
-    fn measure(server: &Server) -> Self {
-        let (engine, used) = (&server.engine, crate::memory::used());
+    fn measure(server: &Server, tx: &Transaction) -> Self {
+        let (engine, allocated) = (&server.engine, crate::memory::used());
+        let counted = tx.state().map_or(allocated, |state| state.counted_memory(engine));
+        let used = allocated.max(counted);
         let pages = std::fs::read_to_string("/proc/self/statm").ok().and_then(|it| it.split(' ').nth(1)?.parse().ok());
         Self {
             used,
+            counted,
             peak: server.admin.samples.lock().peak_memory(used),
             resident: pages.unwrap_or(0) * rustix::param::page_size(),
             clients: engine.clients.all().iter().map(|client| client.memory()).sum(),
@@ -161,7 +169,7 @@ impl Memory {
 }
 
 fn memory(server: &Server, tx: &Transaction, report: &mut Report) {
-    let (memory, system) = (Memory::measure(server), rustix::system::sysinfo());
+    let (memory, system) = (Memory::measure(server, tx), rustix::system::sysinfo());
     report.size("used_memory", memory.used);
     report.size("used_memory_rss", memory.resident);
     report.size("used_memory_peak", memory.peak);
@@ -173,19 +181,26 @@ fn memory(server: &Server, tx: &Transaction, report: &mut Report) {
     report.field("maxmemory_policy", tx.config().maxmemory_policy.name());
     report.field("mem_fragmentation_ratio", format!("{:.2}", memory.fragmentation()));
     report.field("mem_fragmentation_bytes", memory.resident as i64 - memory.used as i64);
-    report.field("mem_not_counted_for_evict", tx.engine.status.uncounted_bytes.load(Relaxed));
+    report.field("mem_not_counted_for_evict", memory.used - memory.counted);
     report.field("mem_clients_normal", memory.clients);
     report.field("mem_allocator", "mimalloc");
     report.field("lazyfree_pending_objects", reclaim::waiting());
-    let Ok(catalogue) = tx.state().map(|state| &state.catalogue) else { return };
+    let Ok(State { store, catalogue, .. }) = tx.state() else { return };
+    report.field("used_memory_dataset", store.data_bytes());
     report.size("used_memory_scripts", catalogue.scripts().bytes());
     report.field("number_of_cached_scripts", catalogue.scripts().count());
     report.field("number_of_functions", catalogue.libraries.function_count());
     report.field("number_of_libraries", catalogue.libraries.iter().len());
 }
 
+fn memory_purge(_: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    upkeep::purge(&mut tx.exclusive()?);
+    reply.ok();
+    Ok(())
+}
+
 fn memory_stats(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
-    let (memory, databases) = (Memory::measure(&peer.server), tx.state()?.store.databases());
+    let (memory, databases) = (Memory::measure(&peer.server, tx), tx.state()?.store.databases());
     let figures = [
         ("peak.allocated", memory.peak),
         ("total.allocated", memory.used),

@@ -9,8 +9,8 @@ use crate::store::Record;
 
 /// Out of 256 keys, those that go to the segments with each of the 16 last hexadecimal digits.
 ///
-/// With equal shares all segments would double together, leaving the whole table half empty and the allocator full of
-/// holes. With these, each size is in use at all times, and the memory per key stays near its mean.
+/// With equal shares all segments would grow together, leaving the allocator full of holes of the size that they
+/// had. With these, each size is in use at all times, and the memory per key stays near its mean.
 pub const SHARES: [usize; 16] = [11, 12, 12, 13, 13, 14, 15, 15, 16, 17, 18, 18, 19, 20, 21, 22];
 static LAST_DIGITS: [u8; 256] = {
     let (mut digits, mut digit, mut end, mut byte) = ([0; _], 0, SHARES[0], 0);

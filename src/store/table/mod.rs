@@ -3,28 +3,28 @@
 //! The table is a row of small hash tables that split one at a time (linear hashing), so it grows without a pause.
 //! A clone shares them, and a write copies only the one it touches.
 
+mod bucket;
 mod hashing;
 mod place;
+mod scan;
 mod segment;
-
-use smallvec::SmallVec;
-use triomphe::Arc;
+mod timed;
 
 pub use self::hashing::hash_key;
-use self::hashing::{SHARES, rehash, segment_bits};
+use self::hashing::{SHARES, segment_bits};
 pub use self::place::Place;
-use self::segment::Segment;
+use self::segment::{STRIDE, Segment};
+pub use self::timed::Spot;
+use self::timed::TimedSegments;
 use super::Record;
-use crate::memory::prefetch;
 use crate::text::same_bytes;
 
 /// Records per segment, on average, at which another segment splits.
-const SPLIT_LOAD: usize = 72;
+const SPLIT_LOAD: usize = 96;
 const MERGE_LOAD: usize = SPLIT_LOAD / 3;
-/// The buckets of a segment at its fullest.
-const FULL_BUCKETS: usize = 256;
-const NO_BUCKET: usize = usize::MAX;
-const CURSOR_END: u64 = 1 << 32;
+/// The positions of a segment at its fullest.
+const FULL_POSITIONS: usize = 48 * STRIDE;
+const NOWHERE: usize = usize::MAX;
 
 /// The value is nearly always wanted next, so its cache misses overlap the key's.
 #[inline(always)]
@@ -44,6 +44,7 @@ pub struct Table {
     /// One less than the number of segments rounded up to a power of two.
     mask: usize,
     len: usize,
+    timed: TimedSegments,
 }
 
 impl Default for Table {
@@ -53,15 +54,19 @@ impl Default for Table {
 }
 
 impl Table {
+    /// About what the table takes for each record, besides the record.
+    pub const BYTES_PER_RECORD: usize = 13;
+
     /// For a bulk load of a known size. Removing records from a table that is still mostly empty shrinks it again.
     pub fn with_capacity(records: usize) -> Self {
         let count = records.div_ceil(SPLIT_LOAD).max(1);
-        let mut table = Self { segments: Vec::with_capacity(count), mask: count.next_power_of_two() - 1, len: 0 };
+        let (segments, mask) = (Vec::with_capacity(count), count.next_power_of_two() - 1);
+        let mut table = Self { segments, mask, len: 0, timed: TimedSegments::default() };
         for index in 0..count {
             let share = if count < SHARES.len() { 16 } else { SHARES[index % SHARES.len()] };
             let expected = (records * share / 16 / (table.mask + 1)) << usize::from(is_unsplit(index, count));
             // Outgrowing its room would cost a segment a cache miss for every record.
-            let leeway = if count > 1 { 2 * expected.isqrt() } else { 0 };
+            let leeway = if count > 1 { expected.isqrt() } else { 0 };
             table.segments.push(Segment::new(expected + leeway, u64::MAX));
         }
         table
@@ -91,41 +96,44 @@ impl Table {
     #[inline(never)]
     pub fn get(&self, key: &[u8]) -> Option<&Record> {
         let hash = hash_key(key);
-        let segment = self.segment_for(hash);
-        segment.prefetch_bucket(hash);
-        segment.records.iter_hash(hash).find(|record| is_named(record, key))
+        self.segment_for(hash).find(hash, |record| is_named(record, key)).map(|(_, record)| record)
     }
 
     /// Starts loading what leads to a key with this hash. It waits for nothing.
     #[inline(always)]
     pub fn prefetch_bucket(&self, hash: u64) {
         let segment = self.segment_for(hash);
-        prefetch(Arc::as_ptr(&segment.records).addr());
         segment.prefetch_bucket(hash);
+        segment.prefetch_for_writing();
     }
 
     /// The record that a key with this hash probably names. It is not read, but starts to load.
     #[inline(always)]
     pub fn guess(&self, hash: u64) -> Option<&Record> {
-        self.segment_for(hash).records.iter_hash(hash).next().inspect(|record| record.prefetch_with_value())
+        self.segment_for(hash).find(hash, |_| true).map(|(_, record)| record).inspect(|it| it.prefetch_with_value())
     }
 
     /// Looks `key` up once, for any number of reads and changes.
     #[inline(always)]
     pub fn place(&mut self, key: &[u8]) -> Place<'_> {
-        let (hash, bucket) = self.find(key);
+        let (hash, position) = self.find(key);
         let segment = self.segment_of(segment_bits(hash));
-        Place { table: self, hash, segment, bucket: (bucket != NO_BUCKET).then_some(bucket) }
+        Place { table: self, hash, segment, position: (position != NOWHERE).then_some(position) }
     }
 
-    /// A key's hash and bucket: two words, which are returned in registers.
+    /// A key's hash and position: two words, which are returned in registers.
     #[inline(never)]
     fn find(&self, key: &[u8]) -> (u64, usize) {
         let hash = hash_key(key);
         let segment = self.segment_for(hash);
-        segment.prefetch_bucket(hash);
-        let is_it = |bucket: &usize| segment.records.get_bucket(*bucket).is_some_and(|record| is_named(record, key));
-        (hash, segment.records.iter_hash_buckets(hash).find(is_it).unwrap_or(NO_BUCKET))
+        segment.prefetch_for_writing();
+        (hash, segment.find(hash, |record| is_named(record, key)).map_or(NOWHERE, |(position, _)| position))
+    }
+
+    /// Whatever is there now.
+    #[inline]
+    pub fn at(&self, spot: Spot) -> Option<&Record> {
+        self.segments.get(spot.segment)?.get(spot.position)
     }
 
     #[inline]
@@ -141,7 +149,7 @@ impl Table {
     pub fn iter(&self) -> impl Iterator<Item = &Record> {
         self.segments.iter().flat_map(|segment| {
             segment.prefetch();
-            segment.records.iter()
+            segment.iter()
         })
     }
 
@@ -149,43 +157,8 @@ impl Table {
     pub fn consume<E>(self, mut visit: impl FnMut(&Record) -> Result<(), E>) -> Result<(), E> {
         self.segments.into_iter().try_for_each(|segment| {
             segment.prefetch();
-            segment.records.iter().try_for_each(&mut visit)
+            segment.iter().try_for_each(&mut visit)
         })
-    }
-
-    /// Visits about `count` records and returns the next cursor, or 0 at the end.
-    ///
-    /// The cursor is a position among the reversed segment bits. Splits and merges keep that order, so a record that
-    /// is present throughout a scan is visited exactly once.
-    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(&'a Record)) -> u64 {
-        let (mut from, mut wanted) = (cursor % CURSOR_END, count.max(1));
-        while wanted > 0 && from < CURSOR_END {
-            let index = self.segment_of((from as u32).reverse_bits());
-            let unsplit = is_unsplit(index, self.segments.len());
-            let width = CURSOR_END >> (self.mask.count_ones() - u32::from(unsplit));
-            let segment = &self.segments[index];
-            let end = (from / width + 1) * width;
-            if end - from == width && segment.records.len() <= wanted {
-                segment.prefetch();
-                segment.records.iter().for_each(&mut visit);
-                (from, wanted) = (end, wanted - segment.records.len());
-                continue;
-            }
-            // No branch here depends on a record, so the cache misses overlap.
-            let mut positions = SmallVec::<[u32; FULL_BUCKETS]>::from_elem(0, segment.records.len());
-            positions.iter_mut().zip(segment.records.iter()).for_each(|(bits, it)| *bits = segment_bits(rehash(it)));
-            positions.iter_mut().for_each(|bits| *bits = bits.reverse_bits().wrapping_sub(from as u32));
-            let (step, mut last) = (width / (positions.len() as u64 + 1), 0);
-            let mut found = 0;
-            while found < wanted && from + last < end - 1 {
-                last = (end - 1 - from).min(last + 1 + step.saturating_mul((wanted - found) as u64).min(width));
-                found = positions.iter().filter(|distance| **distance <= last as u32).count();
-            }
-            let near = positions.iter().zip(segment.records.iter()).filter(|(distance, _)| **distance <= last as u32);
-            near.for_each(|(_, record)| visit(record));
-            (from, wanted) = (from + last + 1, wanted.saturating_sub(found));
-        }
-        from % CURSOR_END
     }
 
     /// Picks a record, with close to equal chances.
@@ -193,37 +166,34 @@ impl Table {
         if self.is_empty() {
             return None;
         }
-        let least_buckets = if self.segments.len() == 1 { 1 } else { FULL_BUCKETS };
+        let least_end = if self.segments.len() == 1 { 1 } else { FULL_POSITIONS };
         loop {
-            let records = &self.segments[fastrand::usize(..self.segments.len())].records;
-            if let Some(record) = records.get_bucket(fastrand::usize(..records.num_buckets().max(least_buckets))) {
+            let segment = &self.segments[fastrand::usize(..self.segments.len())];
+            if let Some(record) = segment.get(fastrand::usize(..segment.end().max(least_end))) {
                 return Some(record);
             }
         }
     }
 
-    /// The bytes that the table takes besides its records.
+    /// About how many bytes the table takes besides its records.
     pub fn overhead(&self) -> usize {
-        let per_segment = size_of::<Segment>() + size_of_val(&*self.segments[0].records) + size_of::<usize>();
-        self.segments.len() * (per_segment + self.segments[0].records.allocation_size())
+        self.len * Self::BYTES_PER_RECORD
     }
 
     pub(super) fn segment_count(&self) -> usize {
         self.segments.len()
     }
 
-    /// Visits a segment's records if one may be due before `now`. `visit` returns when to look at that record again.
-    pub(super) fn review(&mut self, index: usize, now: u64, visit: impl FnMut(&Record) -> u64) {
-        if let Some(segment) = self.segments.get_mut(index).filter(|segment| segment.earliest < now) {
-            segment.prefetch();
-            segment.earliest = segment.records.iter().map(visit).min().unwrap_or(u64::MAX);
-        }
+    /// Visits the records of a segment, whose keys are a fair sample of all.
+    #[inline]
+    pub(super) fn visit_segment(&self, index: usize, mut visit: impl FnMut(Spot, &Record)) {
+        self.segments[index].prefetch_headers();
+        self.segments[index].entries().for_each(|(position, record)| visit(Spot { segment: index, position }, record));
     }
 
-    /// The records of the segments in which a deadline was noted, starting from a random one.
-    pub(super) fn near_deadlines(&self) -> impl Iterator<Item = &Record> {
-        let (before, after) = self.segments.split_at(fastrand::usize(..self.segments.len()));
-        after.iter().chain(before).filter(|segment| segment.earliest != u64::MAX).flat_map(|s| s.records.iter())
+    /// Moves a segment out of a page that is being emptied, and offers its records for moving too.
+    pub(super) fn relocate(&mut self, index: usize, visit: impl FnMut(&mut Record)) {
+        self.segments[index].relocate(visit);
     }
 
     #[cold]
@@ -231,30 +201,29 @@ impl Table {
         let new = self.segments.len();
         self.mask = (new + 1).next_power_of_two() - 1;
         let (mask, old) = (self.mask, new & (self.mask >> 1));
-        let source = &mut self.segments[old];
-        source.prefetch();
-        let records = std::mem::take(source.records_mut());
-        let mut halves = [(); 2].map(|()| Segment::new(records.len() / 2, source.earliest));
-        for record in records {
-            let hash = rehash(&record);
-            let half = usize::from(segment_bits(hash) as usize & mask == new);
-            halves[half].insert(hash, record);
-        }
-        let [stays, moves] = halves;
-        *source = stays;
-        self.segments.push(moves);
+        let (len, earliest) = (self.segments[old].len(), self.segments[old].earliest);
+        let source = std::mem::replace(&mut self.segments[old], Segment::for_growing(len / 2, earliest));
+        self.segments.push(Segment::for_growing(len / 2, earliest));
+        self.timed.set(new, earliest != u64::MAX);
+        source.drain(|hash, tag, record| {
+            let half = if segment_bits(hash) as usize & mask == new { new } else { old };
+            self.segments[half].insert(hash, tag, record);
+        });
     }
 
     #[cold]
     fn merge(&mut self) {
-        let Some(mut last) = self.segments.pop() else { return };
-        let target = self.segments.len() & (self.mask >> 1);
-        self.mask = self.segments.len().next_power_of_two() - 1;
-        let target = &mut self.segments[target];
-        target.earliest = target.earliest.min(last.earliest);
-        last.prefetch();
-        for record in last.records_mut().drain() {
-            target.insert(rehash(&record), record);
+        let Some(last) = self.segments.pop() else { return };
+        let (count, index) = (self.segments.len(), self.segments.len() & (self.mask >> 1));
+        self.mask = count.next_power_of_two() - 1;
+        let target = &mut self.segments[index];
+        let mut merged = Segment::for_growing(target.len() + last.len(), target.earliest.min(last.earliest));
+        self.timed.set(count, false);
+        self.timed.set(index, merged.earliest != u64::MAX);
+        last.drain(|hash, tag, record| _ = merged.insert(hash, tag, record));
+        std::mem::replace(target, merged).drain(|hash, tag, record| _ = target.insert(hash, tag, record));
+        if count < self.segments.capacity() / 4 {
+            self.segments.shrink_to(2 * count);
         }
     }
 }
@@ -308,6 +277,7 @@ mod tests {
         let (mut seen, mut cursor) = (Vec::new(), 0);
         for round in 0.. {
             cursor = table.scan(cursor, 40, |r| seen.extend((r.value() == b"stays").then(|| r.key().to_vec())));
+            assert!(cursor < table.len().next_power_of_two() as u64);
             if cursor == 0 {
                 break;
             }

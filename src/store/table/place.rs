@@ -1,6 +1,7 @@
 //! Adding, changing and removing the record of a key that has been looked up.
 
-use super::hashing::{rehash, segment_bits};
+use super::bucket::Tag;
+use super::hashing::segment_bits;
 use super::{MERGE_LOAD, SPLIT_LOAD, Table};
 use crate::store::Record;
 
@@ -10,7 +11,7 @@ pub struct Place<'a> {
     pub(super) hash: u64,
     pub(super) segment: usize,
     /// Still valid after the segment is copied, since a copy has the same layout.
-    pub(super) bucket: Option<usize>,
+    pub(super) position: Option<usize>,
 }
 
 impl Place<'_> {
@@ -19,15 +20,14 @@ impl Place<'_> {
         self.hash
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self) -> Option<&Record> {
-        self.table.segments[self.segment].records.get_bucket(self.bucket?)
+        self.table.segments[self.segment].get(self.position?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self) -> Option<&mut Record> {
-        let bucket = self.bucket?;
-        self.table.segments[self.segment].records_mut().get_bucket_mut(bucket)
+        self.table.segments[self.segment].get_mut(self.position?)
     }
 
     /// Stores a record that has this place's key, and returns the one it replaced.
@@ -42,23 +42,14 @@ impl Place<'_> {
             table.split();
         }
         self.segment = table.segment_of(segment_bits(self.hash));
-        let segment = &mut table.segments[self.segment];
-        if segment.records.len() == segment.records.capacity() {
-            segment.prefetch();
-        }
-        self.bucket = Some(segment.insert(self.hash, record));
+        self.position = Some(table.segments[self.segment].insert(self.hash, Tag::of(self.hash), record));
         None
     }
 
     #[inline]
     pub fn remove(&mut self) -> Option<Record> {
-        let (bucket, table) = (self.bucket.take()?, &mut *self.table);
-        let records = table.segments[self.segment].records_mut();
-        let (record, _) = records.get_bucket_entry(bucket).ok()?.remove();
-        if records.num_buckets() > 16 * (records.len() + 1) {
-            records.shrink_to_fit(rehash);
-            table.segments[self.segment].renew_hints();
-        }
+        let table = &mut *self.table;
+        let record = table.segments[self.segment].remove(self.hash, self.position.take()?)?;
         table.len -= 1;
         if table.len < (table.segments.len() - 1) * MERGE_LOAD {
             table.merge();
@@ -67,9 +58,15 @@ impl Place<'_> {
         Some(record)
     }
 
+    /// Has the record looked at once the deadline has passed. `u64::MAX` is none.
     #[inline]
     pub(in crate::store) fn note_deadline(&mut self, deadline: u64) {
-        let earliest = &mut self.table.segments[self.segment].earliest;
-        *earliest = deadline.min(*earliest);
+        let Some(position) = self.position.filter(|_| deadline != u64::MAX) else { return };
+        let segment = &mut self.table.segments[self.segment];
+        if segment.earliest == u64::MAX {
+            self.table.timed.set(self.segment, true);
+        }
+        segment.earliest = deadline.min(segment.earliest);
+        segment.mark_timed(position);
     }
 }

@@ -1,74 +1,240 @@
 //! One of a table's small hash tables, shared by its clones until one of them writes.
+//!
+//! A record lies in the bucket that its hash names, or else in the next one with room, so a lookup nearly always reads
+//! one cache line. There may be any number of buckets, so a segment is never much emptier than it has to be.
 
-use hashbrown::HashTable;
-use triomphe::Arc;
-
+use super::bucket::{Bucket, SLOTS, Slots, Tag};
 use super::hashing::rehash;
 use crate::memory::prefetch;
+use crate::memory::slab::SharedSlice;
 use crate::store::Record;
+
+/// Records per bucket, at which a segment grows.
+const MOST_PER_BUCKET: usize = 6;
+/// The same, below which it shrinks.
+const LEAST_PER_BUCKET: usize = 2;
+/// A record's position is its bucket times this, plus its slot.
+pub const STRIDE: usize = SLOTS + 1;
 
 #[derive(Clone)]
 pub struct Segment {
-    pub records: Arc<HashTable<Record>>,
+    buckets: SharedSlice<Bucket>,
+    len: usize,
     /// No deadline noted in this segment is earlier.
     pub earliest: u64,
-    /// Where hashbrown's buckets end and its control bytes start, and one less than their number. With these the three
-    /// cache misses of a lookup can start at once. They are only hints, and harmless when stale.
-    middle: usize,
-    bucket_mask: usize,
+}
+
+/// The bucket at which the search for a hash starts.
+#[inline(always)]
+fn home(hash: u64, buckets: usize) -> usize {
+    (usize::from(hash as u16) * buckets) >> 16
+}
+
+#[inline(always)]
+fn after(index: usize, buckets: usize) -> usize {
+    if index + 1 == buckets { 0 } else { index + 1 }
 }
 
 impl Segment {
     pub fn new(capacity: usize, earliest: u64) -> Self {
-        Self { records: Arc::new(HashTable::with_capacity(capacity)), earliest, middle: 0, bucket_mask: 0 }
+        let buckets = SharedSlice::from_fn(capacity / MOST_PER_BUCKET + 1, |_| Bucket::default());
+        Self { buckets, len: 0, earliest }
     }
 
-    #[inline]
-    pub fn records_mut(&mut self) -> &mut HashTable<Record> {
-        if !self.records.is_unique() {
-            self.unshare();
-        }
-        Arc::make_mut(&mut self.records)
+    /// With room to grow by a quarter, since each growth reads every key.
+    pub fn for_growing(len: usize, earliest: u64) -> Self {
+        Self::new(len + len / 4, earliest)
     }
 
-    #[cold]
-    fn unshare(&mut self) {
-        self.prefetch();
-        Arc::make_mut(&mut self.records);
-        self.renew_hints();
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
     }
 
-    /// Returns the record's bucket.
-    #[inline]
-    pub fn insert(&mut self, hash: u64, record: Record) -> usize {
-        let bucket = self.records_mut().insert_unique(hash, record, rehash).bucket_index();
-        self.take_hints_from(bucket);
-        bucket
+    /// All positions are below this.
+    pub fn end(&self) -> usize {
+        self.buckets.len() * STRIDE
     }
 
-    pub fn renew_hints(&mut self) {
-        self.take_hints_from(self.records.iter_buckets().next().unwrap_or(0));
-    }
-
-    #[inline]
-    fn take_hints_from(&mut self, bucket: usize) {
-        if let Some(record) = self.records.get_bucket(bucket) {
-            self.middle = std::ptr::from_ref(record).addr() + (bucket + 1) * size_of::<Record>();
-            self.bucket_mask = self.records.num_buckets() - 1;
+    /// The position of the first record that may have this hash and that `is_it` accepts.
+    #[inline(always)]
+    pub fn find(&self, hash: u64, mut is_it: impl FnMut(&Record) -> bool) -> Option<(usize, &Record)> {
+        let first = home(hash, self.buckets.len());
+        let mut index = first;
+        loop {
+            let bucket = self.buckets.get(index)?;
+            for slot in bucket.matching(Tag::of(hash)) {
+                if let Some(Some(record)) = bucket.records.get(slot)
+                    && is_it(record)
+                {
+                    return Some((index * STRIDE + slot, record));
+                }
+            }
+            index = after(index, self.buckets.len());
+            if !bucket.was_passed() || index == first {
+                return None;
+            }
         }
     }
 
     #[inline(always)]
-    pub fn prefetch_bucket(&self, hash: u64) {
-        let bucket = hash as usize & self.bucket_mask;
-        // Sixteen control bytes are read at once, and may lie in two cache lines.
-        prefetch(self.middle + bucket);
-        prefetch(self.middle + bucket + 15);
-        prefetch(self.middle.wrapping_sub((bucket + 1) * size_of::<Record>()));
+    pub fn get(&self, position: usize) -> Option<&Record> {
+        self.buckets.get(position / STRIDE)?.records.get(position % STRIDE)?.as_ref()
     }
 
-    /// Before a pass over every record, so that their cache misses overlap.
+    #[inline(always)]
+    pub fn get_mut(&mut self, position: usize) -> Option<&mut Record> {
+        self.buckets_mut().get_mut(position / STRIDE)?.records.get_mut(position % STRIDE)?.as_mut()
+    }
+
+    #[inline(always)]
+    fn buckets_mut(&mut self) -> &mut [Bucket] {
+        if self.buckets.is_shared() {
+            self.unshare();
+        }
+        self.buckets.get_mut().expect("it has just been copied")
+    }
+
+    /// The copy has its records in the same positions.
+    #[cold]
+    fn unshare(&mut self) {
+        self.prefetch();
+        self.buckets = SharedSlice::from_fn(self.buckets.len(), |index| self.buckets[index].clone());
+    }
+
+    /// Adds a record whose key is not here yet, and returns its position.
+    #[inline(always)]
+    pub fn insert(&mut self, hash: u64, tag: Tag, record: Record) -> usize {
+        if self.len >= self.buckets.len() * MOST_PER_BUCKET {
+            self.rebuild();
+        }
+        self.len += 1;
+        let buckets = self.buckets_mut();
+        let mut index = home(hash, buckets.len());
+        loop {
+            if let Some(slot) = buckets[index].vacant().next() {
+                buckets[index].put(slot, tag, record);
+                return index * STRIDE + slot;
+            }
+            buckets[index].count_passed(1);
+            index = after(index, buckets.len());
+        }
+    }
+
+    /// Takes out the record at `position`, which has this hash.
+    #[inline(always)]
+    pub fn remove(&mut self, hash: u64, position: usize) -> Option<Record> {
+        let buckets = self.buckets_mut();
+        let (_, record) = buckets[position / STRIDE].take(position % STRIDE)?;
+        let mut index = home(hash, buckets.len());
+        while index != position / STRIDE {
+            buckets[index].count_passed(-1);
+            index = after(index, buckets.len());
+        }
+        self.len -= 1;
+        if self.len < (self.buckets.len() - 1) * LEAST_PER_BUCKET {
+            self.rebuild();
+        }
+        Some(record)
+    }
+
+    /// Fits the number of buckets to the records.
+    #[cold]
+    fn rebuild(&mut self) {
+        let old = std::mem::replace(self, Self::for_growing(self.len + 1, self.earliest));
+        old.drain(|hash, tag, record| _ = self.insert(hash, tag, record));
+    }
+
+    /// Hands over every record, with its hash.
+    #[inline(always)]
+    pub fn drain(mut self, mut take: impl FnMut(u64, Tag, Record)) {
+        self.prefetch();
+        for bucket in self.buckets_mut() {
+            for slot in bucket.occupied() {
+                if let Some((tag, record)) = bucket.take(slot) {
+                    take(rehash(&record), tag, record);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn mark_timed(&mut self, position: usize) {
+        if !self.buckets[position / STRIDE].is_timed(position % STRIDE) {
+            self.buckets_mut()[position / STRIDE].set_timed(position % STRIDE, true);
+        }
+    }
+
+    #[inline(always)]
+    fn chosen(&self, slots: impl Fn(&Bucket) -> Slots) -> impl Iterator<Item = (usize, &Record)> {
+        self.buckets.iter().enumerate().flat_map(move |(index, bucket)| {
+            slots(bucket).filter_map(move |slot| Some((index * STRIDE + slot, bucket.records.get(slot)?.as_ref()?)))
+        })
+    }
+
+    /// Every record, with its position.
+    #[inline(always)]
+    pub fn entries(&self) -> impl Iterator<Item = (usize, &Record)> {
+        self.chosen(Bucket::occupied)
+    }
+
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = &Record> {
+        self.entries().map(|(_, record)| record)
+    }
+
+    /// The records for which a deadline has been noted.
+    pub fn timed(&self) -> impl Iterator<Item = (usize, &Record)> {
+        self.chosen(Bucket::timed)
+    }
+
+    /// Visits the records for which a deadline has been noted. `visit` returns the deadline now, or `u64::MAX`.
+    #[inline(always)]
+    pub fn review(&mut self, mut visit: impl FnMut(usize, &Record) -> u64) {
+        self.timed().for_each(|(_, record)| record.prefetch_header());
+        self.earliest = u64::MAX;
+        for index in 0..self.buckets.len() {
+            for slot in self.buckets[index].timed() {
+                let position = index * STRIDE + slot;
+                let deadline = self.get(position).map_or(u64::MAX, |record| visit(position, record));
+                self.earliest = self.earliest.min(deadline);
+                if let (u64::MAX, Some(buckets)) = (deadline, self.buckets.get_mut()) {
+                    buckets[index].set_timed(slot, false);
+                }
+            }
+        }
+    }
+
+    /// Moves the buckets if they should move, and visits every record. A shared segment is left alone.
+    pub fn relocate(&mut self, visit: impl FnMut(&mut Record)) {
+        self.prefetch_headers();
+        let should_move = self.buckets.should_move();
+        let Some(buckets) = self.buckets.get_mut() else { return };
+        buckets.iter_mut().flat_map(|bucket| bucket.records.iter_mut().flatten()).for_each(visit);
+        if should_move {
+            self.buckets = SharedSlice::from_fn(buckets.len(), |index| std::mem::take(&mut buckets[index]));
+        }
+    }
+
+    /// Starts loading the bucket for a hash, and the next, which one lookup in ten goes on to.
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, hash: u64) {
+        let bucket = self.buckets.as_ptr().wrapping_add(home(hash, self.buckets.len()));
+        prefetch(bucket.addr());
+        prefetch(bucket.wrapping_add(1).addr());
+    }
+
+    #[inline(always)]
+    pub fn prefetch_for_writing(&self) {
+        self.buckets.prefetch_owners();
+    }
+
+    /// Before a pass over every key, so that their cache misses overlap.
     pub fn prefetch(&self) {
-        self.records.iter().for_each(Record::prefetch);
+        self.iter().for_each(Record::prefetch);
+    }
+
+    pub fn prefetch_headers(&self) {
+        self.iter().for_each(Record::prefetch_header);
     }
 }

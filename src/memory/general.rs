@@ -1,25 +1,25 @@
-//! The allocator, which counts the bytes in use for `maxmemory` and `INFO`, and hints for the processor's cache.
+//! The global allocator: mimalloc, with a count of the bytes in use.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
-use std::ops::Range;
 use std::ptr;
-use std::sync::atomic::{AtomicIsize, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering};
 
 use mimalloc::MiMalloc;
 
 /// A thread adds to the shared total only once it is this far out, so that allocating writes no shared cache line.
 const MAX_DRIFT: usize = 16 * 1024;
-/// Blocks whose size is a multiple of this, up to `SPARE_SIZES` times, are kept for reuse: most records.
+/// Blocks whose size is a multiple of this, up to `SPARE_SIZES` times, are kept for reuse.
 const GRAIN: usize = 16;
 const SPARE_SIZES: usize = 32;
-const RETURN_PERIOD: Duration = Duration::from_secs(1);
+/// Nearly all blocks longer than this are buffers.
+const LARGE_BLOCK: usize = 64 * 1024;
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 static TOTAL: AtomicIsize = AtomicIsize::new(0);
+static IN_LARGE_BLOCKS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static LOCAL: Local = const { Local { drift: Cell::new(0), spare: [const { Cell::new(ptr::null_mut()) }; _] } };
@@ -51,47 +51,38 @@ impl Drop for Local {
     }
 }
 
-/// The bytes that have been allocated and not freed.
 pub fn used() -> usize {
     (TOTAL.load(Ordering::Relaxed) + LOCAL.with(|local| local.drift.get())).max(0) as usize
 }
 
-/// Takes a thread for good. Mimalloc returns free pages to the system only in passing, so an idle server never would.
-pub fn return_free_pages() -> ! {
+/// The part of the memory in use that is in large blocks.
+pub fn in_large_blocks() -> usize {
+    IN_LARGE_BLOCKS.load(Ordering::Relaxed)
+}
+
+/// Takes back what other threads have freed for this one, and gives free pages to the system: all, or those long idle.
+pub fn collect(all: bool) {
     unsafe extern "C" {
         // SAFETY: this is mimalloc's declaration, and any thread may call it at any time.
         safe fn mi_collect(force: bool);
     }
     // It does nothing on a thread that has never allocated.
     drop(std::hint::black_box(Box::new(0u8)));
-    loop {
-        std::thread::sleep(RETURN_PERIOD);
-        mi_collect(false);
-    }
+    mi_collect(all);
 }
 
-/// Starts loading the cache line at an address, which need not be valid.
-#[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub fn prefetch(address: usize) {
-    #[cfg(target_arch = "x86_64")]
-    {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: a prefetch is a hint, and is harmless at any address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(ptr::without_provenance(address)) }
-    }
-}
-
-#[inline(always)]
-pub fn prefetch_range(addresses: Range<usize>) {
-    const LINE: usize = 64;
-    (addresses.start / LINE..addresses.end.div_ceil(LINE)).for_each(|line| prefetch(line * LINE));
-}
-
+/// Notes that a block of `new` bytes has taken the place of one of `old` bytes. Either may be none.
 #[inline]
-fn count(change: isize) {
+fn count(old: usize, new: usize) {
+    let change = new as isize - old as isize;
     if LOCAL.try_with(|local| local.count(change)).is_err() {
         TOTAL.fetch_add(change, Ordering::Relaxed);
+    }
+    if new > LARGE_BLOCK {
+        IN_LARGE_BLOCKS.fetch_add(new, Ordering::Relaxed);
+    }
+    if old > LARGE_BLOCK {
+        IN_LARGE_BLOCKS.fetch_sub(old, Ordering::Relaxed);
     }
 }
 
@@ -110,7 +101,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(layout.size() as isize);
+        count(0, layout.size());
         let spare = swap_spare(layout, ptr::null_mut());
         // SAFETY: the caller upholds the same contract.
         if spare.is_null() { unsafe { MiMalloc.alloc(layout) } } else { spare }
@@ -118,14 +109,14 @@ unsafe impl GlobalAlloc for Counting {
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        count(layout.size() as isize);
+        count(0, layout.size());
         // SAFETY: the caller upholds the same contract.
         unsafe { MiMalloc.alloc_zeroed(layout) }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        count(-(layout.size() as isize));
+        count(layout.size(), 0);
         let block = swap_spare(layout, block);
         if !block.is_null() {
             // SAFETY: the caller upholds the same contract, or did for the block that was spare.
@@ -135,7 +126,7 @@ unsafe impl GlobalAlloc for Counting {
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        count(new_size as isize - layout.size() as isize);
+        count(layout.size(), new_size);
         // SAFETY: the caller upholds the same contract.
         unsafe { MiMalloc.realloc(block, layout, new_size) }
     }

@@ -1,0 +1,59 @@
+//! The memory that counts against `maxmemory`: the data, and what the server lastingly needs besides.
+//!
+//! The allocators' total is no measure of that. It has too much: what a snapshot keeps alive, what is about to be freed,
+//! and the buffers that one large request passes through. Evicting keys would free none of those. And it has too little
+//! where `COPY` has shared a value, which a restart will load twice.
+
+use std::sync::atomic::Ordering;
+
+use crate::engine::{Engine, Exclusive};
+use crate::memory;
+use crate::store::Store;
+
+/// A large buffer counts once it has lasted for one or two of these.
+const WINDOW_MILLIS: u64 = 1000;
+
+pub struct Gauge {
+    /// What is not data, as of the last time that could be told.
+    overhead: usize,
+    /// The least that was in large blocks, in the current window and the one before.
+    least_in_large_blocks: [usize; 2],
+    window: u64,
+}
+
+impl Default for Gauge {
+    fn default() -> Self {
+        Self { overhead: 0, least_in_large_blocks: [usize::MAX; 2], window: 0 }
+    }
+}
+
+impl Gauge {
+    #[inline]
+    pub fn read(&self, store: &Store, engine: &Engine) -> usize {
+        if store.is_holding_more() {
+            return store.data_bytes() + self.overhead;
+        }
+        let [lately, before] = self.least_in_large_blocks;
+        let passing = memory::in_large_blocks().saturating_sub(lately.min(before));
+        let uncounted = engine.status.uncounted_bytes.load(Ordering::Relaxed);
+        memory::used().saturating_sub(passing + uncounted).max(store.data_bytes())
+    }
+}
+
+/// Takes a reading, and notes the overhead for the times when it cannot be told.
+#[inline]
+pub(super) fn measure(sole: &mut Exclusive) -> usize {
+    let counted = sole.state.gauge.read(&sole.state.store, sole.engine);
+    sole.state.gauge.overhead = counted - sole.state.store.data_bytes();
+    counted
+}
+
+/// Call it a few times a second, with or without a limit, since one may be set at any time.
+pub(super) fn observe(sole: &mut Exclusive) {
+    let (gauge, window) = (&mut sole.state.gauge, sole.worker.moment.now / WINDOW_MILLIS);
+    if std::mem::replace(&mut gauge.window, window) != window {
+        gauge.least_in_large_blocks = [usize::MAX, gauge.least_in_large_blocks[0]];
+    }
+    gauge.least_in_large_blocks[0] = gauge.least_in_large_blocks[0].min(memory::in_large_blocks());
+    measure(sole);
+}

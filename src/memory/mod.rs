@@ -1,0 +1,40 @@
+//! The two allocators: a slab for records, and mimalloc for everything else.
+
+mod general;
+mod prefetch;
+pub mod slab;
+
+use std::time::Duration;
+
+pub use general::in_large_blocks;
+pub use prefetch::{prefetch, prefetch_range};
+
+/// A free page that is not wanted again within one or two of these goes back to the system.
+const RETURN_PERIOD: Duration = Duration::from_millis(250);
+
+/// The bytes that have been allocated and not freed.
+pub fn used() -> usize {
+    general::used() + slab::used()
+}
+
+/// Lets go of the free memory that this thread keeps at hand. For threads that free much, and then rest.
+pub fn tidy_thread() {
+    slab::flush_cache();
+    general::collect(false);
+}
+
+/// Gives all free pages back to the system now.
+pub fn purge() {
+    slab::flush_cache();
+    slab::return_pages(true);
+    general::collect(true);
+}
+
+/// Takes a thread for good.
+pub fn return_free_pages() -> ! {
+    loop {
+        std::thread::sleep(RETURN_PERIOD);
+        slab::return_pages(false);
+        general::collect(false);
+    }
+}

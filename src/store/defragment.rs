@@ -1,0 +1,113 @@
+//! Moving records out of nearly empty pages, so that the pages can go back to the system.
+
+use super::{KeyName, Record, Store};
+use crate::memory::slab::{self, Evacuation};
+
+/// Less than this is never worth a pass.
+const LEAST_WASTE: usize = 1 << 20;
+
+/// Decides when a pass is due, and takes it a step at a time.
+#[derive(Default)]
+pub struct Defragmenter {
+    pass: Option<Pass>,
+    /// What the last pass could not free.
+    stubborn_waste: usize,
+    /// The slab's bytes in use when a pass was last considered.
+    used_before: usize,
+    is_demanded: bool,
+}
+
+/// Databases and segments are walked backwards, so that a merge never moves a record behind the walk.
+struct Pass {
+    _evacuation: Evacuation,
+    /// The slab's bytes in use and wasted, at the start.
+    used: usize,
+    waste: usize,
+    db: usize,
+    /// The segments before this are yet to be visited.
+    segment: usize,
+    /// Values that one step could not finish, and where each is to go on.
+    unfinished: Vec<(KeyName, usize)>,
+}
+
+impl Defragmenter {
+    /// Has the next call of [`Defragmenter::consider`] start a pass, however little it could free.
+    pub fn demand(&mut self) {
+        self.is_demanded = true;
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.pass.is_some()
+    }
+
+    /// Starts a pass if one is worth its cost, which is a look at every key. Call it a few times a second.
+    pub fn consider(&mut self, store: &Store) {
+        let (used, waste) = (slab::used(), slab::wasted());
+        let before = std::mem::replace(&mut self.used_before, used);
+        self.stubborn_waste = self.stubborn_waste.min(waste);
+        let tolerated = match used.abs_diff(before) {
+            change if change <= used / 1024 => used / 32,
+            _ if used > before => used / 8,
+            // While keys are going, the pages get emptier by themselves, and nothing needs the memory.
+            _ => used,
+        };
+        let is_due = self.is_demanded || waste - self.stubborn_waste > tolerated.max(LEAST_WASTE);
+        // Records that a snapshot shares cannot move.
+        if is_due && !self.is_running() && !store.is_holding_more() {
+            let (db, segment) = (store.databases.len() - 1, usize::MAX);
+            self.pass = Evacuation::begin().map(|it| Pass {
+                _evacuation: it,
+                used,
+                waste,
+                db,
+                segment,
+                unfinished: Vec::new(),
+            });
+            (self.is_demanded, self.stubborn_waste) = (false, waste);
+        }
+    }
+
+    /// Does some microseconds of the pass. It changes no key's contents, so it counts as no change.
+    pub fn step(&mut self, store: &mut Store) {
+        let Some(pass) = self.pass.take_if(|pass| !pass.step(store)) else { return };
+        // What was freed meanwhile, or kept in place by a snapshot, may yet be won by another pass.
+        let (waste, freed) = (slab::wasted(), pass.used.saturating_sub(slab::used()));
+        let was_futile = waste > pass.waste / 2 && !store.is_holding_more();
+        self.stubborn_waste = if was_futile { waste.saturating_sub(freed) } else { 0 };
+    }
+}
+
+impl Pass {
+    /// Returns whether there is more to do.
+    fn step(&mut self, store: &mut Store) -> bool {
+        let (mut lost, mut gained) = (0, 0);
+        let mut relocate = |record: &mut Record, from: usize| {
+            record.relocate();
+            record.as_large()?;
+            lost += record.memory();
+            let next = record.as_unshared_large().map(|large| large.relocate(from));
+            next.inspect(|_| record.reweigh());
+            gained += record.memory();
+            next?
+        };
+        let db = if let Some((name, from)) = self.unfinished.pop() {
+            let (db, mut place) = (name.db, store.databases[name.db].table.place(&name.key));
+            self.unfinished.extend(place.get_mut().and_then(|record| relocate(record, from)).map(|next| (name, next)));
+            db
+        } else {
+            let (db, table) = (self.db, &mut store.databases[self.db].table);
+            let Some(segment) = self.segment.min(table.segment_count()).checked_sub(1) else {
+                (self.db, self.segment) = (db.saturating_sub(1), usize::MAX);
+                return db > 0;
+            };
+            self.segment = segment;
+            table.relocate(segment, |record| {
+                let next = relocate(record, 0);
+                self.unfinished.extend(next.map(|next| (KeyName { db, key: record.key().into() }, next)));
+            });
+            db
+        };
+        store.databases[db].tally.reweigh(&mut store.changes.data_bytes, lost, gained);
+        true
+    }
+}
