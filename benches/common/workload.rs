@@ -50,14 +50,16 @@ pub struct Case {
     members: u64,
     /// Commands that fill the server. One that mentions `<key>` or `<member>` is sent for each of them.
     setup: Vec<String>,
+    /// A `maxmemory-policy`. With one, `maxmemory` becomes what each server uses once it is filled.
+    evicts: Option<String>,
     /// By name, the commands of one operation. They must leave the dataset at about its size.
     pub rows: BTreeMap<String, Vec<String>>,
 }
 
 impl Default for Case {
     fn default() -> Self {
-        let (libraries, script, setup, rows) = Default::default();
-        Self { subject: Subject::Primary, libraries, script, keys: 100_000, members: 1, setup, rows }
+        let (libraries, script, setup, evicts, rows) = Default::default();
+        Self { subject: Subject::Primary, libraries, script, keys: 100_000, members: 1, setup, evicts, rows }
     }
 }
 
@@ -80,6 +82,10 @@ impl Case {
             let filled =
                 Generator::connect(&[port], 1, operations)?.run(Pace::Pipeline(500), Until::Sent(keys * members));
             filled.with_context(|| line.clone())?;
+        }
+        if let Some(policy) = &self.evicts {
+            let limit = client.info_int("used_memory");
+            client.call(format!("CONFIG SET maxmemory {limit} maxmemory-policy {policy}")).succeeds();
         }
         Ok(())
     }

@@ -47,6 +47,7 @@ const DIMENSIONS: [Dimension; 5] = [
             ("SET", &["SET key:<key> <text:<size>>"]),
             ("EVAL of a GET", &[r#"EVAL "return #redis.call('GET', KEYS[1])" 1 key:<key>"#]),
             ("EVAL of a SETRANGE", &[r#"EVAL "return redis.call('SETRANGE', KEYS[1], 500, 'x')" 1 key:<key>"#]),
+            ("RENAME, and back", &["MULTI", "RENAME key:<key> other", "RENAME other key:<key>", "EXEC"]),
         ],
     },
     Dimension {

@@ -1,12 +1,12 @@
 //! The arguments and reply that `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN` share.
 
 use crate::protocol::{Args, Error, Keyword, Reply, parse};
-use crate::text::{NumberText, glob_matches};
+use crate::text::{Glob, NumberText};
 
 pub struct Scan<'a> {
     pub cursor: u64,
     pub count: usize,
-    pattern: Option<&'a [u8]>,
+    pattern: Option<Glob<'a>>,
 }
 
 pub type Rest<'a> = std::slice::Iter<'a, &'a [u8]>;
@@ -21,7 +21,7 @@ impl<'a> Scan<'a> {
         let mut scan = Self { cursor: Self::parse_cursor(parse::value(&mut rest)?)?, count: 10, pattern: None };
         while let Some(option) = rest.next() {
             match &*Keyword::new(option) {
-                b"MATCH" => scan.pattern = Some(parse::value(&mut rest)?),
+                b"MATCH" => scan.pattern = Some(Glob::new(parse::value(&mut rest)?)),
                 b"COUNT" => match parse::integer(parse::value(&mut rest)?)? {
                     ..=0 => return Err(Error::SYNTAX),
                     count => scan.count = count as usize,
@@ -49,7 +49,7 @@ impl<'a> Scan<'a> {
 
     #[inline]
     pub fn matches(&self, name: &[u8]) -> bool {
-        self.pattern.is_none_or(|pattern| glob_matches(pattern, name))
+        self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
     }
 
     /// Starts the reply. Exactly `items` values must follow.

@@ -45,7 +45,7 @@ impl Record {
 
     /// When the key or its first part expires; `u64::MAX` for never.
     #[inline]
-    pub(super) fn next_deadline(&self) -> u64 {
+    pub fn next_deadline(&self) -> u64 {
         self.deadline().unwrap_or(u64::MAX).min(self.part_deadline().unwrap_or(u64::MAX))
     }
 

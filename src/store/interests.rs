@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 use super::table::hash_key;
 
 /// A key in a database.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct KeyName {
     pub db: usize,
     pub key: Arc<[u8]>,

@@ -2,6 +2,59 @@
 //!
 //! Only the latest `*` is ever retried, so the time is at most pattern length times text length.
 
+use memchr::memmem::Finder;
+
+use super::same_bytes;
+
+/// Preparing a run takes far more memory than the run does.
+const MAX_PREPARED: usize = 256;
+
+/// A pattern made ready for many texts.
+pub struct Glob<'a> {
+    /// The plain bytes that it starts with.
+    prefix: &'a [u8],
+    rest: Rest<'a>,
+}
+
+enum Rest<'a> {
+    /// Only stars and plain bytes: each run of those follows a star.
+    Runs {
+        inner: Vec<Finder<'a>>,
+        suffix: &'a [u8],
+    },
+    General(&'a [u8]),
+}
+
+impl<'a> Glob<'a> {
+    pub fn new(pattern: &'a [u8]) -> Self {
+        let plain = pattern.iter().take_while(|byte| !b"*?[\\".contains(byte)).count();
+        let (prefix, rest) = pattern.split_at(plain);
+        let mut runs = rest.split(|byte| *byte == b'*');
+        let is_simple = rest.len() <= MAX_PREPARED && memchr::memchr3(b'?', b'[', b'\\', rest).is_none();
+        let rest = match runs.next_back().filter(|_| is_simple && !rest.is_empty()) {
+            Some(suffix) => Rest::Runs { inner: runs.filter(|run| !run.is_empty()).map(Finder::new).collect(), suffix },
+            None => Rest::General(rest),
+        };
+        Self { prefix, rest }
+    }
+
+    #[inline]
+    pub fn matches(&self, text: &[u8]) -> bool {
+        let Some((start, text)) = text.split_at_checked(self.prefix.len()) else { return false };
+        same_bytes(start, self.prefix)
+            && match &self.rest {
+                Rest::General(rest) => glob_matches(rest, text),
+                Rest::Runs { inner, suffix } => text.len().checked_sub(suffix.len()).is_some_and(|end| {
+                    let after = |text: &'_ [u8], from: usize, run: &Finder| {
+                        Some(from + run.find(&text[from..])? + run.needle().len())
+                    };
+                    same_bytes(&text[end..], suffix)
+                        && inner.iter().try_fold(0, |from, run| after(&text[..end], from, run)).is_some()
+                }),
+            }
+    }
+}
+
 pub fn glob_matches(pattern: &[u8], text: &[u8]) -> bool {
     matches(pattern, text, |byte| byte)
 }
@@ -58,6 +111,17 @@ fn match_one(pattern: &[u8], byte: u8, fold: impl Fn(u8) -> u8) -> Option<&[u8]>
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_prepared_pattern_matches_the_same_texts() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut text =
+            |bytes: &[u8]| Vec::from_iter((0..random.usize(..8)).map(|_| bytes[random.usize(..bytes.len())]));
+        for _ in 0..50_000 {
+            let (pattern, text) = (text(b"aaabbb****?[]\\"), text(b"aab"));
+            assert_eq!(Glob::new(&pattern).matches(&text), glob_matches(&pattern, &text), "{pattern:?} on {text:?}");
+        }
+    }
 
     #[test]
     fn patterns_match_as_in_redis() {

@@ -8,7 +8,7 @@ mod numbers;
 mod slim_cow;
 
 pub use bytes::{copy_bytes, first_word, leading_bytes, same_bytes, upper_case};
-pub use glob::{glob_matches, glob_matches_ignoring_case};
+pub use glob::{Glob, glob_matches, glob_matches_ignoring_case};
 pub use long_double::LongDouble;
 pub use numbers::{NumberText, parse_float, parse_integer};
 pub use slim_cow::SlimCow;

@@ -2,7 +2,7 @@
 
 use crate::commands::prelude::*;
 use crate::commands::scan::Scan;
-use crate::text::glob_matches;
+use crate::text::Glob;
 
 /// A replica cannot delete overdue keys, and may hold nothing else.
 const RANDOM_TRIES: usize = 100;
@@ -34,11 +34,13 @@ pub const FAMILY: Family = Family {
 };
 
 fn keys(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let records = tx.keyspace().table().iter();
-    let matching =
-        records.filter(|record| !record.is_overdue(tx.moment.horizon) && glob_matches(args[1], record.key()));
-    let array = reply.open_array();
-    let count = matching.map(|record| reply.bulk(record.key())).count();
+    let (pattern, array, mut count) = (Glob::new(args[1]), reply.open_array(), 0);
+    tx.keyspace().table().iter().for_each(|record| {
+        if pattern.matches(record.key()) && !record.is_overdue(tx.moment.horizon) {
+            reply.bulk(record.key());
+            count += 1;
+        }
+    });
     reply.close_array(array, count);
     Ok(())
 }

@@ -4,7 +4,7 @@
 //! and the buffers that one large request passes through. Evicting keys would free none of those. And it has too little
 //! where `COPY` has shared a value, which a restart will load twice.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::engine::{Engine, Exclusive};
 use crate::memory;
@@ -35,7 +35,7 @@ impl Gauge {
         }
         let [lately, before] = self.least_in_large_blocks;
         let passing = memory::in_large_blocks().saturating_sub(lately.min(before));
-        let uncounted = engine.status.uncounted_bytes.load(Ordering::Relaxed);
+        let uncounted = engine.status.uncounted_bytes.load(Relaxed) + engine.clients.unsent_bytes.load(Relaxed);
         memory::used().saturating_sub(passing + uncounted).max(store.data_bytes())
     }
 }

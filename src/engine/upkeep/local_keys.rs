@@ -1,35 +1,41 @@
 //! What a replica changes of its own accord: it expires the keys that its own clients wrote, which no primary will
 //! ever delete, and it stores the counts of `PFCOUNT`.
 
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 
 use super::expiry::expire_key;
 use crate::engine::{Caller, Conditions, Entry, Exclusive, State};
 use crate::protocol::Args;
 use crate::store::{KeyName, Kind, Record, Store};
 
-const SLICE_KEYS: usize = 1000;
+const SLICE_NANOS: u64 = 1_000_000;
 
-/// The keys take turns at being checked, and leave once they have no deadline.
+/// The keys that have a deadline, or a part with one.
 #[derive(Default)]
 pub struct LocalKeys {
-    queue: VecDeque<KeyName>,
-    queued: hashbrown::HashSet<KeyName>,
+    by_deadline: BTreeSet<(u64, KeyName)>,
+    deadlines: hashbrown::HashMap<KeyName, u64>,
 }
 
-fn is_volatile(store: &Store, name: &KeyName) -> bool {
-    let has_deadline = |record: &Record| record.deadline().is_some() || record.has_part_with_deadline();
-    store.databases()[name.db].table().get(&name.key).is_some_and(has_deadline)
+impl LocalKeys {
+    /// Files a key under the deadline that it has now, or forgets it.
+    fn update(&mut self, store: &Store, name: KeyName) {
+        let deadline = store.databases()[name.db].table().get(&name.key).map_or(u64::MAX, Record::next_deadline);
+        if let Some((name, old)) = self.deadlines.remove_entry(&name) {
+            self.by_deadline.remove(&(old, name));
+        }
+        if deadline != u64::MAX {
+            self.by_deadline.insert((deadline, name.clone()));
+            self.deadlines.insert(name, deadline);
+        }
+    }
 }
 
 /// Follows a client's write on a replica.
 #[cold]
 pub fn note_write(State { store, local_keys, .. }: &mut State, db: usize, entry: &Entry, args: Args) {
     entry.spec.for_each_key(args, |position, _| {
-        let name = KeyName { db, key: args[position].into() };
-        if is_volatile(store, &name) && local_keys.queued.insert(name.clone()) {
-            local_keys.queue.push_back(name);
-        }
+        local_keys.update(store, KeyName { db, key: args[position].into() });
     });
 }
 
@@ -45,22 +51,19 @@ pub fn keep_only_stale_counts(sole: &Exclusive) -> bool {
     !noted.is_empty()
 }
 
-/// Checks a slice of the local keys, and returns whether the next should follow at once.
+/// Expires a slice of the local keys, and returns whether the next should follow at once.
 pub(super) fn expire(sole: &mut Exclusive) -> bool {
     let held = Conditions::LOADING | Conditions::DISK_FAILED | Conditions::WRITES_PAUSED;
     if sole.engine.status.has(held | Conditions::ACTIVE_EXPIRY_OFF) {
         return false;
     }
-    let queue = &mut sole.state.local_keys.queue;
-    let (slice, mut gone): (Vec<_>, _) = (queue.drain(..queue.len().min(SLICE_KEYS)).collect(), 0);
-    for name in slice {
-        expire_key(sole, name.db, &name.key);
-        if is_volatile(&sole.state.store, &name) {
-            sole.state.local_keys.queue.push_back(name);
-        } else {
-            sole.state.local_keys.queued.remove(&name);
-            gone += 1;
+    let (now, started) = (sole.moment().now, sole.worker.clock.read());
+    while let Some((_, name)) = sole.state.local_keys.by_deadline.first().filter(|(at, _)| *at < now).cloned() {
+        if sole.worker.clock.read() - started > SLICE_NANOS {
+            return true;
         }
+        expire_key(sole, name.db, &name.key);
+        sole.state.local_keys.update(&sole.state.store, name);
     }
-    gone > SLICE_KEYS / 10
+    false
 }
