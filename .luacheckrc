@@ -10,3 +10,13 @@ files['src/tool/functions/editor'] = { global = false, unused_args = false }
 
 -- `functions wrap` puts this between a function's parameters and the script that uses it.
 files['src/tool/functions/loaders.lua'] = { read_globals = { 'KEYS', 'ARGV' }, unused = false }
+
+files['**/*_spec.lua'] = { std = '+busted', read_globals = { 'fcall', 'clock' } }
+
+-- The runner of specs makes their globals. It puts `literal` in front of the script that it runs in the engine.
+files['src/tool/functions/test'] = {
+  allow_defined_top = true,
+  ignore = { '131' },
+  globals = { 'redis', 'server', 'cjson', 'cmsgpack', 'struct', 'require', 'print', 'dofile', 'loadfile' },
+}
+files['src/tool/functions/test/in_engine.lua'] = { read_globals = { 'ARGV', 'literal' } }

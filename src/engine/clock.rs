@@ -28,6 +28,11 @@ impl TurnClock {
         (self.start_ticks, self.start_micros, self.elapsed_nanos) = (self.timer.raw(), unix_micros(), 0);
     }
 
+    /// Makes the turn begin at this time, whatever the system's clock says.
+    pub fn pretend(&mut self, unix_micros: u64) {
+        self.start_micros = unix_micros;
+    }
+
     /// Takes a new reading, and returns the nanoseconds since the turn began.
     #[inline]
     pub fn read(&mut self) -> u64 {

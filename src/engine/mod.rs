@@ -44,7 +44,7 @@ pub use prefetch::prefetch;
 pub use pubsub::{Channels, Subscription};
 pub use replay::{ReplayError, replay};
 pub use savepoint::Savepoint;
-pub use scripts::{Catalogue, Scripts, swap_digest};
+pub use scripts::{Catalogue, Offline, Scripts, swap_digest};
 use state::Worker;
 pub use state::{State, tracking};
 pub use stats::{CommandStats, Counter, Stats};
@@ -71,6 +71,7 @@ const FAMILIES: &[Family<EngineFn>] = &[
     scripts::CALLS,
     scripts::FUNCTION,
     scripts::SCRIPT,
+    scripts::OVERSIGHT,
 ];
 
 /// Further slow readers keep their seats, and so hold up replication until they end or are killed.

@@ -16,15 +16,23 @@ pub struct Failure {
     pub undo: bool,
     /// It is a command's error, which the statistics have seen already.
     pub counted: bool,
+    /// It was raised, or the server ended the run. Otherwise the script returned it.
+    pub is_crash: bool,
+    /// The lines that were running, innermost first.
+    pub traceback: Vec<u32>,
 }
 
-/// `@chunk:line` of the last error that nothing caught.
+const LONGEST_TRACEBACK: usize = 16;
+
+/// `@chunk:line` of the last error that nothing caught, and its traceback.
 #[derive(Default)]
-struct Location(Cell<Option<Vec<u8>>>);
+struct Location(Cell<Option<Vec<u8>>>, Cell<Vec<u32>>);
 
 /// The handler for errors that reach the top. It runs where the error happened.
 pub(super) fn note_location(stack: Stack) -> LuaResult {
-    stack.attached::<Location>().0.set(stack.location());
+    let Location(location, traceback) = stack.attached();
+    location.set(stack.location());
+    traceback.set(stack.user_lines().take(LONGEST_TRACEBACK).collect());
     Ok(1)
 }
 
@@ -70,18 +78,26 @@ pub(super) fn describe(stack: Stack) -> Vec<u8> {
 }
 
 impl Failure {
+    /// The server will not take what the script did.
+    pub fn refusal(error: Error) -> Self {
+        Self { error, undo: true, counted: false, is_crash: false, traceback: Vec::new() }
+    }
+
     /// For the error value on top, which the program raised or returned.
     #[cold]
     pub(super) fn new(stack: Stack, name: &str, flags: Flags) -> Self {
         let mut text = describe(stack);
-        if let Some(location) = take_location(stack) {
-            text.extend([b" script: ", name.as_bytes(), b", on ", &location, b"."].concat());
+        let (location, mut traceback) = (take_location(stack), Vec::new());
+        if let Some(location) = &location {
+            text.extend([b" script: ", name.as_bytes(), b", on ", location, b"."].concat());
+            traceback = stack.attached::<Location>().1.take();
         }
         let stopped = stack.stopped().is_some();
+        let is_crash = stopped || location.is_some() || !is_error_reply(stack);
         let counted = !stopped
             && stack.type_of(-1) == Type::Table
             && stack.get_field(-1, COUNTED) != Type::Nil
             && stack.truthy(-1);
-        Self { error: Error::new(text), undo: stopped || flags.contains(Flags::ATOMIC), counted }
+        Self { error: Error::new(text), undo: stopped || flags.contains(Flags::ATOMIC), counted, is_crash, traceback }
     }
 }

@@ -10,6 +10,7 @@ mod dialect;
 mod failure;
 mod host;
 mod inspection;
+mod latest_errors;
 mod lookahead;
 mod luajit;
 mod presize;
@@ -36,4 +37,4 @@ pub use inspection::{
 pub use luajit::Alarm;
 pub use sandbox::GlobalUse;
 pub use statistics::{Statistics, Summary};
-pub use vm::{Input, Limits, Prepared, Vm};
+pub use vm::{Input, Limits, Prepared, RandomState, Vm};

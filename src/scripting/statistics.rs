@@ -9,6 +9,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::latest_errors::{KeptError, LatestErrors};
+use super::{Failure, ProgramKind};
+
 /// Times are kept in units of 128 ns, in four buckets for each doubling, up to about ten minutes.
 const UNIT_BITS: u32 = 7;
 const BUCKETS: usize = 128;
@@ -20,6 +23,8 @@ pub struct Statistics(Mutex<Vec<Arc<Tally>>>);
 pub struct Summary {
     pub calls: u64,
     pub errors: u64,
+    /// The errors that it did not return, but raised.
+    pub crashes: u64,
     pub undone: u64,
     pub total: Duration,
     pub p50: Duration,
@@ -46,9 +51,11 @@ impl Counter {
 struct Tally {
     calls: Counter,
     errors: Counter,
+    crashes: Counter,
     undone: Counter,
     nanos: Counter,
     buckets: [Counter; BUCKETS],
+    latest_errors: Mutex<LatestErrors>,
 }
 
 fn bucket_of(nanos: u64) -> usize {
@@ -68,9 +75,9 @@ impl Statistics {
         let mut tallies = self.0.lock();
         // A state that has to compile a program again takes up the tally that it left.
         let tally = tallies.iter().find(|tally| Arc::strong_count(tally) == 1).cloned().unwrap_or_else(|| {
-            let [calls, errors, undone, nanos] = Default::default();
+            let ([calls, errors, crashes, undone, nanos], latest_errors) = Default::default();
             let buckets = std::array::from_fn(|_| Counter::default());
-            tallies.push_mut(Arc::new(Tally { calls, errors, undone, nanos, buckets })).clone()
+            tallies.push_mut(Arc::new(Tally { calls, errors, crashes, undone, nanos, buckets, latest_errors })).clone()
         });
         Recorder(tally)
     }
@@ -90,6 +97,7 @@ impl Statistics {
         Summary {
             calls,
             errors: sum(&|tally| &tally.errors),
+            crashes: sum(&|tally| &tally.crashes),
             undone: sum(&|tally| &tally.undone),
             total: Duration::from_nanos(sum(&|tally| &tally.nanos)),
             p50: percentile(50),
@@ -97,10 +105,17 @@ impl Statistics {
         }
     }
 
+    pub fn latest_errors(&self) -> Vec<KeptError> {
+        let mut all = LatestErrors::default();
+        self.0.lock().iter().for_each(|tally| all.merge(&tally.latest_errors.lock()));
+        all.0
+    }
+
     /// A call that is ending meanwhile may keep its counts.
     pub fn reset(&self) {
         for tally in self.0.lock().iter() {
-            let totals = [&tally.calls, &tally.errors, &tally.undone, &tally.nanos];
+            let totals = [&tally.calls, &tally.errors, &tally.crashes, &tally.undone, &tally.nanos];
+            tally.latest_errors.lock().0.clear();
             totals.into_iter().chain(&tally.buckets).for_each(|counter| counter.0.store(0, Relaxed));
         }
     }
@@ -117,9 +132,14 @@ impl Recorder {
         self.0.buckets[bucket_of(nanos)].add(1);
     }
 
-    pub fn record_failure(&self, undone: bool) {
+    #[cold]
+    pub fn record_failure(&self, failure: &Failure, kind: ProgramKind) {
         self.0.errors.add(1);
-        self.0.undone.add(undone.into());
+        self.0.crashes.add(failure.is_crash.into());
+        self.0.undone.add(failure.undo.into());
+        if kind == ProgramKind::Function {
+            self.0.latest_errors.lock().record(failure);
+        }
     }
 }
 

@@ -9,7 +9,9 @@ use redis::Value;
 use serde_json::json;
 
 use super::connection::{DEFAULT_URL, Target, Tls};
-use super::output::{printable, say_json};
+use super::functions::errors::traceback_of;
+use super::output::{complain, printable, say_json};
+use super::reply::{status_text, to_json, to_lines};
 
 /// Call a function and print its reply
 #[derive(clap::Args)]
@@ -47,7 +49,16 @@ impl Call {
         let request = redis::cmd("FCALL").arg(&self.name).arg(keys).arg(words).get_packed_command();
         let reply = redis::ConnectionLike::req_packed_command(&mut server.link, &request);
         match reply.map_err(|error| server.target.explain(&error))? {
-            Value::ServerError(error) => return Err(self.explain(&server.target, error)),
+            Value::ServerError(error) => {
+                let text = status_text(&Value::ServerError(error.clone()));
+                let traceback = traceback_of(&mut server, &self.name, text.as_bytes());
+                if self.json {
+                    say_json(&json!({"error": text, "traceback": traceback}))?;
+                }
+                complain(&self.explain(&server.target, error));
+                traceback.iter().for_each(|frame| anstream::eprintln!("  {frame}"));
+                return Ok(ExitCode::FAILURE);
+            }
             reply if self.json => say_json(&to_json(&reply))?,
             reply => {
                 let (mut lines, mut out) = (Vec::new(), std::io::stdout());
@@ -70,48 +81,5 @@ impl Call {
             ("READONLY", _) => anyhow!("{target} is a replica, and runs only no-writes functions: call its primary"),
             _ => target.explain(&error.into()),
         }
-    }
-}
-
-/// As redis-cli prints replies.
-fn to_lines(value: &Value, lines: &mut Vec<Vec<u8>>) {
-    match value {
-        Value::Array(items) if !items.is_empty() => {
-            for (index, item) in items.iter().enumerate() {
-                let (first, label) = (lines.len(), format!("{}) ", index + 1));
-                to_lines(item, lines);
-                for (at, line) in lines[first..].iter_mut().enumerate() {
-                    line.splice(..0, label.bytes().map(|byte| if at == 0 { byte } else { b' ' }));
-                }
-            }
-        }
-        Value::Array(_) => lines.push("(empty array)".into()),
-        Value::Nil => lines.push("(nil)".into()),
-        Value::Int(number) => lines.push(number.to_string().into()),
-        Value::BulkString(bytes) => lines.push(bytes.clone()),
-        Value::ServerError(_) => lines.push(format!("(error) {}", status_text(value)).into()),
-        _ => lines.push(status_text(value).into()),
-    }
-}
-
-fn to_json(value: &Value) -> serde_json::Value {
-    match value {
-        Value::Array(items) => items.iter().map(to_json).collect(),
-        Value::Nil => json!(null),
-        Value::Int(number) => json!(number),
-        Value::BulkString(bytes) => {
-            str::from_utf8(bytes).map_or_else(|_| json!({"hex": hex::encode(bytes)}), |s| json!(s))
-        }
-        Value::ServerError(_) => json!({"error": status_text(value)}),
-        _ => json!(status_text(value)),
-    }
-}
-
-fn status_text(value: &Value) -> String {
-    match value {
-        Value::Okay => "OK".into(),
-        Value::SimpleString(text) => text.clone(),
-        Value::ServerError(error) => format!("{} {}", error.code(), error.details().unwrap_or_default()),
-        other => format!("{other:?}"),
     }
 }

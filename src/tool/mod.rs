@@ -8,6 +8,7 @@ mod check_data;
 mod connection;
 mod functions;
 mod output;
+mod reply;
 mod status;
 mod topology;
 mod up;
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use output::{BAD, say};
+use output::say;
 
 /// Runs, releases and watches Lua functions on moonwake, Redis and Valkey.
 #[derive(Parser)]
@@ -67,7 +68,7 @@ pub fn run() -> ExitCode {
     // As with diff(1), 1 is taken by "they differ".
     let trouble = if matches!(cli.command, Command::Functions(functions::Functions::Diff(_))) { 2 } else { 1 };
     dispatch(cli.command).unwrap_or_else(|error| {
-        anstream::eprintln!("{BAD}error:{BAD:#} {}", output::printable(&format!("{error:#}")));
+        output::complain(&error);
         ExitCode::from(trouble)
     })
 }

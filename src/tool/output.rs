@@ -10,6 +10,9 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 pub const STRONG: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
 
+/// Home and erase. It waits in the line buffer for what follows, so nothing flickers.
+pub const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[J";
+
 /// Like `println!`, but a closed pipe is no reason to stop halfway through a deploy.
 macro_rules! say {
     ($($format:tt)*) => {{
@@ -18,6 +21,10 @@ macro_rules! say {
     }};
 }
 pub(super) use say;
+
+pub fn complain(error: &anyhow::Error) {
+    anstream::eprintln!("{BAD}error:{BAD:#} {}", printable(&format!("{error:#}")));
+}
 
 pub fn say_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     say!("{}", serde_json::to_string(value)?);

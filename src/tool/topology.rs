@@ -27,10 +27,14 @@ pub struct Topology {
     seen: HashSet<String>,
 }
 
-fn ask(target: &Target) -> Result<Fields> {
-    let mut server = target.connect()?;
+pub fn connect_to_member(target: &Target) -> Result<Connection> {
+    let server = target.connect()?;
     server.link.set_read_timeout(Some(REPLY_TIME))?;
-    server.info("everything")
+    Ok(server)
+}
+
+fn ask(target: &Target) -> Result<Fields> {
+    connect_to_member(target)?.info("everything")
 }
 
 /// Tells servers apart when one has several addresses.

@@ -105,7 +105,7 @@ fn run(
     let (savepoint, _long_run) = host.finish();
     if let Err(error) = tx.gate().check_log_room() {
         reply.bytes.truncate(reply_start);
-        outcome = Err(scripting::Failure { error, undo: true, counted: false });
+        outcome = Err(scripting::Failure::refusal(error));
     }
     match &outcome {
         Err(failure) if failure.undo => savepoint.roll_back(tx),

@@ -45,7 +45,7 @@ pub(super) const COMMANDS: &[Command<EngineFn>] = &[
         .help("", "Ends a function that has made the server busy, and undoes its writes."),
 ];
 
-fn too_many_arguments(args: Args) -> Error {
+pub(super) fn too_many_arguments(args: Args) -> Error {
     Error::quoting("ERR unknown subcommand or wrong number of arguments for '", args[1], "'. Try FUNCTION HELP.")
 }
 

@@ -5,10 +5,12 @@
 //! always undone, and one that fails is undone if it is `atomic`.
 
 mod call;
+mod errors;
 mod footprint;
 mod functions;
 mod host;
 mod info;
+mod offline;
 mod prepare;
 mod script_cache;
 mod swap;
@@ -23,12 +25,15 @@ use crate::commands::{Command, Family, Group};
 use crate::config::Config;
 use crate::scripting::{Libraries, Prepared, ScriptCache, Vm};
 pub(super) use call::flags_of_script_call;
+pub use offline::Offline;
 pub use swap::swap_digest;
 pub use watchdog::Watchdog;
 
 pub(super) const CALLS: Family<EngineFn> = family(call::COMMANDS);
 pub(super) const FUNCTION: Family<EngineFn> = family(functions::COMMANDS);
 pub(super) const SCRIPT: Family<EngineFn> = family(script_cache::COMMANDS);
+/// Their group keeps them out of `+@scripting`.
+pub(super) const OVERSIGHT: Family<EngineFn> = Family { group: Group::Server, commands: &[errors::COMMAND] };
 
 const fn family(commands: &'static [Command<EngineFn>]) -> Family<EngineFn> {
     Family { group: Group::Scripting, commands }

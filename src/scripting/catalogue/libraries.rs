@@ -122,11 +122,19 @@ impl Libraries {
     /// Finds `function`, in any case, or `library.function`.
     #[inline]
     pub fn function(&self, name: &[u8]) -> Option<&Arc<Program>> {
-        let entry = self.0.entry(name).or_else(|| {
+        self.find(name).map(|entry| &entry.function)
+    }
+
+    pub fn library_of(&self, function: &[u8]) -> Option<&Arc<Library>> {
+        self.find(function).map(|entry| &entry.library)
+    }
+
+    #[inline]
+    fn find(&self, name: &[u8]) -> Option<&Entry> {
+        self.0.entry(name).or_else(|| {
             let dot = memchr::memchr(b'.', name)?;
             self.0.entry(&name[dot + 1..]).filter(|entry| entry.library.name.as_bytes() == &name[..dot])
-        });
-        entry.map(|entry| &entry.function)
+        })
     }
 
     pub fn with(&self, added: Vec<Library>, on_clash: OnClash) -> Result<Self, Error> {

@@ -12,6 +12,7 @@ mod context;
 mod error;
 mod in_place;
 mod layout;
+mod lines;
 mod machine_code;
 mod memory;
 mod native;

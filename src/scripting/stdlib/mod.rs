@@ -19,7 +19,10 @@ mod tape;
 #[cfg(test)]
 mod tests;
 
-use super::luajit::{CHUNK_NAME, GLOBALS, LuaResult, Stack};
+use super::luajit::{CHUNK_NAME, GLOBALS, LuaResult, REGISTRY, Stack};
+
+/// A function of `random.lua`, kept in the registry.
+pub const EXCHANGE_RANDOM_STATE: &str = "exchange_random_state";
 
 /// Each is run with the table of Rust functions that it may put in place or fall back on.
 const LUA_PARTS: [&str; 5] = [
@@ -45,6 +48,8 @@ pub fn install(stack: Stack) -> LuaResult<()> {
         stack.push_copy(-2);
         stack.call(1, 0)?;
     }
+    stack.get_field(-1, EXCHANGE_RANDOM_STATE);
+    stack.set_field(REGISTRY, EXCHANGE_RANDOM_STATE);
     stack.pop(1);
     Ok(())
 }

@@ -51,3 +51,12 @@ function math.randomseed(...)
   end
   seeded_run, high, low = run_number(), floor(seed / 2 ^ 8), seed % 2 ^ 8 * 2 ^ 16 + 0x330E
 end
+
+-- Between runs: gives the state that the next will start from, and replaces that if it is given another.
+function native.exchange_random_state(new)
+  local old = seeded_run and unseeded_high * HALF + unseeded_low or high * HALF + low
+  if new then
+    seeded_run, high, low = nil, floor(new / HALF), new % HALF
+  end
+  return old
+end

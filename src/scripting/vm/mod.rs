@@ -5,6 +5,7 @@
 
 mod compiling;
 mod recent;
+mod repeating;
 
 use std::cell::Cell;
 use std::sync::{Arc, Weak};
@@ -14,6 +15,7 @@ use hashbrown::HashMap;
 use slab::Slab;
 
 use self::recent::RecentFunctions;
+pub use self::repeating::RandomState;
 use super::compiler::Compiler;
 use super::failure::{self, Failure};
 use super::luajit::{Lua, Pinned, Stack, Stop, Word, can_run_machine_code};
@@ -167,7 +169,7 @@ impl Vm {
             Some(Identity { name, recorder, .. }) if !replied => {
                 let failure = Failure::new(stack, name, program.flags);
                 reply.bytes.truncate(reply_start);
-                recorder.record_failure(failure.undo);
+                recorder.record_failure(&failure, program.kind);
                 Err(failure)
             }
             _ => Ok(()),

@@ -285,12 +285,12 @@ fn command_stats(_: &Server, tx: &Transaction, report: &mut Report) {
 
 fn function_stats(_: &Server, tx: &Transaction, report: &mut Report) {
     for program in tx.state().into_iter().flat_map(|state| state.catalogue.programs()) {
-        let Summary { calls, errors, undone, total, p50, p99 } = program.statistics.summary();
+        let Summary { calls, errors, crashes, undone, total, p50, p99 } = program.statistics.summary();
         let [total, p50, p99] = [total, p50, p99].map(|time| time.as_nanos().div_ceil(1000));
         if calls > 0 || program.kind == ProgramKind::Function {
             report.field(
                 format!("fnstat_{}", program.name),
-                format!("calls={calls},errors={errors},undone={undone},usec={total},p50_usec={p50},p99_usec={p99}"),
+                format!("calls={calls},errors={errors},undone={undone},usec={total},p50_usec={p50},p99_usec={p99},crashes={crashes}"),
             );
         }
     }

@@ -29,7 +29,7 @@ pub fn set_log_role(is_replica: bool) {
     IS_REPLICA.store(is_replica, Relaxed);
 }
 
-pub(super) fn start(config: &Config) -> anyhow::Result<()> {
+pub fn start_log(config: &Config) -> anyhow::Result<()> {
     if let Some(path) = &config.logfile {
         open(path).with_context(|| format!("cannot open the log file {path:?}"))?;
     }

@@ -14,7 +14,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::warn;
 
 use crate::config::{Config, Supervised};
-pub use log::{set_log_level, set_log_role};
+pub use log::{set_log_level, set_log_role, start_log};
 
 /// Descriptors kept back from clients, for listeners, data files and the link to a primary.
 const RESERVED_FILES: u64 = 32;
@@ -32,7 +32,7 @@ impl Process {
     /// Lowers `maxclients` if the open-file limit cannot be raised to fit it.
     pub fn start(config: &mut Config) -> anyhow::Result<Self> {
         env::set_current_dir(&config.dir).with_context(|| format!("cannot use the directory {:?}", config.dir))?;
-        log::start(config)?;
+        start_log(config)?;
         let systemd = systemd_socket(config.supervised);
         let parent = (config.daemonize && systemd.is_none()).then(daemon::fork).transpose().context("cannot fork")?;
         let room = raise_file_limit(config.maxclients);

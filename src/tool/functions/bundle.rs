@@ -25,6 +25,7 @@ chunks[1]()
 const INDEX: &str = "-- moonwake bundle 1: ";
 
 /// The files that a library's code is made of.
+#[derive(Clone)]
 pub struct Parts {
     pub library: Vec<u8>,
     /// By the name that `require` is given.

@@ -9,6 +9,7 @@ use walkdir::WalkDir;
 
 use crate::tool::connection::without_credentials;
 
+#[derive(PartialEq)]
 pub enum FileKind {
     Library,
     Spec,
@@ -25,6 +26,10 @@ impl FileKind {
     }
 }
 
+pub fn is_lua(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("lua"))
+}
+
 /// The files named, and the `.lua` files at any depth in the folders named, hidden ones aside. Each comes once.
 pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let (mut files, mut seen) = (Vec::new(), HashSet::new());
@@ -35,10 +40,9 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
             |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
         for entry in WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible) {
             let entry = entry.map_err(|error| anyhow!("{error}"))?;
-            let is_lua = entry.path().extension().is_some_and(|extension| extension.eq_ignore_ascii_case("lua"));
-            let wanted = !entry.file_type().is_dir() && (is_lua || entry.depth() == 0);
+            let wanted = !entry.file_type().is_dir() && (is_lua(entry.path()) || entry.depth() == 0);
             if wanted && seen.insert(entry.path().canonicalize().unwrap_or_else(|_| entry.path().into())) {
-                files.push(entry.into_path());
+                files.push(entry.path().strip_prefix(".").unwrap_or(entry.path()).into());
             }
         }
     }

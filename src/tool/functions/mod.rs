@@ -7,6 +7,7 @@ mod check;
 mod deploy;
 mod diff;
 mod editor;
+pub mod errors;
 mod export;
 mod faults;
 mod files;
@@ -16,21 +17,24 @@ mod plan;
 mod project;
 mod reload;
 mod swap;
+mod test;
 mod watch;
 mod wrap;
 
 use std::process::ExitCode;
 
-pub use library::Libraries;
+pub use library::{Libraries, fetch};
+pub use modules::Sources;
 pub use project::Project;
 pub use reload::Reloader;
 pub use watch::WATCH_INTERVAL;
 
-/// Check, release, compare and convert function libraries
+/// Check, test, release, compare and convert function libraries
 #[derive(clap::Subcommand)]
 pub enum Functions {
     Init(editor::Init),
     Check(check::Check),
+    Test(test::Test),
     Deploy(deploy::Deploy),
     Diff(diff::Diff),
     Export(export::Export),
@@ -42,6 +46,7 @@ impl Functions {
         match self {
             Self::Init(init) => init.run(),
             Self::Check(check) => check.run(),
+            Self::Test(test) => test.run(),
             Self::Deploy(deploy) => deploy.run(),
             Self::Diff(diff) => diff.run(),
             Self::Export(export) => export.run(),

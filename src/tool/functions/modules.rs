@@ -8,7 +8,8 @@ use super::calls::Calls;
 use super::files::{self, FileKind};
 use crate::scripting::inspect_globals;
 
-/// A library's files, read from disk.
+/// A library's files.
+#[derive(Clone)]
 pub struct Sources {
     pub file: PathBuf,
     pub parts: Parts,

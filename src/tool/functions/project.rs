@@ -71,7 +71,7 @@ pub struct Project {
     pub notes: Vec<Problem>,
     pub specs: Vec<PathBuf>,
     /// The modules that no library requires.
-    spare_modules: Vec<PathBuf>,
+    pub spare_modules: Vec<PathBuf>,
     /// Every module that a library requires, found or not.
     pub required: Vec<PathBuf>,
     /// Where each name was first seen, as `file:line`.

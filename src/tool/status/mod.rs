@@ -1,5 +1,6 @@
 //! `moonwake status`
 
+mod errors;
 mod report;
 mod screen;
 
@@ -11,10 +12,10 @@ use anyhow::Result;
 use report::Report;
 
 use super::connection::{DEFAULT_URL, Target, Tls};
-use super::output::{BAD, printable};
+use super::output::{BAD, CLEAR_SCREEN, printable};
 use super::topology::Topology;
 
-/// Show a primary, its replicas, their lag and the busiest functions
+/// Show a primary, its replicas, their lag, the busiest functions and their latest errors
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -65,8 +66,7 @@ impl Status {
     fn show(&self, frame: &str) -> bool {
         let mut terminal = std::io::stdout();
         if self.watch && !self.json && terminal.is_terminal() {
-            // Home and erase. It waits in the line buffer for the frame, so nothing flickers.
-            let _ = terminal.write_all(b"\x1b[H\x1b[J");
+            let _ = terminal.write_all(CLEAR_SCREEN);
         }
         anstream::stdout().write_all(format!("{frame}\n").as_bytes()).is_ok()
     }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 
+use super::errors::{self, LatestError};
 use crate::tool::connection::Fields;
 use crate::tool::topology::{Member, Topology};
 
@@ -13,6 +14,8 @@ pub struct Report {
     pub servers: Vec<Server>,
     /// Summed over all servers, busiest first: since the last refresh if there was one, or else since the start.
     pub functions: Vec<Function>,
+    /// Of all servers: crashes first, and then the newest.
+    pub latest_errors: Vec<LatestError>,
     #[serde(skip)]
     taken: Instant,
 }
@@ -50,6 +53,8 @@ pub struct Function {
     pub name: String,
     pub calls: u64,
     pub errors: u64,
+    /// The errors that it did not return, but raised.
+    pub crashes: u64,
     pub undone: u64,
     pub usec: u64,
     /// The highest of any server.
@@ -65,7 +70,8 @@ impl Report {
             let earlier = previous.and_then(|report| report.servers.iter().find(|server| server.address == address));
             servers.push(Server::new(member, member.primary.map(|at| &servers[at]), earlier));
         }
-        Self { servers, functions: functions(topology, previous), taken: Instant::now() }
+        let (functions, latest_errors) = (functions(topology, previous), errors::latest(topology));
+        Self { servers, functions, latest_errors, taken: Instant::now() }
     }
 }
 
@@ -129,6 +135,7 @@ fn functions(topology: &Topology, previous: Option<&Report>) -> Vec<Function> {
         let figure = |name| figures.number::<u64>(name).unwrap_or(0);
         function.calls = function.calls.saturating_add(figure("calls"));
         function.errors = function.errors.saturating_add(figure("errors"));
+        function.crashes = function.crashes.saturating_add(figure("crashes"));
         function.undone = function.undone.saturating_add(figure("undone"));
         function.usec = function.usec.saturating_add(figure("usec"));
         function.p99_usec = function.p99_usec.max(figure("p99_usec"));

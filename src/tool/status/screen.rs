@@ -1,11 +1,15 @@
-//! A [`Report`] as two tables that fit 80 columns.
+//! A [`Report`] as two tables that fit 80 columns, and a list of errors.
 
 use anstyle::Style;
 
+use super::errors::LatestError;
 use super::report::{Function, Report, Server};
-use crate::tool::output::{BAD, GOOD, NOTICE, STRONG, printable};
+use crate::engine::unix_millis;
+use crate::tool::output::{BAD, GOOD, NOTICE, STRONG, count, printable};
 
 const BUSIEST: usize = 8;
+const LATEST: usize = 5;
+const FRAMES: usize = 3;
 
 type Cell = (String, Style);
 
@@ -17,14 +21,30 @@ pub fn render(report: &Report) -> String {
     lines.push(String::new());
     let is_ours = |server: &Server| server.version.as_ref().is_some_and(|version| version.starts_with("moonwake"));
     if !report.functions.is_empty() {
-        let heading = ["BUSIEST FUNCTIONS", "CALLS", "CALLS/S", "ERRORS", "UNDONE", "MEAN", "P99"];
+        let heading = ["BUSIEST FUNCTIONS", "CALLS", "CALLS/S", "ERRORS", "CRASHES", "UNDONE", "MEAN", "P99"];
         lines.extend(table(&heading, 1, report.functions.iter().take(BUSIEST).map(function_row)));
     } else if report.servers.iter().any(is_ours) {
         lines.push("No function has been called yet.".into());
     } else {
         lines.push("These servers keep no figures for each function.".into());
     }
+    if !report.latest_errors.is_empty() {
+        lines.push(format!("\n{STRONG}LATEST ERRORS{STRONG:#}"));
+        lines.extend(report.latest_errors.iter().take(LATEST).flat_map(error_lines));
+    }
     lines.join("\n")
+}
+
+fn error_lines(error: &LatestError) -> impl Iterator<Item = String> {
+    let (verb, style) = if error.crashed { ("crashed", BAD) } else { ("returned", NOTICE) };
+    let age = match unix_millis().saturating_sub(error.unix_ms) / 1000 {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds => format!("{} h", seconds / 3600),
+    };
+    let (name, times) = (printable(&error.function), count(error.count as usize, "time", "times"));
+    let heading = format!("{name} {style}{verb}{style:#} {times}, last {age} ago: {}", printable(&error.error));
+    [heading].into_iter().chain(error.traceback.iter().take(FRAMES).map(|frame| format!("  {frame}")))
 }
 
 fn server_row(server: &Server) -> Vec<Cell> {
@@ -55,6 +75,7 @@ fn function_row(function: &Function) -> Vec<Cell> {
         plain(Some(function.calls.to_string())),
         plain(function.calls_per_second.map(|rate| format!("{rate:.0}"))),
         unwelcome(function.errors),
+        (function.crashes.to_string(), if function.crashes > 0 { BAD } else { Style::new() }),
         unwelcome(function.undone),
         plain(Some(format!("{:.1} µs", function.usec as f64 / function.calls as f64))),
         plain(Some(format!("{} µs", function.p99_usec))),

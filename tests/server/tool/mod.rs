@@ -4,6 +4,7 @@ mod check;
 mod examples;
 mod modules;
 mod release;
+mod specs;
 mod up;
 
 use crate::support::{Pair, Program, Server, Workspace};
@@ -65,7 +66,7 @@ fn a_description_is_part_of_drift() {
 #[test]
 fn help_has_examples_and_shells_have_completions() {
     let work = Workspace::new();
-    let nested = ["init", "check", "deploy", "diff", "export", "wrap"].map(|name| format!("functions {name}"));
+    let nested = ["init", "check", "test", "deploy", "diff", "export", "wrap"].map(|name| format!("functions {name}"));
     for command in ["", "up", "call", "status"].map(String::from).iter().chain(&nested) {
         work.run(format!("{command} --help")).exits(0).says("Example");
     }

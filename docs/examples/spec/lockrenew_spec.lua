@@ -1,0 +1,23 @@
+describe('a lock', function()
+  before_each(function()
+    redis.call('SET', 'lock', 'worker-1', 'NX', 'PX', 1000)
+  end)
+
+  it('is renewed and released by its holder', function()
+    assert.same(1, fcall('lock_renew', { 'lock' }, { 'worker-1', 5000 }))
+    assert.same(5000, redis.call('PTTL', 'lock'))
+    assert.same(1, fcall('lock_release', { 'lock' }, { 'worker-1' }))
+    assert.is_false(redis.call('GET', 'lock'))
+  end)
+
+  it('is not touched by anyone else', function()
+    assert.same(0, fcall('lock_renew', { 'lock' }, { 'worker-2', 5000 }))
+    assert.same(0, fcall('lock_release', { 'lock' }, { 'worker-2' }))
+    assert.same(1000, redis.call('PTTL', 'lock'))
+  end)
+
+  it('cannot be renewed once it has run out', function()
+    clock.advance(1001)
+    assert.same(0, fcall('lock_renew', { 'lock' }, { 'worker-1', 5000 }))
+  end)
+end)

@@ -1,0 +1,92 @@
+//! An engine with no server around it, on a clock that stands still: what specs run against.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::commands::{Encoded, Group, Spec};
+use crate::config::Config;
+use crate::engine::{Caller, Engine, Session, Transaction, upkeep};
+use crate::protocol::{Args, RespReply};
+use crate::scripting::{Alarm, Libraries, RandomState, Vm};
+
+pub struct Offline {
+    engine: Engine,
+    session: Session,
+    unix_micros: u64,
+    counts_lines: bool,
+    /// That of a new Lua state.
+    first_random_state: RandomState,
+}
+
+impl Offline {
+    /// `frontend_commands` are known, but refused.
+    pub fn new(
+        frontend_commands: impl Iterator<Item = (Group, Spec)>,
+        libraries: Libraries,
+        counts_lines: bool,
+    ) -> Self {
+        let engine = Engine::new(Config::default(), frontend_commands);
+        pollster::block_on(engine.exclusive()).state_mut().catalogue.libraries = libraries;
+        let (session, first_random_state) = Default::default();
+        let mut offline = Self { engine, session, unix_micros: 0, counts_lines, first_random_state };
+        offline.first_random_state = offline.with_vm(Vm::random_state);
+        offline
+    }
+
+    fn with_transaction<T>(&mut self, work: impl FnOnce(&mut Transaction) -> T) -> T {
+        let mut turn = pollster::block_on(self.engine.exclusive());
+        let mut tx = turn.transaction(&mut self.session, None);
+        tx.worker.clock.pretend(self.unix_micros);
+        // Nobody else could wake a command that blocked.
+        tx.caller = Caller::Exec;
+        tx.begin();
+        let result = work(&mut tx);
+        drop(turn);
+        self.engine.outbox.take(&mut Encoded::default());
+        result
+    }
+
+    fn with_vm<T>(&mut self, work: impl FnOnce(&mut Vm) -> T) -> T {
+        self.with_transaction(|tx| work(tx.worker.interpreter.vm(&tx.engine.scripts)))
+    }
+
+    /// Gives the reply in RESP2.
+    pub fn call(&mut self, args: Args) -> Vec<u8> {
+        if self.counts_lines {
+            self.with_vm(Vm::count_lines);
+        }
+        let mut reply = RespReply::default();
+        self.with_transaction(|tx| drop(tx.execute(tx.engine.table.find(args), args, &mut reply)));
+        reply.bytes
+    }
+
+    /// Leaves no data, no local variable of a library and nothing of the session, and starts random numbers afresh.
+    pub fn reset(&mut self, unix_micros: u64) {
+        self.session.leave(&self.engine);
+        (self.session, self.unix_micros) = (Session::default(), unix_micros);
+        self.call(&[b"FLUSHALL"]);
+        let random_state = self.first_random_state;
+        self.with_vm(|vm| vm.start_afresh(random_state));
+        fastrand::seed(0);
+    }
+
+    pub fn unix_micros(&self) -> u64 {
+        self.unix_micros
+    }
+
+    /// Whatever is then overdue is deleted.
+    pub fn set_time(&mut self, unix_micros: u64) {
+        self.unix_micros = unix_micros;
+        self.with_transaction(|tx| tx.exclusive().iter_mut().for_each(upkeep::expire_all));
+    }
+
+    /// Lets another thread end a call.
+    pub fn alarm(&mut self) -> Arc<Alarm> {
+        self.with_vm(Vm::alarm)
+    }
+
+    /// How often each line of a library has run since this was last asked.
+    pub fn take_line_counts(&mut self) -> BTreeMap<u32, u64> {
+        if self.counts_lines { self.with_vm(Vm::take_line_counts) } else { BTreeMap::new() }
+    }
+}
