@@ -34,7 +34,7 @@ impl Options {
         let sized = shapes::SHAPES.iter().flat_map(|shape| shape.sizes.iter().map(move |size| (shape, *size)));
         let mut plan = Vec::new();
         for ((shape, size), turn) in sized.zip(Fill::value_variants().chunks(1).cycle()) {
-            let dataset = Dataset { shape, size, keys: self.items.div_ceil(size) };
+            let dataset = Dataset { shape, size, keys: self.items.div_ceil(size * shape.weight) };
             let ways = if self.fill.is_empty() { turn } else { &self.fill };
             let name = |way| format!("{}:{size} {way:?}", shape.name).to_lowercase();
             plan.extend(ways.iter().map(|way| (name(way), dataset, *way)));

@@ -11,10 +11,12 @@ pub struct Shape {
     pub finish: &'static [&'static str],
     /// Items in a key.
     pub sizes: &'static [u64],
+    /// How many items each of its own counts as, so that long values do not outgrow the machine.
+    pub weight: u64,
 }
 
 const fn many(name: &'static str, start: &'static str, item: &'static str, sizes: &'static [u64]) -> Shape {
-    Shape { name, start, item, is_variadic: true, finish: &[], sizes }
+    Shape { name, start, item, is_variadic: true, finish: &[], sizes, weight: 1 }
 }
 
 const fn each(name: &'static str, command: &'static str, sizes: &'static [u64]) -> Shape {
@@ -22,6 +24,10 @@ const fn each(name: &'static str, command: &'static str, sizes: &'static [u64]) 
 }
 
 impl Shape {
+    const fn weighing(self, weight: u64) -> Self {
+        Self { weight, ..self }
+    }
+
     const fn then(self, finish: &'static [&'static str]) -> Self {
         Self { finish, ..self }
     }
@@ -33,9 +39,9 @@ pub const SHAPES: &[Shape] = &[
     each("string/lock", "SET lock:order:<key> <uuid> NX PX 600000", &[1]),
     each("string/session-200", "SET session:<hex:32> <text:200> EX 3600", &[1]),
     each("string/session-450", "SET session:<hex:32> <text:450> EX 3600", &[1]),
-    each("string/page-4000", "SET page:<key> <text:4000> EX 3600", &[1]),
-    each("string/page-20000", "SET page:<key> <text:20000> EX 3600", &[1]),
-    each("string/blob-300000", "SET blob:<key> <text:300000>", &[1]),
+    each("string/page-4000", "SET page:<key> <text:4000> EX 3600", &[1]).weighing(10),
+    each("string/page-20000", "SET page:<key> <text:20000> EX 3600", &[1]).weighing(50),
+    each("string/blob-300000", "SET blob:<key> <text:300000>", &[1]).weighing(600),
     each("string/appended", "APPEND log:<key> <token:30>", &[10, 5000]),
     each("hash/token-bucket", "HSET bucket:<key> tokens 7.<rand> at <time>", &[1]).then(&["EXPIRE bucket:<key> 3600"]),
     each("hash/user", "HSET user:<key> name <token:9> email <token:7>@example.com plan team visits <rand> in NZ", &[1]),

@@ -559,7 +559,7 @@ impl Drop for Record {
         unsafe {
             if let Some(outside) = self.outside() {
                 let large = ptr::read(&outside.large);
-                reclaim::release(large.allocations(), large);
+                reclaim::release(if large.is_unique() { large.allocations() } else { 0 }, large);
             }
             slab::free(self.0.cast(), self.header().class, || self.shape().len(self.is_large()));
         }
