@@ -4,4 +4,4 @@ mod slots;
 mod topology;
 
 pub use slots::{SLOTS, hash_tag, key_slot};
-pub use topology::{Member, Ports, Transport};
+pub use topology::{Ports, ShardMember, Transport};

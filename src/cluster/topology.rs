@@ -44,7 +44,7 @@ impl Ports {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
+pub struct ShardMember {
     pub id: String,
     pub host: String,
     #[serde(flatten)]
@@ -54,7 +54,7 @@ pub struct Member {
     pub offset: u64,
 }
 
-impl Member {
+impl ShardMember {
     /// A server that has not said who it is gets an id from its address.
     pub fn at(address: &Address, offset: u64) -> Self {
         let (id, ports) =

@@ -1,6 +1,6 @@
 //! The recent stream, held once for all replicas.
 //!
-//! It keeps the last `size` bytes, for partial resyncs, and whatever a [`Reader`] has yet to take. Readers get shared
+//! It keeps the last `size` bytes, for partial resyncs, and whatever a [`BacklogReader`] has yet to take. Readers get shared
 //! slices, never copies. How far one may fall behind is for its owner to decide.
 
 use std::collections::VecDeque;
@@ -15,10 +15,10 @@ use tokio::sync::Notify;
 const CHUNK_SIZE: usize = 64 * 1024;
 
 #[derive(Default)]
-pub struct Backlog(Mutex<Buffer>);
+pub struct Backlog(Mutex<Window>);
 
 #[derive(Default)]
-struct Buffer {
+struct Window {
     /// `None` while nobody is expected to follow, and nothing is kept.
     size: Option<u64>,
     kept: Range<u64>,
@@ -44,19 +44,19 @@ impl Backlog {
     ///
     /// Returns how many bytes are kept.
     pub fn append(&self, bytes: &[u8], end: u64) -> usize {
-        let mut buffer = self.0.lock();
+        let mut window = self.0.lock();
         let start = end - bytes.len() as u64;
-        if start != buffer.kept.end {
-            buffer.restart(start);
+        if start != window.kept.end {
+            window.restart(start);
         }
-        if buffer.size.is_none() {
-            buffer.kept = end..end;
+        if window.size.is_none() {
+            window.kept = end..end;
             return 0;
         }
-        buffer.push(bytes);
-        buffer.trim();
-        buffer.cursors.iter().for_each(|cursor| cursor.woken.notify_one());
-        (buffer.kept.end - buffer.kept.start) as usize
+        window.push(bytes);
+        window.trim();
+        window.cursors.iter().for_each(|cursor| cursor.woken.notify_one());
+        (window.kept.end - window.kept.start) as usize
     }
 
     /// Forgets the stream and cuts off every reader.
@@ -66,16 +66,16 @@ impl Backlog {
 
     /// Starts keeping `size` bytes, or changes how many.
     pub fn keep(&self, size: u64) {
-        let mut buffer = self.0.lock();
-        buffer.size = Some(size);
-        buffer.trim();
+        let mut window = self.0.lock();
+        window.size = Some(size);
+        window.trim();
     }
 
     /// Frees the memory and stops keeping bytes, unless there is a reader.
     pub fn release(&self) {
-        let mut buffer = self.0.lock();
-        if buffer.cursors.is_empty() {
-            *buffer = Buffer { kept: buffer.kept.end..buffer.kept.end, ..Buffer::default() };
+        let mut window = self.0.lock();
+        if window.cursors.is_empty() {
+            *window = Window { kept: window.kept.end..window.kept.end, ..Window::default() };
         }
     }
 
@@ -85,23 +85,23 @@ impl Backlog {
 
     /// The offsets that a reader can start from, unless the backlog is released.
     pub fn kept(&self) -> Option<Range<u64>> {
-        let buffer = self.0.lock();
-        buffer.size.map(|_| buffer.kept.clone())
+        let window = self.0.lock();
+        window.size.map(|_| window.kept.clone())
     }
 
     /// `offset` may be ahead of the end, where the bytes before it are still on their way through the log.
-    pub fn reader(self: &Arc<Self>, offset: u64) -> Option<Reader> {
-        let mut buffer = self.0.lock();
-        if buffer.size.is_none() || offset < buffer.kept.start {
+    pub fn reader(self: &Arc<Self>, offset: u64) -> Option<BacklogReader> {
+        let mut window = self.0.lock();
+        if window.size.is_none() || offset < window.kept.start {
             return None;
         }
         let cursor = Arc::new(Cursor { offset: offset.into(), woken: Notify::new() });
-        buffer.cursors.push(cursor.clone());
-        Some(Reader { backlog: self.clone(), cursor })
+        window.cursors.push(cursor.clone());
+        Some(BacklogReader { backlog: self.clone(), cursor })
     }
 }
 
-impl Buffer {
+impl Window {
     fn restart(&mut self, offset: u64) {
         for cursor in &self.cursors {
             cursor.offset.store(CUT, Relaxed);
@@ -151,12 +151,12 @@ impl Buffer {
 }
 
 /// One replica's place in the stream.
-pub struct Reader {
+pub struct BacklogReader {
     backlog: Arc<Backlog>,
     cursor: Arc<Cursor>,
 }
 
-impl Reader {
+impl BacklogReader {
     /// How many bytes are waiting, or `None` if the stream was replaced.
     pub fn behind(&self) -> Option<u64> {
         Some(self.backlog.end().saturating_sub(self.offset()?))
@@ -168,15 +168,15 @@ impl Reader {
 
     /// Moves waiting bytes to `out`, stopping once it has passed `enough` of them. `None` if the stream was replaced.
     pub fn take(&mut self, enough: u64, out: &mut VecDeque<Bytes>) -> Option<()> {
-        let mut buffer = self.backlog.0.lock();
+        let mut window = self.backlog.0.lock();
         let from = self.offset()?;
-        if from >= buffer.kept.end {
+        if from >= window.kept.end {
             return Some(());
         }
-        buffer.share();
-        let first = buffer.pieces.partition_point(|(start, _)| *start <= from) - 1;
+        window.share();
+        let first = window.pieces.partition_point(|(start, _)| *start <= from) - 1;
         let mut offset = from;
-        for (start, piece) in buffer.pieces.range(first..).take_while(|(start, _)| *start < from + enough) {
+        for (start, piece) in window.pieces.range(first..).take_while(|(start, _)| *start < from + enough) {
             out.push_back(piece.slice((offset - start) as usize..));
             offset = start + piece.len() as u64;
         }
@@ -190,11 +190,11 @@ impl Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for BacklogReader {
     fn drop(&mut self) {
-        let mut buffer = self.backlog.0.lock();
-        buffer.cursors.retain(|cursor| !Arc::ptr_eq(cursor, &self.cursor));
-        buffer.trim();
+        let mut window = self.backlog.0.lock();
+        window.cursors.retain(|cursor| !Arc::ptr_eq(cursor, &self.cursor));
+        window.trim();
     }
 }
 
@@ -208,7 +208,7 @@ mod tests {
         backlog
     }
 
-    fn take(reader: &mut Reader, enough: u64) -> Vec<Bytes> {
+    fn take(reader: &mut BacklogReader, enough: u64) -> Vec<Bytes> {
         let mut pieces = VecDeque::new();
         reader.take(enough, &mut pieces);
         pieces.into()

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 use std::time::Instant;
 
-use super::follow::{Stage, Upstream};
+use super::follow::{LinkStage, Upstream};
 use super::primary::Phase;
 use super::{Replication, Resyncs};
 use crate::config::{Address, Config};
@@ -18,13 +18,13 @@ impl Replication {
             reply.bulk(address.host.as_bytes());
             reply.integer(address.port.into());
             reply.bulk(match stage {
-                Stage::Down | Stage::Refusing => b"connect",
-                Stage::Connecting => b"connecting",
-                Stage::Handshake => b"handshake",
-                Stage::Syncing { .. } => b"sync",
-                Stage::Up | Stage::Stalled => b"connected",
+                LinkStage::Down | LinkStage::Refusing => b"connect",
+                LinkStage::Connecting => b"connecting",
+                LinkStage::Handshake => b"handshake",
+                LinkStage::Syncing { .. } => b"sync",
+                LinkStage::Up | LinkStage::Stalled => b"connected",
             });
-            return reply.integer(if matches!(stage, Stage::Up | Stage::Stalled) { offset as i64 } else { -1 });
+            return reply.integer(if matches!(stage, LinkStage::Up | LinkStage::Stalled) { offset as i64 } else { -1 });
         }
         let online: Vec<_> = standing.primary.replicas().iter().filter(|replica| replica.is_online()).collect();
         reply.array(3);
@@ -65,7 +65,8 @@ impl Replication {
             let (phase, lag) = match replica.phase {
                 Phase::Gathering | Phase::AwaitingSnapshot => ("wait_bgsave", 0),
                 Phase::ReceivingSnapshot => ("send_bulk", 0),
-                Phase::Online => (if replica.is_stalled() { "stalled" } else { "online" }, replica.lag_seconds(now)),
+                Phase::Online if !replica.is_stalled() => ("online", replica.lag_seconds(now)),
+                Phase::Online => (replica.applied.map_or("loading", |_| "stalled"), replica.lag_seconds(now)),
             };
             let (Address { host, port }, offset) = (&replica.profile.address, replica.applied.unwrap_or(0));
             field(
@@ -94,15 +95,15 @@ impl Replication {
 }
 
 fn describe_link(upstream: &Upstream, config: &Config, offset: u64, field: &mut impl FnMut(&str, &dyn Display)) {
-    let is_up = upstream.stage == Stage::Up;
+    let is_up = upstream.stage == LinkStage::Up;
     field("master_host", &upstream.address.host);
     field("master_port", &upstream.address.port);
     field("master_link_status", &if is_up { "up" } else { "down" });
     field("master_last_io_seconds_ago", &if is_up { upstream.last_heard.elapsed().as_secs() as i64 } else { -1 });
-    field("master_sync_in_progress", &u8::from(matches!(upstream.stage, Stage::Syncing { .. })));
+    field("master_sync_in_progress", &u8::from(matches!(upstream.stage, LinkStage::Syncing { .. })));
     field("slave_read_repl_offset", &offset);
     field("slave_repl_offset", &offset);
-    if let Stage::Syncing { received } = upstream.stage {
+    if let LinkStage::Syncing { received } = upstream.stage {
         field("master_sync_read_bytes", &received);
     }
     if !is_up {

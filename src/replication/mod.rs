@@ -29,12 +29,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Notify, watch};
 
 use self::backlog::Backlog;
-pub use self::feed::Request;
+pub use self::feed::SyncRequest;
 pub use self::history::{History, ReplicationId, Token, Verdict};
 pub use self::primary::{Introduction, Profile, Replica, Resyncs};
-use self::primary::{Primary, Stream};
-pub use self::switchover::Plan;
-use crate::cluster::{Member, Transport};
+use self::primary::{Primary, StreamEnd};
+pub use self::switchover::SwitchoverPlan;
+use crate::cluster::{ShardMember, Transport};
 use crate::commands::{Encoded, StockServers, Targets};
 use crate::config::{Address, Config};
 use crate::engine::{Conditions, Engine, Outbox};
@@ -49,7 +49,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Duplex for S {}
 pub type Dialing = BoxFuture<'static, io::Result<Box<dyn Duplex>>>;
 
 /// What the process around replication supplies.
-pub struct Environment {
+pub struct Surroundings {
     pub node_id: String,
     /// Where a primary's stream is applied.
     pub applier: tokio::runtime::Handle,
@@ -62,7 +62,7 @@ pub struct Environment {
 pub struct Replication {
     engine: Arc<Engine>,
     persistence: Arc<Persistence>,
-    environment: Environment,
+    surroundings: Surroundings,
     pub backlog: Arc<Backlog>,
     standing: Mutex<Standing>,
     /// Those that get this server's stream, directly or down a chain.
@@ -83,12 +83,12 @@ struct Standing {
     primary: Primary,
     snapshots: feed::Snapshots,
     switchover: Option<switchover::Switchover>,
-    saved_role: role_file::SavedRole,
+    role_file: role_file::RoleFile,
     apply_errors: u64,
 }
 
 impl Replication {
-    pub fn new(engine: Arc<Engine>, persistence: Arc<Persistence>, environment: Environment) -> Self {
+    pub fn new(engine: Arc<Engine>, persistence: Arc<Persistence>, surroundings: Surroundings) -> Self {
         let standing = Standing {
             history: History::new(ReplicationId::random()),
             replaced: None,
@@ -96,7 +96,7 @@ impl Replication {
             primary: Primary::new(Instant::now()),
             snapshots: feed::Snapshots::default(),
             switchover: None,
-            saved_role: role_file::SavedRole::default(),
+            role_file: role_file::RoleFile::default(),
             apply_errors: 0,
         };
         let replication = Self {
@@ -107,7 +107,7 @@ impl Replication {
             acks: Notify::new(),
             engine,
             persistence,
-            environment,
+            surroundings,
         };
         // Recovery refills it from the log.
         replication.keep_backlog();
@@ -134,11 +134,13 @@ impl Replication {
     }
 
     /// The shard, with its primary first. `reached_at` is the address that the asker reached this server by.
-    pub fn members(&self, reached_at: Option<String>) -> Vec<Member> {
+    pub fn members(&self, reached_at: Option<String>) -> Vec<ShardMember> {
         let (config, offset) = (self.engine.config(), self.engine.outbox.offset());
         let standing = self.standing.lock();
         let mut members = standing.upstream.as_ref().map_or_else(Vec::new, |upstream| upstream.members(offset));
-        for member in standing.primary.members(Member::myself(&config, &self.environment.node_id, reached_at, offset)) {
+        for member in
+            standing.primary.members(ShardMember::myself(&config, &self.surroundings.node_id, reached_at, offset))
+        {
             if !members.iter().any(|known| known.id == member.id) {
                 members.push(member);
             }
@@ -148,7 +150,7 @@ impl Replication {
 
     /// Where a replica sends the cluster clients that it does not serve.
     pub fn primary_address(&self, transport: Transport) -> Option<String> {
-        let Member { host, ports, .. } = self.standing.lock().upstream.as_ref()?.members(0).swap_remove(0);
+        let ShardMember { host, ports, .. } = self.standing.lock().upstream.as_ref()?.members(0).swap_remove(0);
         Some(format!("{host}:{}", ports.by(transport)))
     }
 
@@ -176,7 +178,7 @@ impl Replication {
             {
                 let standing = &mut *self.standing.lock();
                 standing.primary.tick(outbox, &config, now);
-                standing.primary.announce_members(outbox, &config, &self.environment.node_id);
+                standing.primary.announce_members(outbox, &config, &self.surroundings.node_id);
                 if !standing.primary.needs_backlog(&config, now) {
                     self.backlog.release();
                     self.engine.status.uncounted_bytes.store(0, Relaxed);
@@ -193,7 +195,7 @@ impl Replication {
     }
 }
 
-impl Stream for Outbox {
+impl StreamEnd for Outbox {
     fn end(&self) -> u64 {
         self.offset()
     }

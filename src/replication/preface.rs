@@ -1,5 +1,5 @@
 //! What Redis's protocol has no place for. A moonwake primary sends it to a moonwake replica ahead of its answer to
-//! `PSYNC`, as two arrays: the [`Notes`], and then its history followed by the loaded scripts, which no disk keeps.
+//! `PSYNC`, as two arrays: the [`PrimaryNotes`], and then its history followed by the loaded scripts, which no disk keeps.
 
 use bytes::Bytes;
 use moonwake_resp::write_request;
@@ -13,7 +13,7 @@ const NOTES: &[u8] = b"notes";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Notes {
+pub struct PrimaryNotes {
     /// The head of the chain keeps no log, so it is no surprise if it comes back with other data.
     pub is_volatile: bool,
     /// The history that the sender gave up in its latest full sync.
@@ -22,7 +22,7 @@ pub struct Notes {
     pub successor: Option<Address>,
 }
 
-impl Notes {
+impl PrimaryNotes {
     pub fn encode(&self) -> Vec<u8> {
         array(&[NOTES, &serde_json::to_vec(self).unwrap_or_default()])
     }
@@ -31,7 +31,7 @@ impl Notes {
 /// A stock primary leaves it empty.
 #[derive(Default)]
 pub struct Preface {
-    pub notes: Notes,
+    pub notes: PrimaryNotes,
     pub history: Option<History>,
     pub scripts: Option<Vec<Program>>,
 }

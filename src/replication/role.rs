@@ -8,7 +8,7 @@ use anyhow::anyhow;
 use tracing::{info, warn};
 
 use super::follow::Upstream;
-use super::role_file::SavedRole;
+use super::role_file::RoleFile;
 use super::{History, Replication, ReplicationId, Standing, feed};
 use crate::config::{Address, Config};
 use crate::engine::{Conditions, Exclusive, unblock_writers};
@@ -40,16 +40,17 @@ impl Replication {
         }
 
         let advice = |error| anyhow!("{error}. Without that file, the server takes the role that its settings give");
-        standing.saved_role = SavedRole::read(self.persistence.disk()).map_err(advice)?;
-        let role = standing.saved_role.under(tx.config().replicaof.clone());
-        if role.primary != role.line {
+        standing.role_file = RoleFile::read(self.persistence.disk(), tx.config().replicaof.clone()).map_err(advice)?;
+        let role = standing.role_file.role_at_start();
+        if role.primary != standing.role_file.line {
             warn!("The role given at run time wins over the replicaof setting, which has not changed since");
         }
-        self.save_role(standing, role.clone());
         match role.primary {
             Some(primary) => {
                 tx.state.effects.stream_db = Some(position.stream_db);
-                self.take_upstream(standing, tx, Upstream::new(primary, recovered.is_some(), role.is_ordered));
+                // Data with no history, as after a repair, was never that primary's.
+                let is_ordered = role.is_ordered || recovered.is_none();
+                self.take_upstream(standing, tx, Upstream::new(primary, recovered.is_some(), is_ordered));
             }
             None if recovered.is_some() => self.lead(standing, tx),
             None => {
@@ -57,6 +58,7 @@ impl Replication {
                 self.announce_role(standing, tx);
             }
         }
+        self.save_role(standing);
         tokio::spawn(self.clone().keep_time());
         Ok(())
     }
@@ -80,14 +82,14 @@ impl Replication {
     pub fn config_rewritten(&self, config: &Config) {
         if !config.is_replicaof_an_argument {
             let standing = &mut *self.standing.lock();
-            self.save_role(standing, SavedRole { line: config.replicaof.clone(), ..standing.saved_role.clone() });
+            standing.role_file.line.clone_from(&config.replicaof);
+            self.save_role(standing);
         }
     }
 
     /// It is refused unless the role can be saved, since a restart as a replica would lose the writes to come.
     pub(super) fn promote(&self, standing: &mut Standing, tx: &mut Exclusive) -> Outcome {
-        let role = SavedRole { line: standing.saved_role.line.clone(), ..SavedRole::default() };
-        let saved = standing.saved_role.save(self.persistence.disk(), role);
+        let saved = standing.role_file.save(self.persistence.disk(), None, false);
         saved.map_err(|error| Error::new(format!("MISCONF The new role cannot be saved: {error}")))?;
         self.lead(standing, tx);
         Ok(())
@@ -100,7 +102,7 @@ impl Replication {
         }
         let can_resume = standing.upstream.as_ref().is_none_or(|upstream| upstream.can_resume);
         self.take_upstream(standing, tx, Upstream::new(primary, can_resume, true));
-        self.save_upstream(standing);
+        self.save_role(standing);
     }
 
     /// Starts a history of this server's own.
@@ -129,22 +131,18 @@ impl Replication {
         let primary = standing.upstream.as_ref().map(|upstream| upstream.address.clone());
         standing.primary.leads = primary.is_none();
         self.engine.status.set(Conditions::REPLICA | Conditions::LINK_DOWN, primary.is_some());
-        (self.environment.show_role)(primary.is_some());
+        (self.surroundings.show_role)(primary.is_some());
         self.publish(standing);
         let mut config = Config::clone(tx.config());
         config.replicaof = primary;
         tx.set_config(config);
     }
 
-    pub(super) fn save_upstream(&self, standing: &mut Standing) {
-        let Some(Upstream { address, is_ordered, .. }) = &standing.upstream else { return };
-        let (line, primary) = (standing.saved_role.line.clone(), Some(address.clone()));
-        self.save_role(standing, SavedRole { line, primary, is_ordered: *is_ordered });
-    }
-
-    /// A replica acknowledges no writes of its own, so it goes on without the file and tries again at each resync.
-    fn save_role(&self, standing: &mut Standing, role: SavedRole) {
-        if let Err(error) = standing.saved_role.save(self.persistence.disk(), role) {
+    /// Only a promotion must not go ahead without the file. A replica tries again at each resync.
+    pub(super) fn save_role(&self, Standing { upstream, role_file, .. }: &mut Standing) {
+        let (primary, is_ordered) =
+            upstream.as_ref().map_or((None, false), |it| (Some(it.address.clone()), it.is_ordered));
+        if let Err(error) = role_file.save(self.persistence.disk(), primary, is_ordered) {
             warn!("Cannot save the role: {error}");
         }
     }

@@ -10,33 +10,39 @@ use crate::persistence::{Disk, Format, Result};
 const FORMAT: Format = Format { file: "role.cbor", name: "moonwake-role", version: 1 };
 
 /// A server that has only ever been a primary needs no file.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedRole {
-    /// What `replicaof` said when this was saved.
-    pub line: Option<Address>,
+    line: Option<Address>,
     pub primary: Option<Address>,
     /// Somebody has named that primary since the link was last up, so its data is wanted whatever it is.
     pub is_ordered: bool,
 }
 
-impl SavedRole {
-    pub fn read(disk: &Arc<dyn Disk>) -> Result<Self> {
-        Ok(FORMAT.read(disk)?.unwrap_or_default())
+#[derive(Default)]
+pub struct RoleFile {
+    /// What `replicaof` would say at the next start, unless somebody changes it.
+    pub line: Option<Address>,
+    saved: SavedRole,
+}
+
+impl RoleFile {
+    pub fn read(disk: &Arc<dyn Disk>, line: Option<Address>) -> Result<Self> {
+        Ok(Self { line, saved: FORMAT.read(disk)?.unwrap_or_default() })
     }
 
-    /// The role for a start at which `replicaof` says `line`.
-    pub fn under(&self, line: Option<Address>) -> Self {
-        if line == self.line {
-            return self.clone();
+    pub fn role_at_start(&self) -> SavedRole {
+        let Self { line, saved } = self;
+        if *line == saved.line {
+            return saved.clone();
         }
-        Self { is_ordered: line.is_some() && (self.is_ordered || line != self.primary), primary: line.clone(), line }
+        SavedRole { is_ordered: saved.is_ordered || *line != saved.primary, primary: line.clone(), line: line.clone() }
     }
 
-    /// Changes nothing unless the file has changed too.
-    pub fn save(&mut self, disk: &Arc<dyn Disk>, role: Self) -> Result<()> {
-        if role != *self {
+    pub fn save(&mut self, disk: &Arc<dyn Disk>, primary: Option<Address>, is_ordered: bool) -> Result<()> {
+        let role = SavedRole { line: self.line.clone(), primary, is_ordered };
+        if role != self.saved {
             FORMAT.write(disk, &role)?;
-            *self = role;
+            self.saved = role;
         }
         Ok(())
     }

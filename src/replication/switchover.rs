@@ -21,13 +21,13 @@ pub struct Switchover {
 }
 
 #[derive(Default)]
-pub struct Plan {
+pub struct SwitchoverPlan {
     pub target: Option<Address>,
     pub timeout: Option<Duration>,
     pub force: bool,
 }
 
-impl Plan {
+impl SwitchoverPlan {
     fn check(&self, standing: &Standing) -> Outcome {
         let replicas = standing.primary.replicas();
         let target = replicas.iter().find(|replica| Some(&replica.profile.address) == self.target.as_ref());
@@ -57,7 +57,7 @@ impl Plan {
 }
 
 impl Replication {
-    pub fn begin_switchover(self: &Arc<Self>, plan: Plan) -> Outcome {
+    pub fn begin_switchover(self: &Arc<Self>, plan: SwitchoverPlan) -> Outcome {
         let (standing, ended) = (&mut *self.standing.lock(), CancellationToken::new());
         plan.check(standing)?;
         info!("Pausing writes for a failover");
@@ -85,7 +85,7 @@ impl Replication {
         self.promote(standing, tx)
     }
 
-    async fn hand_over(self: Arc<Self>, plan: Plan, ended: CancellationToken) -> Outcome {
+    async fn hand_over(self: Arc<Self>, plan: SwitchoverPlan, ended: CancellationToken) -> Outcome {
         let (engine, outbox) = (&self.engine, &self.engine.outbox);
         let mut time_up = std::pin::pin!(tokio::time::sleep(plan.timeout.unwrap_or(Duration::MAX)));
         drop(engine.exclusive().await);

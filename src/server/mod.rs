@@ -26,7 +26,7 @@ use crate::config::Config;
 use crate::engine::{Conditions, Engine, Transaction};
 use crate::persistence::{Disk, LocalDisk};
 use crate::protocol::{Args, Outcome, Reply};
-use crate::replication::{Environment, Replication};
+use crate::replication::{Replication, Surroundings};
 
 /// Connections wait this long for the data before they are accepted, so that a short load never shows.
 const LOADING_GRACE: Duration = Duration::from_millis(250);
@@ -140,7 +140,7 @@ impl Server {
         let (admin, net) = (admin::Admin::new(&config)?, net::Net::new(config.worker_threads()));
         let engine = Arc::new(Engine::new(config, commands()));
         let persistence = persistence::Persistence::new(disk);
-        let environment = Environment {
+        let surroundings = Surroundings {
             node_id: admin.run_id.clone(),
             applier: workers.first().clone(),
             dial: replication::dial,
@@ -152,7 +152,7 @@ impl Server {
             replication: Replication::new(
                 engine.clone(),
                 Handle::new(server.clone(), &persistence).into(),
-                environment,
+                surroundings,
             )
             .into(),
             shutdown: shutdown::Requests::default(),

@@ -9,12 +9,12 @@ use tracing::{info, warn};
 use super::{Feed, Start};
 use crate::engine::{Conditions, Exclusive};
 use crate::protocol::Error;
-use crate::replication::preface::{Notes, Preface};
+use crate::replication::preface::{Preface, PrimaryNotes};
 use crate::replication::primary::{LinkId, Phase, Primary};
 use crate::replication::{History, Profile, Replication, ReplicationId, Standing};
 
 #[derive(Clone, Copy)]
-pub enum Request {
+pub enum SyncRequest {
     Fresh,
     /// Holds no position if the one named cannot be of any history.
     Resume(Option<(ReplicationId, u64)>),
@@ -29,7 +29,7 @@ pub struct Attachment {
 }
 
 impl Replication {
-    pub fn attach(self: &Arc<Self>, tx: &mut Exclusive, profile: Profile, request: Request) -> Result<Feed, Error> {
+    pub fn attach(self: &Arc<Self>, tx: &mut Exclusive, profile: Profile, request: SyncRequest) -> Result<Feed, Error> {
         let Profile { address, introduction, .. } = &profile;
         if self.engine.status.has(Conditions::LINK_DOWN) {
             return Err(Error::fixed("NOMASTERLINK Can't SYNC while not connected with my master"));
@@ -53,7 +53,7 @@ impl Replication {
         let mut opening = if introduction.takes_notes { self.notes(standing, &profile).encode() } else { Vec::new() };
         let Standing { primary, history, .. } = standing;
         let resumed = match request {
-            Request::Resume(Some((id, from)))
+            SyncRequest::Resume(Some((id, from)))
                 if from <= offset && primary.may_resume(&profile, history, (id, from)) =>
             {
                 self.backlog.reader(from)
@@ -76,7 +76,7 @@ impl Replication {
             }
             None => {
                 primary.resyncs.full += 1;
-                primary.resyncs.refused_partial += u64::from(matches!(request, Request::Resume(_)));
+                primary.resyncs.refused_partial += u64::from(matches!(request, SyncRequest::Resume(_)));
                 Start::Full(self.join_full_sync(standing, tx, &profile, link))
             }
         };
@@ -84,15 +84,15 @@ impl Replication {
         Ok(Feed { attachment: Attachment { replication: self.clone(), profile, link, dropped }, opening, start })
     }
 
-    fn notes(&self, standing: &mut Standing, profile: &Profile) -> Notes {
+    fn notes(&self, standing: &mut Standing, profile: &Profile) -> PrimaryNotes {
         let replaced = standing.replaced.as_ref().map(History::to_string);
         let Some(upstream) = &mut standing.upstream else {
-            return Notes { is_volatile: !self.engine.config().appendonly, replaced, successor: None };
+            return PrimaryNotes { is_volatile: !self.engine.config().appendonly, replaced, successor: None };
         };
         // It is told once, so one that cannot reach the successor comes back and stays.
         let is_redirected = upstream.to_redirect.extract_if(.., |address| *address == profile.address).count() > 0;
         let successor = is_redirected.then(|| upstream.address.clone());
-        Notes { is_volatile: !upstream.is_lasting, replaced, successor }
+        PrimaryNotes { is_volatile: !upstream.is_lasting, replaced, successor }
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::spool::Spool;
 use crate::engine::Exclusive;
 use crate::rdb::{self, Dialect, Image};
-use crate::replication::backlog::Reader;
+use crate::replication::backlog::BacklogReader;
 use crate::replication::preface::Preface;
 use crate::replication::primary::{LinkId, Phase};
 use crate::replication::{Profile, Replication, ReplicationId, Standing};
@@ -32,7 +32,7 @@ struct Variant {
 }
 
 /// A snapshot, and the stream from that point.
-pub type Share = (Arc<SharedSnapshot>, Reader);
+pub type Share = (Arc<SharedSnapshot>, BacklogReader);
 pub type Voucher = oneshot::Receiver<io::Result<Share>>;
 
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! One replica's link, from the primary's side: the snapshot and the stream go out, and reports come in.
+//! One replica's link, from the primary's side: the snapshot and the stream go out, and feedback comes in.
 //!
 //! It moves bytes over any connection. What they mean for the replica is for [`Primary`](super::Primary) to say.
 
@@ -20,19 +20,19 @@ use tokio_util::codec::{Decoder, FramedRead};
 use tracing::{info, warn};
 
 use self::attach::Attachment;
-pub use self::attach::Request;
+pub use self::attach::SyncRequest;
 pub use self::full_sync::Snapshots;
 use self::full_sync::{Share, SharedSnapshot, Voucher};
 use self::outflow::Outflow;
-use super::backlog::Reader;
-use super::primary::{Phase, Report};
+use super::backlog::BacklogReader;
+use super::primary::{Feedback, Phase};
 use super::{Duplex, ReplicationId, until};
 use crate::commands::StockServers;
 use crate::protocol::Keyword;
 use crate::text::parse_integer;
 
 const SECOND: Duration = Duration::from_secs(1);
-const REPORT_LIMITS: Limits = Limits { max_args: 16, max_bulk_len: 1024 };
+const FEEDBACK_LIMITS: Limits = Limits { max_args: 16, max_bulk_len: 1024 };
 
 /// A replica that is listed, and waits for its connection.
 pub struct Feed {
@@ -42,7 +42,7 @@ pub struct Feed {
 }
 
 enum Start {
-    Partial(Reader),
+    Partial(BacklogReader),
     Full(Voucher),
 }
 
@@ -148,14 +148,14 @@ async fn send_snapshot<W: AsyncWrite + Unpin>(
 
 /// Ends when the replica hangs up.
 async fn listen(attachment: &Attachment, incoming: impl AsyncRead + Unpin) -> io::Result<()> {
-    let (Attachment { replication, link, .. }, mut reports) =
-        (attachment, FramedRead::new(incoming, Reports::default()));
-    while let Some(report) = reports.try_next().await? {
+    let (Attachment { replication, link, .. }, mut heard) =
+        (attachment, FramedRead::new(incoming, FeedbackDecoder::default()));
+    while let Some(feedback) = heard.try_next().await? {
         let standing = &mut *replication.standing.lock();
         if let Some(replica) = standing.primary.replica(*link) {
-            replica.hear(report, replication.backlog.end(), Instant::now());
+            replica.hear(feedback, replication.backlog.end(), Instant::now());
         }
-        match report.feeds {
+        match feedback.feeds {
             Some(_) => replication.publish(standing),
             None => replication.acks.notify_waiters(),
         }
@@ -165,15 +165,15 @@ async fn listen(attachment: &Attachment, incoming: impl AsyncRead + Unpin) -> io
 
 /// Reads `REPLCONF [ACK offset] [FACK offset] [FEEDS bits]`, and the empty lines of a replica that is loading.
 #[derive(Default)]
-struct Reports(Parser);
+struct FeedbackDecoder(Parser);
 
-impl Decoder for Reports {
-    type Item = Report;
+impl Decoder for FeedbackDecoder {
+    type Item = Feedback;
     type Error = io::Error;
 
-    fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Report>> {
-        let (mut spans, mut report) = (Vec::new(), Report::default());
-        let Some(end) = self.0.parse(input, 0, REPORT_LIMITS, &mut spans).map_err(io::Error::other)? else {
+    fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Feedback>> {
+        let (mut spans, mut feedback) = (Vec::new(), Feedback::default());
+        let Some(end) = self.0.parse(input, 0, FEEDBACK_LIMITS, &mut spans).map_err(io::Error::other)? else {
             return Ok(None);
         };
         let mut args = spans.into_iter().map(|span| &input[span]);
@@ -183,13 +183,13 @@ impl Decoder for Reports {
         while let Some((option, value)) = args.next().zip(args.next()) {
             let number = parse_integer(value).and_then(|number| u64::try_from(number).ok());
             match &*Keyword::new(option) {
-                b"ACK" => report.applied = number,
-                b"FACK" => report.durable = number,
-                b"FEEDS" => report.feeds = number.map(|bits| StockServers::from_bits_truncate(bits as u8)),
+                b"ACK" => feedback.applied = number,
+                b"FACK" => feedback.durable = number,
+                b"FEEDS" => feedback.feeds = number.map(|bits| StockServers::from_bits_truncate(bits as u8)),
                 _ => {}
             }
         }
         input.advance(end);
-        Ok(Some(report))
+        Ok(Some(feedback))
     }
 }

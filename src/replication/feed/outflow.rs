@@ -1,7 +1,7 @@
 //! Writing to one replica, while keeping what waits for it within bounds.
 //!
 //! A replica that is in step may fall behind by `client-output-buffer-limit`. One in a full sync must fall far behind,
-//! and dropping it would only start the sync again. So until it has caught up, what waits for it overflows to a file.
+//! and dropping it would only start the sync again. So until it has caught up, what waits for it spills to a file.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::Attachment;
 use super::spool::{Spool, SpoolWriter};
 use crate::config::BufferLimit;
-use crate::replication::backlog::Reader;
+use crate::replication::backlog::BacklogReader;
 use crate::replication::primary::Screen;
 
 const WRITE_SIZE: u64 = 256 * 1024;
@@ -29,16 +29,16 @@ pub struct Outflow<'a, W> {
     screen: Option<Screen>,
 }
 
-/// The stream that has yet to be sent: first the overflow, then the reader's.
+/// The stream that has yet to be sent: first the spill, then the reader's.
 struct Unsent<'a> {
     attachment: &'a Attachment,
-    reader: Reader,
-    overflow: Option<Overflow>,
+    reader: BacklogReader,
+    spill: Option<Spill>,
     is_syncing: bool,
     over_soft_limit_since: Option<Instant>,
 }
 
-struct Overflow {
+struct Spill {
     spool: Spool,
     writer: SpoolWriter,
     written: u64,
@@ -46,10 +46,10 @@ struct Overflow {
 }
 
 impl<'a, W: AsyncWrite + Unpin> Outflow<'a, W> {
-    pub fn new(attachment: &'a Attachment, outgoing: W, reader: Reader, is_syncing: bool) -> io::Result<Self> {
+    pub fn new(attachment: &'a Attachment, outgoing: W, reader: BacklogReader, is_syncing: bool) -> io::Result<Self> {
         let offset = reader.offset().ok_or_else(replaced)?;
         let screen = attachment.profile.stock().map(|server| Screen::new(server, offset));
-        let unsent = Unsent { attachment, reader, overflow: None, is_syncing, over_soft_limit_since: None };
+        let unsent = Unsent { attachment, reader, spill: None, is_syncing, over_soft_limit_since: None };
         Ok(Self { outgoing, unsent, screen })
     }
 
@@ -118,10 +118,10 @@ async fn write_pieces(outgoing: &mut (impl AsyncWrite + Unpin), pieces: &mut Vec
 impl Unsent<'_> {
     /// Waits for the next bytes to send.
     async fn take(&mut self, pieces: &mut VecDeque<Bytes>) -> io::Result<()> {
-        self.overflow.take_if(|overflow| overflow.sent == overflow.written);
-        if let Some(overflow) = &mut self.overflow {
-            let bytes = overflow.spool.read(overflow.sent).await?;
-            overflow.sent += bytes.len() as u64;
+        self.spill.take_if(|spill| spill.sent == spill.written);
+        if let Some(spill) = &mut self.spill {
+            let bytes = spill.spool.read(spill.sent).await?;
+            spill.sent += bytes.len() as u64;
             pieces.push_back(bytes);
             return Ok(());
         }
@@ -149,7 +149,7 @@ impl Unsent<'_> {
             let behind = self.reader.behind().ok_or_else(replaced)?;
             if !self.is_syncing {
                 self.check_limit(behind)?;
-            } else if behind > self.overflow.as_ref().map_or(MAX_IN_MEMORY, |_| WRITE_SIZE) {
+            } else if behind > self.spill.as_ref().map_or(MAX_IN_MEMORY, |_| WRITE_SIZE) {
                 self.move_to_file(behind)?;
             }
         }
@@ -170,20 +170,20 @@ impl Unsent<'_> {
     }
 
     fn move_to_file(&mut self, len: u64) -> io::Result<()> {
-        let overflow = match &mut self.overflow {
-            Some(overflow) => overflow,
+        let spill = match &mut self.spill {
+            Some(spill) => spill,
             None => {
                 let (spool, writer) = Spool::create_in(&self.attachment.replication.engine.config().dir)?;
-                self.overflow.insert(Overflow { spool, writer, written: 0, sent: 0 })
+                self.spill.insert(Spill { spool, writer, written: 0, sent: 0 })
             }
         };
         let mut pieces = VecDeque::new();
         self.reader.take(len, &mut pieces).ok_or_else(replaced)?;
         for piece in pieces {
-            overflow.writer.write_all(&piece)?;
-            overflow.written += piece.len() as u64;
+            spill.writer.write_all(&piece)?;
+            spill.written += piece.len() as u64;
         }
-        match overflow.written > MAX_IN_FILE {
+        match spill.written > MAX_IN_FILE {
             true => Err(io::Error::other("it has not caught up within 16 GB of writes after its snapshot")),
             false => Ok(()),
         }

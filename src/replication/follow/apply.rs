@@ -8,8 +8,8 @@ use futures_util::FutureExt;
 use moonwake_replica::{Batch, Event};
 use tokio::time::{sleep, timeout};
 
-use super::{Break, LONGEST_PAUSE, Link, Stage, Task};
-use crate::cluster::Member;
+use super::{Break, LONGEST_PAUSE, Link, LinkStage, Task};
+use crate::cluster::ShardMember;
 use crate::commands::Flags;
 use crate::engine::{Conditions, ExclusiveTurn, Session, Transaction, replay};
 use crate::replication::{Replication, TICK};
@@ -106,9 +106,9 @@ impl Task {
         if let Ok(done) = link.keep_alive_during(timeout(STALL, &mut work)).await {
             return Ok(done);
         }
-        let stalled = self.update(|upstream| (upstream.stage == Stage::Up).then(|| upstream.address.clone()))?;
+        let stalled = self.update(|upstream| (upstream.stage == LinkStage::Up).then(|| upstream.address.clone()))?;
         if let Some(address) = &stalled {
-            self.note_break(address, &format!("its stream cannot be applied for now: {cause}"), Stage::Stalled)?;
+            self.note_break(address, &format!("its stream cannot be applied for now: {cause}"), LinkStage::Stalled)?;
         }
         let done = link.keep_alive_during(work).await;
         self.update(|upstream| stalled.map(|_| self.note_up(upstream)))?;
@@ -122,7 +122,8 @@ impl Task {
         standing.primary.count_extended_loads(catalogue.extended_loads, &catalogue.last_obstacle, batch.end_offset());
         let upstream = standing.upstream.as_mut().ok_or(Break::Replaced)?;
         upstream.last_heard = heard;
-        let announced = || batch.transactions().rev().find_map(|transaction| Member::announced_by(transaction.raw()));
+        let announced =
+            || batch.transactions().rev().find_map(|transaction| ShardMember::announced_by(transaction.raw()));
         if let Some(members) = tx.config().cluster_enabled.then(announced).flatten() {
             upstream.members = members;
         }

@@ -21,7 +21,7 @@ use parking_lot::MutexGuard;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-pub use self::upstream::{Stage, Upstream};
+pub use self::upstream::{LinkStage, Upstream};
 use super::{Duplex, Introduction, Replication, Standing};
 use crate::cluster::Ports;
 use crate::config::{Address, Config};
@@ -91,8 +91,8 @@ impl Task {
                     successor = Some(next);
                     continue;
                 }
-                Break::Unrelated => return self.note_break(&address, &cause, Stage::Refusing).map(drop),
-                _ => self.note_break(&address, &cause, Stage::Down)?,
+                Break::Unrelated => return self.note_break(&address, &cause, LinkStage::Refusing).map(drop),
+                _ => self.note_break(&address, &cause, LinkStage::Down)?,
             };
             self.replication.conclude_switchover(false).await;
             let is_bad_data = matches!(cause, Break::Data(_));
@@ -114,9 +114,9 @@ impl Task {
     }
 
     /// Enters a stage in which the stream is not applied. Returns whether the link was up.
-    fn note_break(&self, address: &Address, cause: &dyn ToString, stage: Stage) -> Result<bool, Break> {
+    fn note_break(&self, address: &Address, cause: &dyn ToString, stage: LinkStage) -> Result<bool, Break> {
         self.update(|upstream| {
-            let was_up = std::mem::replace(&mut upstream.stage, stage) == Stage::Up;
+            let was_up = std::mem::replace(&mut upstream.stage, stage) == LinkStage::Up;
             let cause = cause.to_string().replace(char::is_control, " ");
             if was_up || upstream.last_error.as_ref() != Some(&cause) {
                 warn!("Not following the primary {address}: {cause}");
@@ -131,17 +131,17 @@ impl Task {
     }
 
     fn note_up(&self, upstream: &mut Upstream) {
-        (upstream.stage, upstream.last_heard) = (Stage::Up, Instant::now());
+        (upstream.stage, upstream.last_heard) = (LinkStage::Up, Instant::now());
         self.replication.engine.status.set(Conditions::LINK_DOWN, false);
     }
 
     async fn connect_and_follow(&self, address: &Address) -> Result<Infallible, Break> {
         let config = self.replication.engine.config();
-        self.update(|upstream| upstream.stage = Stage::Connecting)?;
-        let dialing = (self.replication.environment.dial)(address.clone(), config.clone());
+        self.update(|upstream| upstream.stage = LinkStage::Connecting)?;
+        let dialing = (self.replication.surroundings.dial)(address.clone(), config.clone());
         let connection = tokio::time::timeout(config.repl_timeout, dialing).await;
         let mut link = Link::new(connection.map_err(|_| moonwake_replica::Error::Timeout)??, self.options(&config)?);
-        self.update(|upstream| upstream.stage = Stage::Handshake)?;
+        self.update(|upstream| upstream.stage = LinkStage::Handshake)?;
         let linked = self.resync(&mut link, address).await?;
         let mut stream =
             pin!(self.apply_stream(&mut link, Session::internal(linked.client.clone()), linked.is_moonwake));
@@ -157,7 +157,7 @@ impl Task {
     }
 
     fn options(&self, config: &Config) -> Result<Options, Break> {
-        let (Replication { engine, environment, .. }, standing) = (&*self.replication, self.standing()?);
+        let (Replication { engine, surroundings, .. }, standing) = (&*self.replication, self.standing()?);
         let can_resume = standing.upstream.as_ref().is_some_and(|upstream| upstream.can_resume);
         let (mut ports, uses_tls) = (Ports::of(config), config.tls_replication && config.tls_port != 0);
         match config.replica_announce_port {
@@ -174,7 +174,7 @@ impl Task {
                 .map(|password| Credentials { user: config.masteruser.clone(), password }),
             announced_port: announced.into_iter().find(|port| *port != 0),
             announced_host: config.replica_announce_ip.clone().or(config.cluster_announce_ip.clone()),
-            capabilities: Introduction::capabilities(&environment.node_id, ports),
+            capabilities: Introduction::capabilities(&surroundings.node_id, ports),
             resume: can_resume
                 .then(|| Position { id: standing.history.id().to_string(), offset: engine.outbox.offset() }),
             failover: standing.switchover.is_some(),

@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::load::{self, Received};
 use super::old_data::{Fate, OldData, set_aside};
-use super::{Break, Link, Stage, Task};
+use super::{Break, Link, LinkStage, Task};
 use crate::config::Address;
 use crate::engine::{Client, Engine, Exclusive, Role};
 use crate::persistence::Temporary;
@@ -61,7 +61,8 @@ impl Task {
             false => None,
         };
 
-        let (linked, files) = {
+        let (is_moonwake, is_lasting) = (preface.history.is_some(), preface.is_lasting());
+        let files = {
             let mut turn = self.turn(link).await?;
             let (tx, standing) = (&mut turn.begin(), &mut *self.standing()?);
             let files = received.map(|received| received.install(replication, tx, &theirs, offset));
@@ -73,27 +74,29 @@ impl Task {
                 let history = preface.history.clone().unwrap_or_else(|| standing.history.continued_as(id, offset));
                 replication.set_history(standing, history);
             }
-            let (is_moonwake, is_lasting) = (preface.history.is_some(), preface.is_lasting());
             install_scripts(tx, preface, is_full);
 
             let upstream = standing.upstream.as_mut().ok_or(Break::Replaced)?;
-            (upstream.can_resume, upstream.is_ordered, upstream.is_lasting) = (true, false, is_lasting);
+            (upstream.can_resume, upstream.is_lasting) = (true, is_lasting);
             if upstream.address != *address {
                 (upstream.address, upstream.members) = (address.clone(), Vec::new());
                 replication.announce_role(standing, tx);
             }
-            replication.save_upstream(standing);
-            let client = replication.engine.clients.admit(usize::MAX).ok_or(Break::Replaced)?;
-            client.introduce(Role::Primary, Some(address.to_string()));
-            standing.upstream.iter_mut().for_each(|upstream| self.note_up(upstream));
-            (Linked { engine: &replication.engine, client, is_moonwake }, files)
+            files
         };
-        info!("Following {address} from offset {offset}");
-        // The first ACK promises that a restart would find the snapshot.
+        // A link that is up promises that a restart would find the snapshot.
         if let Some(files) = files {
             link.keep_alive_during(files).await.map_err(std::io::Error::other)?;
         }
-        Ok(linked)
+        let standing = &mut *self.standing()?;
+        let upstream = standing.upstream.as_mut().ok_or(Break::Replaced)?;
+        let client = replication.engine.clients.admit(usize::MAX).ok_or(Break::Replaced)?;
+        client.introduce(Role::Primary, Some(address.to_string()));
+        upstream.is_ordered = false;
+        self.note_up(upstream);
+        replication.save_role(standing);
+        info!("Following {address} from offset {offset}");
+        Ok(Linked { engine: &replication.engine, client, is_moonwake })
     }
 
     /// Loads the snapshot on offer, and has the old data safely aside if that needs it.
@@ -106,7 +109,7 @@ impl Task {
             let (disk, dialect) = (disk.clone(), self.replication.engine.config().rdb_dialect);
             spawn_blocking(move || Temporary::of_image(&disk, image, dialect, &|| given_up.is_cancelled()))
         });
-        let progress = |received| self.update(|upstream| upstream.stage = Stage::Syncing { received });
+        let progress = |received| self.update(|upstream| upstream.stage = LinkStage::Syncing { received });
         let received = load::receive(&self.replication, link, progress).await?;
         if let Some(copying) = copying {
             let keep = async {

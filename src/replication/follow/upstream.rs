@@ -6,12 +6,12 @@ use std::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Task;
-use crate::cluster::Member;
+use crate::cluster::ShardMember;
 use crate::config::Address;
 use crate::replication::Replication;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
+pub enum LinkStage {
     Down,
     Connecting,
     Handshake,
@@ -34,7 +34,7 @@ pub struct Upstream {
     pub is_ordered: bool,
     /// As its latest preface said.
     pub is_lasting: bool,
-    pub stage: Stage,
+    pub stage: LinkStage,
     /// When the link was last up.
     pub down_since: Option<Instant>,
     pub last_heard: Instant,
@@ -42,7 +42,7 @@ pub struct Upstream {
     /// The replicas that this server had when it handed over, and has yet to send on.
     pub to_redirect: Vec<Address>,
     /// In cluster mode, as the primary last announced them.
-    pub(super) members: Vec<Member>,
+    pub(super) members: Vec<ShardMember>,
     dropped: CancellationToken,
 }
 
@@ -50,7 +50,7 @@ impl Upstream {
     pub fn new(address: Address, can_resume: bool, is_ordered: bool) -> Self {
         Self {
             is_lasting: false,
-            stage: Stage::Down,
+            stage: LinkStage::Down,
             down_since: None,
             last_heard: Instant::now(),
             last_error: None,
@@ -65,20 +65,21 @@ impl Upstream {
 
     pub fn start(&self, replication: &Arc<Replication>) {
         let task = Task { replication: replication.clone(), dropped: self.dropped.clone() };
-        replication.environment.applier.spawn(self.dropped.clone().run_until_cancelled_owned(task.run()));
+        replication.surroundings.applier.spawn(self.dropped.clone().run_until_cancelled_owned(task.run()));
     }
 
     /// Whether `REPLICAOF` this address has nothing to do. While the link is down, it is an order to take any data.
     pub fn is_linked_to(&self, Address { host, port }: &Address) -> bool {
-        let is_settled = self.is_ordered || matches!(self.stage, Stage::Syncing { .. } | Stage::Up | Stage::Stalled);
+        let is_settled =
+            self.is_ordered || matches!(self.stage, LinkStage::Syncing { .. } | LinkStage::Up | LinkStage::Stalled);
         is_settled && self.address.host.eq_ignore_ascii_case(host) && self.address.port == *port
     }
 
     /// The primary comes first. They are all taken to stand at `offset`.
-    pub fn members(&self, offset: u64) -> Vec<Member> {
+    pub fn members(&self, offset: u64) -> Vec<ShardMember> {
         match self.members.is_empty() {
-            true => vec![Member::at(&self.address, offset)],
-            false => self.members.iter().map(|member| Member { offset, ..member.clone() }).collect(),
+            true => vec![ShardMember::at(&self.address, offset)],
+            false => self.members.iter().map(|member| ShardMember { offset, ..member.clone() }).collect(),
         }
     }
 }

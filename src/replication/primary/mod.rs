@@ -1,6 +1,6 @@
 //! The primary's side of every link, as a state machine with no I/O and no clock of its own.
 //!
-//! Reports and the time go in. Out come messages, added to the [`Stream`], and the end of a link, by its token. A
+//! Feedback and the time go in. Out come messages, added to the [`StreamEnd`], and the end of a link, by its token. A
 //! replica that feeds others has one too, which adds nothing to the stream that it passes on.
 
 mod replica;
@@ -14,10 +14,10 @@ use std::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-pub use self::replica::{Introduction, LinkId, Phase, Profile, Replica, Report};
+pub use self::replica::{Feedback, Introduction, LinkId, Phase, Profile, Replica};
 pub use self::stock::Screen;
 use super::{History, ReplicationId, TICK};
-use crate::cluster::Member;
+use crate::cluster::ShardMember;
 use crate::commands::StockServers;
 use crate::config::Config;
 
@@ -25,7 +25,7 @@ const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
 const GETACK: &[u8] = b"*3\r\n$8\r\nREPLCONF\r\n$6\r\nGETACK\r\n$1\r\n*\r\n";
 
 /// The end of the stream, in memory. What is added there goes out with the next flush.
-pub trait Stream {
+pub trait StreamEnd {
     fn end(&self) -> u64;
     /// Returns where the message ends.
     fn add(&self, message: &[u8]) -> u64;
@@ -174,7 +174,7 @@ impl Primary {
     }
 
     /// `myself`, and then the servers that follow it.
-    pub fn members(&self, myself: Member) -> Vec<Member> {
+    pub fn members(&self, myself: ShardMember) -> Vec<ShardMember> {
         std::iter::once(myself).chain(self.replicas.iter().filter_map(Replica::as_member)).collect()
     }
 
@@ -190,7 +190,7 @@ impl Primary {
     }
 
     /// Sends heartbeats and drops silent replicas. Call it about every [`TICK`].
-    pub fn tick(&mut self, stream: &impl Stream, config: &Config, now: Instant) {
+    pub fn tick(&mut self, stream: &impl StreamEnd, config: &Config, now: Instant) {
         let cause = "it has been silent for longer than repl-timeout";
         self.drop_replicas(cause, |replica| replica.is_silent(config.repl_timeout, now));
         if !self.leads || !self.replicas.is_empty() {
@@ -212,7 +212,7 @@ impl Primary {
 /// The end of the stream.
 impl Primary {
     /// Adds a message that writes nothing, if it may, and returns where it starts.
-    fn send(&mut self, stream: &impl Stream, message: &[u8]) -> Option<u64> {
+    fn send(&mut self, stream: &impl StreamEnd, message: &[u8]) -> Option<u64> {
         if !self.leads || self.replicas.is_empty() || stream.end() < self.promised {
             return None;
         }
@@ -223,17 +223,21 @@ impl Primary {
     }
 
     /// Makes sure that a request for ACKs follows `offset`.
-    pub fn ask_for_acks(&mut self, stream: &impl Stream, offset: u64) {
+    pub fn ask_for_acks(&mut self, stream: &impl StreamEnd, offset: u64) {
         if self.asked_at.is_none_or(|asked_at| asked_at < offset) {
             self.asked_at = self.send(stream, GETACK);
         }
     }
 
     /// In cluster mode, tells the replicas who the members are, if that has changed.
-    pub fn announce_members(&mut self, stream: &impl Stream, config: &Config, node_id: &str) {
+    pub fn announce_members(&mut self, stream: &impl StreamEnd, config: &Config, node_id: &str) {
         let Some(replica) = self.replicas.first().filter(|_| config.cluster_enabled && self.leads) else { return };
-        let message =
-            Member::announce(&self.members(Member::myself(config, node_id, replica.profile.reached_at.clone(), 0)));
+        let message = ShardMember::announce(&self.members(ShardMember::myself(
+            config,
+            node_id,
+            replica.profile.reached_at.clone(),
+            0,
+        )));
         if message != self.announced && self.send(stream, &message).is_some() {
             self.announced = message;
         }

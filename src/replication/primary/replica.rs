@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::cluster::{Member, Ports};
+use crate::cluster::{Ports, ShardMember};
 use crate::commands::StockServers;
 use crate::config::Address;
 use crate::rdb::Dialect;
@@ -116,7 +116,7 @@ pub enum Phase {
 
 /// What a replica sends on its link. While it loads a snapshot, that is nothing but a sign of life.
 #[derive(Clone, Copy, Default)]
-pub struct Report {
+pub struct Feedback {
     pub applied: Option<u64>,
     pub durable: Option<u64>,
     pub feeds: Option<StockServers>,
@@ -161,14 +161,14 @@ impl Replica {
     }
 
     /// `end` is how much of the stream there is to send.
-    pub fn hear(&mut self, report: Report, end: u64, now: Instant) {
+    pub fn hear(&mut self, feedback: Feedback, end: u64, now: Instant) {
         self.last_heard = now;
-        if self.applied.is_none() || report.applied > self.applied || report.applied >= Some(self.owed) {
+        if feedback.applied > self.applied || feedback.applied >= Some(self.owed) {
             self.last_progress = now;
         }
-        self.owed = report.applied.map_or(self.owed, |_| end);
-        (self.applied, self.durable) = (self.applied.max(report.applied), self.durable.max(report.durable));
-        self.feeds = report.feeds.unwrap_or(self.feeds);
+        self.owed = feedback.applied.map_or(self.owed, |_| end);
+        (self.applied, self.durable) = (self.applied.max(feedback.applied), self.durable.max(feedback.durable));
+        self.feeds = feedback.feeds.unwrap_or(self.feeds);
     }
 
     pub fn has_applied(&self, offset: u64) -> bool {
@@ -179,7 +179,7 @@ impl Replica {
         self.phase == Phase::Online
     }
 
-    /// It answers, but applies nothing of what waits for it.
+    /// It answers, but applies nothing of what waits for it, or is still loading its snapshot.
     pub fn is_stalled(&self) -> bool {
         self.last_heard - self.last_progress > STALL
     }
@@ -193,10 +193,11 @@ impl Replica {
         self.profile.acknowledges && self.is_online() && now - self.last_heard > patience
     }
 
-    pub(super) fn as_member(&self) -> Option<Member> {
+    pub(super) fn as_member(&self) -> Option<ShardMember> {
         let Introduction { port, node_id, ports, .. } = &self.profile.introduction;
-        let guess =
-            port.filter(|_| self.is_online()).map(|_| Member::at(&self.profile.address, self.applied.unwrap_or(0)))?;
-        Some(Member { id: node_id.clone().unwrap_or(guess.id), ports: ports.unwrap_or(guess.ports), ..guess })
+        let guess = port
+            .filter(|_| self.is_online())
+            .map(|_| ShardMember::at(&self.profile.address, self.applied.unwrap_or(0)))?;
+        Some(ShardMember { id: node_id.clone().unwrap_or(guess.id), ports: ports.unwrap_or(guess.ports), ..guess })
     }
 }

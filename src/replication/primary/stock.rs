@@ -16,7 +16,7 @@ use crate::text::parse_integer;
 
 /// A transaction that must not go out.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Obstacle {
+pub struct Unrunnable {
     pub command: String,
     pub end_offset: u64,
 }
@@ -36,17 +36,17 @@ impl Screen {
     }
 
     /// Takes the next pieces of the stream, and leaves in their place the whole transactions that may go out.
-    pub fn pass(&mut self, pieces: &mut VecDeque<Bytes>) -> Result<(), Obstacle> {
+    pub fn pass(&mut self, pieces: &mut VecDeque<Bytes>) -> Result<(), Unrunnable> {
         pieces.drain(..).for_each(|piece| self.held.extend_from_slice(&piece));
         let end_offset = self.offset + self.held.len() as u64;
         let cut = self.cutter.cut(&mut self.held, self.offset);
-        let Some(batch) = cut.map_err(|error| Obstacle { command: error.to_string(), end_offset })? else {
+        let Some(batch) = cut.map_err(|error| Unrunnable { command: error.to_string(), end_offset })? else {
             return Ok(());
         };
         for command in batch.commands() {
             let args: SmallVec<[_; 16]> = command.args().collect();
             if !runs_on(&args).contains(self.server) {
-                return Err(Obstacle { command: args[0].escape_ascii().to_string(), end_offset: batch.end_offset() });
+                return Err(Unrunnable { command: args[0].escape_ascii().to_string(), end_offset: batch.end_offset() });
             }
         }
         self.offset = batch.end_offset();

@@ -9,7 +9,7 @@ use moonwake_resp::write_request;
 use super::*;
 use crate::config::Address;
 
-impl Stream for RefCell<Vec<u8>> {
+impl StreamEnd for RefCell<Vec<u8>> {
     fn end(&self) -> u64 {
         self.borrow().len() as u64
     }
@@ -60,7 +60,7 @@ impl Bench {
     fn ack(&mut self, link: LinkId, offset: u64) -> &Replica {
         self.pass(1);
         let replica = self.primary.replica(link).unwrap();
-        replica.hear(Report { applied: Some(offset), ..Report::default() }, self.stream.end(), self.now);
+        replica.hear(Feedback { applied: Some(offset), ..Feedback::default() }, self.stream.end(), self.now);
         replica
     }
 }
@@ -129,6 +129,18 @@ fn a_replica_that_answers_but_applies_nothing_is_not_healthy() {
 }
 
 #[test]
+fn signs_of_life_keep_a_link_but_are_no_progress() {
+    let mut bench = Bench::new("repl-timeout 2");
+    let (link, _) = bench.attach("moonwake", Phase::Online);
+    for _ in 0..5 {
+        bench.pass(1);
+        bench.primary.replica(link).unwrap().hear(Feedback::default(), 0, bench.now);
+    }
+    let replica = &bench.primary.replicas()[0];
+    assert_eq!((replica.is_stalled(), replica.lag_seconds(bench.now)), (true, 5));
+}
+
+#[test]
 fn replicas_gather_until_the_delay_is_over_or_there_are_enough() {
     let mut bench = Bench::new("repl-diskless-sync-delay 5\nrepl-diskless-sync-max-replicas 2");
     let is_due = |bench: &mut Bench| bench.primary.end_gathering(&bench.config, bench.now);
@@ -170,8 +182,8 @@ fn members_are_announced_when_they_change() {
     let mut bench = Bench::new("cluster-enabled yes\nport 7000\ntls-port 7443");
     bench.attach("moonwake", Phase::Online);
     (0..2).for_each(|_| bench.primary.announce_members(&bench.stream, &bench.config, "me"));
-    let members = Member::announced_by(&bench.stream.borrow()).unwrap();
-    assert_eq!(*bench.stream.borrow(), Member::announce(&members));
+    let members = ShardMember::announced_by(&bench.stream.borrow()).unwrap();
+    assert_eq!(*bench.stream.borrow(), ShardMember::announce(&members));
     let ports: Vec<_> = members.iter().map(|member| (member.ports.port, member.ports.tls_port)).collect();
     assert_eq!(ports, [(7000, Some(7443)), (7001, None)]);
 }

@@ -8,7 +8,7 @@ use crate::commands::{Command, Flags};
 use crate::config::{Address, HostName};
 use crate::engine::{Caller, Role, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
-use crate::replication::{Profile, ReplicationId, Request};
+use crate::replication::{Profile, ReplicationId, SyncRequest};
 use crate::server::{Peer, ServerFn};
 
 const INTERNAL: Flags = Flags::ADMIN.union(Flags::NO_SCRIPT);
@@ -73,7 +73,7 @@ fn psync(peer: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn Reply) -
         peer.server.replication.take_over(&mut tx.exclusive()?, id)?;
     }
     let position = id.zip(u64::try_from(first_byte).ok().and_then(|first_byte| first_byte.checked_sub(1)));
-    attach(peer, tx, Some(if args[1] == b"?" { Request::Fresh } else { Request::Resume(position) }))
+    attach(peer, tx, Some(if args[1] == b"?" { SyncRequest::Fresh } else { SyncRequest::Resume(position) }))
 }
 
 fn address_of(peer: &Peer) -> Address {
@@ -82,14 +82,14 @@ fn address_of(peer: &Peer) -> Address {
 }
 
 /// `SYNC` has no request.
-fn attach(peer: &mut Peer, tx: &mut Transaction, request: Option<Request>) -> Outcome {
+fn attach(peer: &mut Peer, tx: &mut Transaction, request: Option<SyncRequest>) -> Outcome {
     let profile = Profile {
         address: address_of(peer),
         reached_at: super::cluster::reached_at(peer),
         introduction: peer.introduction.clone(),
         acknowledges: request.is_some(),
     };
-    let feed = peer.server.replication.attach(&mut tx.exclusive()?, profile, request.unwrap_or(Request::Fresh))?;
+    let feed = peer.server.replication.attach(&mut tx.exclusive()?, profile, request.unwrap_or(SyncRequest::Fresh))?;
     tx.session.leave(tx.engine);
     tx.session.client.introduce(Role::Replica, None);
     peer.hand_over(tx, |socket, input| feed.run(socket, input));

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::command;
-use crate::cluster::{Member, SLOTS, Transport, key_slot};
+use crate::cluster::{SLOTS, ShardMember, Transport, key_slot};
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Family, Flags, Group};
 use crate::engine::{CLUSTER_DISABLED, Transaction};
@@ -40,7 +40,7 @@ pub(super) fn reached_at(peer: &Peer) -> Option<String> {
     peer.addresses.local.map(|local| local.ip().to_string())
 }
 
-fn members(peer: &Peer, tx: &Transaction) -> Result<Vec<Member>, Error> {
+fn members(peer: &Peer, tx: &Transaction) -> Result<Vec<ShardMember>, Error> {
     if !tx.config().cluster_enabled {
         return Err(CLUSTER_DISABLED);
     }
@@ -76,7 +76,7 @@ fn shards(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply)
     slot_range(reply);
     reply.texts(&["nodes"]);
     reply.array(members.len());
-    for (index, Member { id, host, ports, offset }) in members.iter().enumerate() {
+    for (index, ShardMember { id, host, ports, offset }) in members.iter().enumerate() {
         reply.map(7 + usize::from(ports.tls_port.is_some()));
         reply.texts(&["id", id, "port"]);
         reply.integer(ports.port.into());
@@ -94,7 +94,7 @@ fn shards(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply)
 
 fn nodes(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
     let (members, mut lines) = (members(peer, tx)?, String::new());
-    for (index, Member { id, host, ports, .. }) in members.iter().enumerate() {
+    for (index, ShardMember { id, host, ports, .. }) in members.iter().enumerate() {
         let port = ports.by(transport(peer));
         let myself = if *id == peer.server.admin.run_id { "myself," } else { "" };
         // There is no cluster bus, so its port is 0.

@@ -9,7 +9,7 @@ use crate::commands::{Command, Flags};
 use crate::config::Address;
 use crate::engine::Transaction;
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
-use crate::replication::Plan;
+use crate::replication::SwitchoverPlan;
 use crate::server::{Peer, ServerFn};
 
 const fn role_command(name: &'static str) -> Command<ServerFn> {
@@ -60,8 +60,8 @@ fn failover(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn R
     Ok(())
 }
 
-fn parse_plan(options: Args) -> Result<Plan, Error> {
-    let (mut plan, options) = (Plan::default(), &mut options.iter());
+fn parse_plan(options: Args) -> Result<SwitchoverPlan, Error> {
+    let (mut plan, options) = (SwitchoverPlan::default(), &mut options.iter());
     while let Some(option) = options.next() {
         match &*Keyword::new(option) {
             b"TIMEOUT" if plan.timeout.is_none() => match parse::integer(parse::value(options)?)? {
