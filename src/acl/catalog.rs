@@ -72,7 +72,6 @@ impl Categories {
 
 /// Redis's commands that this server lacks. Rules may still name them, so that Redis's ACL files load.
 pub const ABSENT_COMMANDS: &[(&str, &str)] = &[
-    ("Client-side caching", "client|tracking client|trackinginfo client|caching client|getredir"),
     ("Modules", "module|load module|loadex module|unload"),
     ("Moving keys between servers", "migrate restore-asking"),
     (

@@ -157,6 +157,10 @@ impl Selector {
         self.allowed.get(id) == Some(&true) || self.first_args.iter().any(|it| it.0 == id && is_first_arg(&it.1))
     }
 
+    pub(super) fn may_inspect(&self, key: &[u8]) -> bool {
+        self.all_keys || !self.refuses_key(key, KeyAccess::Inspect)
+    }
+
     fn refuses_key(&self, key: &[u8], access: KeyAccess) -> bool {
         !self.keys.iter().any(|pattern| {
             let suffices = match access {

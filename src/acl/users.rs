@@ -59,6 +59,12 @@ impl User {
         if self.is_unrestricted.load(Ordering::Relaxed) { Ok(()) } else { self.check_rules(id, spec, args) }
     }
 
+    /// Whether the user may know that a key exists.
+    pub fn may_inspect(&self, key: &[u8]) -> bool {
+        self.is_unrestricted.load(Ordering::Relaxed)
+            || self.rules.load().selectors().iter().any(|selector| selector.may_inspect(key))
+    }
+
     #[inline(never)]
     fn check_rules(&self, id: usize, spec: &Spec, args: Args) -> Result<(), Denial> {
         self.rules.load().check(id, spec, args)

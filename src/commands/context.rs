@@ -32,6 +32,8 @@ pub struct Notes {
     pub fresh_count: Cell<Option<u64>>,
     /// Keys for `keymiss` events, while those are on.
     pub missed: RefCell<Vec<KeyName>>,
+    /// While a client caches the reply: the keys that `SORT_RO` reads through its patterns.
+    pub derived_keys: RefCell<Option<Vec<Box<[u8]>>>>,
     pub block: Cell<Option<Box<Block>>>,
 }
 

@@ -84,6 +84,7 @@ impl<'a> Pattern<'a> {
         };
         let mut key = SmallVec::<[u8; 128]>::new();
         [before, &item, after].iter().for_each(|part| key.extend_from_slice(part));
+        tx.notes.derived_keys.borrow_mut().iter_mut().for_each(|keys| keys.push(key[..].into()));
         Some(match field {
             Some(field) => Member::Bytes(hashes::view(tx, &key).ok()?.value(field)?).into(),
             None => match tx.get::<Str>(&key).ok()??.whole() {

@@ -221,10 +221,11 @@ impl<'a> WriteTx<'a> {
     /// Runs upkeep in `db` that names its own effects, and that does not count as the command's doing.
     pub fn aside<R>(&mut self, db: usize, upkeep: impl FnOnce(&mut WriteTx) -> R) -> R {
         let (named, before) = (self.effects.named, self.store.change_count());
+        let author = std::mem::take(&mut self.store.trail().author);
         let mut context = Context { db, ..*self.context };
         context.moment.touches = false;
         let result = upkeep(&mut WriteTx::new(self.store, self.effects, &context));
-        self.effects.named = named;
+        (self.effects.named, self.store.trail().author) = (named, author);
         self.unchanged += self.store.change_count() - before;
         result
     }

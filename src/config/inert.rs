@@ -108,7 +108,6 @@ pub(super) static STORED: &[Setting] = stored! {
         "set-max-listpack-entries" = "128",
         "tls-session-cache-size" = "20480",
         "tls-session-cache-timeout" = "300",
-        "tracking-table-max-keys" = "1000000",
         "zset-max-listpack-entries" | "zset-max-ziplist-entries" = "128",
     }
     Integer(i32::MIN as i64, i64::MAX) => i64 {

@@ -137,6 +137,8 @@ settings! {
         lfu_decay_time: u32 = "lfu-decay-time", "1", COUNT, LIVE;
         /// Which keyspace notifications are published.
         notify_keyspace_events: EventClasses = "notify-keyspace-events", "", EventLetters, LIVE;
+        /// The most keys remembered for clients that cache; 0 is no limit.
+        tracking_table_max_keys: usize = "tracking-table-max-keys", "1000000", Integer(0, i64::MAX), LIVE;
         /// The most entries in a stream's node, which is the unit of `~` trimming; 0 is no limit.
         stream_node_max_entries: usize = "stream-node-max-entries", "100", Integer(0, i64::MAX), LIVE;
         /// The most bytes in a stream's node; 0 is no limit.

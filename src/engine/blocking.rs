@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 
 use super::clients::Leftover;
 use super::gate::{Applicant, Gate};
+use super::invalidation::{self, Author};
 use super::table::Run;
 use super::{Caller, Client, Engine, Entry, Exclusive, Session, State};
 use crate::acl::User;
@@ -47,6 +48,7 @@ struct Waiter {
     entry: usize,
     client: Arc<Client>,
     user: Arc<User>,
+    author: Author,
     db: usize,
     args: Vec<Vec<u8>>,
     keys: Vec<KeyName>,
@@ -128,8 +130,9 @@ pub(super) fn start(
     let args = retry_with.unwrap_or_else(|| args.iter().map(|arg| arg.to_vec()).collect());
     let (sender, answer) = oneshot::channel();
     client.is_blocked.store(true, std::sync::atomic::Ordering::Relaxed);
+    let author = session.cache.as_ref().map(|cache| cache.author(&client)).unwrap_or_default();
     let waiter =
-        Waiter { entry: entry.id, client, user, db, args, keys, kind, wakes_on_loss, protocol, answer: sender };
+        Waiter { entry: entry.id, client, user, author, db, args, keys, kind, wakes_on_loss, protocol, answer: sender };
     blocked.waking_on_loss += usize::from(wakes_on_loss);
     blocked.waiters.insert(ticket, waiter);
     Waiting { deadline, answer, ticket }
@@ -180,7 +183,9 @@ fn retry(sole: &mut Exclusive, ticket: u64, name: &KeyName) -> Option<()> {
     if let Err(refusal) = gate.admit(Applicant::Waiter(&waiter.client, &waiter.user), entry, &args) {
         sole.stats().answer_error(&refusal.into(), &mut reply);
     } else if let Run::Data(handler) = entry.run
-        && let Err(error) = sole.run_data(handler, waiter.db, &args, &mut reply)
+        && let Err(error) = invalidation::run_waiter(sole, waiter.author, entry, &args, |sole| {
+            sole.run_data(handler, waiter.db, &args, &mut reply)
+        })
     {
         sole.stats().commands[entry.id].failed.add(1);
         sole.stats().answer_error(&error, &mut reply);

@@ -4,7 +4,7 @@ use super::pubsub::Post;
 use super::table::Run;
 use super::transaction::Access;
 use super::upkeep::local_keys;
-use super::{Caller, Conditions, Entry, Savepoint, Transaction};
+use super::{Caller, Conditions, Entry, Savepoint, Transaction, invalidation};
 use crate::commands::{Flags, Handler, ReadFn, ReadTx};
 use crate::protocol::{Args, Error, Outcome, Reply};
 
@@ -28,18 +28,23 @@ pub fn run_timed(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dy
 /// Runs a command inside the open transaction.
 #[inline(always)]
 pub fn run(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
-    if tx.engine.monitors.any() { run_monitored(tx, entry, args, reply) } else { dispatch(tx, entry, args, reply) }
+    let is_observed = tx.engine.monitors.any() || tx.session.cache.is_some();
+    if is_observed { run_observed(tx, entry, args, reply) } else { dispatch(tx, entry, args, reply) }
+}
+
+#[cold]
+fn run_observed(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
+    invalidation::run_tracked(tx, entry, args, |tx| run_monitored(tx, entry, args, reply))
 }
 
 /// A script is shown before its calls, and anything else once it has run.
-#[cold]
 fn run_monitored(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
     let is_script = entry.spec.flags.contains(Flags::RUNS_SCRIPT);
-    if is_script {
+    if is_script && tx.engine.monitors.any() {
         tx.engine.monitors.show(tx, entry, args);
     }
     let outcome = dispatch(tx, entry, args, reply);
-    if !is_script {
+    if !is_script && tx.engine.monitors.any() {
         tx.engine.monitors.show(tx, entry, args);
     }
     outcome

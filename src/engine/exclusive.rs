@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::pubsub::Post;
 use super::upkeep::local_keys;
-use super::{Caller, Conditions, Engine, State, Stats, Worker, blocking};
+use super::{Caller, Conditions, Engine, State, Stats, Worker, blocking, invalidation};
 use crate::commands::{Handler, ReadTx, WriteTx};
 use crate::config::Config;
 use crate::protocol::{Args, Outcome, Reply};
@@ -29,6 +29,7 @@ impl<'a> Exclusive<'a> {
         self.state.configure(config.clone());
         self.worker.configure(config.clone());
         self.engine.config.send_replace(config);
+        invalidation::upkeep(self);
     }
 
     #[inline]
@@ -114,13 +115,15 @@ impl<'a> Exclusive<'a> {
             }
         }
         *committed_changes = store.change_count();
-        self.worker.messages.any() || store.interests().any_written() || !store.events().pending.is_empty()
+        let is_quiet = store.events().pending.is_empty() && store.trail().is_empty();
+        !is_quiet || self.worker.messages.any() || store.interests().any_written()
     }
 
-    /// Sends the messages and keyspace events of the transaction just sealed.
+    /// Sends the invalidations, messages and keyspace events of the transaction just sealed.
     pub(super) fn deliver_messages(&mut self) {
         // Whoever hears of a write will wait for the log to reach the outbox's position, so the write goes there first.
         self.publish_effects();
+        invalidation::announce(self);
         let events = std::mem::take(&mut self.state.store.events().pending);
         let (channels, position) = (&self.state.channels, self.engine.outbox.position());
         self.worker.messages.deliver(&events, &Post { channels, config: &self.worker.config, position });

@@ -10,6 +10,7 @@ mod commands;
 mod dispatch;
 mod exclusive;
 mod gate;
+mod invalidation;
 mod lock;
 mod observe;
 mod outbox;
@@ -39,6 +40,7 @@ pub use commands::basics::check_client_name;
 pub use commands::read_only::CLUSTER_DISABLED;
 pub use exclusive::Exclusive;
 pub use gate::{Pause, PauseCause};
+pub use invalidation::Invalidation;
 pub use outbox::{Outbox, Taken};
 pub use prefetch::prefetch;
 pub use pubsub::{Channels, Subscription};
@@ -68,6 +70,7 @@ const FAMILIES: &[Family<EngineFn>] = &[
     commands::multi::FAMILY,
     commands::read_only::FAMILY,
     commands::pubsub::FAMILY,
+    invalidation::FAMILY,
     scripts::CALLS,
     scripts::FUNCTION,
     scripts::SCRIPT,
@@ -80,6 +83,7 @@ const MAX_DETACHED_READERS: usize = 16;
 pub struct Engine {
     pub table: Table,
     pub clients: Clients,
+    pub invalidation: Invalidation,
     pub outbox: Outbox,
     pub status: Status,
     pub scripts: Scripts,
@@ -108,6 +112,7 @@ impl Engine {
         let spares = workers + 1..workers + 1 + MAX_DETACHED_READERS;
         Self {
             clients: Clients::default(),
+            invalidation: Invalidation::default(),
             outbox: Outbox::default(),
             status: Status::default(),
             scripts: Scripts::default(),

@@ -31,6 +31,8 @@ pub struct State {
     pub(super) collected_libraries: Libraries,
     /// The store's change count at the latest commit.
     pub(super) committed_changes: u64,
+    /// Counts the commits that changed keys while some client was caching.
+    pub(super) edition: u64,
 }
 
 impl State {
@@ -50,6 +52,7 @@ impl State {
             withheld: Withheld::default(),
             collected_libraries: Libraries::default(),
             committed_changes: 0,
+            edition: 0,
         };
         state.configure(config);
         state
@@ -57,8 +60,8 @@ impl State {
 
     /// All that a read-only script can reach, as it is now.
     pub(super) fn copy_for_reading(&self) -> Self {
-        let (channels, catalogue) = (self.channels.clone(), self.catalogue.clone());
-        Self { store: self.store.snapshot().into(), channels, catalogue, ..Self::new(self.config.clone()) }
+        let (channels, catalogue, edition) = (self.channels.clone(), self.catalogue.clone(), self.edition);
+        Self { store: self.store.snapshot().into(), channels, catalogue, edition, ..Self::new(self.config.clone()) }
     }
 
     pub(super) fn configure(&mut self, config: Arc<Config>) {

@@ -24,6 +24,7 @@ bitflags::bitflags! {
         const ACTIVE_EXPIRY_OFF = 1 << 6;
         /// Set through [`Status::set_busy`].
         const BUSY = 1 << 7;
+        const UPKEEP_OFF = 1 << 8;
     }
 }
 

@@ -5,7 +5,7 @@ use super::gate::{Applicant, Gate, READ_ONLY, Refusal};
 use super::pubsub::Post;
 use super::turn::Reader;
 use super::upkeep::eviction;
-use super::{Engine, Entry, Exclusive, Session, State, Stats, Waiting, Worker, blocking, dispatch};
+use super::{Engine, Entry, Exclusive, Replies, Session, State, Stats, Waiting, Worker, blocking, dispatch};
 use crate::commands::{Context, Flags};
 use crate::config::Config;
 use crate::protocol::{Args, Error, Outcome, Reply};
@@ -192,8 +192,7 @@ impl<'a> Transaction<'a> {
         let Some(entry) = entry else { return self.reject(None, self.engine.table.unknown(args), reply) };
         self.session.latest_command = Some(entry.spec.name);
         self.session.needs_login = self.session.needs_login && !self.engine.users.is_open();
-        self.over_memory =
-            self.config().maxmemory != 0 && self.exclusive().is_ok_and(|mut sole| !eviction::make_room(&mut sole));
+        self.over_memory = self.config().maxmemory != 0 && !self.make_room(reply);
         match self.gate().admit(Applicant::Client(self.session, reply.protocol()), entry, args) {
             Err(Refusal::Paused(flags)) => return Next::Retry(flags),
             Err(Refusal::Error(error)) => return self.reject(Some(entry), error, reply),
@@ -214,6 +213,20 @@ impl<'a> Transaction<'a> {
         std::mem::take(&mut self.next)
     }
 
+    /// Returns false if memory is over `maxmemory` and will stay there.
+    #[inline]
+    fn make_room(&mut self, reply: &mut dyn Reply) -> bool {
+        let has_room = self.exclusive().map_or(true, |mut sole| eviction::make_room(&mut sole));
+        // The client hears of the keys that were evicted for its command before it gets the reply.
+        if self.session.cache.is_some()
+            && self.session.replies == Replies::On
+            && let Some(reply) = reply.as_resp()
+        {
+            self.session.client.collect_mail(&mut reply.bytes);
+        }
+        has_room
+    }
+
     /// Says what [`Transaction::execute`] is to return.
     pub fn then(&mut self, next: Next) {
         self.next = next;
@@ -222,6 +235,9 @@ impl<'a> Transaction<'a> {
     /// Answers a command that was not admitted. That dooms an open `MULTI`.
     #[cold]
     fn reject(&mut self, entry: Option<&Entry>, mut error: Error, reply: &mut dyn Reply) -> Next {
+        if let (Some(cache), false) = (&mut self.session.cache, self.session.multi.is_open()) {
+            cache.start_request(entry);
+        }
         if entry.is_some_and(Entry::is_exec) {
             multi::abandon(self);
             // Cluster clients act on these two codes.

@@ -26,6 +26,7 @@ mod sorted_set;
 pub mod stream;
 mod string;
 mod table;
+mod trail;
 pub mod tree;
 mod undo;
 mod usage;
@@ -45,6 +46,7 @@ pub use set::{Member, Set, SetBuilder, SetView};
 pub use sorted_set::{InvalidSortedSet, SortedSet, SortedSetBuilder, SortedSetView};
 pub use string::{Str, StrView};
 pub use table::{Spot, Table, hash_key};
+pub use trail::{Mark, Trail};
 pub use tree::Tree;
 use triomphe::Arc;
 use undo::{Change, SavedKey, Undo};
@@ -75,6 +77,7 @@ struct Changes {
     undo: Undo,
     interests: Interests,
     events: Events,
+    trail: Trail,
 }
 
 /// The point that [`Store::roll_back`] returns to.
@@ -83,6 +86,7 @@ pub struct Savepoint {
     count: u64,
     written: usize,
     events: usize,
+    trail: usize,
 }
 
 impl Store {
@@ -119,6 +123,7 @@ impl Store {
     pub fn flush(&mut self, db: usize, now: u64) {
         let old = std::mem::take(&mut self.databases[db]);
         self.changes.interests.note_writes(|name| name.db == db && old.holds(&name.key, now));
+        self.changes.trail.add(Mark::Everything, &[]);
         self.changes.count += old.table.len() as u64;
         self.changes.data_bytes -= old.tally.bytes;
         if self.changes.undo.recording && !old.table.is_empty() {
@@ -131,6 +136,7 @@ impl Store {
         let affected = |name: &KeyName| pair.iter().any(|db| databases[*db].holds(&name.key, now));
         self.changes.interests.note_writes(|name| first != second && pair.contains(&name.db) && affected(name));
         self.databases.swap(first, second);
+        self.changes.trail.add(Mark::Everything, &[]);
         self.changes.count += 1;
         if self.changes.undo.recording {
             self.changes.undo.push(SavedKey::database(first), || Change::SwappedWith(second), &[]);
@@ -142,6 +148,7 @@ impl Store {
         assert_eq!(self.databases.len(), loaded.databases.len());
         let old = std::mem::replace(&mut self.databases, loaded.databases);
         self.recount_bytes();
+        self.changes.trail.add(Mark::Everything, &[]);
         let new = &self.databases;
         self.changes
             .interests
@@ -204,12 +211,17 @@ impl Store {
         &mut self.changes.events
     }
 
+    #[inline]
+    pub fn trail(&mut self) -> &mut Trail {
+        &mut self.changes.trail
+    }
+
     /// Starts recording undo. Savepoints do not nest: end this one with [`Store::keep`] or [`Store::roll_back`].
     #[inline]
     pub fn savepoint(&mut self) -> Savepoint {
-        let Changes { count, undo, interests, events, .. } = &mut self.changes;
+        let Changes { count, undo, interests, events, trail, .. } = &mut self.changes;
         (undo.recording, undo.created) = (true, 0);
-        Savepoint { count: *count, written: interests.mark(), events: events.pending.len() }
+        Savepoint { count: *count, written: interests.mark(), events: events.pending.len(), trail: trail.len() }
     }
 
     pub fn is_recording(&self) -> bool {
@@ -272,6 +284,7 @@ impl Store {
         self.changes.count = savepoint.count;
         self.changes.interests.roll_back(savepoint.written);
         self.changes.events.pending.truncate(savepoint.events);
+        self.changes.trail.truncate(savepoint.trail);
     }
 }
 

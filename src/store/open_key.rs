@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut, Range};
 use super::database::{NO_DEADLINE, Tally, word_for};
 use super::table::Place;
 use super::undo::{Change, SavedKey};
-use super::{Changes, EventClasses, Kind, LargeVariant, Moment, Record, Type};
+use super::{Changes, EventClasses, Kind, LargeVariant, Mark, Moment, Record, Type};
 
 /// A key, present or not, that has been looked up for writing.
 pub struct OpenKey<'a> {
@@ -38,6 +38,7 @@ impl KeyLog<'_> {
     #[inline(always)]
     fn write_unwatched(&mut self, change: impl FnOnce() -> Change, bytes: &[u8]) {
         self.changes.count += 1;
+        self.changes.trail.add(Mark::Changed, self.key);
         let undo = &mut self.changes.undo;
         if undo.recording {
             let key = *self.saved_key.get_or_insert_with(|| undo.save_key(self.db, self.key));
@@ -127,8 +128,13 @@ impl<'a> OpenKey<'a> {
     #[inline]
     pub fn remove(&mut self) -> bool {
         let Some(old) = self.exchange(None) else { return false };
+        let is_overdue = old.is_overdue(self.moment.now);
+        if is_overdue {
+            // It is no client's own doing.
+            self.log.changes.trail.add_by(0, Mark::Changed, self.log.key);
+        }
         // To a watcher an overdue key was gone already. A blocked reader of a stream still has to hear of it.
-        if old.is_overdue(self.moment.now) && old.kind() != Kind::Stream {
+        if is_overdue && old.kind() != Kind::Stream {
             self.log.write_unwatched(|| Change::Replaced(Some(old)), &[]);
         } else {
             self.log.write(|| Change::Replaced(Some(old)), &[]);

@@ -5,6 +5,7 @@ mod bad_clients;
 mod bitmaps;
 mod blocking;
 mod cases;
+mod client_caching;
 mod clients;
 mod cluster;
 mod collections;

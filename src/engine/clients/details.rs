@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Client, Session};
 use crate::acl::User;
+use crate::engine::invalidation::{CacheOptions, Scope};
 use crate::engine::{Subscription, unix_millis};
 use crate::protocol::Protocol;
 
@@ -32,6 +33,14 @@ pub struct Details {
     /// In milliseconds since the Unix epoch.
     pub connected_at: u64,
     pub activity: Activity,
+    pub(in crate::engine) cache: Option<CacheOptions>,
+}
+
+impl Details {
+    /// Who gets its invalidations: 0 for itself, and -1 for nobody.
+    pub(in crate::engine) fn redirection(&self) -> i64 {
+        self.cache.map_or(-1, |cache| cache.redirect.unwrap_or(0) as i64)
+    }
 }
 
 /// A copy of parts of the session.
@@ -104,6 +113,9 @@ impl Client {
             ('P', activity.is_subscribed()),
             ('x', activity.queued.is_some()),
             ('b', self.is_waiting()),
+            ('t', details.cache.is_some()),
+            ('R', details.cache.is_some_and(|cache| cache.is_redirect_broken)),
+            ('B', details.cache.is_some_and(|cache| cache.scope == Scope::Broadcast)),
             ('U', details.address.starts_with('/')),
             ('e', details.no_evict),
             ('T', activity.no_touch),
@@ -138,7 +150,7 @@ impl Client {
             ("events", &if traffic.unsent.get() == 0 { "r" } else { "rw" }),
             ("cmd", &activity.command.unwrap_or("NULL")),
             ("user", &String::from_utf8_lossy(details.user.name())),
-            ("redir", &-1),
+            ("redir", &details.redirection()),
             ("resp", &if protocol == Protocol::Resp2 { 2 } else { 3 }),
             ("lib-name", &details.library_name),
             ("lib-ver", &details.library_version),

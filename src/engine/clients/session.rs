@@ -9,6 +9,7 @@ use super::Client;
 use crate::acl::User;
 use crate::config::Permission;
 use crate::engine::commands::multi::{Multi, Watch};
+use crate::engine::invalidation::Cache;
 use crate::engine::pubsub::Subscriptions;
 use crate::engine::{Engine, Entry, State, Subscription};
 use crate::store::KeyName;
@@ -34,6 +35,7 @@ pub struct Session {
     pub wants_debugger: bool,
     pub multi: Multi,
     pub subscriptions: Subscriptions,
+    pub(in crate::engine) cache: Option<Box<Cache>>,
     pub(in crate::engine) watches: hashbrown::HashMap<KeyName, Watch>,
 }
 
@@ -92,8 +94,15 @@ impl Session {
         self.watches.len()
     }
 
-    /// Gives up its watches and subscriptions, and stops monitoring.
+    pub(in crate::engine) fn stop_caching(&mut self, engine: &Engine) {
+        if let Some(cache) = self.cache.take() {
+            engine.invalidation.stop(&self.client, *cache);
+        }
+    }
+
+    /// Gives up its watches, subscriptions and cache, and stops monitoring.
     pub fn leave(&mut self, engine: &Engine) {
+        self.stop_caching(engine);
         if self.is_monitor {
             engine.monitors.set(&self.client, false);
         }

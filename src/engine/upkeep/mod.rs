@@ -14,7 +14,7 @@ pub use self::fragments::purge;
 pub(super) use self::gauge::Gauge;
 pub(super) use self::local_keys::LocalKeys;
 use super::turn::Seated;
-use super::{Engine, Exclusive};
+use super::{Conditions, Engine, Exclusive, invalidation};
 
 /// Sees how memory stands. Call it about ten times a second, however many slices there are.
 pub fn look_around(sole: &mut Exclusive) {
@@ -24,7 +24,14 @@ pub fn look_around(sole: &mut Exclusive) {
 
 /// Does a slice of upkeep, and returns whether the next should follow at once.
 pub fn run_slice(sole: &mut Exclusive) -> bool {
-    expiry::sweep(sole) | local_keys::expire(sole) | eviction::carry_on(sole) | fragments::carry_on(sole)
+    if sole.engine.status.has(Conditions::UPKEEP_OFF) {
+        return false;
+    }
+    expiry::sweep(sole)
+        | local_keys::expire(sole)
+        | eviction::carry_on(sole)
+        | fragments::carry_on(sole)
+        | invalidation::upkeep(sole)
 }
 
 /// The same for Lua's garbage, in every worker that is not in use. It needs no turn.

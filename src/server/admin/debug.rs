@@ -23,6 +23,7 @@ pub const FAMILY: Family<ServerFn> = Family {
         debug("debug|protocol", protocol).help("type", "Returns a sample of a RESP3 type."),
         debug("debug|set-active-expire", set_active_expire)
             .help("0 | 1", "Turns the search for overdue keys off or on."),
+        debug("debug|pause-cron", pause_upkeep).help("0 | 1", "Stops or resumes the work that no command asks for."),
         debug("debug|set-disable-deny-scripts", allow_in_scripts)
             .help("0 | 1", "Lets scripts call operators' commands."),
         debug("debug|digest", digest_all).arity(Exactly(2)).help("", "Returns a hash of all the data."),
@@ -47,6 +48,12 @@ fn log(_: &mut Peer, _: &mut Transaction, args: Args, reply: &mut dyn Reply) -> 
 
 fn set_active_expire(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     tx.engine.status.set(Conditions::ACTIVE_EXPIRY_OFF, parse::integer(args[2])? == 0);
+    reply.ok();
+    Ok(())
+}
+
+fn pause_upkeep(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    tx.engine.status.set(Conditions::UPKEEP_OFF, parse::integer(args[2])? != 0);
     reply.ok();
     Ok(())
 }

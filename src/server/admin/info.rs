@@ -128,6 +128,7 @@ fn clients(_: &Server, tx: &Transaction, report: &mut Report) {
     report.field("maxclients", tx.config().maxclients);
     report.field("client_recent_max_input_buffer", input);
     report.field("client_recent_max_output_buffer", output);
+    report.field("tracking_clients", tx.engine.invalidation.client_count());
     report.field("pubsub_clients", subscribed);
     report.field("watching_clients", watching);
     let Ok(state) = tx.state() else { return };
@@ -245,6 +246,9 @@ fn stats(server: &Server, tx: &Transaction, report: &mut Report) {
     ["evicted_clients", "total_forks", "latest_fork_usec"].into_iter().for_each(|name| report.field(name, 0));
     report.field("keyspace_hits", total(|stats| &stats.hits));
     report.field("keyspace_misses", total(|stats| &stats.misses));
+    for (what, count) in ["keys", "items", "prefixes"].into_iter().zip(engine.invalidation.sizes()) {
+        report.field(format!("tracking_total_{what}"), count);
+    }
     report.field("total_error_replies", total(|stats| &stats.error_replies));
     for (reason, count) in ["auth", "cmd", "key", "channel"].into_iter().zip(engine.denials.lock().totals) {
         report.field(format!("acl_access_denied_{reason}"), count);

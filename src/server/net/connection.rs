@@ -146,11 +146,12 @@ impl Connection {
                 self.held = None;
                 self.wire.send(cx, job, outcome);
             }
-            if job.wait.is_some() {
-                let _ = waiting::poll(job, cx);
-            }
             // Mail that is left in the mailbox counts against the limit for subscribers.
-            if self.wire.client.signals().contains(Signals::MAIL) && self.wire.output.len() < FEW_UNSENT {
+            let has_room = self.wire.output.len() < FEW_UNSENT;
+            if job.wait.is_some() {
+                waiting::poll_with_mail(job, cx, has_room);
+            }
+            if job.wait.is_none() && has_room && self.wire.client.signals().contains(Signals::MAIL) {
                 job.unsettled.position =
                     job.unsettled.position.max(self.wire.client.collect_mail(&mut job.replies.bytes));
             }

@@ -21,8 +21,20 @@ pub enum Wait {
     Answer(BoxFuture<Answer>),
 }
 
+/// Adds the answer to the replies if it has come, and any mail behind it.
+pub fn poll_with_mail(job: &mut Job, cx: &mut Context, takes_mail: bool) {
+    // Taken first: mail that was written after the answer may invalidate it, and must not get ahead.
+    let (client, mut mail) = (&job.session.client, Vec::new());
+    let has_mail =
+        takes_mail && !matches!(job.wait, Some(Wait::Leaving(_))) && client.signals().contains(Signals::MAIL);
+    let position = if has_mail { client.collect_mail(&mut mail) } else { 0 };
+    let _ = poll(job, cx);
+    job.replies.bytes.append(&mut mail);
+    job.unsettled.position = job.unsettled.position.max(position);
+}
+
 /// Ready once the job has nothing to wait for. The answer is then among its replies.
-pub fn poll(job: &mut Job, cx: &mut Context) -> Poll<()> {
+fn poll(job: &mut Job, cx: &mut Context) -> Poll<()> {
     let start = job.replies.bytes.len();
     match &mut job.wait {
         None => return Poll::Ready(()),
