@@ -19,5 +19,5 @@ pub use settings::Config;
 pub use table::{Effect, SetError, Setting, Traits};
 pub use values::{
     Address, AppendFsync, BindAddress, BufferLimit, BufferLimits, ClientCertificates, DefaultChannels, EventClasses,
-    LogLevel, MaxmemoryPolicy, Permission, RdbDialect, SavePoint, ShutdownFlags, Supervised, TlsVersions,
+    KeyOrder, LogLevel, MaxmemoryPolicy, Permission, RdbDialect, SavePoint, ShutdownFlags, Supervised, TlsVersions,
 };

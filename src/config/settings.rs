@@ -151,6 +151,8 @@ settings! {
         busy_reply_threshold: Duration = "busy-reply-threshold" | "lua-time-limit", "5000", Millis(0), LIVE;
         /// The most memory for one Lua state, with what its script stores; 0 is no limit.
         lua_memory_limit: usize = "lua-memory-limit", "1gb", Size(0), LIVE;
+        /// Whose order `pairs`, `cjson.encode` and `cmsgpack.pack` follow: that of Redis 8.8 or of Valkey 9.1.
+        lua_key_order: KeyOrder = "lua-key-order", "redis", KeyOrder::KIND, AT_START;
     }
     "Durability" {
         /// The data directory. Other relative paths start from it.

@@ -46,6 +46,8 @@ choices! {
     RdbDialect { Redis = "redis", Valkey = "valkey" }
     /// From the most talkative to the least.
     LogLevel { Debug = "debug", Verbose = "verbose", Notice = "notice", Warning = "warning", Nothing = "nothing" }
+    /// The server whose Lua tables ours are laid out like.
+    KeyOrder { Redis = "redis", Valkey = "valkey" }
     Supervised { No = "no", Systemd = "systemd", Auto = "auto" }
     /// Who may do something dangerous: nobody, anybody, or clients on this machine.
     Permission { No = "no", Yes = "yes", Local = "local" }

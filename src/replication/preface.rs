@@ -20,6 +20,8 @@ pub struct PrimaryNotes {
     pub replaced: Option<String>,
     /// The server that the sender has handed over to, and that the replica should follow instead.
     pub successor: Option<Address>,
+    /// The sender's `lua-key-order`.
+    pub key_order: Option<String>,
 }
 
 impl PrimaryNotes {

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use sha1::{Digest, Sha1};
 
-use super::luajit::{LuaError, LuaResult, Stack, ValueRef, View, Word};
+use super::luajit::{LuaError, LuaResult, Stack, Type, Word};
 use super::to_lua::{LuaReply, push_command_error, push_error_table, wrap};
 use super::to_reply::error_text;
 use super::{Host, ProgramKind, Propagation, lookahead, registration};
@@ -52,8 +52,7 @@ pub(super) fn push_for_running(stack: Stack, kind: ProgramKind) {
 }
 
 fn push_common(stack: Stack) {
-    // Roomy, so that `call` is found at the first try.
-    stack.push_table(0, 128);
+    stack.push_table(0, 0);
     stack.set_function(-1, "log", log);
     set_version(stack, "REDIS_VERSION", REDIS_VERSION);
     set_numbers(stack, &[("LOG_DEBUG", 0), ("LOG_VERBOSE", 1), ("LOG_NOTICE", 2), ("LOG_WARNING", 3)]);
@@ -108,13 +107,15 @@ fn with_command<T>(stack: Stack, run: impl FnOnce(&mut dyn Host, Args) -> T) -> 
             (&mut more.0, &mut more.1)
         }
     };
-    for ((arg, text), slot) in args.iter_mut().zip(numbers).zip(stack.arguments()) {
-        *arg = match slot.view() {
-            View::String(bytes) => bytes,
-            View::Number(number) if number.is_nan() && number.is_sign_negative() => b"-nan",
-            // Adding 0 drops the sign of a zero.
-            View::Number(number) => text.write(NumberText::float(number + 0.0)),
-            _ => return Err("ERR Lua redis lib command arguments must be strings or integers"),
+    for ((arg, text), position) in args.iter_mut().zip(numbers).zip(1..) {
+        *arg = match stack.bytes(position) {
+            Some(bytes) => bytes,
+            None => match stack.number(position) {
+                Some(number) if number.is_nan() && number.is_sign_negative() => b"-nan",
+                // Adding 0 drops the sign of a zero.
+                Some(number) => text.write(NumberText::float(number + 0.0)),
+                None => return Err("ERR Lua redis lib command arguments must be strings or integers"),
+            },
         };
     }
     stack.with_host(|host| run(host, args)).ok_or("ERR commands cannot be called here")
@@ -149,8 +150,8 @@ fn call(stack: Stack) -> LuaResult<bool> {
 
 /// Lua holds a string once however often it is passed, but a command and its effects hold every copy.
 fn check_room_for_arguments(stack: Stack) -> LuaResult<()> {
-    let len = |slot: ValueRef| if let View::String(bytes) = slot.view() { bytes.len() } else { 0 };
-    stack.check_memory(stack.arguments().map(len).sum())
+    let strings = (1..=stack.top()).filter(|&position| stack.type_of(position) == Type::String);
+    stack.check_memory(strings.map(|position| stack.len(position)).sum())
 }
 
 fn acl_check_cmd(stack: Stack) -> LuaResult {

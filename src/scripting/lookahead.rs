@@ -50,16 +50,16 @@ pub(super) fn follow(stack: Stack, len: usize, stride: u16) {
 #[inline(always)]
 pub(super) fn consider(stack: Stack, host: &mut dyn Host, args: Args) {
     if stack.lookahead().get().tries_left > 0 {
-        search(stack, host, args);
+        stack.read_noted_list(|list| search(stack, list, host, args));
     }
 }
 
 #[inline(never)]
-fn search(stack: Stack, host: &mut dyn Host, args: Args) {
+fn search(stack: Stack, list: View, host: &mut dyn Host, args: Args) {
     let Lookahead { position, stride, tries_left } = stack.lookahead().get();
     stack.lookahead().set(Lookahead { position, stride, tries_left: tries_left - 1 });
-    let View::Table(list) = stack.noted_list() else { return };
-    let mut items = list.array().iter().skip(position as usize).step_by(stride.into()).map_while(name_in);
+    let View::Table(list) = list else { return };
+    let mut items = list.array().iter().skip(position as usize - 1).step_by(stride.into()).map_while(name_in);
     let Some(item) = items.next() else { return };
     let Some((changing, start)) = (1..args.len().min(3)).find_map(|index| Some((index, find(args[index], item)?)))
     else {

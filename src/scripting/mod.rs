@@ -13,7 +13,6 @@ mod inspection;
 mod latest_errors;
 mod lookahead;
 mod luajit;
-mod presize;
 mod registration;
 mod sandbox;
 mod statistics;

@@ -3,15 +3,18 @@
 use smallvec::SmallVec;
 
 use super::lookahead;
-use super::luajit::{Stack, Word};
+use super::luajit::{Stack, Word, grown_room};
+use crate::config::KeyOrder;
 use crate::protocol::{Error, OpenArray, Protocol, Reply};
 use crate::text::NumberText;
 
 /// Marks an error that the server has counted already. Redis shows scripts the same field.
 pub(super) const COUNTED: &str = "ignore_error_stats_update";
 
-/// A larger table grows as its items arrive, and so meets the memory limit before it is paid for.
-const LARGEST_PRESIZED: usize = 1 << 16;
+/// The room for a list whose length is not known until its end.
+const OPEN_LIST_ROOM: usize = 8;
+/// The bytes that a field takes at most, in a table of the right size.
+const FIELD_BYTES: usize = 48;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
@@ -26,6 +29,8 @@ struct Unfinished {
     shape: Shape,
     given: usize,
     wanted: usize,
+    /// A list that has had a nil, and so grows item by item as it does in Redis.
+    has_hole: bool,
 }
 
 /// Leaves the reply on top of the stack.
@@ -97,18 +102,13 @@ impl<'a> LuaReply<'a> {
         }
     }
 
+    /// Starts to fill the table on top.
     #[inline]
-    fn open(&mut self, shape: Shape, wanted: usize, size_hint: usize) {
-        let size = size_hint.min(LARGEST_PRESIZED);
-        match shape {
-            Shape::List if size == wanted => self.stack.push_list(size),
-            Shape::List => self.stack.push_table(size, 0),
-            Shape::Map | Shape::Set => self.stack.push_table(0, size),
-        }
+    fn open(&mut self, shape: Shape, wanted: usize) {
         if let Some(outer) = self.innermost {
             self.outer.push(outer);
         }
-        self.innermost = Some(Unfinished { shape, given: 0, wanted });
+        self.innermost = Some(Unfinished { shape, given: 0, wanted, has_hole: false });
         if wanted == 0 {
             self.close();
             self.place();
@@ -118,10 +118,29 @@ impl<'a> LuaReply<'a> {
     /// A list of `len` items, or of `len` groups of `stride` items.
     fn open_list(&mut self, len: usize, stride: u16) {
         let is_whole_reply = self.innermost.is_none();
-        self.open(Shape::List, len * usize::from(stride), len * usize::from(stride));
+        self.stack.push_list(len * usize::from(stride));
+        self.open(Shape::List, len * usize::from(stride));
         if is_whole_reply {
             lookahead::follow(self.stack, len, stride);
         }
+    }
+
+    /// Redis adds the fields to an empty table. Valkey makes one of the right size.
+    fn open_keyed(&mut self, shape: Shape, fields: usize) {
+        let stack = self.stack;
+        let is_sized = stack.key_order() == KeyOrder::Valkey && stack.check_memory(fields * FIELD_BYTES).is_ok();
+        stack.push_table(0, if is_sized { fields } else { 0 });
+        self.open(shape, if shape == Shape::Map { 2 * fields } else { fields });
+    }
+
+    #[cold]
+    fn push_nil(&mut self) {
+        let list = self.innermost.as_mut().filter(|table| table.shape == Shape::List && !table.has_hole);
+        if let Some(list) = list.filter(|_| self.stack.key_order() == KeyOrder::Redis) {
+            list.has_hole = true;
+            self.stack.fit_list(list.given, grown_room(list.given));
+        }
+        self.stack.push_nil();
     }
 
     fn place_wrapped(&mut self, field: Word) {
@@ -194,7 +213,7 @@ impl Reply for LuaReply<'_> {
         if self.is_resp2() {
             self.stack.push_boolean(false)
         } else {
-            self.stack.push_nil()
+            self.push_nil()
         }
         self.place();
     }
@@ -228,8 +247,8 @@ impl Reply for LuaReply<'_> {
         if self.is_resp2() {
             return self.bulk(text);
         }
-        self.stack.push_table(0, 2);
-        for (field, value) in [("format", &format[..]), ("string", text)] {
+        self.stack.push_table(0, 0);
+        for (field, value) in [("string", text), ("format", &format[..])] {
             self.stack.push_bytes(value);
             self.stack.set_field(-2, field);
         }
@@ -245,11 +264,11 @@ impl Reply for LuaReply<'_> {
     }
 
     fn map(&mut self, pairs: usize) {
-        if self.is_resp2() { self.pairs(pairs) } else { self.open(Shape::Map, 2 * pairs, pairs) }
+        if self.is_resp2() { self.pairs(pairs) } else { self.open_keyed(Shape::Map, pairs) }
     }
 
     fn set(&mut self, len: usize) {
-        if self.is_resp2() { self.array(len) } else { self.open(Shape::Set, len, len) }
+        if self.is_resp2() { self.array(len) } else { self.open_keyed(Shape::Set, len) }
     }
 
     fn push(&mut self, len: usize) {
@@ -257,11 +276,15 @@ impl Reply for LuaReply<'_> {
     }
 
     fn open_array(&mut self) -> OpenArray {
-        self.open(Shape::List, usize::MAX, 8);
+        self.stack.push_table(OPEN_LIST_ROOM, 0);
+        self.open(Shape::List, usize::MAX);
         OpenArray(0)
     }
 
     fn close_array(&mut self, _: OpenArray, _: usize) {
+        if let Some(list) = self.innermost.filter(|list| !list.has_hole) {
+            self.stack.fit_list(list.given, self.stack.room_for_reply(list.given));
+        }
         self.close();
         self.place();
     }

@@ -29,7 +29,7 @@ enum Walk {
 /// Writes the value on top. After an error, part of it may have been written.
 #[inline]
 pub(super) fn write(stack: Stack, reply: &mut RespReply) -> LuaResult<()> {
-    if write_scalar(stack, stack.view(-1), reply) { Ok(()) } else { write_table(stack, reply) }
+    if stack.read(-1, |value| write_scalar(stack, value, reply)) { Ok(()) } else { write_table(stack, reply) }
 }
 
 /// `false` for a table.
@@ -52,7 +52,7 @@ fn write_table(stack: Stack, reply: &mut RespReply) -> LuaResult<()> {
     let start = reply.bytes.len();
     let mut walks = SmallVec::<[Walk; 8]>::new();
     loop {
-        if write_scalar(stack, stack.view(-1), reply) {
+        if stack.read(-1, |value| write_scalar(stack, value, reply)) {
             stack.pop(1);
         } else if walks.len() > 2 && !stack.reserve(6) {
             reply.error(&Error::fixed("ERR reached lua stack limit"));
@@ -139,22 +139,17 @@ fn open(stack: Stack, reply: &mut RespReply) -> Option<Walk> {
 /// Writes the leading scalars straight from the table's array: for most lists, that is all.
 #[inline]
 fn open_list(stack: Stack, reply: &mut RespReply) -> Option<Walk> {
-    let View::Table(table) = stack.view(-1) else { return None };
-    let items = table.array().get(1..).unwrap_or_default();
-    let listed = items.iter().take_while(|item| !item.is_nil()).count();
-    let has_item = |position: &usize| {
-        stack.get_item(-1, *position as i32);
-        let present = stack.type_of(-1) != Type::Nil;
-        stack.pop(1);
-        present
-    };
-    let may_go_on = listed == items.len() && stack.may_have_fields(-1);
-    let len = listed + if may_go_on { (listed + 1..).take_while(has_item).count() } else { 0 };
-    reply.array(len);
+    let (written, len) = stack.read(-1, |value| {
+        let View::Table(table) = value else { return (0, 0) };
+        let listed = table.array().iter().take_while(|item| !item.is_nil()).count();
+        let has_item = |position: &usize| !table.item(*position).is_nil();
+        let len = listed + if stack.may_have_fields(-1) { (listed + 1..).take_while(has_item).count() } else { 0 };
+        reply.array(len);
 
-    let pause_at = reply.bytes.len() + MOST_BYTES_UNCHECKED;
-    let mut write = |item: &&ValueRef| reply.bytes.len() < pause_at && write_scalar(stack, item.view(), reply);
-    let written = items[..listed].iter().take_while(&mut write).count();
+        let pause_at = reply.bytes.len() + MOST_BYTES_UNCHECKED;
+        let write = |item: &&ValueRef| reply.bytes.len() < pause_at && write_scalar(stack, item.view(), reply);
+        (table.array()[..listed].iter().take_while(write).count(), len)
+    });
     if written < len {
         return Some(Walk::List { written: written as i32, len: len as i32 });
     }

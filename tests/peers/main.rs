@@ -14,4 +14,5 @@ mod scaling;
 mod sentinel;
 mod stock_replicas;
 mod streams;
+mod tables;
 mod tool;

@@ -34,6 +34,7 @@ mod sorted_sets;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod tables;
 mod threads;
 mod tls;
 mod tool;

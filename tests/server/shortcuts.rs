@@ -36,23 +36,6 @@ fn a_loop_over_a_reply_gets_each_items_own_data_whatever_it_does_to_the_list() {
 }
 
 #[test]
-fn tables_that_are_given_room_keep_their_length_and_order() {
-    let server = Server::start();
-    let script = "local seen = {}
-        for _, len in ipairs{0, 3, 11, 12, 40} do
-          local list, order = {}, true
-          for i = 1, len do list[#list + 1] = i end
-          local previous = 0
-          for key in pairs(list) do order, previous = order and key == previous + 1, key end
-          table.insert(seen, order and #list .. ':' .. select('#', unpack(list)))
-        end
-        local flat, object = {'a', 1, 'b', 2}, {}
-        for i = 1, #flat, 2 do object[flat[i]] = flat[i + 1] end
-        return {table.concat(seen, ' '), cjson.encode(object), #object}";
-    always_gives(&mut server.client(), script, r#"[0:0 3:3 11:11 12:12 40:40, {"a":1,"b":2}, 0]"#);
-}
-
-#[test]
 fn a_decoded_table_works_as_a_metatable_and_keeps_the_last_of_equal_keys() {
     let server = Server::start();
     let script = r#"local meta = cjson.decode('{"a":1,"__index":{"x":5},"b":2,"a":3}')

@@ -25,6 +25,7 @@ mod proxy;
 mod reply;
 mod sample;
 mod server;
+pub mod tables;
 mod tap;
 mod tool;
 mod wait;

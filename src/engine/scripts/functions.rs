@@ -61,7 +61,11 @@ pub(super) fn load_library(tx: &mut Transaction, source: &[u8]) -> Result<Librar
         Limits::check_source(source)?;
     }
     let scripts = &tx.engine.scripts;
-    let library = tx.worker.interpreter.vm(scripts).load_library(source, if is_new { limits } else { Limits::NONE })?;
+    let library = tx
+        .worker
+        .interpreter
+        .vm(scripts, &tx.worker.config)
+        .load_library(source, if is_new { limits } else { Limits::NONE })?;
     if let Some(obstacle) = library.stock_obstacle() {
         if is_new && scripts.stock_replicas.load(Relaxed) > 0 {
             return Err(Error::new(format!("ERR {obstacle}, and one is attached")));

@@ -81,9 +81,9 @@ pub(super) struct Interpreter {
 
 impl Interpreter {
     #[inline]
-    fn vm(&mut self, scripts: &Scripts) -> &mut Vm {
+    fn vm(&mut self, scripts: &Scripts, config: &Config) -> &mut Vm {
         self.vm.get_or_insert_with(|| {
-            let mut vm = Box::new(Vm::new());
+            let mut vm = Box::new(Vm::with_key_order(config.lua_key_order));
             scripts.watchdog.watch(vm.alarm());
             vm
         })

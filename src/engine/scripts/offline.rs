@@ -47,7 +47,7 @@ impl Offline {
     }
 
     fn with_vm<T>(&mut self, work: impl FnOnce(&mut Vm) -> T) -> T {
-        self.with_transaction(|tx| work(tx.worker.interpreter.vm(&tx.engine.scripts)))
+        self.with_transaction(|tx| work(tx.worker.interpreter.vm(&tx.engine.scripts, &tx.worker.config)))
     }
 
     /// Gives the reply in RESP2.

@@ -93,5 +93,5 @@ fn compile(tx: &mut Transaction, program: &Program, command: Args) -> Result<Pre
 #[inline(always)]
 fn catalogue_and_vm<'t>(tx: &'t mut Transaction) -> Result<(&'t Catalogue, &'t mut Vm), Error> {
     let state = tx.access.state().ok_or_else(|| tx.engine.status.busy_error())?;
-    Ok((&state.catalogue, tx.worker.interpreter.vm(&tx.engine.scripts)))
+    Ok((&state.catalogue, tx.worker.interpreter.vm(&tx.engine.scripts, &tx.worker.config)))
 }

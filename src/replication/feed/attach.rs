@@ -86,13 +86,19 @@ impl Replication {
 
     fn notes(&self, standing: &mut Standing, profile: &Profile) -> PrimaryNotes {
         let replaced = standing.replaced.as_ref().map(History::to_string);
+        let key_order = Some(self.engine.config().lua_key_order.name().into());
         let Some(upstream) = &mut standing.upstream else {
-            return PrimaryNotes { is_volatile: !self.engine.config().appendonly, replaced, successor: None };
+            return PrimaryNotes {
+                is_volatile: !self.engine.config().appendonly,
+                replaced,
+                successor: None,
+                key_order,
+            };
         };
         // It is told once, so one that cannot reach the successor comes back and stays.
         let is_redirected = upstream.to_redirect.extract_if(.., |address| *address == profile.address).count() > 0;
         let successor = is_redirected.then(|| upstream.address.clone());
-        PrimaryNotes { is_volatile: !upstream.is_lasting, replaced, successor }
+        PrimaryNotes { is_volatile: !upstream.is_lasting, replaced, successor, key_order }
     }
 }
 

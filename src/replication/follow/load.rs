@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::{Break, Link};
-use crate::config::Config;
+use crate::config::{Config, KeyOrder};
 use crate::engine::{Exclusive, tracking, unix_millis};
 use crate::persistence::{Position, Temporary};
 use crate::rdb::{self, Reader};
@@ -32,6 +32,7 @@ struct Decoded {
     store: Store,
     libraries: Libraries,
     stream_db: usize,
+    stock_key_order: Option<KeyOrder>,
 }
 
 /// `progress` is told how many bytes have arrived.
@@ -84,10 +85,23 @@ fn decode(mut arrivals: Arrivals, config: &Config) -> anyhow::Result<Decoded> {
     if stream_db >= config.databases {
         return Err(rdb::Error::Database(stream_db as u64).into());
     }
-    Ok(Decoded { libraries: Libraries::from_sources(&loaded.libraries)?, store: loaded.store, stream_db })
+    let stock_key_order = loaded.aux(rdb::VERSION_FIELD).is_none().then(|| key_order_of(loaded.aux("valkey-ver")));
+    let libraries = Libraries::from_sources(&loaded.libraries)?;
+    Ok(Decoded { libraries, store: loaded.store, stream_db, stock_key_order })
+}
+
+/// Valkey has had its own order since 8.1.
+fn key_order_of(valkey_version: Option<&[u8]>) -> KeyOrder {
+    let numbers = valkey_version.unwrap_or_default().split(|byte| *byte == b'.').map_while(parse_integer);
+    if numbers.ge([8, 1]) { KeyOrder::Valkey } else { KeyOrder::Redis }
 }
 
 impl Received {
+    /// The order of Lua's keys on the server that wrote the snapshot, if that is Redis or Valkey.
+    pub fn stock_key_order(&self) -> Option<KeyOrder> {
+        self.data.stock_key_order
+    }
+
     /// Swaps the snapshot in, as the state of `history` at `offset`. The job ends when the files have followed.
     pub fn install(
         self,
@@ -96,7 +110,7 @@ impl Received {
         history: &History,
         offset: u64,
     ) -> JoinHandle<()> {
-        let (Decoded { store, libraries, stream_db }, now) = (self.data, tx.moment().now);
+        let (Decoded { store, libraries, stream_db, .. }, now) = (self.data, tx.moment().now);
         let state = &mut *tx.state;
         state.store.replace_data(store, now);
         state.catalogue.libraries = libraries;

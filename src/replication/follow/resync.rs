@@ -6,7 +6,7 @@ use std::sync::Arc;
 use moonwake_replica::Event;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::load::{self, Received};
 use super::old_data::{Fate, OldData, set_aside};
@@ -60,6 +60,7 @@ impl Task {
             true => Some(self.take_full_sync(link, address, (&preface, &theirs, offset)).await?),
             false => None,
         };
+        self.compare_key_order(address, &preface, received.as_ref());
 
         let (is_moonwake, is_lasting) = (preface.history.is_some(), preface.is_lasting());
         let files = {
@@ -97,6 +98,18 @@ impl Task {
         replication.save_role(standing);
         info!("Following {address} from offset {offset}");
         Ok(Linked { engine: &replication.engine, client, is_moonwake })
+    }
+
+    fn compare_key_order(&self, address: &Address, preface: &Preface, received: Option<&Received>) {
+        let ours = self.replication.engine.config().lua_key_order.name();
+        let theirs = preface.notes.key_order.as_deref().or_else(|| Some(received?.stock_key_order()?.name()));
+        if let Some(theirs) = theirs.filter(|theirs| *theirs != ours) {
+            warn!(
+                "The primary {address} has lua-key-order {} and this server {ours}, so pairs, cjson.encode and \
+                 cmsgpack.pack can give other results here. Restart this server with the primary's setting",
+                theirs.escape_debug()
+            );
+        }
     }
 
     /// Loads the snapshot on offer, and has the old data safely aside if that needs it.

@@ -7,7 +7,6 @@ mod extension;
 mod implicit_arg;
 pub mod lexer;
 mod names;
-mod spreads;
 mod tail_calls;
 
 use std::borrow::Cow;
@@ -16,7 +15,6 @@ use std::ffi::CStr;
 
 pub use extension::Extension;
 use names::Names;
-pub use spreads::PASS_THROUGH;
 
 use super::luajit::{LuaResult, Stack};
 
@@ -41,7 +39,6 @@ pub fn translate<'a>(source: &'a [u8], may_go_on: MayGoOn) -> Cow<'a, [u8]> {
     let mut edits = Vec::new();
     implicit_arg::declare(&tokens, &names, &mut edits, may_go_on);
     tail_calls::keep_frames(&tokens, &names, &mut edits, may_go_on);
-    spreads::keep_interpreted(&tokens, &mut edits);
     apply(source, edits)
 }
 
@@ -112,12 +109,6 @@ mod tests {
         becomes("return unpack{1, 2} -- both", "return select(1,unpack{1, 2}) -- both");
         becomes("local call = redis.call return call(x)", "local call = redis.call return (call(x))");
         becomes("local type = type return type(x)", "local type = type return (type(x))");
-    }
-
-    #[test]
-    fn many_values_that_end_a_constructor_pass_through_a_native_function() {
-        becomes("x = {...}, {1, unpack(t, 2),}", "x = {…(...)}, {1, …(unpack(t, 2)),}");
-        stays("x = {..., 1}, {a = ...}, {(...)}, {1 + ...}, {t.unpack(a)}, {unpack(a).b}, f(a, ...)");
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub(super) fn keep_frames(tokens: &[Token], names: &Names, edits: &mut Vec<Edit>
 }
 
 /// For each token that can start a call's arguments, the index of the token that ends them.
-pub(super) fn closers(tokens: &[Token]) -> Vec<Option<usize>> {
+fn closers(tokens: &[Token]) -> Vec<Option<usize>> {
     let mut closers = vec![None; tokens.len()];
     let mut open = Vec::new();
     for (index, token) in tokens.iter().enumerate() {

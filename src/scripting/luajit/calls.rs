@@ -61,7 +61,7 @@ impl Stack<'_> {
         })
     }
 
-    /// Pops a function and its arguments, and pushes `results` values, or all of them for -1.
+    /// Pops a function and its arguments, and pushes `results` values, at most 2, or all of them for -1.
     #[inline]
     pub fn call(self, arguments: Index, results: Index) -> LuaResult<()> {
         self.call_with_handler(arguments, results, 0)
@@ -70,13 +70,15 @@ impl Stack<'_> {
     /// As `call`, but an error first passes through the function at `handler`, where it happens.
     #[inline]
     pub fn call_with_handler(self, arguments: Index, results: Index, handler: Index) -> LuaResult<()> {
-        assert!(self.top() > arguments);
+        assert!((0..self.top()).contains(&arguments) && (-1..=2).contains(&results));
+        assert!(handler == 0 || handler > 0 && handler < self.top() - arguments);
         if self.context.depth.get() >= DEEPEST_NESTING {
             self.pop(arguments + 1);
             self.push_bytes(b"C stack overflow");
             return Err(LuaError::thrown());
         }
-        self.protected(|| api!(self, lua_pcall, arguments, results, handler))
+        // SAFETY: the function, its arguments and the handler are on the stack, and there is room for the results.
+        self.protected(|| unsafe { ffi::lua_pcall(self.state, arguments, results, handler) })
     }
 
     /// Pops a table, in which the function at `function` and those it creates then find their globals.
@@ -120,6 +122,8 @@ impl Stack<'_> {
     #[inline]
     fn protected(self, run: impl FnOnce() -> c_int) -> LuaResult<()> {
         let context = self.context;
+        context.held.assert_not_reading();
+        self.make_room();
         context.depth.set(context.depth.get() + 1);
         context.may_raise.set(true);
         let status = run();

@@ -4,19 +4,27 @@ use std::any::{Any, TypeId};
 use std::cell::{Cell, RefCell};
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::held::Held;
+use super::lists::Pool;
 use super::memory::Heap;
+use super::mirror::Value;
 use super::pinned::WORDS;
-use super::recycling::Pool;
-use super::value::Value;
 use super::{Alarm, Stack, Stop};
+use crate::config::KeyOrder;
 use crate::protocol::Protocol;
 use crate::scripting::Host;
 use crate::scripting::lookahead::Lookahead;
 
 pub(super) struct Context {
+    /// Differs for every state that the process makes.
+    pub id: u64,
+    pub key_order: KeyOrder,
     pub heap: Heap,
+    pub held: Held,
     pub pool: Pool,
     pub lookahead: Cell<Lookahead>,
     /// Lua code is running, with no Rust frame between it and the nearest protected call.
@@ -34,9 +42,13 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub fn new() -> Self {
+    pub fn new(key_order: KeyOrder) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
         Self {
+            id: MADE.fetch_add(1, Relaxed),
+            key_order,
             heap: Heap::new(),
+            held: Held::default(),
             pool: Pool::new(),
             lookahead: Cell::default(),
             may_raise: Cell::new(false),
@@ -82,6 +94,12 @@ impl Stack<'_> {
     #[inline]
     pub fn lookahead(&self) -> &Cell<Lookahead> {
         &self.context.lookahead
+    }
+
+    /// The server whose tables this state's are laid out like.
+    #[inline]
+    pub fn key_order(self) -> KeyOrder {
+        self.context.key_order
     }
 
     /// The shapes in which this run sees replies.

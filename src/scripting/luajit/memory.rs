@@ -19,8 +19,6 @@ use crate::memory::prefetch;
 /// The collector starts a cycle when the heap has doubled. An untouched block of this size counts as part of the heap,
 /// so that a small state is not marked again every few hundred calls.
 const BALLAST: usize = 64 << 10;
-/// Otherwise each cycle halves the table of strings, and the next keys that arrive double it again.
-const STRING_BALLAST: u32 = 4096;
 
 const GRAIN: usize = 16;
 const CLASSES: usize = 33;
@@ -69,23 +67,6 @@ impl Heap {
     #[inline]
     pub fn has_room_for(&self, bytes: usize) -> bool {
         self.used.get().saturating_add(bytes) <= self.allowed.get()
-    }
-
-    /// As Lua's own allocations. `None` leaves it to those to deal with the limit.
-    #[inline(always)]
-    pub fn allocate_within_limit(&self, size: usize) -> Option<*mut u8> {
-        let block = self.has_room_for(size).then(|| self.take(size)).filter(|block| !block.is_null())?;
-        self.used.set(self.used.get() + size);
-        Some(block)
-    }
-
-    /// # Safety
-    /// Lua allocated `block` with this size, and will not use it again.
-    #[inline(always)]
-    pub unsafe fn free(&self, block: *mut u8, size: usize) {
-        self.used.set(self.used.get() - size);
-        // SAFETY: as the caller promises.
-        unsafe { self.give_back(block, size) }
     }
 
     #[inline(always)]
@@ -218,7 +199,6 @@ impl Stack<'_> {
     pub(super) fn add_ballast(self) {
         api!(self, lua_newuserdata, BALLAST);
         self.pin();
-        self.pad_string_count(STRING_BALLAST);
     }
 
     /// The bytes that Lua holds, garbage included.

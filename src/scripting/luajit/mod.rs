@@ -6,32 +6,29 @@
 #![allow(unsafe_code)]
 
 mod alarm;
-mod bytecode;
+pub mod c_library;
 mod calls;
 mod context;
 mod error;
-mod in_place;
-mod layout;
+mod held;
 mod lines;
+mod lists;
 mod machine_code;
 mod memory;
+mod mirror;
 mod native;
 #[cfg(test)]
 mod patch_tests;
 mod pinned;
-mod recycling;
 mod stack;
 mod state;
-mod strings;
-mod value;
-mod view;
 
 pub use alarm::{Alarm, Stop};
-pub use bytecode::{Code, Instruction, operation};
 pub use error::{LuaError, LuaResult};
+pub use lists::grown_room;
 pub use machine_code::can_run_machine_code;
+pub use mirror::{Instruction, Pairs, TableView, ValueRef, View, operation};
 pub use native::CHUNK_NAME;
 pub use pinned::{Pinned, Word};
 pub use stack::{GLOBALS, Index, REGISTRY, Stack, Type, upvalue};
 pub use state::Lua;
-pub use view::{TableView, ValueRef, View};

@@ -8,6 +8,7 @@ use std::ptr::{self, NonNull};
 use mlua::ffi;
 
 use super::error::Cause;
+use super::stack::api;
 use super::{Index, LuaError, LuaResult, Stack, Type, Word};
 
 /// The chunk that the libraries' own Lua code runs in. Its frames are never the place of a script's error.
@@ -22,9 +23,8 @@ impl<'a> Stack<'a> {
     /// Pops `upvalues` values, which the function then finds at [`super::upvalue`].
     pub fn push_closure<F: Fn(Stack) -> LuaResult + Copy + 'static>(self, _: F, upvalues: u8) {
         const { assert!(size_of::<F>() == 0, "a native function cannot capture, nor be a function pointer") };
-        debug_assert!(self.top() >= upvalues.into());
-        // SAFETY: the upvalues are on the stack.
-        unsafe { ffi::lua_pushcclosure(self.state, trampoline::<F>, upvalues.into()) }
+        assert!(self.top() >= upvalues.into());
+        api!(self, lua_pushcclosure, trampoline::<F>, upvalues.into());
     }
 
     /// `table[name] = function`
@@ -32,6 +32,16 @@ impl<'a> Stack<'a> {
         let table = self.absolute(table);
         self.push_function(function);
         self.set_field(table, name);
+    }
+
+    /// In a native function: `true` only if it was called by a statement, which drops its results.
+    #[inline(always)]
+    pub fn results_are_unused(self) -> bool {
+        unsafe extern "C" {
+            fn luaJIT_resultsunused(state: *mut ffi::lua_State) -> c_int;
+        }
+        // SAFETY: inside a protected call there is a frame, which it only looks at.
+        self.context.depth.get() > 0 && unsafe { luaJIT_resultsunused(self.state) } != 0
     }
 
     /// Differs for each script run, so that state which must not outlast a run can be reset when it is next used.
@@ -141,21 +151,24 @@ unsafe extern "C-unwind" fn trampoline<F: Fn(Stack) -> LuaResult + Copy>(state: 
     // SAFETY: Lua is calling. `F` has no size, and `push_closure` was given a value of it.
     let (stack, function) = unsafe { (Stack::from_raw(state), NonNull::<F>::dangling().read()) };
     let could_raise = stack.context.may_raise.replace(false);
-    let results = catch_unwind(AssertUnwindSafe(|| function(stack)))
+    let held_before = stack.context.held.count();
+    let run = || function(stack).inspect(|&count| assert!(count <= stack.top() as usize));
+    let results = catch_unwind(AssertUnwindSafe(run))
         .unwrap_or_else(|_| Err(LuaError::message("internal error, see the server's log")))
         .map_err(|error| {
             // The function may have used up its room on the stack.
             if !matches!(*error.0, Cause::Thrown) {
                 stack.set_top(0);
+            } else if stack.top() == 0 {
+                stack.push_nil();
             }
             stack.push_error(error);
         });
     stack.context.may_raise.set(could_raise);
+    // SAFETY: the function takes a stack of any lifetime, so nothing that it borrowed has outlived it.
+    unsafe { stack.context.held.release_from(held_before) };
     match results {
-        Ok(count) => {
-            debug_assert!(count <= stack.top() as usize);
-            count as c_int
-        }
+        Ok(count) => count as c_int,
         // SAFETY: the error is on the stack, and this frame has nothing to drop.
         Err(()) => unsafe { ffi::lua_error(state) },
     }

@@ -1,13 +1,14 @@
 //! Values that Rust holds on to, and can push without a lookup.
 
+use super::mirror::Value;
 use super::stack::api;
-use super::value::Value;
 use super::{REGISTRY, Stack};
 
-/// Keeps a value alive until [`Stack::unpin`]. It means nothing to any other Lua state.
+/// Keeps a value alive until [`Stack::unpin`]. No other Lua state takes it.
 pub struct Pinned {
     value: Value,
     reference: i32,
+    state_id: u64,
 }
 
 /// Strings that every state keeps at hand.
@@ -31,16 +32,20 @@ pub(super) const WORDS: [&str; 10] =
 impl Stack<'_> {
     /// Pops a value.
     pub fn pin(self) -> Pinned {
+        self.context.held.assert_not_reading();
         assert!(self.top() > 0);
-        Pinned { value: self.value(-1), reference: api!(self, luaL_ref, REGISTRY) }
+        Pinned { value: self.value(-1), reference: api!(self, luaL_ref, REGISTRY), state_id: self.context.id }
     }
 
     pub fn unpin(self, pinned: Pinned) {
+        self.context.held.assert_not_reading();
+        assert!(pinned.state_id == self.context.id);
         api!(self, luaL_unref, REGISTRY, pinned.reference);
     }
 
     #[inline]
     pub fn push_pinned(self, pinned: &Pinned) {
+        assert!(pinned.state_id == self.context.id);
         self.push_value(pinned.value);
     }
 

@@ -1,8 +1,6 @@
 //! The Lua stack. No method here raises an error or runs a metamethod.
 //!
-//! Indices and types are checked. Two of Lua's rules for C code are left to the caller:
-//! - a native function has room for 16 more values, and calls [`Stack::reserve`] for more;
-//! - a string's bytes are used only while Lua still holds the string, on the stack or in a table.
+//! Indices and types are checked, the stack grows as needed, and what is borrowed from it stays valid: see `held`.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -10,7 +8,7 @@ use std::ptr;
 use mlua::ffi;
 
 use super::context::Context;
-use super::value::Value;
+use super::mirror::Value;
 
 /// A slot: from 1 at the bottom, or from -1 at the top.
 pub type Index = c_int;
@@ -62,17 +60,18 @@ pub struct Stack<'a> {
 
 /// Calls a function of the C API that cannot raise here.
 macro_rules! api {
-    ($stack:expr, $function:ident $(, $argument:expr)*) => {
-        // SAFETY: the state is live and ours, the allocator does not refuse while Rust runs, and callers keep the rules
-        // at the top of this file.
+    ($stack:expr, $function:ident $(, $argument:expr)*) => {{
+        $stack.make_room();
+        // SAFETY: the state is live and ours, there is room for a result, the allocator does not refuse while Rust runs,
+        // and the caller has checked the indices.
         unsafe { mlua::ffi::$function($stack.state $(, $argument)*) }
-    };
+    }};
 }
 pub(super) use api;
 
 /// Slots.
 impl Stack<'_> {
-    /// Makes room for `slots` more values. A frame holds at most 8000.
+    /// Whether `slots` more values fit in the 8000 that Redis allows a function, which then have room.
     #[inline]
     pub fn reserve(self, slots: usize) -> bool {
         c_int::try_from(slots).is_ok_and(|slots| api!(self, lua_checkstack, slots.saturating_add(2)) != 0)
@@ -89,23 +88,28 @@ impl Stack<'_> {
         self.push_value(self.value(index));
     }
 
+    #[inline]
+    fn assert_in_frame(self, index: Index) {
+        assert!(index > REGISTRY && self.type_of(index) != Type::None);
+    }
+
     /// Moves the top value to `index`, shifting the others up.
     #[inline]
     pub fn insert(self, index: Index) {
-        assert!(self.type_of(index) != Type::None);
+        self.assert_in_frame(index);
         api!(self, lua_insert, index);
     }
 
     #[inline]
     pub fn remove(self, index: Index) {
-        assert!(self.type_of(index) != Type::None);
+        self.assert_in_frame(index);
         api!(self, lua_remove, index);
     }
 
     /// Pops the top value into `index`.
     #[inline]
     pub fn replace(self, index: Index) {
-        assert!(self.type_of(index) != Type::None);
+        self.assert_in_frame(index);
         api!(self, lua_replace, index);
     }
 }
@@ -136,34 +140,49 @@ impl<'a> Stack<'a> {
     /// A number, or a string that reads as one.
     #[inline]
     pub fn to_number(self, index: Index) -> Option<f64> {
-        self.number(index).or_else(|| (api!(self, lua_isnumber, index) != 0).then(|| api!(self, lua_tonumber, index)))
+        self.number(index).or_else(|| {
+            let reads_as_one = self.type_of(index) == Type::String && api!(self, lua_isnumber, index) != 0;
+            reads_as_one.then(|| api!(self, lua_tonumber, index))
+        })
     }
 
-    /// Only a string.
-    #[inline]
+    /// Only a string. It is kept until the native function returns, so a long loop should use [`Stack::read`].
+    #[inline(always)]
     pub fn bytes(self, index: Index) -> Option<&'a [u8]> {
-        // SAFETY: the value is on the stack, and callers keep the rule on strings at the top of this file.
-        unsafe { self.value(index).bytes() }
+        let value = self.value(index);
+        // SAFETY: the value is on the stack, and then kept for as long as `'a` lasts.
+        unsafe { value.bytes() }.inspect(|_| self.context.held.keep(value))
     }
 
     /// A string, or a number, which becomes a string in its slot.
     #[inline]
     pub fn to_bytes(self, index: Index) -> Option<&'a [u8]> {
         self.bytes(index).or_else(|| {
-            api!(self, lua_tolstring, index, ptr::null_mut());
+            self.number_to_string(index);
             self.bytes(index)
         })
+    }
+
+    /// Leaves any other value as it is.
+    #[inline]
+    pub fn number_to_string(self, index: Index) {
+        if self.type_of(index) == Type::Number {
+            self.assert_in_frame(index);
+            api!(self, lua_tolstring, index, ptr::null_mut());
+        }
     }
 
     /// `#value` of a string or table.
     #[inline]
     pub fn len(self, index: Index) -> usize {
+        assert!(matches!(self.type_of(index), Type::String | Type::Table));
         api!(self, lua_objlen, index)
     }
 
     /// What identifies a table, function, thread or userdata.
     #[inline]
     pub fn address(self, index: Index) -> usize {
+        self.assert_in_frame(index);
         api!(self, lua_topointer, index).addr()
     }
 }
@@ -171,7 +190,7 @@ impl<'a> Stack<'a> {
 /// Pushing.
 impl Stack<'_> {
     pub const LONGEST_STRING: usize = 0x7fff_fe00;
-    const LARGEST_SIZE_HINT: usize = 1 << 26;
+    pub(super) const LARGEST_SIZE_HINT: usize = 1 << 26;
 
     #[inline]
     pub fn push_nil(self) {
@@ -207,22 +226,15 @@ impl Stack<'_> {
     /// Replaces the key on top with its value.
     #[inline]
     pub fn raw_get(self, table: Index) {
-        assert!(self.type_of(table) == Type::Table);
+        assert!(self.type_of(table) == Type::Table && self.top() > 0);
         api!(self, lua_rawget_, table);
     }
 
     /// Pops a value and the key below it. A nil or NaN key sets nothing and gives `false`.
-    #[inline(always)]
+    #[inline]
     pub fn raw_set(self, table: Index) -> bool {
-        if !self.store_field(table, self.value(-2), self.value(-1)) {
-            return self.raw_set_through_api(table);
-        }
-        self.pop(2);
-        true
-    }
-
-    #[inline(never)]
-    fn raw_set_through_api(self, table: Index) -> bool {
+        self.context.held.assert_not_reading();
+        assert!(self.type_of(table) == Type::Table);
         if self.is_none_or_nil(-2) || self.number(-2).is_some_and(f64::is_nan) {
             self.pop(2);
             return false;
@@ -249,24 +261,17 @@ impl Stack<'_> {
         self.raw_set(table);
     }
 
-    /// Pops a key (nil at first) and pushes the next key and its value, or nothing at the end. The table must gain
-    /// no key meanwhile, and `to_bytes` must not touch the key.
-    #[inline]
-    pub fn next(self, table: Index) -> bool {
-        assert!(self.type_of(table) == Type::Table);
-        api!(self, lua_next, table) != 0
-    }
-
     /// Pushes the value's metatable if it has one.
     #[inline]
     pub fn get_metatable(self, index: Index) -> bool {
-        api!(self, lua_getmetatable, index) != 0
+        self.type_of(index) != Type::None && api!(self, lua_getmetatable, index) != 0
     }
 
-    /// Pops a table or nil, and makes it the value's metatable.
+    /// Pops a table or nil, and makes it the table's metatable.
     #[inline]
     pub fn set_metatable(self, index: Index) {
-        assert!(matches!(self.type_of(-1), Type::Table | Type::Nil));
+        self.context.held.assert_not_reading();
+        assert!(self.type_of(index) == Type::Table && matches!(self.type_of(-1), Type::Table | Type::Nil));
         api!(self, lua_setmetatable, index);
     }
 }

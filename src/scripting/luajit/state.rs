@@ -1,5 +1,6 @@
 //! An owned Lua state.
 
+use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,8 +11,18 @@ use mlua::ffi;
 use super::alarm::StateAddress;
 use super::context::Context;
 use super::memory::allocate;
-use super::{Alarm, Stack};
+use super::mirror::{self, Value};
+use super::{Alarm, Stack, held};
+use crate::config::KeyOrder;
 use crate::protocol::Protocol;
+
+unsafe extern "C" {
+    fn luaJIT_murmurkeys(state: *mut ffi::lua_State);
+    fn luaJIT_setheld(
+        state: *mut ffi::lua_State,
+        report: unsafe extern "C" fn(*mut c_void, *mut *const Value, *mut usize) -> c_int,
+    );
+}
 
 pub struct Lua {
     state: NonNull<ffi::lua_State>,
@@ -22,12 +33,24 @@ pub struct Lua {
 unsafe impl Send for Lua {}
 
 impl Lua {
-    /// A state with LuaJIT's own base, coroutine, table, string, math, bit and jit libraries. It is no sandbox yet.
     pub fn new() -> Self {
-        let context = NonNull::from(Box::leak(Box::new(Context::new())));
+        Self::with_key_order(KeyOrder::default())
+    }
+
+    /// A state with LuaJIT's own base, coroutine, table, string, math, bit and jit libraries. It is no sandbox yet.
+    pub fn with_key_order(key_order: KeyOrder) -> Self {
+        mirror::verify();
+        let context = NonNull::from(Box::leak(Box::new(Context::new(key_order))));
         // SAFETY: the context is freed only after the state is closed.
         let state = unsafe { ffi::lua_newstate(allocate, context.as_ptr().cast()) };
         let state = NonNull::new(state).expect("memory for a Lua state");
+        // SAFETY: the state has no table with a key yet, and its allocator's data is what `report` takes.
+        unsafe {
+            luaJIT_setheld(state.as_ptr(), held::report);
+            if key_order == KeyOrder::Valkey {
+                luaJIT_murmurkeys(state.as_ptr());
+            }
+        }
         for open in [
             ffi::luaopen_base,
             ffi::luaopen_table,
@@ -44,7 +67,6 @@ impl Lua {
         }
         let mut lua = Self { state, context };
         let stack = lua.stack();
-        stack.verify_layout();
         stack.pin_words();
         stack.add_ballast();
         stack.make_pool();
@@ -54,8 +76,12 @@ impl Lua {
 
     #[inline]
     pub fn stack(&mut self) -> Stack<'_> {
-        // SAFETY: both live as long as `self`.
-        Stack { state: self.state.as_ptr(), context: unsafe { self.context.as_ref() } }
+        // SAFETY: both live as long as `self`, and whatever was borrowed through an earlier stack has ended.
+        unsafe {
+            let context = self.context.as_ref();
+            context.held.release_from(0);
+            Stack { state: self.state.as_ptr(), context }
+        }
     }
 
     pub fn alarm(&mut self) -> Arc<Alarm> {
@@ -96,12 +122,6 @@ impl Lua {
         let context = self.stack().context;
         context.heap.set_limit(usize::MAX);
         context.stop.set(None);
-    }
-}
-
-impl Default for Lua {
-    fn default() -> Self {
-        Self::new()
     }
 }
 

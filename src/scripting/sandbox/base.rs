@@ -27,8 +27,6 @@ pub(super) fn install(stack: Stack) {
         stack.push_closure(resume_wrapped, 1);
         Ok(1)
     });
-    stack.push_nil();
-    stack.set_field(-2, "isyieldable");
     stack.pop(1);
 }
 

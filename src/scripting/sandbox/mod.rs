@@ -9,11 +9,9 @@ mod base;
 mod read_only;
 mod survey;
 
-use std::ffi::CStr;
 use std::ops::RangeInclusive;
 
 use super::luajit::{GLOBALS, Index, LuaResult, Pinned, Stack, Type};
-use super::presize::presize_tables;
 use super::{ProgramKind, api, dialect, stdlib};
 pub use survey::GlobalUse;
 use survey::Surveyor;
@@ -76,7 +74,7 @@ impl Sandbox {
 
     /// Pushes a script as a function, and gives the access that it has.
     pub fn compile_script(&self, stack: Stack, body: &[u8]) -> LuaResult<Access> {
-        load(stack, body, c"@user_script")?;
+        dialect::load(stack, body, c"@user_script")?;
         let access = self.access_for(stack)?;
         stack.push_pinned(if access == Access::Plain { &self.scripts.plain } else { &self.scripts.stand_in });
         stack.set_globals_of(-2);
@@ -93,7 +91,7 @@ impl Sandbox {
     pub fn compile_library(&self, stack: Stack, body: &[u8]) -> LuaResult<Access> {
         stack.push_table(0, 0);
         copy_metatable(stack, &self.loading, -1);
-        load(stack, body, c"@user_function")?;
+        dialect::load(stack, body, c"@user_function")?;
         stack.push_copy(-2);
         stack.set_globals_of(-2);
         self.access_for(stack)
@@ -130,7 +128,7 @@ impl Sandbox {
         stack.push_pinned(&self.functions.guarded);
         let defined = stack.get_field(-1, name) != Type::Nil;
         stack.pop(2);
-        defined || name == dialect::PASS_THROUGH.as_bytes()
+        defined
     }
 
     fn access_for(&self, stack: Stack) -> LuaResult<Access> {
@@ -161,6 +159,7 @@ impl World {
             stack.set_field(plain, name);
         }
         api::push_for_running(stack, kind);
+        stdlib::copy_in_order(stack, "redis");
         stack.set_field(plain, "redis");
         api::push_for_running(stack, kind);
         api::add_valkeys_names(stack);
@@ -184,11 +183,6 @@ impl World {
         base::install_loaders(stack, guarded, stack.top());
         Self { stand_in: stack.pin(), guarded: stack.pin(), plain: stack.pin() }
     }
-}
-
-/// Pushes a user's source as a function.
-fn load(stack: Stack, source: &[u8], chunk_name: &CStr) -> LuaResult<()> {
-    dialect::load(stack, source, chunk_name).map(|()| presize_tables(stack))
 }
 
 fn copy_metatable(stack: Stack, from: &Pinned, to: Index) {

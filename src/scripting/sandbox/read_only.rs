@@ -1,8 +1,8 @@
 //! Stand-ins for shared tables, and the versions of the raw functions that know about them.
 
 use super::{copy_fields, forward, wrap_function};
-use crate::scripting::dialect::PASS_THROUGH;
 use crate::scripting::luajit::{CHUNK_NAME, Index, LuaError, LuaResult, REGISTRY, Stack, Type, upvalue};
+use crate::scripting::stdlib::copy_in_order;
 
 const READ_ONLY: &str = "Attempt to modify a readonly table";
 
@@ -48,17 +48,11 @@ fn push_counterpart(stack: Stack, index: Index) -> bool {
 pub(super) fn forbid_missing_names(stack: Stack, table: Index) {
     let table = stack.absolute(table);
     stack.push_table(0, 1);
-    stack.push_function(|stack| Ok(stack.top() as usize));
     let missing = |stack: Stack| {
         let name = stack.to_bytes(2).ok_or_else(|| LuaError::message("a global's name must be a string or number"))?;
-        // Found only here, so that `pairs(_G)` does not show it.
-        if name == PASS_THROUGH.as_bytes() {
-            stack.push_copy(upvalue(1));
-            return Ok(1);
-        }
         Err(LuaError::message([b"Script attempted to access nonexistent global variable '", name, b"'"].concat()))
     };
-    stack.push_closure(missing, 1);
+    stack.push_function(missing);
     stack.set_field(-2, "__index");
     stack.set_metatable(table);
 }
@@ -77,10 +71,8 @@ pub(super) fn hide_string_metatable(stack: Stack) {
 
 /// Replaces each table in `globals` with a stand-in, and each function that ignores metatables with a wrapper.
 pub(super) fn guard(stack: Stack, globals: Index) {
-    stack.push_table(0, 0);
     stack.get_field(globals, "table");
-    copy_fields(stack, -1, -2);
-    stack.pop(1);
+    copy_in_order(stack, "table");
     wrap_function(stack, -1, "insert", writing);
     wrap_function(stack, -1, "foreach", reading);
     stack.set_field(globals, "table");

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 
-use crate::scripting::luajit::{LuaResult, Stack};
+use crate::scripting::luajit::{LuaResult, Stack, View};
 use crate::text::copy_bytes;
 
 /// Larger scratch memory is given back after use.
@@ -43,6 +43,16 @@ impl<'a> Buffer<'a> {
         }
         self.bytes.extend_from_slice(bytes);
         Ok(())
+    }
+
+    /// Appends the value on top of the stack, and gives `true`, if that is a string or a number.
+    #[inline]
+    pub fn append_text_on_top(&mut self) -> LuaResult<bool> {
+        self.stack.number_to_string(-1);
+        self.stack.read(-1, |value| match value {
+            View::String(text) => self.append(text).map(|()| true),
+            _ => Ok(false),
+        })
     }
 
     /// Appends `text` between two quotation marks.

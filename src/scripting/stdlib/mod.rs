@@ -7,11 +7,11 @@
 
 mod arguments;
 mod buffer;
-mod c_library;
 mod cjson;
 mod cmsgpack;
-mod fields;
+mod list;
 mod numbers;
+mod order;
 mod string;
 mod structs;
 mod table;
@@ -19,6 +19,7 @@ mod tape;
 #[cfg(test)]
 mod tests;
 
+pub use self::order::copy_in_order;
 use super::luajit::{CHUNK_NAME, GLOBALS, LuaResult, REGISTRY, Stack};
 
 /// A function of `random.lua`, kept in the registry.
@@ -51,6 +52,7 @@ pub fn install(stack: Stack) -> LuaResult<()> {
     stack.get_field(-1, EXCHANGE_RANDOM_STATE);
     stack.set_field(REGISTRY, EXCHANGE_RANDOM_STATE);
     stack.pop(1);
+    order::put_globals_in_order(stack);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
--- Leaves each library with the names that it has in Redis.
+-- Adds the names that LuaJIT lacks. `order.rs` drops those that Redis lacks.
 local native = ...
 
-table.move, table.setn = nil, native.setn
+table.setn = native.setn
 math.mod = math.fmod
 os = { clock = native.clock }

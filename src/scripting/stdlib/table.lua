@@ -1,18 +1,21 @@
 -- Table functions that LuaJIT's own could not be stopped in, or that would order ties differently.
 local native = ...
 local rawget, rawset, select, tonumber, type = rawget, rawset, select, tonumber, type
+local getmetatable, setmetatable = getmetatable, setmetatable
 local floor = math.floor
 local concat, insert, remove = table.concat, table.insert, table.remove
 local exact_concat, to_int = native.concat, native.to_int
 local less_than, refuse_sort, sort_plain = native.less_than, native.refuse_sort, native.sort_plain
 
--- LuaJIT joins this many items before a kill could matter.
+-- LuaJIT joins this many items before a kill could matter. It gives up on a long result, or on a bad item.
 local SHORT = 65536
 
 function table.concat(...)
-  local list, _, first, last = ...
-  if type(list) == 'table' and #list <= SHORT and first == nil and last == nil then
-    return concat(...)
+  local list, separator, first, last = ...
+  local is_usual = type(list) == 'table' and (separator == nil or type(separator) == 'string')
+  local joined = is_usual and #list <= SHORT and first == nil and last == nil and concat(list, separator)
+  if joined then
+    return joined
   end
   return exact_concat(...)
 end
@@ -46,12 +49,14 @@ function table.remove(...)
   return remove(...)
 end
 
+-- Below, the order of a swap's two stores is Lua 5.1's, as it can show in a list with holes. The right one comes first.
+
 -- Puts the median of the first, middle and last items in the middle. Gives the middle.
 local function order_three(list, first, last, before)
   local a, c = list[first], list[last]
   if before(c, a) then
     a, c = c, a
-    list[first], list[last] = a, c
+    list[last], list[first] = c, a
   end
   local middle = floor((first + last) / 2)
   if middle > first then
@@ -59,7 +64,7 @@ local function order_three(list, first, last, before)
     if before(b, a) then
       list[first], list[middle] = b, a
     elseif before(c, b) then
-      list[middle], list[last] = c, b
+      list[last], list[middle] = b, c
     end
   end
   return middle
@@ -68,7 +73,7 @@ end
 -- Gives the pivot's final place, or nothing if the order contradicts itself.
 local function partition(list, first, middle, last, before)
   local pivot = list[middle]
-  list[middle], list[last - 1] = list[last - 1], pivot
+  list[last - 1], list[middle] = pivot, list[last - 1]
   local up, down = first + 1, last - 2
   while true do
     while before(list[up], pivot) do
@@ -84,17 +89,17 @@ local function partition(list, first, middle, last, before)
       down = down - 1
     end
     if down < up then
-      list[last - 1], list[up] = list[up], list[last - 1]
+      list[up], list[last - 1] = list[last - 1], list[up]
       return up
     end
-    list[up], list[down] = list[down], list[up]
+    list[down], list[up] = list[up], list[down]
     up, down = up + 1, down - 1
   end
 end
 
 -- Makes the comparisons and swaps of Lua 5.1's quicksort, in the same order. The longer part of each split waits.
-local function quicksort(list, before)
-  local first, last = 1, #list
+local function quicksort(list, last, before)
+  local first = 1
   local waiting, top = last > 3 and { 0, 0, 0, 0 }, 0
   while true do
     local middle = first < last and order_three(list, first, last, before)
@@ -117,11 +122,26 @@ local function quicksort(list, before)
   end
 end
 
+-- Stands for a list whose metatable must play no part.
+local function raw(list)
+  return setmetatable({}, {
+    __index = function(_, position)
+      return rawget(list, position)
+    end,
+    __newindex = function(_, position, item)
+      rawset(list, position, item)
+    end,
+  })
+end
+
 function table.sort(...)
   local list, before = ...
   if type(list) == 'table' and (before == nil or type(before) == 'function') then
     -- Rust does the default comparison, since an error from Lua code would name this file.
-    if not before and sort_plain(list) or quicksort(list, before or less_than) then
+    if not before and sort_plain(list) then
+      return
+    end
+    if quicksort(getmetatable(list) == nil and list or raw(list), #list, before or less_than) then
       return
     end
   end

@@ -1,9 +1,14 @@
 //! What `table.lua` needs from Rust.
 
+use std::cmp::Ordering;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use smallvec::SmallVec;
+
 use super::arguments::int_or;
 use super::buffer::Buffer;
-use super::fields::{self, Field, Fields};
-use crate::scripting::luajit::{LuaError, LuaResult, Stack, Type, View};
+use crate::scripting::luajit::{LuaError, LuaResult, Stack, TableView, Type, ValueRef, View};
+use crate::text::leading_bytes;
 
 /// Into the table on top of the stack.
 pub(super) fn register(stack: Stack) {
@@ -33,31 +38,73 @@ pub(super) fn register(stack: Stack) {
 /// Sorts a list of only numbers or only strings, where no order of ties could be told from another. Gives whether it is
 /// such a list.
 fn sort_plain(stack: Stack) -> LuaResult<bool> {
-    let len = stack.len(1);
-    stack.check_memory(len * size_of::<Field>())?;
-    let mut items = Fields::with_capacity(len);
-    let mut kind = None;
-    for position in 1..=len as i32 {
-        stack.interrupted()?;
-        stack.get_item(1, position);
-        let item = stack.slot(-1);
-        stack.pop(1);
-        let is_number = match item.view() {
-            View::Number(number) if !number.is_nan() && number.to_bits() != (-0f64).to_bits() => true,
-            View::String(_) => false,
-            _ => return Ok(false),
-        };
-        if *kind.get_or_insert(is_number) != is_number {
-            return Ok(false);
+    let sorted =
+        stack.read(1, |list| if let View::Table(list) = list { sorted_positions(stack, list) } else { Ok(None) })?;
+    let Some(mut sources) = sorted else { return Ok(false) };
+    // Each cycle of moves starts by lifting one item out, and ends by putting it in the place that is left.
+    for start in 1..=sources.len() as i32 {
+        let (mut place, mut going_on) = (start, Ok(()));
+        stack.get_item(1, start);
+        while going_on.is_ok() {
+            let source = std::mem::replace(&mut sources[place as usize - 1], place);
+            if source == start || source == place {
+                break;
+            }
+            stack.get_item(1, source);
+            stack.set_item(1, place);
+            (place, going_on) = (source, stack.interrupted());
         }
-        items.push(Field::new(item, item));
-    }
-    fields::sort_by(stack, &mut items, Field::compare)?;
-    for (position, item) in (1..).zip(&items) {
-        stack.push_slot(item.key);
-        stack.set_item(1, position);
+        stack.set_item(1, place);
+        going_on?;
     }
     Ok(true)
+}
+
+#[derive(Clone, Copy)]
+struct Item<'a> {
+    /// Settles all comparisons of numbers, and most of strings, without following a pointer.
+    rank: u64,
+    value: ValueRef<'a>,
+    position: i32,
+}
+
+impl Item<'_> {
+    #[inline(always)]
+    fn compare(&self, other: &Self) -> Ordering {
+        self.rank.cmp(&other.rank).then_with(|| match (self.value.view(), other.value.view()) {
+            (View::String(left), View::String(right)) => left.cmp(right),
+            _ => Ordering::Equal,
+        })
+    }
+}
+
+/// Where each item of the sorted list is now.
+fn sorted_positions(stack: Stack, list: TableView) -> LuaResult<Option<SmallVec<[i32; 32]>>> {
+    let len = list.border();
+    stack.check_memory(len * size_of::<(Item, i32)>())?;
+    let mut items = SmallVec::<[Item; 32]>::with_capacity(len);
+    let of_strings = matches!(list.item(1).view(), View::String(_));
+    for position in 1..len + 1 {
+        stack.interrupted()?;
+        let value = list.item(position);
+        let rank = match value.view() {
+            View::String(text) if of_strings => leading_bytes(text),
+            View::Number(number) if !of_strings && number < 0.0 => !number.to_bits(),
+            View::Number(number) if !of_strings && number.is_sign_positive() && !number.is_nan() => {
+                number.to_bits() | 1 << 63
+            }
+            _ => return Ok(None),
+        };
+        items.push(Item { rank, value, position: position as i32 });
+    }
+    // Unwinding is the one way out of the standard sort, which is safe against it.
+    let polling = |left: &Item, right: &Item| match stack.interrupted() {
+        Ok(()) => left.compare(right),
+        Err(error) => resume_unwind(Box::new(error)),
+    };
+    catch_unwind(AssertUnwindSafe(|| items.sort_unstable_by(polling)))
+        .map_err(|payload| *payload.downcast::<LuaError>().unwrap_or_else(|panic| resume_unwind(panic)))?;
+    Ok(Some(items.iter().map(|item| item.position).collect()))
 }
 
 fn concat(stack: Stack) -> LuaResult {
@@ -68,11 +115,10 @@ fn concat(stack: Stack) -> LuaResult {
     for position in first..=last {
         stack.interrupted()?;
         stack.get_item(1, position);
-        let Some(text) = stack.to_bytes(-1) else {
+        if !output.append_text_on_top()? {
             let kind = stack.type_of(-1).name();
             return Err(LuaError::message(format!("invalid value ({kind}) at index {position} in table for 'concat'")));
-        };
-        output.append(text)?;
+        }
         stack.pop(1);
         if position < last {
             output.append(separator)?;

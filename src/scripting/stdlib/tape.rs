@@ -1,13 +1,14 @@
 //! A parsed document as a flat list, from which Lua values are built without recursion.
 //!
-//! Parsing first means that every table is made at its final size, and that none is made for a broken document.
+//! Parsing first means that a list is made at its final size, and that no table is made for a broken document. Redis
+//! adds everything to an empty table, so that size is the one it would have grown to.
 
 use std::cell::Cell;
 
 use smallvec::SmallVec;
 
 use super::buffer::KEPT_BYTES;
-use crate::scripting::luajit::{Index, LuaError, LuaResult, Stack};
+use crate::scripting::luajit::{LuaError, LuaResult, Stack, grown_room};
 
 /// The stack slots that a document may need: one for each open list and two for each open map.
 pub(super) const MOST_SLOTS: usize = 7990;
@@ -50,6 +51,8 @@ pub(super) struct Tape<'a> {
 #[derive(Clone, Copy)]
 struct OpenTable {
     is_map: bool,
+    /// A list that has had no nil. After one, it must grow item by item.
+    is_sized: bool,
     /// Counts keys as well as values.
     filled: u32,
     size: u32,
@@ -71,22 +74,28 @@ impl<'a> Tape<'a> {
         self.stack.interrupted()
     }
 
-    /// Pushes each outermost value. The caller has reserved the stack for them.
-    pub fn build(&self, document: &[u8], unescaped: &[u8], list_metatable: Option<Index>) -> LuaResult<()> {
+    /// Pushes each outermost value. The caller has reserved the stack for them. With `list_mark`, each list gets
+    /// a metatable in which that field is true.
+    pub fn build(&self, document: &[u8], unescaped: &[u8], list_mark: Option<&str>) -> LuaResult<()> {
         let stack = self.stack;
         let mut enclosing = SmallVec::<[OpenTable; 16]>::new();
-        let mut current = OpenTable { is_map: false, filled: 0, size: 0 };
+        let mut current = OpenTable { is_map: false, is_sized: false, filled: 0, size: 0 };
         for &node in &self.nodes {
             stack.interrupted()?;
             match node {
-                Node::Nil => stack.push_nil(),
+                Node::Nil => {
+                    if std::mem::take(&mut current.is_sized) {
+                        stack.fit_list(current.filled as usize, grown_room(current.filled as usize));
+                    }
+                    stack.push_nil();
+                }
                 Node::Null => stack.push_null(),
                 Node::Boolean(value) => stack.push_boolean(value),
                 Node::Number(value) => stack.push_number(value),
                 Node::Verbatim { start, end } => stack.push_bytes(&document[start as usize..end as usize]),
                 Node::Unescaped { start, end } => stack.push_bytes(&unescaped[start as usize..end as usize]),
                 Node::List { .. } | Node::Map { .. } => {
-                    let opened = open_table(stack, node, list_metatable)?;
+                    let opened = open_table(stack, node, list_mark)?;
                     if opened.size > 0 {
                         enclosing.push(std::mem::replace(&mut current, opened));
                         continue;
@@ -111,7 +120,7 @@ impl<'a> Tape<'a> {
 }
 
 #[inline]
-fn open_table(stack: Stack, node: Node, list_metatable: Option<Index>) -> LuaResult<OpenTable> {
+fn open_table(stack: Stack, node: Node, list_mark: Option<&str>) -> LuaResult<OpenTable> {
     let (items, pairs) = match node {
         Node::List { items } => (items, 0),
         Node::Map { pairs } => (0, pairs),
@@ -120,13 +129,16 @@ fn open_table(stack: Stack, node: Node, list_metatable: Option<Index>) -> LuaRes
     if !stack.reserve(3) {
         return Err(LuaError::message("stack overflow"));
     }
-    stack.check_memory(items as usize * 8 + pairs as usize * 24)?;
-    stack.push_table(items as usize, pairs as usize);
-    if let (Node::List { .. }, Some(metatable)) = (node, list_metatable) {
-        stack.push_copy(metatable);
+    let room = grown_room(items as usize);
+    stack.check_memory(room * 8 + pairs as usize * 24)?;
+    stack.push_table(room, 0);
+    if let (Node::List { .. }, Some(mark)) = (node, list_mark) {
+        stack.push_table(0, 1);
+        stack.push_boolean(true);
+        stack.set_field(-2, mark);
         stack.set_metatable(-2);
     }
-    Ok(OpenTable { is_map: pairs > 0, filled: 0, size: items + 2 * pairs })
+    Ok(OpenTable { is_map: pairs > 0, is_sized: items > 0, filled: 0, size: items + 2 * pairs })
 }
 
 #[inline]

@@ -1,8 +1,8 @@
-//! Each expected value is what Redis 8.8 gives, unless the test is about something that Redis leaves open.
+//! Each expected value is what Redis 8.8 gives.
 
 use super::install;
-use crate::scripting::dialect::{PASS_THROUGH, translate};
-use crate::scripting::luajit::{GLOBALS, Lua};
+use crate::scripting::dialect::translate;
+use crate::scripting::luajit::Lua;
 
 const MEMORY_LIMIT: usize = 16 << 20;
 
@@ -12,7 +12,6 @@ impl Session {
     fn new() -> Self {
         let mut lua = Lua::new();
         install(lua.stack()).unwrap();
-        lua.stack().set_function(GLOBALS, PASS_THROUGH, |stack| Ok(stack.top() as usize));
         Self(lua)
     }
 
@@ -186,18 +185,6 @@ fn cjson_settings_reach_neither_another_run_nor_another_instance() {
         return cjson.encode_number_precision(), cjson.encode_sparse_array() => 14 false 2 10
         local own = cjson.new() own.encode_invalid_numbers('null') return own.encode(1/0), cjson.encode_invalid_numbers() => null false
         ",
-    );
-}
-
-#[test]
-fn equal_tables_encode_alike() {
-    check(
-        r#"
-        return cjson.encode({b = 1, longer_than_8_b = 2, longer_than_8_a = 3, [2] = 4, [-0.5] = 5}) => {"-0.5":5,"2":4,"b":1,"longer_than_8_a":3,"longer_than_8_b":2}
-        return cmsgpack.pack({x = 1, y = 2, [2] = 3, [{2}] = 0, [{1}] = 0}) => \x85\x02\x03\xa1y\x02\xa1x\x01\x91\x01\x00\x91\x02\x00
-        local up, down = {}, {} for i = 1, 7e4 do up[i * 3], down[210003 - i * 3] = 0, 0 end return cmsgpack.pack(up) == cmsgpack.pack(down) => true
-        local t = {} t[3], t[2], t[1] = 3, 2, 1 return cjson.encode(t), cmsgpack.pack(t) => [1,2,3] \x93\x01\x02\x03
-        "#,
     );
 }
 

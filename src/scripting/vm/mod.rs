@@ -22,6 +22,7 @@ use super::luajit::{Lua, Pinned, Stack, Stop, Word, can_run_machine_code};
 use super::sandbox::Access;
 use super::statistics::Recorder;
 use super::{Alarm, Flags, Host, ProgramKind, to_reply};
+use crate::config::KeyOrder;
 use crate::protocol::{Args, Error, Outcome, RespReply};
 use crate::scripting::catalogue::program::Source;
 
@@ -110,7 +111,11 @@ pub struct Vm {
 
 impl Vm {
     pub fn new() -> Self {
-        let mut lua = Lua::new();
+        Self::with_key_order(KeyOrder::default())
+    }
+
+    pub fn with_key_order(key_order: KeyOrder) -> Self {
+        let mut lua = Lua::with_key_order(key_order);
         let stack = lua.stack();
         let settings = if can_run_machine_code() { JIT_SETTINGS } else { b"jit.off()" };
         stack.load(settings, c"settings").and_then(|()| stack.call(0, 0)).expect("LuaJIT takes its settings");

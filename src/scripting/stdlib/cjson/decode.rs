@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 use super::ARRAY_MARK;
 use super::settings::{ON, Setting, Settings};
 use super::special_bytes::plain_length;
+use crate::scripting::luajit::c_library;
 use crate::scripting::luajit::{LuaError, LuaResult, Stack};
 use crate::scripting::stdlib::buffer::{BYTES_PER_POLL, Buffer};
-use crate::scripting::stdlib::c_library;
 use crate::scripting::stdlib::tape::{MOST_SLOTS, Node, Tape};
 
 pub(super) fn decode(stack: Stack, settings: &Settings) -> LuaResult {
@@ -17,13 +17,8 @@ pub(super) fn decode(stack: Stack, settings: &Settings) -> LuaResult {
     }
     let mut parser = Parser { stack, settings, document, at: 0, tape: Tape::new(stack), unescaped: Buffer::new(stack) };
     parser.parse()?;
-    let list_metatable = (settings[Setting::DecodeWithArrayMark] == ON).then(|| {
-        stack.push_table(0, 1);
-        stack.push_boolean(true);
-        stack.set_field(-2, ARRAY_MARK);
-        stack.top()
-    });
-    parser.tape.build(document, &parser.unescaped, list_metatable)?;
+    let list_mark = (settings[Setting::DecodeWithArrayMark] == ON).then_some(ARRAY_MARK);
+    parser.tape.build(document, &parser.unescaped, list_mark)?;
     Ok(1)
 }
 

@@ -1,24 +1,27 @@
 //! `cjson.encode`.
 
-use std::slice;
+use std::iter::successors;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::settings::{OFF, ON, Setting, Settings};
 use super::special_bytes::plain_length;
 use super::{ARRAY_MARK, float};
-use crate::scripting::luajit::{LuaError, LuaResult, Stack, TableView, Type, ValueRef, View};
+use crate::scripting::luajit::{LuaError, LuaResult, Pairs, Stack, TableView, Type, View};
 use crate::scripting::stdlib::buffer::{BYTES_PER_POLL, Buffer};
-use crate::scripting::stdlib::fields::{self, Fields, List};
+use crate::scripting::stdlib::list::List;
 
 /// Where Redis runs out of stack, whatever `encode_max_depth` allows.
 const DEEPEST: usize = 7997;
 
-/// A table that is being written. The fields that it has left are on top of the encoder's, the next one last.
+/// Lua's limit on a chain of `__index` tables.
+const LONGEST_INHERITANCE: usize = 100;
+
+/// A table that is being written, with the positions or the fields that it has left.
 enum Open<'a> {
-    Array(slice::Iter<'a, ValueRef<'a>>),
-    ScatteredArray { fields_below: usize, written: usize },
-    Object { fields_below: usize },
+    Array(TableView<'a>, Range<usize>),
+    Object(Pairs<'a>),
 }
 
 struct Encoder<'a, 'b> {
@@ -26,19 +29,19 @@ struct Encoder<'a, 'b> {
     settings: &'b Settings,
     output: Buffer<'a>,
     open: &'b mut SmallVec<[Open<'a>; 8]>,
-    fields: &'b mut Fields<'a>,
 }
 
 pub(super) fn encode(stack: Stack, settings: &Settings) -> LuaResult {
-    let (open, fields) = (&mut SmallVec::new(), &mut Fields::new());
-    let mut encoder = Encoder { stack, settings, output: Buffer::new(stack), open, fields };
-    let mut next = Some(stack.view(1));
-    while let Some(value) = next {
-        stack.interrupted()?;
-        let opened_table = encoder.start_value(value)?;
-        next = encoder.advance(opened_table)?;
-    }
-    encoder.output.finish()
+    stack.read(1, |value| {
+        let mut encoder = Encoder { stack, settings, output: Buffer::new(stack), open: &mut SmallVec::new() };
+        let mut next = Some(value);
+        while let Some(value) = next {
+            stack.interrupted()?;
+            let opened_table = encoder.start_value(value)?;
+            next = encoder.advance(opened_table)?;
+        }
+        encoder.output.finish()
+    })
 }
 
 impl<'a> Encoder<'a, '_> {
@@ -62,29 +65,20 @@ impl<'a> Encoder<'a, '_> {
     fn advance(&mut self, mut is_first: bool) -> LuaResult<Option<View<'a>>> {
         while let Some(open) = self.open.last_mut() {
             let (key, value, closer) = match open {
-                Open::Array(items) => (None, items.next().map(|item| item.view()), b']'),
-                Open::ScatteredArray { fields_below, written } => {
-                    *written += 1;
-                    let next = self.fields[*fields_below..].last().copied();
-                    let value = next.map(|field| match field.key.view() {
-                        View::Number(key) if key > *written as f64 => View::Nil,
-                        _ => self.fields.pop().unwrap_or(field).value.view(),
-                    });
-                    (None, value, b']')
-                }
-                Open::Object { fields_below } => {
-                    let field = if self.fields.len() > *fields_below { self.fields.pop() } else { None };
-                    (field.map(|field| field.key), field.map(|field| field.value.view()), b'}')
+                Open::Array(table, positions) => (None, positions.next().map(|at| table.item(at)), b']'),
+                Open::Object(pairs) => {
+                    let (key, value) = pairs.next().unzip();
+                    (key, value, b'}')
                 }
             };
-            if value.is_some() {
+            if let Some(value) = value {
                 if !is_first {
                     self.output.push(b',')?;
                 }
                 if let Some(key) = key {
                     self.key(key.view())?;
                 }
-                return Ok(value);
+                return Ok(Some(value.view()));
             }
             self.output.push(closer)?;
             self.open.pop();
@@ -98,49 +92,19 @@ impl<'a> Encoder<'a, '_> {
         if depth > self.settings[Setting::EncodeMaxDepth].min(DEEPEST) {
             return Err(LuaError::message(format!("Cannot serialise, excessive nesting ({depth})")));
         }
-        self.stack.hold_contents(table);
-        let fields_below = self.fields.len();
-        let scattered = Open::ScatteredArray { fields_below, written: 0 };
-        let open = if table.metafield(ARRAY_MARK).is_some_and(|mark| !matches!(mark.view(), View::Boolean(false))) {
-            fields::append_sorted(self.stack, table, self.fields)?;
-            self.keep_only_items(fields_below);
-            scattered
-        } else {
-            match self.as_array(table)? {
-                Some(List { items: Some(items), .. }) => Open::Array(items.iter()),
-                list => {
-                    fields::append_sorted(self.stack, table, self.fields)?;
-                    if list.is_some() { scattered } else { Open::Object { fields_below } }
-                }
-            }
-        };
-        self.fields[fields_below..].reverse();
-        self.output.push(if matches!(open, Open::Object { .. }) { b'{' } else { b'[' })?;
-        self.open.push(open);
-        Ok(())
-    }
-
-    /// Drops the fields from `start` on, but for those with the keys 1, 2, 3 and so on.
-    fn keep_only_items(&mut self, start: usize) {
-        let mut kept = 0;
-        for index in start..self.fields.len() {
-            if matches!(self.fields[index].key.view(), View::Number(key) if key == (kept + 1) as f64) {
-                self.fields.swap(start + kept, index);
-                kept += 1;
-            }
-        }
-        self.fields.truncate(start + kept);
+        let len = if is_marked_as_array(table) { Some(table.border()) } else { self.array_len(table)? };
+        self.open.push(len.map_or_else(|| Open::Object(table.pairs()), |len| Open::Array(table, 1..len + 1)));
+        self.output.push(if len.is_some() { b'[' } else { b'{' })
     }
 
     #[inline]
-    fn as_array(&self, table: TableView<'a>) -> LuaResult<Option<List<'a>>> {
-        // In Redis a key past 32 bits overflows, and the table becomes an object.
-        let Some(list) = List::of(table).filter(|list| (1..=i32::MAX as usize).contains(&list.last_key)) else {
+    fn array_len(&self, table: TableView) -> LuaResult<Option<usize>> {
+        let Some(list) = List::of(table).filter(|list| list.last_key > 0) else {
             return Ok(None);
         };
         let ratio = self.settings[Setting::SparseRatio];
         if ratio == 0 || list.last_key <= (list.count * ratio).max(self.settings[Setting::SparseSafe]) {
-            return Ok(Some(list));
+            return Ok(Some(list.last_key));
         }
         match self.settings[Setting::SparseConvert] {
             OFF => Err(refusal(Type::Table, "excessively sparse array")),
@@ -205,6 +169,18 @@ impl<'a> Encoder<'a, '_> {
         };
         self.output.append(&[b'\\', letter])
     }
+}
+
+/// The mark may be inherited by the metatable from one of its own.
+#[inline]
+fn is_marked_as_array(table: TableView) -> bool {
+    let Some(metatable) = table.metatable() else { return false };
+    let ancestors = successors(Some(metatable), |heir| match heir.metatable()?.field("__index")? {
+        View::Table(parent) => Some(parent),
+        _ => None,
+    });
+    let mark = ancestors.take(LONGEST_INHERITANCE).find_map(|table| table.field(ARRAY_MARK));
+    mark.is_some_and(|mark| !matches!(mark, View::Boolean(false)))
 }
 
 /// How much of the text's start needs no escape, looking only so far.

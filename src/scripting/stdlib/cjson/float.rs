@@ -1,8 +1,8 @@
 //! C's `%.14g`, without the cost of `printf`.
 
 use crate::scripting::luajit::LuaResult;
+use crate::scripting::luajit::c_library::{self, Printable};
 use crate::scripting::stdlib::buffer::Buffer;
-use crate::scripting::stdlib::c_library::{self, Printable};
 
 const fn power_of_ten(exponent: usize) -> u64 {
     const POWERS: [u64; 20] = {

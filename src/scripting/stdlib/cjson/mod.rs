@@ -1,4 +1,4 @@
-//! `cjson`, as lua-cjson 2.1.0 behaves in Redis, except that an object's keys are written in order.
+//! `cjson`, as lua-cjson 2.1.0 behaves in Redis.
 
 mod decode;
 mod encode;
@@ -8,7 +8,7 @@ mod special_bytes;
 
 use settings::{Instance, Settings};
 
-use super::set_texts;
+use super::{copy_in_order, set_texts};
 use crate::scripting::luajit::{LuaError, LuaResult, Stack};
 
 /// The metatable field that makes a table an array, even when it is empty.
@@ -27,6 +27,7 @@ fn push_instance<I: Instance>(stack: Stack) {
     stack.set_field(-2, "null");
     stack.set_function(-1, "new", |stack| {
         push_instance::<settings::Own>(stack);
+        copy_in_order(stack, "cjson");
         Ok(1)
     });
     stack.push_table(0, 0);

@@ -1,4 +1,4 @@
-//! `cmsgpack`, as lua-cmsgpack 0.4.0 behaves in Redis, except that a map's keys are written in a fixed order.
+//! `cmsgpack`, as lua-cmsgpack 0.4.0 behaves in Redis.
 
 mod pack;
 mod unpack;

@@ -4,33 +4,28 @@ use super::marker::*;
 use crate::scripting::luajit::{LuaError, LuaResult, Stack, TableView, View};
 use crate::scripting::stdlib::arguments::to_long;
 use crate::scripting::stdlib::buffer::Buffer;
-use crate::scripting::stdlib::fields::{self, Field, Fields, List};
+use crate::scripting::stdlib::list::List;
 
 /// A table inside this many others is packed as nil.
 const DEEPEST: usize = 16;
 
-struct Packer<'a, 'b> {
+struct Packer<'a> {
     stack: Stack<'a>,
     output: Buffer<'a>,
-    /// Those of every open map.
-    fields: &'b mut Fields<'a>,
 }
 
 pub(super) fn pack(stack: Stack) -> LuaResult {
     if stack.top() == 0 {
         return Err(LuaError::message("bad argument #0 to 'pack' (MessagePack pack needs input.)"));
     }
-    let mut packer = Packer { stack, output: Buffer::new(stack), fields: &mut Fields::new() };
-    // The copy is for `hold_contents` to replace.
-    let count = stack.top();
-    stack.push_copy(count);
-    (1..=count).try_for_each(|position| packer.value(stack.view(position), 0))?;
+    let mut packer = Packer { stack, output: Buffer::new(stack) };
+    (1..=stack.top()).try_for_each(|position| stack.read(position, |value| packer.value(value, 0)))?;
     packer.output.finish()
 }
 
-impl<'a> Packer<'a, '_> {
+impl Packer<'_> {
     #[inline]
-    fn value(&mut self, value: View<'a>, depth: usize) -> LuaResult<()> {
+    fn value(&mut self, value: View, depth: usize) -> LuaResult<()> {
         self.stack.interrupted()?;
         match value {
             View::String(text) => self.string(text),
@@ -88,62 +83,15 @@ impl<'a> Packer<'a, '_> {
         }
     }
 
-    fn table(&mut self, table: TableView<'a>, depth: usize) -> LuaResult<()> {
-        self.stack.hold_contents(table);
-        let list = List::of(table).filter(|list| list.count == list.last_key);
-        if let Some(List { items: Some(items), .. }) = list {
-            self.table_header(SHORT_ARRAY, ARRAY_16, items.len())?;
-            return items.iter().try_for_each(|item| self.value(item.view(), depth));
+    fn table(&mut self, table: TableView, depth: usize) -> LuaResult<()> {
+        if let Some(list) = List::of(table).filter(|list| list.count == list.last_key && !list.has_overflowed) {
+            self.table_header(SHORT_ARRAY, ARRAY_16, list.count)?;
+            return (1..list.count + 1).try_for_each(|position| self.value(table.item(position).view(), depth));
         }
-        let start = self.fields.len();
-        fields::append_sorted(self.stack, table, self.fields)?;
-        let end = self.fields.len();
-        if list.is_some() {
-            self.table_header(SHORT_ARRAY, ARRAY_16, end - start)?;
-            (start..end).try_for_each(|index| self.value(self.fields[index].value.view(), depth))?;
-        } else {
-            self.table_header(SHORT_MAP, MAP_16, end - start)?;
-            self.map(start, depth)?;
-        }
-        self.fields.truncate(start);
-        Ok(())
-    }
-
-    /// Number keys rise. Strings and booleans fall, which is how Redis happens to order `x` and `y`.
-    fn map(&mut self, start: usize, depth: usize) -> LuaResult<()> {
-        let fields = &mut self.fields[start..];
-        let is_number = |field: &&Field| matches!(field.key.view(), View::Number(_));
-        let is_object = |field: &&Field| matches!(field.key.view(), View::Table(_) | View::Other(_));
-        let numbers = fields.iter().take_while(is_number).count();
-        let ordered = fields.len() - fields.iter().rev().take_while(is_object).count();
-        fields[numbers..ordered].reverse();
-        (start..start + ordered).try_for_each(|index| self.pair(index, depth))?;
-        if start + ordered < self.fields.len() { self.pairs_in_byte_order(start + ordered, depth) } else { Ok(()) }
-    }
-
-    #[inline]
-    fn pair(&mut self, index: usize, depth: usize) -> LuaResult<()> {
-        let field = self.fields[index];
-        self.value(field.key.view(), depth)?;
-        self.value(field.value.view(), depth)
-    }
-
-    /// Tables and functions as keys have no order but that of what they are packed as.
-    #[cold]
-    fn pairs_in_byte_order(&mut self, start: usize, depth: usize) -> LuaResult<()> {
-        let first_byte = self.output.len();
-        let mut pairs = Vec::new();
-        for index in start..self.fields.len() {
-            let before = self.output.len();
-            self.pair(index, depth)?;
-            pairs.push(before..self.output.len());
-        }
-        fields::sort_by(self.stack, &mut pairs, |left, right| {
-            self.output[left.clone()].cmp(&self.output[right.clone()])
-        })?;
-        let mut sorted = Buffer::new(self.stack);
-        pairs.into_iter().try_for_each(|pair| sorted.append(&self.output[pair]))?;
-        self.output[first_byte..].copy_from_slice(&sorted);
-        Ok(())
+        self.table_header(SHORT_MAP, MAP_16, table.pairs().count())?;
+        table.pairs().try_for_each(|(key, value)| {
+            self.value(key.view(), depth)?;
+            self.value(value.view(), depth)
+        })
     }
 }

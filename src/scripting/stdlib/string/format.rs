@@ -1,9 +1,9 @@
 //! `string.format`, down to what C's `printf` does with zero bytes.
 
+use crate::scripting::luajit::c_library::{self, Printable};
 use crate::scripting::luajit::{LuaError, LuaResult, Stack};
 use crate::scripting::stdlib::arguments::{before_zero, int, long, to_unsigned_long};
 use crate::scripting::stdlib::buffer::Buffer;
-use crate::scripting::stdlib::c_library::{self, Printable};
 
 /// Without a precision, a string of this length is copied whole, zero bytes and all.
 const LONG_STRING: usize = 100;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::bytes_through;
 use super::matcher::{Capture, Matcher};
-use crate::scripting::luajit::{Index, LuaError, LuaResult, Stack, Type, View};
+use crate::scripting::luajit::{Index, LuaError, LuaResult, Stack, Type};
 use crate::scripting::stdlib::arguments::{int_or, long_or};
 use crate::scripting::stdlib::buffer::{BYTES_PER_POLL, Buffer};
 
@@ -75,9 +75,8 @@ pub(super) fn check_texts(stack: Stack) -> LuaResult {
 
 /// Takes a list of the subject, the pattern and the offset to search from, and moves the offset on.
 pub(super) fn next_match(stack: Stack) -> LuaResult {
-    let View::Table(search) = stack.view(1) else { unreachable!("only `gmatch` calls this") };
-    let item = |position: usize| search.array()[position].view();
-    let (View::String(subject), View::String(pattern), View::Number(start)) = (item(1), item(2), item(3)) else {
+    (1..=3).for_each(|position| stack.get_item(1, position));
+    let (Some(subject), Some(pattern), Some(start)) = (stack.bytes(-3), stack.bytes(-2), stack.number(-1)) else {
         unreachable!("only `gmatch` calls this")
     };
     let mut matcher = Matcher::new(stack, subject, pattern);
@@ -182,10 +181,10 @@ fn append_looked_up(stack: Stack, output: &mut Buffer, matcher: &Matcher, found:
             stack.raw_get(REPLACEMENT);
         }
     }
-    match stack.to_bytes(-1) {
-        Some(text) => output.append(text)?,
-        None if !stack.truthy(-1) => output.append(&matcher.subject[found.clone()])?,
-        None => return Err(LuaError::message(format!("invalid replacement value (a {})", stack.type_of(-1).name()))),
+    if !stack.truthy(-1) {
+        output.append(&matcher.subject[found.clone()])?;
+    } else if !output.append_text_on_top()? {
+        return Err(LuaError::message(format!("invalid replacement value (a {})", stack.type_of(-1).name())));
     }
     stack.pop(1);
     Ok(())

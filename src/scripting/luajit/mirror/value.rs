@@ -2,16 +2,17 @@
 
 use std::{ptr, slice};
 
-use super::Type;
-use super::bytecode::Instruction;
-use super::layout::{Function, Table, Text, Upvalue};
+use super::super::Type;
+use super::layout::{Table, Text};
 
 /// A float, or a NaN whose upper 17 bits are a type and whose lower 47 are an address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
-pub(super) struct Value(pub u64);
+pub struct Value(u64);
 
-mod tag {
+pub(super) const ADDRESS: u64 = (1 << 47) - 1;
+
+pub(super) mod tag {
     pub const NIL: u32 = 0;
     pub const FALSE: u32 = 1;
     pub const TRUE: u32 = 2;
@@ -40,7 +41,7 @@ impl Value {
     }
 
     #[inline]
-    pub fn of_text(text: *mut Text) -> Self {
+    pub(super) fn of_text(text: *mut Text) -> Self {
         Self(u64::from(!tag::STRING) << 47 | text.expose_provenance() as u64)
     }
 
@@ -57,7 +58,7 @@ impl Value {
 
     #[inline]
     fn object<T>(self, tag: u32) -> Option<*mut T> {
-        (self.tag() == tag).then(|| ptr::with_exposed_provenance_mut((self.0 & ((1 << 47) - 1)) as usize))
+        (self.tag() == tag).then(|| ptr::with_exposed_provenance_mut((self.0 & ADDRESS) as usize))
     }
 
     #[inline]
@@ -90,60 +91,30 @@ impl Value {
         }
     }
 
-    #[inline]
-    pub fn text(self) -> Option<*mut Text> {
-        self.object(tag::STRING)
-    }
-
     /// Panics if it is anything else.
     #[inline]
-    pub fn table(self) -> *mut Table {
+    pub(super) fn table(self) -> *mut Table {
         self.object(tag::TABLE).expect("a table")
     }
 
-    /// Whether it is a table with room for exactly `len` items, and nothing else: no field, no item 0, no metatable.
+    /// Whether it is a table with an array for exactly `room` items, no hash part and no metatable.
     ///
     /// # Safety
     /// Lua holds the value.
     #[inline]
-    pub unsafe fn is_bare_list(self, len: usize) -> bool {
-        // SAFETY: as the caller promises. An array that is not empty starts with item 0.
-        self.object::<Table>(tag::TABLE).is_some_and(|table| unsafe {
-            let Table { array, array_len, metatable, node_mask, .. } = *table;
-            let has_the_room =
-                if len == 0 { array_len == 0 } else { array_len as usize == len + 1 && *array == Self::NIL };
-            has_the_room && node_mask == 0 && metatable.is_null()
+    pub(super) unsafe fn is_bare_list(self, room: usize) -> bool {
+        self.object::<Table>(tag::TABLE).is_some_and(|table| {
+            // SAFETY: as the caller promises.
+            let Table { array_len, metatable, node_mask, .. } = unsafe { *table };
+            array_len.saturating_sub(1) as usize == room && node_mask == 0 && metatable.is_null()
         })
-    }
-
-    /// Where a Lua function's instructions start.
-    ///
-    /// # Safety
-    /// Lua holds the value.
-    pub unsafe fn instructions(self) -> Option<*mut Instruction> {
-        // SAFETY: as the caller promises.
-        let function = unsafe { &*self.object::<Function>(tag::FUNCTION)? };
-        (function.builtin == 0).then_some(function.instructions)
-    }
-
-    /// What a Lua function closes over, unless any of that is ever assigned.
-    ///
-    /// # Safety
-    /// Lua holds the value.
-    pub unsafe fn constant_upvalues(self) -> Option<Vec<Self>> {
-        // SAFETY: as the caller promises, and a function holds its upvalues.
-        unsafe {
-            let function = self.object::<Function>(tag::FUNCTION).filter(|function| (**function).builtin == 0)?;
-            let upvalues = slice::from_raw_parts(function.add(1).cast::<&Upvalue>(), (*function).upvalue_count.into());
-            upvalues.iter().map(|upvalue| upvalue.never_assigned.then(|| *upvalue.value)).collect()
-        }
     }
 
     /// # Safety
     /// Lua holds the value for the whole of `'a`.
     #[inline]
     pub unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
-        let text = self.text()?;
+        let text = self.object::<Text>(tag::STRING)?;
         // SAFETY: the bytes follow the header, and neither move nor change.
         Some(unsafe { slice::from_raw_parts(text.add(1).cast(), (*text).len as usize) })
     }

@@ -1,10 +1,9 @@
 //! The C functions whose every quirk Lua 5.1 passes on to scripts.
-#![allow(unsafe_code)]
 
 use smallvec::SmallVec;
 
 /// Room for the widest number that a script can ask for, which is `%99.99f` of 1e308.
-pub(super) type Printed = [u8; 512];
+pub type Printed = [u8; 512];
 
 fn terminated(parts: &[&[u8]]) -> SmallVec<[u8; 64]> {
     let mut text = SmallVec::new();
@@ -14,7 +13,7 @@ fn terminated(parts: &[&[u8]]) -> SmallVec<[u8; 64]> {
 }
 
 /// The number that starts `text`, and how many bytes it takes.
-pub(super) fn read_double(text: &[u8]) -> (f64, usize) {
+pub fn read_double(text: &[u8]) -> (f64, usize) {
     let text = terminated(&[text]);
     let mut end = std::ptr::null_mut();
     // SAFETY: the text ends in a zero.
@@ -22,13 +21,13 @@ pub(super) fn read_double(text: &[u8]) -> (f64, usize) {
     (value, end.addr() - text.as_ptr().addr())
 }
 
-pub(super) enum Printable {
+pub enum Printable {
     Double(f64),
     Integer(u64),
 }
 
 /// Prints by `%`, `options` (flags, width and precision) and `conversion`.
-pub(super) fn print<'a>(into: &'a mut Printed, options: &[u8], conversion: u8, value: Printable) -> &'a [u8] {
+pub fn print<'a>(into: &'a mut Printed, options: &[u8], conversion: u8, value: Printable) -> &'a [u8] {
     assert!(options.iter().all(|byte| b"-+ #.0123456789".contains(byte)));
     let (start, room) = (into.as_mut_ptr().cast(), into.len());
     // SAFETY: the format ends in a zero and, as asserted, takes just the one value that is passed.
