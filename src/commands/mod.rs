@@ -9,6 +9,7 @@ mod effects;
 mod geo;
 mod hashes;
 mod hyperloglog;
+mod items;
 mod key_spec;
 mod keys;
 mod lists;
@@ -55,6 +56,7 @@ pub fn families() -> impl Iterator<Item = &'static Family> {
 /// What nearly every family needs.
 mod prelude {
     pub use super::Arity::{AtLeast, Exactly};
+    pub(super) use super::items::ItemReply;
     pub use super::{Command, Family, Flags, Group, KeyAccess, Keys, ReadTx, WriteTx};
     pub use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
     pub use crate::store::{EventClasses, Record};

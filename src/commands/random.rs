@@ -4,6 +4,7 @@ use hashbrown::HashSet;
 use smallvec::SmallVec;
 
 use crate::protocol::{Args, Error, parse};
+use crate::store::Member;
 
 /// A negative count may repeat items, so nothing but these limits bounds its reply.
 const MAX_REPEATED_PICKS: usize = 5_000_000;
@@ -25,7 +26,7 @@ pub trait Pool: Copy {
     fn is_quick(self) -> bool;
     fn pick(self) -> Option<Self::Item>;
     /// What tells an item from the others.
-    fn name(item: &Self::Item) -> &[u8];
+    fn name(item: &Self::Item) -> Member<'_>;
 }
 
 /// An integer whose sign can be turned.
@@ -117,10 +118,11 @@ fn at_indexes<P: Pool>(pool: P, mut indexes: Picks<usize>) -> Picks<P::Item> {
 }
 
 fn without_repeats<P: Pool>(picks: &[P::Item], most: usize) -> Picks<P::Item> {
+    let names: Picks<_> = picks.iter().map(P::name).collect();
     let mut seen = HashSet::with_capacity(if picks.len() > FEW { picks.len() } else { 0 });
-    let firsts = picks.iter().enumerate().filter(|(index, item)| match picks.len() > FEW {
-        true => seen.insert(P::name(item)),
-        false => picks[..*index].iter().all(|earlier| P::name(earlier) != P::name(item)),
+    let firsts = picks.iter().enumerate().filter(|(index, _)| match picks.len() > FEW {
+        true => seen.insert(&names[*index]),
+        false => !names[..*index].contains(&names[*index]),
     });
     firsts.map(|(_, item)| *item).take(most).collect()
 }

@@ -10,9 +10,8 @@ use super::hashes;
 use super::keys::store_result;
 use super::prelude::*;
 use crate::cluster::{hash_tag, key_slot};
-use crate::store::{Kind, List, ListBuilder, Member, Set, SortedSet, Str, Type};
-use crate::text::leading_bytes;
-use crate::text::parse_float;
+use crate::store::{Item, Kind, List, ListBuilder, Member, Set, SortedSet, Str, Type};
+use crate::text::{leading_bytes, parse_float};
 
 /// The most items in one `RPUSH` that stands for a stored result.
 const PUSH_BATCH: usize = 1024;
@@ -86,7 +85,7 @@ impl<'a> Pattern<'a> {
         [before, &item, after].iter().for_each(|part| key.extend_from_slice(part));
         tx.notes.derived_keys.borrow_mut().iter_mut().for_each(|keys| keys.push(key[..].into()));
         Some(match field {
-            Some(field) => Member::Bytes(hashes::view(tx, &key).ok()?.value(field)?).into(),
+            Some(field) => hashes::view(tx, &key).ok()?.value(field)?.text().into(),
             None => match tx.get::<Str>(&key).ok()??.whole() {
                 Cow::Borrowed(bytes) => Member::Bytes(bytes).into(),
                 Cow::Owned(bytes) => Text::Copied(bytes),
@@ -195,33 +194,23 @@ impl<'a> Sort<'a> {
             self.check_slots()?;
         }
         let Some(record) = tx.record(self.key) else { return Ok(Items::new()) };
-        let mut items: Items = match record.kind() {
-            Kind::List => List::view(record, 0).iter().map(Member::Bytes).collect(),
-            Kind::Set => Set::view(record, 0).iter().collect(),
-            Kind::SortedSet => SortedSet::view(record, 0).iter().map(|(member, _)| member).collect(),
-            _ => return Err(Error::WRONG_TYPE),
-        };
         // A set has no order of its own, and a script or a stored result should not depend on chance.
-        let needs_order = self.destination.is_some() || !tx.may_block;
+        let needs_order = record.kind() == Kind::Set && (self.destination.is_some() || !tx.may_block);
+        if matches!(self.by, Pattern::Nothing) && !needs_order {
+            return stored_order(record, self.offset, self.count, self.descending);
+        }
+        let items = stored_order(record, 0, usize::MAX, false)?;
         let by_text = |texts: &[Option<Text>]| {
             let shared = shared_prefix(texts.iter().flatten());
             let keys = texts.iter().map(|text| text.as_ref().map_or(0, |text| leading_bytes(&text[shared..])));
             self.ordered(&items, keys.zip(0..).collect(), |a, b| texts[a].as_deref().cmp(&texts[b].as_deref()))
         };
-        match (self.by, record.kind()) {
-            (Pattern::Nothing, Kind::Set) if needs_order => {
-                Ok(by_text(&Vec::from_iter(items.iter().map(|item| Some(Text::from(*item))))))
-            }
-            (Pattern::Nothing, kind) => {
-                if self.descending && kind != Kind::Set {
-                    items.reverse();
-                }
-                Ok(items.into_iter().skip(self.offset).take(self.count).collect())
-            }
-            (by, _) if self.alphabetic => {
+        match self.by {
+            Pattern::Nothing => Ok(by_text(&Vec::from_iter(items.iter().map(|item| Some(Text::from(*item)))))),
+            by if self.alphabetic => {
                 Ok(by_text(&items.iter().map(|item| by.look_up(tx, *item)).collect::<SmallVec<[_; 32]>>()))
             }
-            (by, _) => {
+            by => {
                 let mut keys = Ranking::with_capacity(items.len());
                 for (index, item) in items.iter().enumerate() {
                     keys.push((weight(by.look_up(tx, *item).as_deref().unwrap_or(b"0"))?, index));
@@ -267,6 +256,31 @@ impl<'a> Sort<'a> {
     }
 }
 
+/// A page of a collection as it lies. It reads no item outside the page, but for those of a set that come before.
+fn stored_order(record: &Record, offset: usize, count: usize, descending: bool) -> Result<Items<'_>, Error> {
+    let page = |len: usize| {
+        let (start, end) = (offset.min(len), offset.saturating_add(count).min(len));
+        if descending { len - end..len - start } else { start..end }
+    };
+    let mut items = Items::new();
+    match record.kind() {
+        Kind::List => {
+            let list = List::view(record, 0);
+            list.range(page(list.len())).for_each(|item| items.push(item.text()));
+        }
+        Kind::SortedSet => {
+            let set = SortedSet::view(record, 0);
+            set.range(page(set.len())).for_each(|(member, _)| items.push(member));
+        }
+        Kind::Set => return Ok(Set::view(record, 0).iter().skip(offset).take(count).collect()),
+        _ => return Err(Error::WRONG_TYPE),
+    }
+    if descending {
+        items.reverse();
+    }
+    Ok(items)
+}
+
 /// A float's text as an integer of the same order.
 fn weight(text: &[u8]) -> Result<u64, Error> {
     let weight = parse_float(text).ok_or(Error::fixed("ERR One or more scores can't be converted into double"))?;
@@ -294,7 +308,7 @@ fn sort(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         tx.effect(&[b"DEL", key]);
         for done in (0..list.len()).step_by(PUSH_BATCH) {
             let count = PUSH_BATCH.min(list.len() - done);
-            tx.effects().add_with(&[b"RPUSH", key], count, list.iter_from(done).take(count));
+            tx.effects().add_with(&[b"RPUSH", key], count, list.range(done..done + count).map(Item::text));
         }
     }
     store_result(&mut tx.open(key), record, EventClasses::LIST, "sortstore");

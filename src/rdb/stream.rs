@@ -9,7 +9,7 @@
 use super::format::layout::{
     STREAM_2 as WITH_COUNTERS, STREAM_3 as WITH_ACTIVE_TIMES, STREAM_4 as WITH_PRODUCERS, STREAM_5 as WITH_UNOWNED,
 };
-use super::listpack::{Builder, Item, Items};
+use super::listpack::{Builder, Items, Text};
 use super::{Error, Reader, Result, Writer};
 use crate::store::stream::{Consumer, Counters, Entries, Group, Node, Pending, Position, Stream, StreamId};
 
@@ -85,7 +85,7 @@ fn read_node(base: StreamId, listpack: &[u8], highest: &mut Option<StreamId>) ->
     let (live, mut deleted, name_count) = (number(items)?, number(items)?, number(items)?);
     let mut strings = Vec::new();
     read_strings(items, name_count, &mut strings)?;
-    let mut node = Node::new(base, strings.iter().map(|name| name.text()));
+    let mut node = Node::new(base, strings.iter().map(|name| &**name));
     check(number(items)? == 0 && deleted >= 0, "a stream node's header is malformed")?;
     while !items.is_empty() {
         let (flags, ms, seq) = (number(items)?, number(items)?, number(items)?);
@@ -99,16 +99,16 @@ fn read_node(base: StreamId, listpack: &[u8], highest: &mut Option<StreamId>) ->
             continue;
         }
         check(id >= base && highest.replace(id) < Some(id), "a stream's entries are out of order")?;
-        node.push(id, shares_names, strings.iter().map(|string| string.text()));
+        node.push(id, shares_names, strings.iter().map(|string| &**string));
     }
     check(live == node.len() as i64 && deleted == 0, "a stream node's counts are wrong")?;
     Ok(node)
 }
 
-fn read_strings<'a>(items: &mut Items<'a>, count: i64, strings: &mut Vec<Item<'a>>) -> Result<()> {
+fn read_strings<'a>(items: &mut Items<'a>, count: i64, strings: &mut Vec<Text<'a>>) -> Result<()> {
     check(count >= 0, "a stream entry has a negative number of fields")?;
     strings.clear();
-    (0..count).try_for_each(|_| items.item().map(|item| strings.push(item)))
+    (0..count).try_for_each(|_| items.item().map(|item| strings.push(item.text())))
 }
 
 fn read_group(reader: &mut Reader, type_byte: u8, entries: &Entries) -> Result<Group> {
@@ -187,7 +187,7 @@ pub fn write(writer: &mut Writer, stream: &Stream) {
 fn pack_node(listpack: &mut Builder, node: &Node) {
     listpack.clear();
     [node.len(), 0, node.names().len()].into_iter().for_each(|count| listpack.integer(count as i64));
-    node.names().for_each(|name| listpack.string(name));
+    node.names().for_each(|name| listpack.string(&name.text()));
     listpack.integer(0);
     for entry in node.entries() {
         let (shares_names, count) = (entry.shares_names(), entry.fields().len() as i64);
@@ -199,9 +199,9 @@ fn pack_node(listpack: &mut Builder, node: &Node) {
         }
         for (name, value) in entry.fields() {
             if !shares_names {
-                listpack.string(name);
+                listpack.string(&name.text());
             }
-            listpack.string(value);
+            listpack.string(&value.text());
         }
         listpack.integer(if shares_names { count + 3 } else { count * 2 + 4 });
     }

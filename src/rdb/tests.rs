@@ -14,7 +14,7 @@ const MOMENT: Moment = Moment { now: 0, horizon: 0, tracking: Tracking::Recency,
 fn describe(record: &Record) -> Vec<String> {
     let text = |bytes: &[u8]| bytes.escape_ascii().to_string();
     let mut items: Vec<_> = match record.kind() {
-        Kind::List => return List::view(record, 0).iter().map(text).collect(),
+        Kind::List => return List::view(record, 0).iter().map(|item| text(&item.text())).collect(),
         Kind::Set => Set::view(record, 0).iter().map(|member| text(&member)).collect(),
         Kind::SortedSet => {
             SortedSet::view(record, 0).iter().map(|(m, score)| format!("{}={score}", text(&m))).collect()

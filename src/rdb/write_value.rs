@@ -36,20 +36,20 @@ pub fn write_value(out: &mut Writer, record: &Record, dialect: Dialect) {
         Kind::List => {
             let list = List::view(record, NOTHING_OVERDUE);
             out.length(list.len() as u64);
-            list.iter().for_each(|item| out.string(item));
+            list.iter().for_each(|item| item.with(|text| out.string(text)));
         }
         Kind::Set => {
             let set = Set::view(record, NOTHING_OVERDUE);
             out.length(set.len() as u64);
-            set.iter().for_each(|member| out.string(&member));
+            set.visit(|member| out.string(member));
         }
         Kind::SortedSet => {
             let set = SortedSet::view(record, NOTHING_OVERDUE);
             out.length(set.len() as u64);
-            for (member, score) in set.iter() {
-                out.string(&member);
+            set.visit(0..set.len(), false, |member, score| {
+                out.string(member);
                 out.word(score.to_bits());
-            }
+            });
         }
         Kind::Hash => write_hash(out, Hash::view(record, NOTHING_OVERDUE), dialect),
         Kind::Stream => super::stream::write(out, Stream::view(record, NOTHING_OVERDUE)),
@@ -66,14 +66,14 @@ fn write_hash(out: &mut Writer, hash: HashView, dialect: Dialect) {
         out.word(earliest);
     }
     out.length(hash.len() as u64);
-    for field in hash.iter() {
+    hash.iter().for_each(|field| {
         if let Some(earliest) = earliest {
             out.length(field.deadline.map_or(0, |deadline| deadline - earliest + 1));
         }
-        out.string(field.name);
-        out.string(field.value);
+        field.name.with(|name| out.string(name));
+        field.value.with(|value| out.string(value));
         if as_valkey {
             out.word(field.deadline.unwrap_or(u64::MAX));
         }
-    }
+    });
 }

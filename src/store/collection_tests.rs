@@ -5,6 +5,7 @@ use std::fmt::Debug;
 
 use fastrand::Rng;
 
+use super::packed::tests::text_of;
 use super::*;
 
 const KEY: &[u8] = b"key";
@@ -45,8 +46,29 @@ fn check<T: Type, Model: Clone + Debug + Default + PartialEq>(
 /// One of `choices` strings. A few are on either side of where the length needs more bytes, or fill a chunk.
 fn any_text(random: &mut Rng, choices: usize) -> Vec<u8> {
     let number = random.usize(..choices);
-    let width = [254, 255, 1500, 5000].get(number.wrapping_sub(6) % 97).copied().unwrap_or(0);
-    if number == 1 { Vec::new() } else { format!("{number:x<width$}t").into_bytes() }
+    match [64, 255, 1500, 5000].get(number.wrapping_sub(6) % 97) {
+        Some(width) => format!("{number:x<width$}t").into_bytes(),
+        None if number == 1 => Vec::new(),
+        None => text_of(number),
+    }
+}
+
+/// The same, short enough for Redis to list.
+fn short_text(random: &mut Rng, choices: usize) -> Vec<u8> {
+    text_of(random.usize(..choices)).into_iter().take(64).collect()
+}
+
+/// Checks that pages of a scan have each of `names` once.
+fn check_scan<'n>(names: impl Iterator<Item = &'n Vec<u8>>, mut page: impl FnMut(u64, &mut Vec<Vec<u8>>) -> u64) {
+    let (mut cursor, mut seen, names) = (0, Vec::new(), Vec::from_iter(names));
+    while {
+        cursor = page(cursor, &mut seen);
+        cursor != 0
+    } {
+        assert!(cursor < names.len().next_power_of_two() as u64);
+    }
+    seen.sort();
+    assert!(seen.iter().eq(names));
 }
 
 fn several(random: &mut Rng, scale: usize, mut draw: impl FnMut(&mut Rng) -> Vec<u8>) -> Vec<Vec<u8>> {
@@ -62,15 +84,23 @@ fn slices(items: &[Vec<u8>]) -> Vec<&[u8]> {
 fn a_list_agrees_with_a_vector() {
     let contents = |record: &Record| {
         let list = List::view(record, 0);
-        let items: Vec<_> = list.iter().map(<[u8]>::to_vec).collect();
+        let items: Vec<_> = list.iter().map(|item| item.text().to_vec()).collect();
         assert_eq!(list.len(), items.len());
-        assert!(list.iter().rev().eq(items.iter().rev()));
-        assert!((0..items.len()).step_by(7).all(|index| list.get(index) == Some(&items[index])));
+        let (part, is) = (items.len() / 3..items.len() * 3 / 4, |item: Item, text: &Vec<u8>| *item.text() == **text);
+        assert!(list.iter().rev().zip(items.iter().rev()).all(|(item, text)| is(item, text)));
+        assert!(list.range(part.clone()).map(|item| item.text().to_vec()).eq(items[part].iter().cloned()));
+        assert!((0..items.len()).step_by(61).all(|index| is(list.get(index), &items[index])));
         items
     };
-    check::<List, _>(&[2, 30, 900], contents, |list, model, random, scale| {
+    check::<List, _>(&[2, 30, 600, 901], contents, |list, model, random, scale| {
         let (end, index) = ([End::Left, End::Right][random.usize(..2)], random.usize(..model.len().max(1)));
-        let draw = |random: &mut Rng| if random.u8(..30) == 0 { any_text(random, 10) } else { any_text(random, 4) };
+        // At the largest scale items are tiny, so that a chunk has over 256.
+        let draw = |random: &mut Rng| match random.u8(..30) {
+            _ if scale > 900 => random.u8(50..70).to_string().into(),
+            0 => any_text(random, 10),
+            1..9 => short_text(random, 50),
+            _ => any_text(random, 4),
+        };
         let item = draw(random);
         match random.u8(..10) {
             action if action < 4 || model.is_empty() => {
@@ -119,6 +149,7 @@ fn check_set(draw: fn(&mut Rng, usize) -> Vec<u8>) {
         assert_eq!((set.len(), set.iter().count()), (members.len(), members.len()));
         assert!(members.contains(&*set.random().unwrap()));
         assert!(!set.is_integers() || set.iter().is_sorted_by_key(|member| crate::text::parse_integer(&member)));
+        check_scan(members.iter(), |cursor, seen| set.scan(cursor, 7, |member| seen.push(member.to_vec())));
         members
     };
     check::<Set, _>(&[3, 40, 200, 700], contents, |set, model, random, scale| {
@@ -147,7 +178,8 @@ fn a_set_of_strings_agrees_with_a_tree() {
 fn a_set_of_integers_agrees_with_a_tree() {
     check_set(|random, scale| match random.u16(..1500) {
         0 => b"007".to_vec(),
-        1..20 => (random.i64(..) >> random.u8(..50)).to_string().into(),
+        1..8 => (random.i64(..) >> random.u8(..50)).to_string().into(),
+        8 => [i64::MIN, i64::MAX][random.usize(..2)].to_string().into(),
         _ => (random.usize(..2 * scale) as i64 - 32_770).to_string().into(),
     });
 }
@@ -159,17 +191,22 @@ fn a_hash_agrees_with_a_map_and_hides_overdue_fields() {
         let read = |horizon| -> BTreeMap<_, _> {
             let hash = Hash::view(record, horizon);
             assert_eq!(hash.len(), hash.iter().count());
-            assert_eq!(hash.random().and_then(|field| hash.get(field.name)).is_some(), !hash.is_empty());
-            hash.iter().map(|field| (field.name.to_vec(), (field.value.to_vec(), field.deadline))).collect()
+            assert_eq!(hash.random().and_then(|field| hash.get(&field.name.text())).is_some(), !hash.is_empty());
+            hash.iter()
+                .map(|field| (field.name.text().to_vec(), (field.value.text().to_vec(), field.deadline)))
+                .collect()
         };
         let (all, hash) = (read(0), Hash::view(record, HORIZON));
         assert!(read(HORIZON).iter().eq(all.iter().filter(|(_, (_, time))| time.is_none_or(|time| time >= HORIZON))));
-        assert_eq!(hash.overdue().count(), all.len() - hash.len());
+        assert_eq!(hash.overdue().filter(|name| all[&*name.text()].1 < Some(HORIZON)).count(), all.len() - hash.len());
+        let hash = hash.unhidden();
+        check_scan(all.keys(), |cursor, seen| hash.scan(cursor, 7, |field| seen.push(field.name.text().to_vec())));
         assert_eq!(hash.next_deadline(), all.values().filter_map(|(_, deadline)| *deadline).min());
         all
     };
-    check::<Hash, _>(&[3, 12, 41, 200, 401], contents, |hash, model, random, scale| {
-        let (names, value) = (several(random, scale / 3, |random| any_text(random, scale)), any_text(random, 60));
+    check::<Hash, _>(&[3, 12, 41, 200, 401, 700, 701], contents, |hash, model, random, scale| {
+        let text = if scale < 700 { any_text } else { short_text };
+        let (names, value) = (several(random, scale / 3, |random| text(random, scale + scale / 4)), text(random, 60));
         // Even scales stay without deadlines, and so stay packed for longer.
         let deadline = (scale % 2 == 1 && random.bool()).then(|| random.u64(1..10));
         match random.u8(..10) {
@@ -181,7 +218,7 @@ fn a_hash_agrees_with_a_map_and_hides_overdue_fields() {
             5 => {
                 let expected = model.insert(names[0].clone(), (value.clone(), deadline));
                 hash.update(&names[0], |old| {
-                    assert_eq!(old.map(|old| (old.value.to_vec(), old.deadline)), expected);
+                    assert_eq!(old.map(|old| (old.value.text().to_vec(), old.deadline)), expected);
                     Some((value, deadline))
                 });
             }
@@ -192,6 +229,29 @@ fn a_hash_agrees_with_a_map_and_hides_overdue_fields() {
             }
         }
     });
+}
+
+#[test]
+fn a_scan_visits_each_lasting_member_once_while_a_set_changes_its_form_and_size() {
+    let (mut store, moment) = (Store::new(1), Moment::loading(0, Tracking::Recency));
+    let lasting = BTreeSet::from_iter((0..100).map(|number| format!("{number:-<70}").into_bytes()));
+    let passing = Vec::from_iter((0..3000).map(|number| format!("p{number}").into_bytes()));
+    let mut set = store.open(0, KEY, &moment).into_editor::<Set>().unwrap();
+    set.add_all(&Vec::from_iter(lasting.iter().map(Vec::as_slice)));
+    let (mut seen, mut cursor) = (Vec::new(), 0);
+    for round in 0.. {
+        let count = set.view().unwrap().len() / 15;
+        cursor = set.view().unwrap().scan(cursor, count, |member| seen.extend(lasting.get(&*member)));
+        if cursor == 0 {
+            assert!(round > 5);
+            break;
+        }
+        passing
+            .iter()
+            .for_each(|member| assert!(if round % 2 == 0 { set.add(member) } else { set.remove_member(member) }));
+    }
+    seen.sort();
+    assert!(seen.into_iter().eq(&lasting));
 }
 
 #[test]

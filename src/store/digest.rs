@@ -3,7 +3,7 @@
 use sha1::{Digest as _, Sha1};
 
 use super::stream::{Stream, StreamId};
-use super::{Hash, Kind, List, Record, Set, SortedSet, Store, Str, Type};
+use super::{Hash, Item, Kind, List, Record, Set, SortedSet, Store, Str, Type};
 
 /// All zeroes stands for nothing at all.
 pub type Digest = [u8; 20];
@@ -38,7 +38,7 @@ pub fn of_store(store: &Store) -> Digest {
 pub fn of_value(record: &Record) -> Digest {
     let content = match record.kind() {
         Kind::String => of(&[&Str::view(record, NOTHING_OVERDUE).whole()]),
-        Kind::List => in_order(List::view(record, NOTHING_OVERDUE).iter()),
+        Kind::List => in_order(List::view(record, NOTHING_OVERDUE).iter().map(Item::text)),
         Kind::Set => in_any_order(Set::view(record, NOTHING_OVERDUE).iter().map(|member| of(&[&member]))),
         Kind::SortedSet => {
             // Adding zero makes the two zeroes one.
@@ -47,7 +47,7 @@ pub fn of_value(record: &Record) -> Digest {
         }
         Kind::Hash => {
             let fields = Hash::view(record, NOTHING_OVERDUE).iter();
-            in_any_order(fields.map(|field| of(&[field.name, field.value, &number(field.deadline)])))
+            in_any_order(fields.map(|field| of(&[&field.name.text(), &field.value.text(), &number(field.deadline)])))
         }
         Kind::Stream => of_stream(Stream::view(record, NOTHING_OVERDUE)),
     };
@@ -57,10 +57,9 @@ pub fn of_value(record: &Record) -> Digest {
 /// Consumers' times of last contact are left out: they are not replicated.
 fn of_stream(stream: &Stream) -> Digest {
     let id = |id: StreamId| id.to_bits().to_le_bytes();
-    let entries = stream
-        .entries
-        .range(StreamId::MIN, StreamId::MAX)
-        .map(|entry| of(&[&id(entry.id), &in_order(entry.fields().flat_map(|(name, value)| [name, value]))]));
+    let entries = stream.entries.range(StreamId::MIN, StreamId::MAX).map(|entry| {
+        of(&[&id(entry.id), &in_order(entry.fields().flat_map(|(name, value)| [name.text(), value.text()]))])
+    });
     let groups = stream.groups().map(|group| {
         let consumers = group.consumers().map(|it| of(&[&it.name, &in_order(it.pending_from(StreamId::MIN).map(id))]));
         of(&[&group.name, &id(group.position.last_id), &in_order(consumers)])

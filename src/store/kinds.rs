@@ -1,6 +1,7 @@
 //! The types of value, and what the store needs to know of each.
 
-use super::{Record, Table};
+use super::Record;
+use super::members::Buckets;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -73,7 +74,7 @@ pub trait Collection: Clone + Send + Sync {
     }
 
     /// Its members by name, for types that keep such a table, so that they can be prefetched.
-    fn by_name(&self) -> Option<&Table> {
+    fn by_name(&self) -> Option<&Buckets> {
         None
     }
 
@@ -115,7 +116,7 @@ macro_rules! large_collections {
             }
 
             #[inline]
-            pub fn by_name(&self) -> Option<&Table> {
+            pub fn by_name(&self) -> Option<&Buckets> {
                 match *self { $(Self::$kind(ref collection) => collection.by_name(),)* }
             }
 
@@ -158,9 +159,9 @@ macro_rules! large_collections {
 }
 
 large_collections! {
-    Hash(super::Members<super::Hash>),
+    Hash(super::hash::LargeHash),
     List(super::list::Chunks),
-    Set(super::Members<super::Set>),
+    Set(super::set::LargeSet),
     SortedSet(super::sorted_set::LargeSortedSet),
     Stream(super::stream::Stream),
     String(super::string::LongString),

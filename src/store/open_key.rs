@@ -292,6 +292,12 @@ impl<C: LargeVariant> Changed<'_, '_, C> {
         self.0.write(|| Change::Large(C::wrap(step)), bytes);
     }
 
+    /// As [`OpenKey::count_with_previous`].
+    #[inline]
+    pub fn count_with_previous(&mut self) {
+        self.0.changes.count -= 1;
+    }
+
     /// As [`Changed::report`], for bookkeeping that neither trips `WATCH` nor wakes a blocked client.
     #[inline]
     pub fn report_unwatched(&mut self, step: C::Undo, bytes: &[u8]) {

@@ -6,7 +6,7 @@
 //! ```
 //!
 //! The word takes 6 bytes if it is a deadline, 8 if it needs them, and none if it is 0. The lengths are there only if
-//! they do not fit in the header. Members of large collections are records too.
+//! they do not fit in the header. The pieces of large collections are records too.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -109,7 +109,13 @@ unsafe impl Send for Record where Large: Send + Sync {}
 unsafe impl Sync for Record where Large: Send + Sync {}
 
 impl Record {
-    /// A short string, a packed collection of `count` items, or a member of a large collection.
+    /// Bytes of a large collection.
+    #[inline]
+    pub(super) fn piece(bytes: &[u8]) -> Self {
+        Self::packed(Kind::String, &[], bytes, 0)
+    }
+
+    /// A short string, or a packed collection of `count` items.
     #[inline]
     pub fn packed(kind: Kind, key: &[u8], value: &[u8], count: u8) -> Self {
         Self::packed_with_word(kind, key, value, count, 0)
@@ -411,7 +417,7 @@ impl Record {
 
     /// Whether this record keeps a page from being freed: see [`slab::Evacuation`].
     #[inline]
-    fn should_move(&self) -> bool {
+    pub(super) fn should_move(&self) -> bool {
         // SAFETY: the record was allocated with its class.
         unsafe { slab::should_move(self.0.cast(), self.header().class) }
     }
@@ -514,6 +520,12 @@ impl Record {
     #[inline]
     pub(super) fn prefetch_with_value(&self) {
         self.prefetch_at([0, 64, 127]);
+    }
+
+    /// Starts loading part of the value of a record that has no key, without waiting for its header.
+    #[inline(always)]
+    pub(super) fn prefetch_value(&self, range: Range<usize>) {
+        prefetch_range(self.0.addr().get() + range.start..self.0.addr().get() + HEADER_LEN + range.end);
     }
 
     /// Goes on where [`Record::prefetch_with_value`] ends, unless the record is over `limit` bytes long.

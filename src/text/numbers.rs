@@ -94,6 +94,12 @@ impl NumberText {
         text
     }
 
+    /// The text and whatever follows it, for a copy of a fixed size.
+    #[inline(always)]
+    pub fn padded(&self) -> &[u8; 32] {
+        &self.bytes
+    }
+
     /// Copies a fixed size, which needs no call, and cuts off the excess.
     #[inline(always)]
     pub fn append_to(&self, out: &mut Vec<u8>) {

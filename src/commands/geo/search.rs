@@ -6,7 +6,7 @@ use super::sphere::{Area, Point, Shape, centroid};
 use super::{parse_point, parse_unit, reply_distance, reply_point};
 use crate::commands::prelude::*;
 use crate::commands::sorted_sets::{Travels, read, store};
-use crate::store::{Member, SortedSetBuilder, SortedSetView};
+use crate::store::{Item, SortedSetBuilder, SortedSetView};
 use crate::text::parse_float;
 
 macro_rules! syntax {
@@ -105,7 +105,7 @@ struct Query<'a> {
 }
 
 struct Place<'a> {
-    member: Member<'a>,
+    member: Item<'a>,
     score: f64,
     distance: f64,
 }
@@ -248,8 +248,9 @@ impl<'a> Query<'a> {
         let enough = if self.takes_any { count } else { usize::MAX };
         for scores in area.score_ranges() {
             let ranks = set.ranks_by_score(|score| score < scores.start, |score| score >= scores.end);
-            let inside = set.filter_by_score(ranks, |score| area.distance(Point::of_score(score)));
-            let inside = inside.map(|(member, score, metres)| Place { member, score, distance: metres / unit });
+            let inside = set.items(ranks).filter_map(|(member, score)| {
+                Some(Place { member, score, distance: area.distance(Point::of_score(score))? / unit })
+            });
             places.extend(inside.take(enough - places.len()));
         }
         // The first few of an unordered search would be arbitrary, so a count alone means the nearest.
@@ -272,7 +273,7 @@ impl<'a> Query<'a> {
             if self.details() > 0 {
                 reply.array(1 + self.details());
             }
-            reply.bulk(&member);
+            reply.item(member);
             if self.with_distance {
                 reply_distance(reply, distance);
             }
@@ -301,7 +302,7 @@ fn search_or_store(tx: &mut WriteTx, args: Args, form: Form, reply: &mut dyn Rep
     };
     let mut result = SortedSetBuilder::default();
     for Place { member, score, distance } in query.find(set) {
-        result.push(&member, if query.stores_distance { distance } else { score });
+        result.push(&member.text(), if query.stores_distance { distance } else { score });
     }
 
     // Another server might round a distance, or break a tie, differently.

@@ -156,7 +156,7 @@ fn hgetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
             check_replicas(effects)?;
         }
         renew((hash, effects), context, (fields, renewal), reply, |field, reply| {
-            reply.bulk_or_null(field.map(|field| field.value));
+            reply.item_or_null(field.map(|field| field.value));
             true
         });
         Ok(())

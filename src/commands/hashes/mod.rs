@@ -53,7 +53,8 @@ pub(super) fn remove_overdue<'n>(tx: &mut WriteTx, key: &[u8], names: impl IntoI
     let view = hash.view().unwrap_or_default();
     let named =
         names.into_iter().filter_map(|name| view.unhidden().get(name)).filter(|field| field.is_overdue(horizon));
-    let overdue = view.overdue().take(EXPIRY_BATCH).chain(named).map(|field| SmallVec::from_slice(field.name));
+    let overdue = view.overdue().take(EXPIRY_BATCH).chain(named.map(|field| field.name));
+    let overdue = overdue.map(|name| name.with(SmallVec::from_slice));
     let mut overdue: SmallVec<[SmallVec<[u8; 48]>; 8]> = overdue.collect();
     overdue.retain(|name| hash.remove_field(name));
     if !overdue.is_empty() {
@@ -70,7 +71,8 @@ pub(super) fn check_replicas(effects: &EffectSink) -> Outcome {
 
 /// Replicates a field as it now is, for servers that lack `HSETEX`.
 pub(super) fn replicate_field(effects: &mut EffectSink, key: &[u8], Field { name, value, deadline }: Field) {
-    effects.add(&[b"HSET", key, name, value]);
+    let name = &*name.text();
+    effects.add(&[b"HSET", key, name, &value.text()]);
     if let Some(deadline) = deadline {
         effects.add(&[b"HPEXPIREAT", key, &NumberText::integer(deadline), b"FIELDS", b"1", name]);
     }

@@ -6,7 +6,7 @@ use super::view;
 use crate::commands::prelude::*;
 use crate::commands::random::{self, Pool};
 use crate::commands::scan::Scan;
-use crate::store::{Field, Hash, HashView};
+use crate::store::{Field, Hash, HashView, Item, Member};
 
 pub const FAMILY: Family = Family {
     group: Group::Hashes,
@@ -64,14 +64,14 @@ pub const FAMILY: Family = Family {
 };
 
 fn hget(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    reply.bulk_or_null(view(tx, args[1])?.value(args[2]));
+    reply.item_or_null(view(tx, args[1])?.value(args[2]));
     Ok(())
 }
 
 fn hmget(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let hash = view(tx, args[1])?;
     reply.array(args.len() - 2);
-    args[2..].iter().for_each(|name| reply.bulk_or_null(hash.value(name)));
+    args[2..].iter().for_each(|name| reply.item_or_null(hash.value(name)));
     Ok(())
 }
 
@@ -84,16 +84,16 @@ fn hgetall(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 #[inline]
 fn write_field(reply: &mut dyn Reply, field: Field, with_value: bool) {
-    reply.bulk(field.name);
+    reply.item(field.name);
     if with_value {
-        reply.bulk(field.value);
+        reply.item(field.value);
     }
 }
 
-fn list(tx: &ReadTx, args: Args, reply: &mut dyn Reply, part: impl Fn(Field<'_>) -> &[u8]) -> Outcome {
+fn list(tx: &ReadTx, args: Args, reply: &mut dyn Reply, part: impl Fn(Field<'_>) -> Item<'_>) -> Outcome {
     let hash = view(tx, args[1])?;
     reply.array(hash.len());
-    hash.iter().for_each(|field| reply.bulk(part(field)));
+    hash.iter().for_each(|field| reply.item(part(field)));
     Ok(())
 }
 
@@ -108,7 +108,7 @@ fn hexists(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn hstrlen(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    reply.count(view(tx, args[1])?.value(args[2]).map_or(0, <[u8]>::len));
+    reply.count(view(tx, args[1])?.value(args[2]).map_or(0, |value| value.text().len()));
     Ok(())
 }
 
@@ -131,18 +131,18 @@ impl<'a> Pool for HashView<'a> {
         self.random()
     }
 
-    fn name(field: &Self::Item) -> &[u8] {
-        field.name
+    fn name(field: &Self::Item) -> Member<'_> {
+        field.name.text()
     }
 }
 
 fn hrandfield(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     if args.len() == 2 {
-        reply.bulk_or_null(view(tx, args[1])?.random().map(|field| field.name));
+        reply.item_or_null(view(tx, args[1])?.random().map(|field| field.name));
         return Ok(());
     }
     let (count, with_values) = random::parse_count(&args[2..], "WITHVALUES")?;
-    let reply_bytes = |field: &Field| field.name.len() + if with_values { field.value.len() } else { 0 };
+    let reply_bytes = |field: &Field| field.name.text().len() + if with_values { field.value.text().len() } else { 0 };
     let picks = random::sample(view(tx, args[1])?, count, reply_bytes)?;
     match with_values {
         true => reply.pairs(picks.len()),
@@ -169,7 +169,7 @@ fn hscan(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         if option == b"NOVALUES" { Ok(()) } else { Err(Error::SYNTAX) }
     })?;
     let mut found = SmallVec::<[Field; 32]>::new();
-    let next = hash.scan(scan.cursor, scan.count, |field| found.extend(scan.matches(field.name).then_some(field)));
+    let next = hash.scan(scan.cursor, scan.count, |field| found.extend(scan.matches_item(field.name).then_some(field)));
     Scan::begin_reply(reply, next, found.len() * (1 + usize::from(with_values)));
     found.iter().for_each(|field| write_field(reply, *field, with_values));
     Ok(())

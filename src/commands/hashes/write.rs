@@ -3,8 +3,8 @@
 use super::field_options::{Names, exact_fields};
 use super::{edit, names_of, replicate_field};
 use crate::commands::prelude::*;
-use crate::store::{Editor, Field, Hash};
-use crate::text::{LongDouble, parse_integer};
+use crate::store::{Editor, Field, Hash, Item};
+use crate::text::LongDouble;
 
 const fn setter(command: Command) -> Command {
     command.member_at(2).keys(Keys::WRITES_FIRST).deny_oom().fast()
@@ -70,13 +70,13 @@ fn hsetnx(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn add<Sum: Clone, Text: AsRef<[u8]>>(
     hash: &mut Editor<Hash>,
     name: &[u8],
-    add_to: impl FnOnce(&[u8]) -> Result<Sum, Error>,
+    add_to: impl FnOnce(Option<Item>) -> Result<Sum, Error>,
     spell: impl FnOnce(Sum) -> Text,
 ) -> Result<(Sum, Option<u64>), Error> {
     let mut outcome = Err(Error::SYNTAX);
     hash.update(name, |old| {
         let deadline = old.and_then(|old| old.deadline);
-        outcome = add_to(old.map_or(b"0", |old| old.value)).map(|sum| (sum, deadline));
+        outcome = add_to(old.map(|old| old.value)).map(|sum| (sum, deadline));
         outcome.as_ref().ok().map(|(sum, _)| (spell(sum.clone()), deadline))
     });
     outcome
@@ -84,8 +84,8 @@ fn add<Sum: Clone, Text: AsRef<[u8]>>(
 
 fn hincrby(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let increment = parse::integer(args[3])?;
-    let add_to = |old: &[u8]| {
-        let old = parse_integer(old).ok_or(Error::fixed("ERR hash value is not an integer"))?;
+    let add_to = |old: Option<Item>| {
+        let old = old.map_or(Some(0), Item::integer).ok_or(Error::fixed("ERR hash value is not an integer"))?;
         old.checked_add(increment).ok_or(Error::OVERFLOW)
     };
     edit(tx, args[1], [args[2]], |hash, _| {
@@ -100,8 +100,9 @@ fn hincrbyfloat(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome 
     if !increment.is_finite() {
         return Err(Error::fixed("ERR value is NaN or Infinity"));
     }
-    let add_to = |old: &[u8]| {
-        let old = LongDouble::parse(old).ok_or(Error::fixed("ERR hash value is not a float"))?;
+    let add_to = |old: Option<Item>| {
+        let old = old.unwrap_or(b"0"[..].into()).with(LongDouble::parse);
+        let old = old.ok_or(Error::fixed("ERR hash value is not a float"))?;
         old.sum_as_text(increment).ok_or(Error::fixed("ERR increment would produce NaN or Infinity"))
     };
     edit(tx, key, [name], |hash, effects| {
@@ -110,7 +111,7 @@ fn hincrbyfloat(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome 
         // The result travels, since another machine might round differently.
         match deadline.is_some() && !effects.are_for_stock_replicas() {
             true => effects.add(&[b"HSETEX", key, b"KEEPTTL", b"FIELDS", b"1", name, &sum]),
-            false => replicate_field(effects, key, Field { name, value: &sum, deadline }),
+            false => replicate_field(effects, key, Field { name: name.into(), value: sum[..].into(), deadline }),
         }
         reply.bulk(&sum);
         Ok(())
@@ -133,7 +134,7 @@ fn hgetdel(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         let (names, mut removed) = (exact_fields(args)?, Names::new());
         reply.array(names.len());
         for name in names {
-            reply.bulk_or_null(hash.view().and_then(|hash| hash.value(name)));
+            reply.item_or_null(hash.view().and_then(|hash| hash.value(name)));
             removed.extend(hash.remove_field(name).then_some(*name));
         }
         if !removed.is_empty() {

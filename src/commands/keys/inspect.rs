@@ -1,7 +1,7 @@
 //! Facts about keys.
 
 use crate::commands::prelude::*;
-use crate::store::{Kind, Set, Table, Tracking, Type};
+use crate::store::{Hash, Item, Kind, List, ListView, Set, Table, Tracking, Type};
 use crate::text::parse_integer;
 
 const SECOND: &[Keys] = &[Keys::at(2, KeyAccess::Inspect)];
@@ -59,19 +59,37 @@ fn type_of(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn encoding(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let name = tx.peek(args[2]).map(|record| match (record.kind(), record.as_large()) {
-        (Kind::String, None) if parse_integer(record.value()).is_some() => "int",
-        (Kind::String, None) if record.value().len() <= 44 => "embstr",
-        (Kind::String, _) => "raw",
-        (Kind::Stream, _) => "stream",
-        (Kind::Set, _) if Set::view(record, 0).is_integers() => "intset",
-        (_, None) => "listpack",
-        (Kind::List, _) => "quicklist",
-        (Kind::SortedSet, _) => "skiplist",
-        (Kind::Set | Kind::Hash, _) => "hashtable",
+    let name = tx.peek(args[2]).map(|record| match record.kind() {
+        Kind::String if parse_integer(record.value()).is_some() => "int",
+        Kind::String if record.as_large().is_none() && record.value().len() <= 44 => "embstr",
+        Kind::String => "raw",
+        Kind::Stream => "stream",
+        Kind::Set if Set::view(record, 0).is_integers() => "intset",
+        Kind::List if fills_a_listpack(List::view(record, 0)) => "quicklist",
+        Kind::SortedSet if record.is_outgrown() => "skiplist",
+        Kind::Set | Kind::Hash if record.is_outgrown() => "hashtable",
+        Kind::Hash if Hash::view(record, 0).is_timed() => "listpackex",
+        _ => "listpack",
     });
     reply.bulk_or_null(name.map(str::as_bytes));
     Ok(())
+}
+
+/// Whether the items would take more than the 8 KB that Redis gives a small list.
+fn fills_a_listpack(list: ListView) -> bool {
+    let size = |item: Item| match (item.integer(), item.text().len()) {
+        (Some(0..0x80), _) => 2,
+        (Some(-0x1000..0x1000), _) => 3,
+        (Some(-0x8000..0x8000), _) => 4,
+        (Some(-0x80_0000..0x80_0000), _) => 5,
+        (Some(-0x8000_0000..0x8000_0000), _) => 6,
+        (Some(_), _) => 10,
+        (None, len @ ..64) => len + 2,
+        (None, len @ ..126) => len + 3,
+        (None, len @ ..4096) => len + 4,
+        (None, len) => len + 7,
+    };
+    list.iter().try_fold(7, |total, item| Some(total + size(item)).filter(|total| *total <= 8192)).is_none()
 }
 
 fn fact(tx: &ReadTx, args: Args, reply: &mut dyn Reply, of: impl Fn(&Record) -> Result<usize, Error>) -> Outcome {

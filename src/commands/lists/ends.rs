@@ -70,7 +70,7 @@ fn push(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, end: End, creates: 
 fn move_item(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, [from, to]: [End; 2]) -> Result<bool, Error> {
     let mut list = tx.edit::<List>(args[1])?;
     let Some(source) = list.view() else { return Ok(false) };
-    let (item, is_rotation) = (SmallVec::<[u8; 256]>::from_slice(source.peek(from)), args[1] == args[2]);
+    let (item, is_rotation) = (source.peek(from).with(SmallVec::<[u8; 256]>::from_slice), args[1] == args[2]);
     // The push comes first, so that rotating a list of one item never deletes its key.
     if !is_rotation {
         list = tx.edit::<List>(args[2])?;

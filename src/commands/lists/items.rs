@@ -86,7 +86,7 @@ fn llen(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 fn lindex(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     match tx.get::<List>(args[1])? {
-        Some(list) => reply.bulk_or_null(parse_index(args[2], list.len())?.and_then(|index| list.get(index))),
+        Some(list) => reply.item_or_null(parse_index(args[2], list.len())?.map(|index| list.get(index))),
         None => reply.null(),
     }
     Ok(())
@@ -97,7 +97,7 @@ fn lrange(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let range = between(start, stop, list.map_or(0, ListView::len));
     reply.array(range.len());
     if let Some(list) = list {
-        list.iter_from(range.start).take(range.len()).for_each(|item| reply.bulk(item));
+        list.range(range).for_each(|item| reply.item(item));
     }
     Ok(())
 }

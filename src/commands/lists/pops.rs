@@ -64,11 +64,11 @@ fn pop_into(list: &mut Editor<List>, end: End, count: Option<usize>, reply: &mut
     if count.is_some() {
         reply.array(popped);
         match end {
-            Left => view.iter().take(popped).for_each(|item| reply.bulk(item)),
-            Right => view.iter().rev().take(popped).for_each(|item| reply.bulk(item)),
+            Left => view.iter().take(popped).for_each(|item| reply.item(item)),
+            Right => view.iter().rev().take(popped).for_each(|item| reply.item(item)),
         }
     } else {
-        reply.bulk(view.peek(end));
+        reply.item(view.peek(end));
     }
     if popped > 0 {
         list.trim(end, popped);

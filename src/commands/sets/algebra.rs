@@ -78,19 +78,17 @@ const FEW_MEMBERS: usize = 24;
 /// A set, made ready for a number of searches.
 enum Searched<'a> {
     AsStored(SetView<'a>),
-    Indexed(HashSet<&'a [u8]>),
+    Indexed(HashSet<Member<'a>>),
 }
 
 impl<'a> Searched<'a> {
     fn new(set: SetView<'a>, searches: usize) -> Self {
-        match set.packed().filter(|_| set.len().min(searches) > FEW_MEMBERS) {
-            Some(members) => {
-                let mut index = HashSet::with_capacity(set.len());
-                index.extend(members);
-                Self::Indexed(index)
-            }
-            None => Self::AsStored(set),
+        if !set.is_packed() || set.len().min(searches) <= FEW_MEMBERS {
+            return Self::AsStored(set);
         }
+        let mut index = HashSet::with_capacity(set.len());
+        set.iter().for_each(|member| _ = index.insert(member));
+        Self::Indexed(index)
     }
 
     fn all(sets: &[SetView<'a>], searches: usize) -> SmallVec<[Self; FEW_SETS]> {

@@ -176,7 +176,7 @@ fn smismember(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 fn write_all(set: SetView, reply: &mut dyn Reply) {
     reply.set(set.len());
-    set.iter().for_each(|member| reply.bulk(&member));
+    set.visit(|member| reply.bulk(member));
 }
 
 impl<'a> Pool for SetView<'a> {
@@ -191,15 +191,15 @@ impl<'a> Pool for SetView<'a> {
     }
 
     fn is_quick(self) -> bool {
-        self.picks_quickly()
+        true
     }
 
     fn pick(self) -> Option<Member<'a>> {
         self.random()
     }
 
-    fn name(member: &Self::Item) -> &[u8] {
-        member
+    fn name(member: &Self::Item) -> Member<'_> {
+        Member::Bytes(member)
     }
 }
 

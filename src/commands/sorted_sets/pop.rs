@@ -184,8 +184,8 @@ impl<'a> Pool for SortedSetView<'a> {
         self.get(fastrand::usize(..self.len().max(1)))
     }
 
-    fn name(item: &Self::Item) -> &[u8] {
-        &item.0
+    fn name(item: &Self::Item) -> Member<'_> {
+        Member::Bytes(&item.0)
     }
 }
 

@@ -24,8 +24,8 @@ fn reply_entry(reply: &mut dyn Reply, entry: Entry) {
     reply.bulk(&entry.id.text());
     reply.array(fields.len() * 2);
     for (name, value) in fields {
-        reply.bulk(name);
-        reply.bulk(value);
+        reply.item(name);
+        reply.item(value);
     }
 }
 

@@ -1,17 +1,17 @@
 //! Makes a hash in bulk. Every choice between a hash's forms is made here.
 
-use super::small::{self, Small};
-use super::{Field, Hash};
-use crate::store::packed::{self, Buffer};
-use crate::store::{Duplicate, Kind, Members, Record};
+use super::large::LargeHash;
+use super::{code_deadline, fields_of, small};
+use crate::store::packed::{Flags, Rows, SmallBuilder};
+use crate::store::{Duplicate, Kind, Record};
 
 #[derive(Default)]
 pub struct HashBuilder {
-    packed: Buffer,
-    packed_len: usize,
-    is_timed: bool,
-    large: Option<Members<Hash>>,
+    small: SmallBuilder,
+    large: Option<LargeHash>,
     expected: usize,
+    /// Those that it starts with.
+    flags: Flags,
 }
 
 impl HashBuilder {
@@ -21,54 +21,70 @@ impl HashBuilder {
         Self { expected: len, ..Self::default() }
     }
 
+    /// For a copy of a hash that has these flags, or is to get them.
     #[inline]
-    fn small(&self) -> Small<'_> {
-        Small { bytes: &self.packed, len: self.packed_len, is_timed: self.is_timed }
+    pub(super) fn with_flags(len: usize, flags: Flags) -> Self {
+        Self { flags: flags & (Flags::OUTGROWN | Flags::TIMED), ..Self::expecting(len) }
+    }
+
+    #[inline(always)]
+    fn rows(&self) -> Rows<'_> {
+        self.small.rows(small::width(self.small.flags()))
     }
 
     #[inline]
     pub fn add(&mut self, name: &[u8], value: &[u8], deadline: Option<u64>) -> Result<(), Duplicate> {
-        let is_new = self.small().find(name).is_none() && self.push(Field { name, value, deadline });
-        if is_new { Ok(()) } else { Err(Duplicate) }
+        if self.push(name, value, deadline, true) { Ok(()) } else { Err(Duplicate) }
     }
 
-    /// Adds a field that is not among the packed ones. Returns false if it is among the others.
-    #[inline]
-    pub(super) fn push(&mut self, field: Field) -> bool {
-        let len = self.expected.max(self.packed_len + 1);
-        if self.large.is_none() && field.deadline.is_some() && !self.is_timed {
-            let packed = Buffer::from_slice(&small::encode_deadline(None));
-            self.move_into(Self { packed, is_timed: true, ..Self::expecting(self.expected) });
-        }
-        if self.large.is_none() && !self.small().has_room(len, field, 0) {
-            self.move_into(Self { large: Some(Members::expecting(len)), ..Self::default() });
+    /// Returns false for a duplicate. Without `checks`, one among the packed fields goes unnoticed.
+    pub(super) fn push(&mut self, name: &[u8], value: &[u8], deadline: Option<u64>, checks: bool) -> bool {
+        if self.large.is_none() {
+            let timed = if deadline.is_some() { Flags::TIMED } else { Flags::empty() };
+            let (rows, flags) =
+                (self.rows(), self.flags | self.small.flags() | Flags::for_items([name, value]) | timed);
+            let len = self.expected.max(rows.len() + 1);
+            if !small::fits(flags, len, rows.size() + name.len() + value.len()) {
+                self.move_into(Self { large: Some(LargeHash::expecting(len, name, value)), ..Self::default() });
+            } else if rows.is_empty() {
+                self.small.begin(flags, &[name, value]);
+            } else if !self.small.flags().contains(timed) {
+                self.move_into(Self::with_flags(self.expected, flags));
+            } else {
+                self.small.mark(flags);
+            }
         }
         if let Some(large) = &mut self.large {
-            return large.load(field.name, || field.to_record());
+            return large.load(name, value, deadline);
         }
-        let size = self.small().size_of(field);
-        small::write(packed::grow(&mut self.packed, size), field);
-        self.packed_len += 1;
+        let rows = self.rows();
+        let (name, value, width) = (rows.code(name, 0), rows.code(value, 1), rows.width());
+        if checks && rows.find(&name).is_some() {
+            return false;
+        }
+        [name, value, code_deadline(deadline)][..width].iter().for_each(|item| self.small.push(item));
         true
     }
 
     #[inline(never)]
     fn move_into(&mut self, mut other: Self) {
-        self.small().iter().for_each(|field| _ = other.push(field));
+        for field in fields_of(self.rows()) {
+            other.push(&field.name.text(), &field.value.text(), field.deadline, false);
+        }
         *self = other;
     }
 
     /// `None` if nothing was added.
     #[inline]
-    pub fn finish(mut self, key: &[u8]) -> Option<Record> {
-        if let Some(large) = self.large.take() {
+    pub fn finish(&mut self, key: &[u8]) -> Option<Record> {
+        if let Some(mut large) = self.large.take() {
+            large.fields.settle();
             return Some(Record::large(key, large));
         }
-        if self.is_timed {
-            let earliest = small::encode_deadline(self.small().iter().filter_map(|field| field.deadline).min());
-            self.packed[..earliest.len()].copy_from_slice(&earliest);
+        let flags = self.small.flags();
+        if flags.contains(Flags::TIMED) {
+            self.small.set_earliest(fields_of(self.rows()).filter_map(|field| field.deadline).min().unwrap_or(0));
         }
-        let count = self.small().count_for(self.packed_len);
-        (self.packed_len > 0).then(|| Record::packed(Kind::Hash, key, &self.packed, count))
+        self.small.finish(Kind::Hash, key, small::width(flags))
     }
 }

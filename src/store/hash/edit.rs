@@ -1,13 +1,15 @@
 //! Changes to a hash. Overdue fields count as present here: callers remove those that they are about to name.
 
-use super::small::{self, Small};
-use super::{Field, Hash, HashBuilder};
-use crate::store::{Editor, Members, Record};
+use super::large::LargeHash;
+use super::{Field, Hash, HashBuilder, code_deadline, fields_of, small};
+use crate::store::Editor;
+use crate::store::open_key::Changed;
+use crate::store::packed::{Flags, Small};
 
 impl Editor<'_, Hash> {
-    #[inline]
-    fn small(&self) -> Small<'_> {
-        self.record().map(Small::of).unwrap_or_default()
+    #[inline(always)]
+    fn is_large(&self) -> bool {
+        self.record().is_some_and(|record| record.as_large().is_some())
     }
 
     /// Shows `decide` the field, and stores the value and deadline that it returns, if any.
@@ -17,25 +19,31 @@ impl Editor<'_, Hash> {
         name: &[u8],
         decide: impl FnOnce(Option<Field>) -> Option<(V, Option<u64>)>,
     ) -> bool {
-        let record = self.record();
-        if record.is_some_and(|record| record.as_large().is_some()) {
-            return self.update_large(name, |old| {
-                decide(old).map(|(value, deadline)| Field { name, value: value.as_ref(), deadline }.to_record())
-            });
+        if self.is_large() {
+            let decide = |old: Option<Field>| decide(old).map(Some);
+            return self.change_large(|large: &mut LargeHash, changed| large.update(name, changed, decide))
+                == Some(true);
         }
-        let small = record.map(Small::of).unwrap_or_default();
-        let (old, at) = small.find(name).unzip();
+        let rows = small::rows(self.record());
+        let coded = rows.code(name, 0);
+        let found = rows.find(&coded);
+        let old = found.map(|row| Field::at(&rows, row));
         let Some((value, deadline)) = decide(old) else { return false };
-        let field = Field { name, value: value.as_ref(), deadline };
-        let (len, old_deadline) = (small.len + usize::from(old.is_none()), old.and_then(|old| old.deadline));
-        let at = at.unwrap_or(small.bytes.len()..small.bytes.len());
-        if small.len > 0 && small.has_room(len, field, at.len()) {
-            let (size, count) = (small.size_of(field), small.count_for(len));
-            small::write(self.splice(at, size, count), field);
-            self.mind_earliest(old_deadline, deadline);
-        } else {
-            self.put_built(rebuilt_with(small, field, len));
+        let (value, old_deadline) = (value.as_ref(), old.and_then(|old| old.deadline));
+        let flags = Small::flags_of(self.record()) | Flags::for_items([name, value]);
+        let row = [coded, rows.code(value, 1), code_deadline(deadline)];
+        let edit = match found {
+            Some(row_start) => rows.edit(rows.skip(row_start, 1)..rows.next_row(row_start), &row[1..rows.width()]),
+            None => rows.edit(rows.end()..rows.end(), &row[..rows.width()]),
+        };
+        let has_room = small::fits(flags, edit.lens[1], rows.size().wrapping_add_signed(edit.growth()));
+        if rows.is_empty() || !has_room || deadline.is_some() && !flags.contains(Flags::TIMED) {
+            self.rebuild_with(name, value, deadline, found.is_none());
+            return true;
         }
+        self.edit_rows(&edit);
+        self.mark_rows(flags);
+        self.mind_earliest(old_deadline, deadline);
         true
     }
 
@@ -56,7 +64,7 @@ impl Editor<'_, Hash> {
         if !self.exists() {
             let mut hash = HashBuilder::expecting(pairs.len());
             if pairs.iter().all(|[name, value]| hash.add(name, value, None).is_ok()) {
-                self.put_built(hash);
+                self.put_built(&mut hash);
                 return pairs.len();
             }
         }
@@ -65,79 +73,87 @@ impl Editor<'_, Hash> {
 
     /// Does nothing to a missing field.
     pub fn set_field_deadline(&mut self, name: &[u8], deadline: Option<u64>) {
-        let small = self.small();
-        match small.find(name) {
-            Some((old, at)) if small.is_timed => {
-                let (old_deadline, count, bytes) =
-                    (old.deadline, small.count_for(small.len), small::encode_deadline(deadline));
-                self.splice(at.end - bytes.len()..at.end, bytes.len(), count).copy_from_slice(&bytes);
-                self.mind_earliest(old_deadline, deadline);
-            }
-            Some((old, _)) => self.put_built(rebuilt_with(small, Field { deadline, ..old }, small.len)),
-            None => _ = self.update_large(name, |old| Some(Field { deadline, ..old? }.to_record())),
+        if self.change_large(|large: &mut LargeHash, changed| large.set_deadline(name, deadline, changed)).is_some() {
+            return;
+        }
+        let rows = small::rows(self.record());
+        let Some(row) = rows.find(&rows.code(name, 0)) else { return };
+        let old = Field::at(&rows, row);
+        if Small::flags_of(self.record()).contains(Flags::TIMED) {
+            let (old, new) = (old.deadline, [code_deadline(deadline)]);
+            let edit = rows.edit(rows.skip(row, 2)..rows.next_row(row), &new);
+            self.edit_rows(&edit);
+            self.mind_earliest(old, deadline);
+        } else {
+            self.rebuild_with(name, &old.value.text().to_vec(), deadline, false);
         }
     }
 
     #[inline]
     pub fn remove_field(&mut self, name: &[u8]) -> bool {
-        let (view, small) = (self.view().unwrap_or_default(), self.small());
-        let was_last = view.large.map_or(small.len, |large| large.table().len()) == 1;
-        let removed = match small.find(name) {
-            Some((Field { deadline, .. }, at)) => {
-                let count = small.count_for(small.len - 1);
-                if !was_last {
-                    self.splice(at, 0, count);
-                    self.mind_earliest(deadline, None);
-                }
-                true
-            }
-            None => self.change_large(|large: &mut Members<Hash>, changed| large.remove(name, changed)) == Some(true),
+        let remove = |large: &mut LargeHash, changed: &mut Changed<LargeHash>| {
+            (large.update::<&[u8]>(name, changed, |old| old.map(|_| None)), large.fields.len())
         };
-        if removed && was_last {
+        let (removed, left) = self.change_large(remove).unwrap_or_else(|| {
+            let rows = small::rows(self.record());
+            let Some(row) = rows.find(&rows.code(name, 0)) else { return (false, rows.len()) };
+            let (deadline, left) = (Field::at(&rows, row).deadline, rows.len() - 1);
+            if left > 0 {
+                let edit = rows.edit(rows.whole(row), &[]);
+                self.edit_rows(&edit);
+                self.mind_earliest(deadline, None);
+            }
+            (true, left)
+        });
+        if removed && left == 0 {
             self.remove_emptied();
         }
         removed
     }
 
     /// Keeps a packed hash's earliest deadline true, now that a field's has gone from `old` to `new`.
-    #[inline]
+    #[inline(always)]
     fn mind_earliest(&mut self, old: Option<u64>, new: Option<u64>) {
-        if old == new {
-            return;
+        if old != new {
+            self.find_earliest(old, new.map(|deadline| deadline.max(1)));
         }
-        let small = self.small();
-        let earliest = match small.earliest() {
-            earliest if earliest == old => small.iter().filter_map(|field| field.deadline).min(),
+    }
+
+    fn find_earliest(&mut self, old: Option<u64>, new: Option<u64>) {
+        let earliest = match small::earliest(self.record()) {
+            earliest if earliest == old => {
+                fields_of(small::rows(self.record())).filter_map(|field| field.deadline).min()
+            }
             earliest => earliest.into_iter().chain(new).min(),
         };
-        if earliest != small.earliest() {
-            let (bytes, count) = (small::encode_deadline(earliest), small.count_for(small.len));
-            self.splice(0..bytes.len(), bytes.len(), count).copy_from_slice(&bytes);
+        if earliest != small::earliest(self.record()) {
+            self.amend_header(Small::EARLIEST.start, &earliest.unwrap_or(0).to_le_bytes());
             self.note_part_deadline(earliest);
         }
     }
 
-    #[inline]
-    fn update_large(&mut self, name: &[u8], decide: impl FnOnce(Option<Field>) -> Option<Record>) -> bool {
-        let decide = |old: Option<&Record>| decide(old.map(Field::of));
-        self.change_large(|large: &mut Members<Hash>, changed| large.update(name, changed, decide)) == Some(true)
+    /// Stores a missing or packed hash afresh, with a field that its form cannot take.
+    #[inline(never)]
+    fn rebuild_with(&mut self, name: &[u8], value: &[u8], deadline: Option<u64>, is_new: bool) {
+        let (rows, mut flags) = (small::rows(self.record()), Small::flags_of(self.record()));
+        flags.set(Flags::TIMED, flags.contains(Flags::TIMED) || deadline.is_some());
+        let mut hash = HashBuilder::with_flags(rows.len() + usize::from(is_new), flags);
+        for old in fields_of(rows) {
+            match old.name.text() {
+                other if *other == *name => hash.push(name, value, deadline, false),
+                other => hash.push(&other, &old.value.text(), old.deadline, false),
+            };
+        }
+        if is_new {
+            hash.push(name, value, deadline, false);
+        }
+        self.put_built(&mut hash);
     }
 
     #[inline]
-    fn put_built(&mut self, hash: HashBuilder) {
+    fn put_built(&mut self, hash: &mut HashBuilder) {
         if let Some(record) = hash.finish(self.key()) {
             self.put_value(record);
         }
     }
-}
-
-/// A copy that has `field`, and so `len` fields in all.
-#[inline(never)]
-fn rebuilt_with(small: Small, field: Field, len: usize) -> HashBuilder {
-    let mut hash = HashBuilder::expecting(len);
-    small.iter().for_each(|old| _ = hash.push(if old.name == field.name { field } else { old }));
-    if len > small.len {
-        hash.push(field);
-    }
-    hash
 }

@@ -2,12 +2,16 @@
 
 mod builder;
 mod edit;
+mod large;
 mod small;
 
 pub use builder::HashBuilder;
-use small::Small;
+pub use large::LargeHash;
 
-use super::{Collection, Kind, Members, Record, Type};
+use super::members::scan_small;
+use super::order::pairs::Weight;
+use super::packed::{At, Coded, Flags, Item, Rows, Small};
+use super::{Collection, Kind, Record, Type};
 
 pub struct Hash;
 
@@ -17,26 +21,34 @@ impl Type for Hash {
 
     #[inline]
     fn view(record: &Record, horizon: u64) -> HashView<'_> {
-        HashView { small: Small::of(record), large: record.collection(), horizon }
+        HashView { record: Some(record), large: record.collection(), horizon }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Field<'a> {
-    pub name: &'a [u8],
-    pub value: &'a [u8],
+    pub name: Item<'a>,
+    pub value: Item<'a>,
     pub deadline: Option<u64>,
 }
 
+/// 0 stands for none.
+#[inline(always)]
+fn code_deadline(deadline: Option<u64>) -> Coded<'static> {
+    deadline.map_or(0, |deadline| deadline.max(1)).code()
+}
+
 impl<'a> Field<'a> {
-    #[inline]
-    fn of(record: &'a Record) -> Self {
-        Self { name: record.key(), value: record.value(), deadline: record.deadline() }
+    #[inline(always)]
+    fn at(rows: &Rows<'a>, mut row: At) -> Self {
+        Self::take(rows, &mut row)
     }
 
-    #[inline]
-    fn to_record(self) -> Record {
-        Record::expiring(Kind::Hash, self.name, self.value, self.deadline)
+    #[inline(always)]
+    fn take(rows: &Rows<'a>, at: &mut At) -> Self {
+        let (name, value) = (rows.take(at, 0), rows.take(at, 1));
+        let deadline = if rows.width() > 2 { u64::of(rows.take(at, 2)) } else { 0 };
+        Self { name, value, deadline: (deadline != 0).then_some(deadline) }
     }
 
     #[inline]
@@ -45,11 +57,17 @@ impl<'a> Field<'a> {
     }
 }
 
+#[inline(always)]
+fn fields_of(rows: Rows<'_>) -> impl Iterator<Item = Field<'_>> {
+    let mut at = rows.start();
+    std::iter::from_fn(move || (at != rows.end()).then(|| Field::take(&rows, &mut at)))
+}
+
 /// A hash without its overdue fields. The default is an empty one.
 #[derive(Clone, Copy, Default)]
 pub struct HashView<'a> {
-    small: Small<'a>,
-    large: Option<&'a Members<Hash>>,
+    record: Option<&'a Record>,
+    large: Option<&'a LargeHash>,
     horizon: u64,
 }
 
@@ -57,23 +75,31 @@ impl<'a> HashView<'a> {
     #[inline]
     pub fn len(self) -> usize {
         match self.large {
-            Some(large) if self.has_overdue() => {
-                large.table().len() - large.deadlines().map_or(0, |deadlines| deadlines.count_before(self.horizon))
-            }
-            Some(large) => large.table().len(),
+            Some(large) => large.fields.len() - self.overdue_in(large),
             None if self.has_overdue() => self.iter().count(),
-            None => self.small.len,
+            None => self.record.map_or(0, Small::len),
         }
+    }
+
+    #[inline]
+    fn overdue_in(self, large: &LargeHash) -> usize {
+        let order = large.deadlines.as_ref().filter(|_| self.has_overdue());
+        order.map_or(0, |order| order.seek(&[], |deadline, _| deadline < self.horizon).0)
     }
 
     pub fn is_empty(self) -> bool {
         self.len() == 0
     }
 
+    /// Whether it is packed, and has had a field with a deadline.
+    pub fn is_timed(self) -> bool {
+        Small::flags_of(self.record).contains(Flags::TIMED)
+    }
+
     /// The earliest deadline of any field, overdue or not.
     #[inline]
     pub fn next_deadline(self) -> Option<u64> {
-        self.large.map_or(self.small.earliest(), Members::next_deadline)
+        self.large.map_or_else(|| small::earliest(self.record), LargeHash::next_deadline)
     }
 
     #[inline]
@@ -81,11 +107,16 @@ impl<'a> HashView<'a> {
         self.next_deadline().is_some_and(|deadline| deadline < self.horizon)
     }
 
-    /// The hidden fields.
-    pub fn overdue(self) -> impl Iterator<Item = Field<'a>> {
-        let is_overdue = move |field: &Field| field.is_overdue(self.horizon);
-        let by_deadline = self.large.and_then(Members::deadlines).into_iter().flat_map(|deadlines| deadlines.iter());
-        self.small.iter().filter(is_overdue).chain(by_deadline.map(Field::of).take_while(is_overdue))
+    /// The names of the hidden fields.
+    pub fn overdue(self) -> impl Iterator<Item = Item<'a>> {
+        let packed = fields_of(small::rows(self.record)).filter(move |field| field.is_overdue(self.horizon));
+        let mut ranks = 0..self.large.map_or(0, |large| self.overdue_in(large));
+        let runs = std::iter::from_fn(move || {
+            let large = self.large.filter(|_| !ranks.is_empty())?;
+            Some(large.deadlines.as_ref()?.take_run(large.fields.label(), &mut ranks, false))
+        });
+        let by_deadline = runs.flat_map(|(rows, span)| rows.starts_in(span).map(move |row| rows.item(row, 0)));
+        packed.map(|field| field.name).chain(by_deadline)
     }
 
     /// The same hash with nothing hidden.
@@ -93,7 +124,7 @@ impl<'a> HashView<'a> {
         Self { horizon: 0, ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     fn live(self, field: Field<'a>) -> Option<Field<'a>> {
         (!field.is_overdue(self.horizon)).then_some(field)
     }
@@ -101,43 +132,51 @@ impl<'a> HashView<'a> {
     #[inline(always)]
     pub fn get(self, name: &[u8]) -> Option<Field<'a>> {
         self.live(match self.large {
-            Some(large) => Field::of(large.table().get(name)?),
-            None => self.small.find(name)?.0,
+            Some(large) => large.fields.get(name).map(|(rows, row)| Field::at(&rows, row))?,
+            None => {
+                let rows = small::rows(self.record);
+                Field::at(&rows, rows.find(&rows.code(name, 0))?)
+            }
         })
     }
 
-    #[inline(always)]
-    pub fn value(self, name: &[u8]) -> Option<&'a [u8]> {
+    #[inline]
+    pub fn value(self, name: &[u8]) -> Option<Item<'a>> {
         Some(self.get(name)?.value)
     }
 
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = Field<'a>> {
-        let records = self.large.into_iter().flat_map(|large| large.table().iter());
-        self.small.iter().chain(records.map(Field::of)).filter_map(move |field| self.live(field))
+        let large = self.large.into_iter().flat_map(|large| large.fields.runs()).flat_map(fields_of);
+        fields_of(small::rows(self.record)).chain(large).filter_map(move |field| self.live(field))
     }
 
-    /// As [`Table::scan`](super::Table::scan). A packed hash is visited whole.
+    /// One step of `HSCAN`. Returns the next cursor.
     pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Field<'a>)) -> u64 {
-        let Some(large) = self.large else {
-            self.iter().for_each(visit);
-            return 0;
-        };
-        large.table().scan(cursor, count, |record| self.live(Field::of(record)).into_iter().for_each(&mut visit))
+        let mut visit = |rows: &Rows<'a>, row| self.live(Field::at(rows, row)).into_iter().for_each(&mut visit);
+        if let Some(large) = self.large {
+            return large.fields.scan(cursor, count, visit);
+        }
+        let rows = small::rows(self.record);
+        scan_small(rows, self.record.is_some_and(Record::is_outgrown), cursor, count, |row| visit(&rows, row))
     }
 
-    /// Whether [`HashView::random`] takes about constant time.
+    /// Whether [`HashView::random`] is much quicker than a walk through the fields.
     pub fn picks_quickly(self) -> bool {
-        self.large.is_some_and(|large| self.len() >= large.table().len() / 16)
+        self.large.map_or(!self.has_overdue(), |large| self.len() >= large.fields.len() / 16)
     }
 
     pub fn random(self) -> Option<Field<'a>> {
         match (self.large, self.len()) {
             (_, 0) => None,
-            (Some(large), _) if self.picks_quickly() => {
-                std::iter::from_fn(|| large.table().random()).find_map(|record| self.live(Field::of(record)))
+            (_, len) if !self.picks_quickly() => self.iter().nth(fastrand::usize(..len)),
+            (Some(large), _) => {
+                std::iter::from_fn(|| large.fields.random()).find_map(|(rows, row)| self.live(Field::at(&rows, row)))
             }
-            (_, len) => self.iter().nth(fastrand::usize(..len)),
+            (None, len) => {
+                let rows = small::rows(self.record);
+                Some(Field::at(&rows, rows.row(fastrand::usize(..len))))
+            }
         }
     }
 }

@@ -1,34 +1,31 @@
 //! Makes a list, or a run of its chunks, in bulk.
 
 use super::{Chunks, fits};
-use crate::store::packed::{self, Buffer};
+use crate::store::packed::{Flags, SmallBuilder};
 use crate::store::{Kind, Record};
 
 #[derive(Default)]
 pub struct ListBuilder {
     full: Vec<Record>,
-    open: Buffer,
-    open_count: usize,
+    open: SmallBuilder,
 }
 
 impl ListBuilder {
     #[inline]
     pub fn push(&mut self, item: &[u8]) {
-        let size = packed::framed_size(item.len());
-        if !fits(self.open_count + 1, self.open.len() + size) {
+        let rows = self.open.rows(1);
+        if !fits(rows.len() + 1, rows.size() + item.len()) {
             self.close_chunk();
         }
-        packed::write_framed(packed::grow(&mut self.open, size), item);
-        self.open_count += 1;
+        if !self.open.has_begun() {
+            self.open.begin(Flags::empty(), &[item]);
+        }
+        self.open.push_text(item, 0);
     }
 
     /// Ends the chunk that is being filled, so that the next item starts another.
     pub(super) fn close_chunk(&mut self) {
-        if self.open_count > 0 {
-            self.full.push(Record::packed(Kind::List, &[], &self.open, self.open_count as u8));
-            self.open.clear();
-            self.open_count = 0;
-        }
+        self.full.extend(self.open.finish(Kind::List, &[], 1));
     }
 
     /// Adds another list's chunk without copying it.
@@ -37,17 +34,17 @@ impl ListBuilder {
         self.full.push(chunk.clone());
     }
 
-    pub(super) fn into_chunks(mut self) -> Vec<Record> {
+    pub(super) fn take_chunks(&mut self) -> Vec<Record> {
         self.close_chunk();
-        self.full
+        std::mem::take(&mut self.full)
     }
 
     /// `None` if nothing was pushed.
     #[inline]
-    pub fn finish(self, key: &[u8]) -> Option<Record> {
+    pub fn finish(&mut self, key: &[u8]) -> Option<Record> {
         if self.full.is_empty() {
-            return (self.open_count > 0).then(|| Record::packed(Kind::List, key, &self.open, self.open_count as u8));
+            return self.open.finish(Kind::List, key, 1);
         }
-        Some(Record::large(key, Chunks::new(self.into_chunks())))
+        Some(Record::large(key, Chunks::new(self.take_chunks())))
     }
 }

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::store::open_key::Changed;
+use crate::store::packed::{Edit, Small, Splice};
 use crate::store::{Collection, Record, reclaim};
 
 #[derive(Clone)]
@@ -25,8 +26,8 @@ pub struct Chunks {
 }
 
 pub enum ChunksUndo {
-    /// The step's bytes stood where these do now, in a chunk that had `count` items.
-    Spliced { chunk: u32, start: u32, len: u32, count: u8 },
+    /// The step's bytes stood where these do now, in a chunk that had this count and `growth` fewer items.
+    Spliced { chunk: u32, start: u32, len: u32, count: u8, growth: i16 },
     /// `old` stood where these chunks do now.
     Replaced { start: u32, len: u32, old: Box<[Record]> },
 }
@@ -66,20 +67,12 @@ impl Chunks {
         (chunk, (position - self.chunks[chunk].start) as usize)
     }
 
-    /// As `OpenKey::splice`, within one chunk.
     #[inline]
-    pub(super) fn splice(
-        &mut self,
-        chunk: usize,
-        range: Range<usize>,
-        (len, count): (usize, u8),
-        changed: &mut Changed<Self>,
-    ) -> &mut [u8] {
-        let old = self.chunk(chunk);
-        let (start, old_count) = (range.start as u32, old.count() as u8);
-        let step = ChunksUndo::Spliced { chunk: chunk as u32, start, len: len as u32, count: old_count };
-        changed.report(step, &old.value()[range.clone()]);
-        self.resize(chunk, range, len, count)
+    pub(super) fn edit(&mut self, chunk: usize, edit: &Edit, changed: &mut Changed<Self>) {
+        let growth = edit.lens[1] as i16 - edit.lens[0] as i16;
+        self.change(chunk, growth, |items| {
+            edit.apply_to_small(&mut InChunk { items, chunk, count: edit.count(), growth: Some(growth), changed });
+        });
     }
 
     /// Puts other chunks in the place of some.
@@ -94,17 +87,15 @@ impl Chunks {
         changed.report(ChunksUndo::Replaced { start, len, old: old.into() }, &[]);
     }
 
-    #[inline]
-    fn resize(&mut self, chunk: usize, range: Range<usize>, len: usize, count: u8) -> &mut [u8] {
-        let growth = isize::from(count) - self.chunk(chunk).count() as isize;
-        let shift = self.renumber(chunk..chunk + 1, growth);
+    /// Changes a chunk, which then has `growth` more items.
+    #[inline(always)]
+    fn change(&mut self, chunk: usize, growth: i16, change: impl FnOnce(&mut Record)) {
+        let shift = self.renumber(chunk..chunk + 1, growth.into());
         let Chunk { start, items } = &mut self.chunks[chunk];
         *start += shift;
         self.bytes -= items.allocated();
-        let filled = range.start..range.start + len;
-        items.resize(range, len, count);
+        change(items);
         self.bytes += items.allocated();
-        items.resize(filled, len, count)
     }
 
     fn exchange(&mut self, range: Range<usize>, new: Vec<Record>) -> Vec<Record> {
@@ -114,14 +105,14 @@ impl Chunks {
         let old: Vec<_> = self.chunks.drain(range).map(|chunk| chunk.items).collect();
         let total = |records: &[Record], of: fn(&Record) -> usize| records.iter().map(of).sum::<usize>();
         self.bytes = self.bytes + total(&new, Record::allocated) - total(&old, Record::allocated);
-        let growth = total(&new, Record::count) as isize - total(&old, Record::count) as isize;
+        let growth = total(&new, Small::len) as isize - total(&old, Small::len) as isize;
         let mut start = start + self.renumber(at..at, growth);
 
         // Rotating costs only the shorter side, and lets any number of chunks be pushed at the back.
         let after = self.chunks.len() - at;
         self.chunks.rotate_right(after);
         for items in new {
-            let count = items.count() as isize;
+            let count = Small::len(&items) as isize;
             self.chunks.push_back(Chunk { start, items });
             start += count;
         }
@@ -148,15 +139,44 @@ impl Chunks {
     }
 }
 
+/// Splices that count as one change of a list.
+struct InChunk<'c, 'l, 'a> {
+    items: &'c mut Record,
+    chunk: usize,
+    count: u8,
+    /// Reported with the first of them.
+    growth: Option<i16>,
+    changed: &'c mut Changed<'l, 'a, Chunks>,
+}
+
+impl Splice for InChunk<'_, '_, '_> {
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        self.items.value()
+    }
+
+    #[inline(always)]
+    fn splice(&mut self, range: Range<usize>, len: usize) -> &mut [u8] {
+        let growth = self.growth.take().unwrap_or_else(|| {
+            self.changed.count_with_previous();
+            0
+        });
+        let (chunk, start, count) = (self.chunk as u32, range.start as u32, self.items.count() as u8);
+        let step = ChunksUndo::Spliced { chunk, start, len: len as u32, count, growth };
+        self.changed.report(step, &self.items.value()[range.clone()]);
+        self.items.resize(range, len, self.count)
+    }
+}
+
 impl Collection for Chunks {
     type Undo = ChunksUndo;
 
     fn undo(&mut self, step: ChunksUndo, bytes: &[u8]) {
         let span = |start: u32, len: u32| start as usize..start as usize + len as usize;
         match step {
-            ChunksUndo::Spliced { chunk, start, len, count } => {
-                self.resize(chunk as usize, span(start, len), bytes.len(), count).copy_from_slice(bytes);
-            }
+            ChunksUndo::Spliced { chunk, start, len, count, growth } => self.change(chunk as usize, -growth, |items| {
+                items.resize(span(start, len), bytes.len(), count).copy_from_slice(bytes);
+            }),
             ChunksUndo::Replaced { start, len, old } => drop(self.exchange(span(start, len), old.into())),
         }
     }

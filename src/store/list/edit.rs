@@ -2,25 +2,20 @@
 
 use std::ops::Range;
 
-use super::{Chunks, End, List, ListBuilder, ListView, fits, offset};
-use crate::store::packed::{self, Framed, MAX_ITEMS};
+use super::{Chunks, End, List, ListBuilder, ListView, fits, rows_of};
+use crate::store::packed::{At, Edit, Rows, Small};
 use crate::store::{Editor, Record};
 
-/// Neighbouring items in one chunk. With no items, it is a place to insert at.
-struct Span {
-    chunk: usize,
-    bytes: Range<usize>,
-    items: usize,
-}
+/// More scattered items than this are removed by copying the others.
+const FEW_ITEMS: usize = 128;
 
-impl ListView<'_> {
-    /// Up to `items` items from an index on, as far as its chunk goes.
-    #[inline]
-    fn span(self, index: usize, items: usize) -> Span {
+impl<'a> ListView<'a> {
+    /// The chunk that holds an index, its rows, and up to `items` of them from there on.
+    #[inline(always)]
+    fn span(self, index: usize, items: usize) -> (usize, Rows<'a>, Range<At>) {
         let (chunk, within) = self.locate(index);
-        let record = self.chunk(chunk);
-        let items = items.min(record.count() - within);
-        Span { chunk, bytes: offset(record, within)..offset(record, within + items), items }
+        let rows = rows_of(self.chunk(chunk));
+        (chunk, rows, rows.span(within..rows.len().min(within + items)))
     }
 }
 
@@ -53,16 +48,12 @@ impl Editor<'_, List> {
     /// Does nothing to a missing list.
     #[inline]
     pub fn insert(&mut self, index: usize, item: &[u8]) {
-        if let Some(list) = self.view() {
-            self.write(list.span(index, 0), item);
-        }
+        self.write(index, 0, item);
     }
 
     #[inline]
     pub fn set(&mut self, index: usize, item: &[u8]) {
-        if let Some(list) = self.view() {
-            self.write(list.span(index, 1), item);
-        }
+        self.write(index, 1, item);
     }
 
     /// Removes up to `count` items from an end.
@@ -76,15 +67,14 @@ impl Editor<'_, List> {
     fn remove_range(&mut self, mut range: Range<usize>) {
         // At most three rounds: the rest of one chunk, whole chunks, and the start of another.
         while let Some(list) = self.view().filter(|_| !range.is_empty()) {
-            let (span, len) = (list.span(range.start, range.len()), list.len());
-            let count = list.chunk(span.chunk).count();
+            let ((chunk, rows, span), len) = (list.span(range.start, range.len()), list.len());
             if range.len() == len {
                 self.remove_emptied();
-            } else if span.items < count {
-                self.fill(span.chunk, span.bytes, None, count - span.items);
+            } else if span != (rows.start()..rows.end()) {
+                self.edit_chunk(chunk, &rows.edit(span, &[]));
             } else {
                 let end = if range.end == len { list.chunk_count() } else { list.locate(range.end).0 };
-                self.replace_chunks(span.chunk..end, Vec::new());
+                self.replace_chunks(chunk..end, Vec::new());
             }
             range.end -= len - self.item_count();
         }
@@ -96,66 +86,65 @@ impl Editor<'_, List> {
         if indexes.len() == list.len() {
             return self.remove_emptied();
         }
-        if indexes.len() <= MAX_ITEMS {
+        if indexes.len() <= FEW_ITEMS {
             return indexes.iter().rev().for_each(|index| self.remove_range(*index..index + 1));
         }
         let ((first_chunk, within), (last_chunk, _)) = (list.locate(*first), list.locate(*last));
         let (mut kept, mut doomed, mut start) = (ListBuilder::default(), indexes.iter().peekable(), first - within);
         for chunk in (first_chunk..=last_chunk).map(|chunk| list.chunk(chunk)) {
-            if doomed.peek().is_some_and(|index| **index < start + chunk.count()) {
-                let items = (start..).zip(Framed(chunk.value()));
-                items.filter(|(index, _)| doomed.next_if_eq(&index).is_none()).for_each(|(_, item)| kept.push(item));
+            if doomed.peek().is_some_and(|index| **index < start + Small::len(chunk)) {
+                let items = (start..).zip(rows_of(chunk).names());
+                items
+                    .filter(|(index, _)| doomed.next_if_eq(&index).is_none())
+                    .for_each(|(_, item)| kept.push(&item.text()));
             } else {
                 kept.share_chunk(chunk);
             }
-            start += chunk.count();
+            start += Small::len(chunk);
         }
-        self.replace_chunks(first_chunk..last_chunk + 1, kept.into_chunks());
+        self.replace_chunks(first_chunk..last_chunk + 1, kept.take_chunks());
     }
 
-    /// Puts one item in the place of a span.
+    /// Puts one item in the place of `replaced` others: none or one.
     #[inline]
-    fn write(&mut self, span: Span, item: &[u8]) {
-        let Some(chunk) = self.view().map(|list| list.chunk(span.chunk)) else { return };
-        let count = chunk.count() - span.items + 1;
-        match fits(count, chunk.value().len() - span.bytes.len() + packed::framed_size(item.len())) {
-            true => self.fill(span.chunk, span.bytes, Some(item), count),
-            false => self.overflow(span, item),
+    fn write(&mut self, index: usize, replaced: usize, item: &[u8]) {
+        let Some((chunk, rows, span)) = self.view().map(|list| list.span(index, replaced)) else { return };
+        let row = [rows.code(item, 0)];
+        let edit = rows.edit(span.clone(), &row);
+        match fits(edit.lens[1], rows.size().wrapping_add_signed(edit.growth())) {
+            true => self.edit_chunk(chunk, &edit),
+            false => self.overflow(chunk, span, item),
         }
     }
 
-    /// Puts an item, or nothing, in the place of some bytes of a chunk, which then has `count` items.
     #[inline]
-    fn fill(&mut self, chunk: usize, bytes: Range<usize>, item: Option<&[u8]>, count: usize) {
-        let (size, count) = (item.map_or(0, |item| packed::framed_size(item.len())), count as u8);
-        let write = |room: &mut [u8]| item.into_iter().for_each(|item| packed::write_framed(room, item));
-        let in_large = self.change_large(|large: &mut Chunks, changed| {
-            write(large.splice(chunk, bytes.clone(), (size, count), changed));
-        });
-        if in_large.is_none() {
-            write(self.splice(bytes, size, count));
+    fn edit_chunk(&mut self, chunk: usize, edit: &Edit) {
+        if self.change_large(|large: &mut Chunks, changed| large.edit(chunk, edit, changed)).is_none() {
+            self.edit_rows(edit);
         }
     }
 
     /// Writes an item that its chunk has no room for.
     #[cold]
-    fn overflow(&mut self, Span { chunk, bytes, items }: Span, item: &[u8]) {
+    fn overflow(&mut self, chunk: usize, span: Range<At>, item: &[u8]) {
         let Some(list) = self.view() else { return };
         let (record, mut new) = (list.chunk(chunk), ListBuilder::default());
-        let (before, after) = (&record.value()[..bytes.start], &record.value()[bytes.end..]);
-        let replaced = if items == 0 && chunk == 0 && before.is_empty() {
+        let rows = rows_of(record);
+        let replaced = if chunk == 0 && span.end == rows.start() {
             new.push(item);
             0..0
-        } else if items == 0 && after.is_empty() {
+        } else if span.start == rows.end() {
             new.push(item);
             chunk + 1..chunk + 1
         } else {
             // Both halves are left with room, so that more insertions here do not split again at once.
-            for (index, item) in Framed(before).chain([item]).chain(Framed(after)).enumerate() {
-                if index == record.count().div_ceil(2) {
+            let items = |span| rows.starts_in(span).map(|row| rows.item(row, 0));
+            let all = items(rows.start()..span.start).chain([item.into()]).chain(items(span.end..rows.end()));
+            for (index, item) in all.enumerate() {
+                if index == rows.len().div_ceil(2) {
                     new.close_chunk();
                 }
-                new.push(item);
+                new.push(&item.text());
             }
             chunk..chunk + 1
         };
@@ -164,7 +153,7 @@ impl Editor<'_, List> {
             let record = Record::large(self.key(), large);
             self.put_value(record);
         }
-        self.replace_chunks(replaced, new.into_chunks());
+        self.replace_chunks(replaced, new.take_chunks());
     }
 
     fn replace_chunks(&mut self, range: Range<usize>, new: Vec<Record>) {

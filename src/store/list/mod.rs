@@ -9,15 +9,21 @@ use std::ops::Range;
 pub use builder::ListBuilder;
 pub use chunks::Chunks;
 
-use super::packed::{self, Framed, MAX_ITEMS};
+use super::packed::{Item, Rows, Small};
 use super::{Kind, Record, Type};
 
 /// A change at the front of a chunk moves all of it, so chunks stay small. A single item may be larger.
 const MAX_CHUNK_BYTES: usize = 4000;
+const MAX_CHUNK_ITEMS: usize = 1024;
 
 #[inline]
 fn fits(count: usize, bytes: usize) -> bool {
-    count <= 1 || count <= MAX_ITEMS && bytes <= MAX_CHUNK_BYTES
+    count <= 1 || count <= MAX_CHUNK_ITEMS && bytes <= MAX_CHUNK_BYTES
+}
+
+#[inline(always)]
+fn rows_of(chunk: &Record) -> Rows<'_> {
+    Small::rows(Some(chunk), 1)
 }
 
 pub struct List;
@@ -44,24 +50,11 @@ pub struct ListView<'a> {
     large: Option<&'a Chunks>,
 }
 
-/// Where the item with this index starts in a chunk, found from the nearer end.
-#[inline]
-fn offset(chunk: &Record, index: usize) -> usize {
-    let mut items = Framed(chunk.value());
-    if index <= chunk.count() / 2 {
-        (0..index).for_each(|_| _ = items.next());
-        chunk.value().len() - items.0.len()
-    } else {
-        (index..chunk.count()).for_each(|_| _ = items.next_back());
-        items.0.len()
-    }
-}
-
 #[expect(clippy::len_without_is_empty, reason = "a list that exists is never empty")]
 impl<'a> ListView<'a> {
     #[inline]
     pub fn len(self) -> usize {
-        self.large.map_or(self.record.count(), Chunks::len)
+        self.large.map_or_else(|| Small::len(self.record), Chunks::len)
     }
 
     #[inline]
@@ -80,49 +73,57 @@ impl<'a> ListView<'a> {
     }
 
     #[inline]
-    fn items_of(self, chunks: Range<usize>) -> impl DoubleEndedIterator<Item = &'a [u8]> {
-        chunks.flat_map(move |chunk| Framed(self.chunk(chunk).value()))
+    fn items_of(self, chunks: Range<usize>) -> impl DoubleEndedIterator<Item = Item<'a>> {
+        chunks.flat_map(move |chunk| rows_of(self.chunk(chunk)).names())
     }
 
     #[inline]
-    pub fn iter(self) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = Item<'a>> {
         self.items_of(0..self.chunk_count())
     }
 
-    /// The items from an index on.
+    /// The items at these indexes, which must be in range.
     #[inline]
-    pub fn iter_from(self, index: usize) -> impl Iterator<Item = &'a [u8]> {
-        let (chunk, within) = self.locate(index.min(self.len()));
-        let first = self.chunk(chunk);
-        Framed(&first.value()[offset(first, within)..]).chain(self.items_of(chunk + 1..self.chunk_count()))
+    pub fn range(self, indexes: Range<usize>) -> impl Iterator<Item = Item<'a>> {
+        let ((chunk, within), mut left) = (self.locate(indexes.start), indexes.len());
+        let runs = (chunk..self.chunk_count()).map_while(move |index| {
+            let rows = (left > 0).then(|| rows_of(self.chunk(index)))?;
+            let start = if index == chunk { within } else { 0 };
+            let count = left.min(rows.len() - start);
+            left -= count;
+            Some((rows, rows.row(start), count))
+        });
+        runs.flat_map(|(rows, mut at, count)| (0..count).map(move |_| rows.take(&mut at, 0)))
+    }
+
+    /// The index must be in range.
+    #[inline]
+    pub fn get(self, index: usize) -> Item<'a> {
+        let (chunk, within) = self.locate(index);
+        let rows = rows_of(self.chunk(chunk));
+        rows.item(rows.row(within), 0)
     }
 
     #[inline]
-    pub fn get(self, index: usize) -> Option<&'a [u8]> {
-        self.iter_from(index).next()
-    }
-
-    #[inline]
-    pub fn peek(self, end: End) -> &'a [u8] {
-        let item = match end {
-            End::Left => Framed(self.chunk(0).value()).next(),
-            End::Right => Framed(self.chunk(self.chunk_count() - 1).value()).next_back(),
-        };
-        item.unwrap_or_default()
+    pub fn peek(self, end: End) -> Item<'a> {
+        let rows = rows_of(self.chunk(if end == End::Left { 0 } else { self.chunk_count() - 1 }));
+        rows.item(if end == End::Left { rows.start() } else { rows.back(rows.end(), 1) }, 0)
     }
 
     /// Gives the index of each `item` among the `depth` nearest an end, in that order, until `visit` returns false.
     #[inline]
     pub fn search(self, item: &[u8], from: End, depth: usize, mut visit: impl FnMut(usize) -> bool) {
         let (mut passed, last) = (0, self.len() - 1);
-        let mut step = |candidate: &[u8]| {
-            let index = if from == End::Left { passed } else { last - passed };
-            passed += 1;
-            passed <= depth && (!packed::same(candidate, item) || visit(index))
-        };
-        match from {
-            End::Left => self.iter().all(&mut step),
-            End::Right => self.iter().rev().all(&mut step),
-        };
+        (0..self.chunk_count()).all(|step| {
+            let rows = rows_of(self.chunk(if from == End::Left { step } else { self.chunk_count() - 1 - step }));
+            let wanted = rows.code(item, 0);
+            let is_it = rows.matcher(&wanted);
+            let step = |row| {
+                passed += 1;
+                passed <= depth
+                    && (!is_it(row) || visit(if from == End::Left { passed - 1 } else { last + 1 - passed }))
+            };
+            if from == End::Left { rows.starts().all(step) } else { rows.starts().rev().all(step) }
+        });
     }
 }

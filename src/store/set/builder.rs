@@ -3,17 +3,17 @@
 use smallvec::SmallVec;
 
 use super::integers::{self, MAX_INTEGERS};
-use super::{Set, find, fits, member_record};
-use crate::store::packed::{self, Buffer, Items};
-use crate::store::{Duplicate, Kind, Members, Record};
-use crate::text::{NumberText, parse_integer};
+use super::{LargeSet, fits};
+use crate::store::packed::{Coded, Flags, SmallBuilder};
+use crate::store::{Duplicate, Kind, Record};
+use crate::text::parse_integer;
 
-/// Members are kept in `large` if it is there, or else in `packed` if that has any, or else in `integers`.
+/// Members are kept in `large` if it is there, or else in `small` if that has any, or else in `integers`.
 #[derive(Default)]
 pub struct SetBuilder {
     integers: SmallVec<[i64; 32]>,
-    packed: Buffer,
-    large: Option<Members<Set>>,
+    small: SmallBuilder,
+    large: Option<LargeSet>,
     len: usize,
     expected: usize,
 }
@@ -28,60 +28,74 @@ impl SetBuilder {
     /// A duplicate is left out, and the builder stays usable.
     #[inline]
     pub fn add(&mut self, member: &[u8]) -> Result<(), Duplicate> {
-        if find(&self.packed, member).is_some() { Err(Duplicate) } else { self.push(member) }
+        self.push(member, true)
     }
 
     /// Quicker than [`SetBuilder::add`], for a member that is known to be new.
     #[inline]
     pub fn add_distinct(&mut self, member: &[u8]) {
-        let outcome = self.push(member);
+        let outcome = self.push(member, false);
         debug_assert_eq!(outcome, Ok(()));
     }
 
-    /// Adds a member that is not among the packed ones.
+    /// Without `checks`, a duplicate among packed strings goes unnoticed.
     #[inline]
-    fn push(&mut self, member: &[u8]) -> Result<(), Duplicate> {
-        let integer = (self.large.is_none() && self.packed.is_empty()).then(|| parse_integer(member)).flatten();
+    fn push(&mut self, member: &[u8], checks: bool) -> Result<(), Duplicate> {
+        let integer = (self.large.is_none() && !self.small.has_begun()).then(|| parse_integer(member)).flatten();
         match integer.map(|value| (value, self.integers.binary_search(&value))) {
             Some((_, Ok(_))) => return Err(Duplicate),
             Some((value, Err(index))) if self.len < MAX_INTEGERS => self.integers.insert(index, value),
-            _ => self.add_string(member)?,
+            _ => self.add_string(member, checks)?,
         }
         self.len += 1;
         Ok(())
     }
 
-    #[inline]
-    fn add_string(&mut self, member: &[u8]) -> Result<(), Duplicate> {
-        for value in self.integers.drain(..) {
-            let text = NumberText::integer(value);
-            packed::write(packed::grow(&mut self.packed, packed::size(text.len())), &text);
+    fn add_string(&mut self, member: &[u8], checks: bool) -> Result<(), Duplicate> {
+        if let Some(large) = &mut self.large {
+            return if large.set_present(member, true) { Ok(()) } else { Err(Duplicate) };
         }
-        let (len, size) = (self.expected.max(self.len + 1), packed::size(member.len()));
-        if self.large.is_none() && fits(len, self.packed.len() + size) {
-            packed::write(packed::grow(&mut self.packed, size), member);
-            return Ok(());
+        if !self.small.has_begun() {
+            self.small.begin(Flags::empty(), &[member]);
+            self.integers.drain(..).for_each(|value| self.small.push(&Coded::integer(value)));
         }
-        let large = self.large.get_or_insert_with(|| {
-            let mut large = Members::expecting(len);
-            for member in Items(&std::mem::take(&mut self.packed)) {
-                large.load(member, || member_record(member));
-            }
-            large
-        });
-        if large.load(member, || member_record(member)) { Ok(()) } else { Err(Duplicate) }
+        let (rows, len) = (self.small.rows(1), self.expected.max(self.len + 1));
+        let coded = rows.code(member, 0);
+        if checks && rows.find(&coded).is_some() {
+            return Err(Duplicate);
+        }
+        if fits(len, rows.size() + coded.size()) {
+            self.small.push(&coded);
+            self.small.mark(Flags::for_items([member]));
+        } else {
+            let large = self.large.insert(LargeSet::expecting(len, &[member]));
+            rows.starts().for_each(|row| _ = large.set_present(&rows.item(row, 0).text(), true));
+            large.set_present(member, true);
+        }
+        Ok(())
     }
 
     /// `None` if nothing was added.
     #[inline]
-    pub fn finish(self, key: &[u8]) -> Option<Record> {
-        match self.large {
-            Some(large) => Some(Record::large(key, large)),
-            None if self.len == 0 => None,
-            None if self.packed.is_empty() => {
-                Some(Record::packed(Kind::Set, key, &integers::encode(&self.integers), 0))
+    pub fn finish(&mut self, key: &[u8]) -> Option<Record> {
+        match self.large.take() {
+            Some(mut large) => {
+                large.settle();
+                Some(Record::large(key, large))
             }
-            None => Some(Record::packed(Kind::Set, key, &self.packed, self.len as u8)),
+            None if self.integers.is_empty() => self.small.finish(Kind::Set, key, 1),
+            None => Some(Record::packed(Kind::Set, key, &integers::encode(&self.integers), 0)),
         }
+    }
+
+    /// For a copy of a packed set that has no room for `member`.
+    pub(super) fn outgrowing(len: usize, member: &[u8]) -> Self {
+        Self { large: Some(LargeSet::expecting(len, &[member])), ..Self::default() }
+    }
+
+    /// For a copy of a set of integers that is to get `more` members.
+    pub(super) fn of_integers(sorted: impl Iterator<Item = i64>, more: usize) -> Self {
+        let integers = SmallVec::from_iter(sorted);
+        Self { len: integers.len(), expected: integers.len() + more, integers, ..Self::default() }
     }
 }

@@ -1,96 +1,95 @@
-//! A small set of integers, sorted.
+//! A small set of integers, sorted. Each is kept as its distance from a base, in as few bytes as the spread needs.
 //!
 //! ```text
-//! width (1 byte: 2, 4 or 8) | integers of that width, little-endian
+//! flags, whose low bits are the width less one | the base, as an item after its head | distances, signed
 //! ```
-//!
-//! Its record's count is 0, which tells it from a packed set of strings.
 
-use crate::store::packed::{self, Buffer};
+use crate::store::packed::{Buffer, Coded, Flags, Item};
+use crate::text::first_word;
 
 pub const MAX_INTEGERS: usize = 512;
 
-#[inline]
-pub fn width_of(value: i64) -> usize {
-    match value {
-        -0x8000..0x8000 => 2,
-        -0x8000_0000..0x8000_0000 => 4,
-        _ => 8,
-    }
+fn width_of(distance: i64) -> usize {
+    (72 - (distance ^ distance >> 63).leading_zeros() as usize) / 8
 }
 
-/// Fills `out`, which is as long as the set is wide.
-#[inline]
-pub fn write(out: &mut [u8], value: i64) {
-    out.copy_from_slice(&value.to_le_bytes()[..out.len()]);
-}
-
+/// Takes at least one.
 pub fn encode(sorted: &[i64]) -> Buffer {
-    let width = sorted.first().into_iter().chain(sorted.last()).map(|value| width_of(*value)).max().unwrap_or(2);
-    let mut buffer = Buffer::from_slice(&[width as u8]);
-    let rooms = packed::grow(&mut buffer, width * sorted.len()).chunks_exact_mut(width);
-    rooms.zip(sorted).for_each(|(room, value)| write(room, *value));
-    buffer
+    let (low, high) = (sorted[0], sorted[sorted.len() - 1]);
+    // Some room is left on both sides, so that a set whose members drift is seldom rebuilt.
+    let half = high.abs_diff(low).div_ceil(2);
+    let centred = width_of(half.saturating_add(half / 8 + 64).try_into().unwrap_or(i64::MAX));
+    let (base, width) = match width_of(low).max(width_of(high)) {
+        plain if (plain - centred.min(plain)) * sorted.len() <= plain => (0, plain),
+        _ => (low.midpoint(high), centred),
+    };
+    let (mut bytes, coded) = (Buffer::from_slice(&[Flags::INTEGERS.bits() | (width - 1) as u8]), Coded::integer(base));
+    bytes.resize(2 + coded.size() + width * sorted.len(), 0);
+    let rooms = coded.write_after_head(&mut bytes[1..]).chunks_exact_mut(width);
+    rooms.zip(sorted).for_each(|(room, value)| crate::text::copy_bytes(room, &(value - base).to_le_bytes()[..width]));
+    bytes
 }
 
 #[derive(Clone, Copy)]
-pub enum Integers<'a> {
-    Narrow(&'a [[u8; 2]]),
-    Medium(&'a [[u8; 4]]),
-    Wide(&'a [[u8; 8]]),
+pub struct Integers<'a> {
+    bytes: &'a [u8],
+    base: i64,
+    start: u8,
+    width: u8,
+    len: u16,
 }
 
 impl<'a> Integers<'a> {
-    pub const EMPTY: Self = Self::Narrow(&[]);
+    pub const EMPTY: Self = Self { bytes: &[], base: 0, start: 0, width: 1, len: 0 };
 
-    #[inline]
+    #[inline(always)]
     pub fn read(bytes: &'a [u8]) -> Self {
-        match bytes {
-            [2, rest @ ..] => Self::Narrow(rest.as_chunks().0),
-            [4, rest @ ..] => Self::Medium(rest.as_chunks().0),
-            [_, rest @ ..] | rest => Self::Wide(rest.as_chunks().0),
-        }
+        let (width, mut distances) = ((bytes[0] & Flags::HIGH_LEN.bits()) + 1, &bytes[1..]);
+        let base = Item::take(&mut distances).integer().unwrap_or(0);
+        let (start, len) = ((bytes.len() - distances.len()) as u8, distances.len() as u16 / u16::from(width));
+        Self { bytes, base, start, width, len }
     }
 
-    #[inline]
-    pub fn width(self) -> usize {
-        match self {
-            Self::Narrow(_) => 2,
-            Self::Medium(_) => 4,
-            Self::Wide(_) => 8,
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn len(self) -> usize {
-        match self {
-            Self::Narrow(values) => values.len(),
-            Self::Medium(values) => values.len(),
-            Self::Wide(values) => values.len(),
-        }
+        self.len.into()
     }
 
     /// Where in the record's value the integer with this index starts.
-    #[inline]
+    #[inline(always)]
     pub fn offset(self, index: usize) -> usize {
-        1 + index * self.width()
+        usize::from(self.start) + index * usize::from(self.width)
     }
 
+    /// The bytes that stand for a value, and how many of them count, unless it is out of reach.
     #[inline]
+    pub fn code(self, value: i64) -> Option<([u8; 8], usize)> {
+        let distance = value.checked_sub(self.base).filter(|distance| width_of(*distance) <= self.width.into())?;
+        Some((distance.to_le_bytes(), self.width.into()))
+    }
+
+    #[inline(always)]
     pub fn get(self, index: usize) -> i64 {
-        match self {
-            Self::Narrow(values) => i16::from_le_bytes(values[index]).into(),
-            Self::Medium(values) => i32::from_le_bytes(values[index]).into(),
-            Self::Wide(values) => i64::from_le_bytes(values[index]),
-        }
+        // The eight bytes that end with it, or else start with it.
+        let unused = 64 - 8 * u32::from(self.width);
+        let word = match self.bytes[..self.offset(index + 1)].last_chunk() {
+            Some(word) => u64::from_le_bytes(*word),
+            None => first_word(&self.bytes[self.offset(index)..]) << unused,
+        };
+        self.base + (word as i64 >> unused)
     }
 
     #[inline]
     pub fn search(self, value: i64) -> Result<usize, usize> {
-        match self {
-            Self::Narrow(values) => values.binary_search_by_key(&value, |bytes| i16::from_le_bytes(*bytes).into()),
-            Self::Medium(values) => values.binary_search_by_key(&value, |bytes| i32::from_le_bytes(*bytes).into()),
-            Self::Wide(values) => values.binary_search_by_key(&value, |bytes| i64::from_le_bytes(*bytes)),
+        let (mut low, mut len) = (0, self.len());
+        while len > 1 {
+            let middle = low + len / 2;
+            low = std::hint::select_unpredictable(self.get(middle) <= value, middle, low);
+            len -= len / 2;
+        }
+        match (len > 0).then(|| self.get(low)) {
+            Some(found) if found == value => Ok(low),
+            found => Err(low + usize::from(found.is_some_and(|found| found < value))),
         }
     }
 

@@ -2,16 +2,20 @@
 
 mod builder;
 mod integers;
-
-use std::cmp::Ordering;
-use std::ops::{Deref, Range};
+mod large;
 
 pub use builder::SetBuilder;
 use integers::{Integers, MAX_INTEGERS};
+pub use large::LargeSet;
 
-use super::packed::{self, Items, MAX_BYTES, MAX_ITEMS};
-use super::{Editor, Kind, Members, Record, Table, Type};
-use crate::text::{NumberText, parse_integer};
+use super::members::scan_small;
+use super::packed::{Flags, Item, Rows, Small};
+use super::{Editor, Kind, Member, Record, Type};
+use crate::text::{NumberText, copy_bytes, parse_integer};
+
+const MAX_PACKED_MEMBERS: usize = 128;
+/// Room for that many of the longest members that Redis keeps in order.
+const MAX_PACKED_BYTES: usize = 9 * 1024;
 
 pub struct Set;
 
@@ -21,77 +25,21 @@ impl Type for Set {
 
     #[inline]
     fn view(record: &Record, _: u64) -> SetView<'_> {
-        SetView(match (record.collection::<Members<Set>>(), record.count()) {
-            (Some(large), _) => Form::Large(large.table()),
-            (None, 0) => Form::Integers(Integers::read(record.value())),
-            (None, count) => Form::Packed(record.value(), count),
+        SetView(match record.collection() {
+            Some(large) => Form::Large(large),
+            None if Small::flags_of(Some(record)).contains(Flags::INTEGERS) => {
+                Form::Integers(Integers::read(record.value()))
+            }
+            None => Form::Packed(record),
         })
-    }
-}
-
-/// A member's bytes: borrowed from the set, spelled out from an integer, or put together from two parts.
-#[derive(Clone, Copy)]
-pub enum Member<'a> {
-    Bytes(&'a [u8]),
-    Integer(NumberText),
-    Joined { bytes: [u8; 31], len: u8 },
-}
-
-impl Member<'_> {
-    #[inline]
-    pub fn integer(value: i64) -> Self {
-        Self::Integer(NumberText::integer(value))
-    }
-}
-
-impl Deref for Member<'_> {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::Bytes(bytes) => bytes,
-            Self::Integer(text) => text,
-            Self::Joined { bytes, len } => &bytes[..usize::from(*len)],
-        }
-    }
-}
-
-impl PartialEq for Member<'_> {
-    #[inline]
-    fn eq(&self, other: &Self) -> bool {
-        **self == **other
-    }
-}
-
-impl Eq for Member<'_> {}
-
-impl PartialOrd for Member<'_> {
-    #[inline]
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Member<'_> {
-    #[inline]
-    fn cmp(&self, other: &Self) -> Ordering {
-        (**self).cmp(other)
-    }
-}
-
-impl std::hash::Hash for Member<'_> {
-    #[inline]
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        state.write(self);
     }
 }
 
 #[derive(Clone, Copy)]
 enum Form<'a> {
     Integers(Integers<'a>),
-    Packed(&'a [u8], usize),
-    Large(&'a Table),
+    Packed(&'a Record),
+    Large(&'a LargeSet),
 }
 
 /// The default is an empty set.
@@ -105,13 +53,23 @@ impl Default for SetView<'_> {
     }
 }
 
+#[inline(always)]
+fn rows_of(record: &Record) -> Rows<'_> {
+    Small::rows(Some(record), 1)
+}
+
+#[inline]
+fn fits(count: usize, bytes: usize) -> bool {
+    count <= MAX_PACKED_MEMBERS && bytes <= MAX_PACKED_BYTES
+}
+
 impl<'a> SetView<'a> {
     #[inline]
     pub fn len(self) -> usize {
         match self.0 {
             Form::Integers(integers) => integers.len(),
-            Form::Packed(_, count) => count,
-            Form::Large(table) => table.len(),
+            Form::Packed(record) => Small::len(record),
+            Form::Large(large) => large.len(),
         }
     }
 
@@ -125,9 +83,9 @@ impl<'a> SetView<'a> {
         matches!(self.0, Form::Integers(_))
     }
 
-    /// The members, if it is stored as packed strings, which a search has to walk.
-    pub fn packed(self) -> Option<impl Iterator<Item = &'a [u8]>> {
-        if let Form::Packed(bytes, _) = self.0 { Some(Items(bytes)) } else { None }
+    /// Whether it is stored as packed strings, which a search has to walk.
+    pub fn is_packed(self) -> bool {
+        matches!(self.0, Form::Packed(_))
     }
 
     /// The members in ascending order, if it is stored as integers; otherwise none.
@@ -140,64 +98,59 @@ impl<'a> SetView<'a> {
     pub fn contains(self, member: &[u8]) -> bool {
         match self.0 {
             Form::Integers(integers) => parse_integer(member).is_some_and(|value| integers.search(value).is_ok()),
-            Form::Packed(bytes, _) => find(bytes, member).is_some(),
-            Form::Large(table) => table.get(member).is_some(),
+            Form::Packed(record) => rows_of(record).find(&rows_of(record).code(member, 0)).is_some(),
+            Form::Large(large) => large.get(member).is_some(),
         }
+    }
+
+    /// The members, unless it is stored as integers.
+    #[inline]
+    fn items(self) -> impl Iterator<Item = Item<'a>> {
+        let (packed, large) = match self.0 {
+            Form::Integers(_) => (None, None),
+            Form::Packed(record) => (Some(rows_of(record)), None),
+            Form::Large(large) => (None, Some(large)),
+        };
+        packed.into_iter().chain(large.into_iter().flat_map(LargeSet::runs)).flat_map(Rows::names)
     }
 
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = Member<'a>> {
-        let (integers, packed, table) = match self.0 {
-            Form::Integers(integers) => (integers, &[][..], None),
-            Form::Packed(bytes, _) => (Integers::EMPTY, bytes, None),
-            Form::Large(table) => (Integers::EMPTY, &[][..], Some(table)),
-        };
-        let strings = Items(packed).chain(table.into_iter().flat_map(Table::iter).map(Record::key));
-        integers.iter().map(Member::integer).chain(strings.map(Member::Bytes))
+        self.integers().map(Member::integer).chain(self.items().map(Item::text))
     }
 
-    /// As [`Table::scan`]. A small set is visited whole.
+    /// Quicker than [`SetView::iter`].
+    #[inline]
+    pub fn visit(self, mut visit: impl FnMut(&[u8])) {
+        self.integers().for_each(|value| visit(&NumberText::integer(value)));
+        self.items().for_each(|item| item.with(&mut visit));
+    }
+
+    /// One step of `SSCAN`. Returns the next cursor.
     pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Member<'a>)) -> u64 {
-        if let Form::Large(table) = self.0 {
-            return table.scan(cursor, count, |record| visit(Member::Bytes(record.key())));
+        match self.0 {
+            Form::Integers(_) => {
+                self.iter().for_each(visit);
+                0
+            }
+            Form::Packed(record) => {
+                let rows = rows_of(record);
+                scan_small(rows, record.is_outgrown(), cursor, count, |row| visit(rows.item(row, 0).text()))
+            }
+            Form::Large(large) => large.scan(cursor, count, |rows, row| visit(rows.item(row, 0).text())),
         }
-        self.iter().for_each(visit);
-        0
-    }
-
-    /// Whether [`SetView::random`] takes constant time.
-    pub fn picks_quickly(self) -> bool {
-        !matches!(self.0, Form::Packed(..))
     }
 
     #[inline]
     pub fn random(self) -> Option<Member<'a>> {
-        match self.0 {
-            _ if self.is_empty() => None,
-            Form::Integers(integers) => Some(Member::integer(integers.get(fastrand::usize(..integers.len())))),
-            Form::Packed(bytes, count) => Items(bytes).nth(fastrand::usize(..count)).map(Member::Bytes),
-            Form::Large(table) => table.random().map(|record| Member::Bytes(record.key())),
-        }
+        let (rows, row) = match self.0 {
+            _ if self.is_empty() => return None,
+            Form::Integers(integers) => return Some(Member::integer(integers.get(fastrand::usize(..integers.len())))),
+            Form::Packed(record) => (rows_of(record), rows_of(record).row(fastrand::usize(..self.len()))),
+            Form::Large(large) => large.random()?,
+        };
+        Some(rows.item(row, 0).text())
     }
-}
-
-/// Where a packed member lies.
-#[inline]
-fn find(bytes: &[u8], member: &[u8]) -> Option<Range<usize>> {
-    let mut items = Items(bytes);
-    items.find(|item| packed::same(item, member))?;
-    let end = bytes.len() - items.0.len();
-    Some(end - packed::size(member.len())..end)
-}
-
-#[inline]
-fn fits(count: usize, bytes: usize) -> bool {
-    count <= MAX_ITEMS && bytes <= MAX_BYTES / 2
-}
-
-#[inline]
-fn member_record(member: &[u8]) -> Record {
-    Record::packed(Kind::Set, member, &[], 0)
 }
 
 impl Editor<'_, Set> {
@@ -214,25 +167,28 @@ impl Editor<'_, Set> {
     #[inline]
     pub fn add(&mut self, member: &[u8]) -> bool {
         match self.view().unwrap_or_default().0 {
-            Form::Large(_) => {
-                let decide = |old: Option<&Record>| old.is_none().then(|| member_record(member));
-                self.change_large(|large: &mut Members<Set>, changed| large.update(member, changed, decide))
-                    == Some(true)
-            }
-            Form::Packed(bytes, _) if find(bytes, member).is_some() => false,
-            Form::Packed(bytes, count) if fits(count + 1, bytes.len() + packed::size(member.len())) => {
-                let end = bytes.len();
-                packed::write(self.splice(end..end, packed::size(member.len()), count as u8 + 1), member);
+            Form::Large(_) => self.change_presence(member, true),
+            Form::Packed(record) => {
+                let rows = rows_of(record);
+                let row = [rows.code(member, 0)];
+                if rows.find(&row[0]).is_some() {
+                    return false;
+                }
+                if !fits(rows.len() + 1, rows.size() + row[0].size()) {
+                    return self.rebuild_with(&[member]) == 1;
+                }
+                let edit = rows.edit(rows.end()..rows.end(), &row);
+                self.edit_rows(&edit);
+                self.mark_rows(Flags::for_items([member]));
                 true
             }
-            Form::Packed(..) => self.rebuild_with(&[member]) == 1,
             Form::Integers(integers) => {
-                let (width, has_room) = (integers.width(), (1..MAX_INTEGERS).contains(&integers.len()));
-                match parse_integer(member).map(|value| (value, integers.search(value))) {
+                let has_room = (1..MAX_INTEGERS).contains(&integers.len());
+                match parse_integer(member).map(|value| (integers.code(value), integers.search(value))) {
                     Some((_, Ok(_))) => false,
-                    Some((value, Err(index))) if has_room && integers::width_of(value) <= width => {
+                    Some((Some((bytes, width)), Err(index))) if has_room => {
                         let at = integers.offset(index);
-                        integers::write(self.splice(at..at, width, 0), value);
+                        copy_bytes(self.splice(at..at, width, 0), &bytes[..width]);
                         true
                     }
                     _ => self.rebuild_with(&[member]) == 1,
@@ -241,11 +197,23 @@ impl Editor<'_, Set> {
         }
     }
 
+    #[inline(always)]
+    fn change_presence(&mut self, member: &[u8], is_present: bool) -> bool {
+        let is_changed = self.change_large(|large: &mut LargeSet, changed| {
+            large.set_present(member, is_present).then(|| changed.report(!is_present, member))
+        });
+        is_changed.flatten().is_some()
+    }
+
     /// Stores a missing or small set afresh, with more members. Returns how many of those are new.
+    #[inline(never)]
     fn rebuild_with(&mut self, members: &[&[u8]]) -> usize {
         let old = self.view().unwrap_or_default();
-        let mut set = SetBuilder::expecting(old.len() + members.len());
-        old.iter().for_each(|member| set.add_distinct(&member));
+        let mut set = SetBuilder::of_integers(old.integers(), members.len());
+        if old.is_packed() {
+            set = SetBuilder::outgrowing(old.len() + members.len(), members[0]);
+            old.visit(|member| set.add_distinct(member));
+        }
         let added = members.iter().filter(|member| set.add(member).is_ok()).count();
         if let Some(record) = set.finish(self.key()) {
             self.put_value(record);
@@ -258,23 +226,22 @@ impl Editor<'_, Set> {
         let view = self.view().unwrap_or_default();
         let was_last = view.len() == 1;
         let removed = match view.0 {
-            Form::Large(_) => self.change_large(|large: &mut Members<Set>, changed| large.remove(member, changed)),
-            Form::Packed(bytes, count) => find(bytes, member).map(|at| self.cut(at, count - 1)),
+            Form::Large(_) => self.change_presence(member, false),
+            Form::Packed(record) => {
+                let rows = rows_of(record);
+                let edit = rows.find(&rows.code(member, 0)).map(|row| rows.edit(rows.whole(row), &[]));
+                edit.inspect(|edit| self.edit_rows(edit)).is_some()
+            }
             Form::Integers(integers) => {
                 let index = parse_integer(member).and_then(|value| integers.search(value).ok());
-                index.map(|index| integers.offset(index)..integers.offset(index + 1)).map(|at| self.cut(at, 0))
+                let bytes = index.map(|index| integers.offset(index)..integers.offset(index + 1));
+                bytes.map(|bytes| _ = self.splice(bytes, 0, 0)).is_some()
             }
         };
-        if removed == Some(true) && was_last {
+        if removed && was_last {
             self.remove_emptied();
         }
-        removed == Some(true)
-    }
-
-    #[inline]
-    fn cut(&mut self, bytes: Range<usize>, count: usize) -> bool {
-        self.splice(bytes, 0, count as u8);
-        true
+        removed
     }
 
     /// Removes every member.

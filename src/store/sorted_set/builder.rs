@@ -1,10 +1,10 @@
 //! Makes a whole sorted set at once, for loading and for commands that store a result.
 
-use super::SortedSet;
-use super::large::{LargeSortedSet, Scored};
-use super::packed::{self, MAX_MEMBER_LEN, MAX_MEMBERS};
-use crate::store::packed::Buffer;
-use crate::store::{Kind, Record};
+use std::ops::Range;
+
+use super::large::LargeSortedSet;
+use super::{MAX_MEMBER_LEN, MAX_MEMBERS, SortedSet, small_record};
+use crate::store::Record;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidSortedSet {
@@ -16,41 +16,38 @@ pub enum InvalidSortedSet {
 
 /// Takes members in any order. Ascending or descending order is quickest.
 #[derive(Default)]
-pub struct SortedSetBuilder(Vec<Scored>);
+pub struct SortedSetBuilder {
+    texts: Vec<u8>,
+    members: Vec<(Range<usize>, f64)>,
+}
 
 impl SortedSetBuilder {
     #[inline]
     pub fn push(&mut self, member: &[u8], score: f64) {
-        self.0.push(Scored::new(member, score));
+        self.members.push((self.texts.len()..self.texts.len() + member.len(), score));
+        self.texts.extend_from_slice(member);
     }
 
     pub fn pushed(&self) -> usize {
-        self.0.len()
+        self.members.len()
     }
 
     /// The set as a record for `key`, or `None` if it has no members.
     pub fn finish(self, key: &[u8]) -> Result<Option<Record>, InvalidSortedSet> {
-        let mut items = self.0;
-        if items.iter().any(|item| item.score.is_nan()) {
+        let (mut members, text) = (self.members, |range: &Range<usize>| &self.texts[range.clone()]);
+        if members.iter().any(|(_, score)| score.is_nan()) {
             return Err(InvalidSortedSet::NotANumber);
         }
-
-        items.sort_unstable_by(|a, b| {
-            SortedSet::compare_scores(a.score, b.score).then_with(|| a.member.key().cmp(b.member.key()))
-        });
-        if items.len() > MAX_MEMBERS || items.iter().any(|item| item.member.key().len() > MAX_MEMBER_LEN) {
-            let set = LargeSortedSet::from_sorted(items.into_iter()).ok_or(InvalidSortedSet::Duplicate)?;
-            return Ok(Some(Record::large(key, set)));
+        members.sort_unstable_by(|a, b| SortedSet::compare_scores(a.1, b.1).then_with(|| text(&a.0).cmp(text(&b.0))));
+        let (len, pairs) = (members.len(), members.iter().map(|(range, score)| (text(range), *score)));
+        if len > MAX_MEMBERS || members.iter().any(|(range, _)| range.len() > MAX_MEMBER_LEN) {
+            let set = LargeSortedSet::from_pairs(len, text(&members[len / 2].0), pairs);
+            return Ok(Some(Record::large(key, set.ok_or(InvalidSortedSet::Duplicate)?)));
         }
-        let mut seen = hashbrown::HashSet::with_capacity(items.len());
-        let mut bytes = Buffer::new();
-        packed::begin(&mut bytes, items.first().map_or(&[], |first| first.member.key()));
-        for Scored { score, member } in &items {
-            if !seen.insert(member.key()) {
-                return Err(InvalidSortedSet::Duplicate);
-            }
-            packed::push(&mut bytes, member.key(), *score);
+        let mut seen = hashbrown::HashSet::with_capacity(len);
+        match pairs.clone().all(|(member, _)| seen.insert(member)) {
+            true => Ok(small_record(key, pairs)),
+            false => Err(InvalidSortedSet::Duplicate),
         }
-        Ok((!items.is_empty()).then(|| Record::packed(Kind::SortedSet, key, &bytes, items.len() as u8)))
     }
 }

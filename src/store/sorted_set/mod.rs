@@ -4,22 +4,23 @@
 
 mod builder;
 mod large;
-mod packed;
 #[cfg(test)]
 mod tests;
 mod view;
 
 use std::cmp::Ordering;
-use std::ops::{Deref, Range};
+use std::ops::Range;
 
 pub use builder::{InvalidSortedSet, SortedSetBuilder};
 pub use large::LargeSortedSet;
-use large::Scored;
-use packed::{Entry, Head, MAX_MEMBER_LEN, MAX_MEMBERS, Stored};
 pub use view::SortedSetView;
 
-use super::packed::Buffer;
+use super::order::pairs::{self, Weight, weight_at};
+use super::packed::{Flags, Member, Rows, Small, SmallBuilder};
 use super::{Editor, Kind, Record, Type};
+
+const MAX_MEMBERS: usize = 128;
+const MAX_MEMBER_LEN: usize = 255;
 
 pub struct SortedSet;
 
@@ -41,15 +42,22 @@ impl SortedSet {
     }
 }
 
-/// Whether one entry sorts before another. The first one's member is fetched only for a tie.
-#[inline]
-fn precedes<M: Deref<Target = [u8]>>(
-    score: f64,
-    member: impl FnOnce() -> M,
-    other_score: f64,
-    other_member: &[u8],
-) -> bool {
-    if score == other_score { *member() < *other_member } else { score < other_score }
+/// As on Redis, -0 becomes 0 in a set that is still listed whole.
+#[inline(always)]
+fn small_score(score: f64, flags: Flags) -> f64 {
+    if flags.contains(Flags::OUTGROWN) { score } else { score + 0.0 }
+}
+
+/// A packed set of members that are in order.
+#[inline(always)]
+fn small_record<'m>(key: &[u8], pairs: impl Iterator<Item = (&'m [u8], f64)> + Clone) -> Option<Record> {
+    let (mut set, flags) = (SmallBuilder::default(), Flags::for_items(pairs.clone().map(|(member, _)| member)));
+    set.begin(flags, &[pairs.clone().next()?.0]);
+    for (member, score) in pairs {
+        set.push_text(member, 0);
+        set.push(&small_score(score, flags).code());
+    }
+    set.finish(Kind::SortedSet, key, 2)
 }
 
 impl Editor<'_, SortedSet> {
@@ -62,40 +70,50 @@ impl Editor<'_, SortedSet> {
     /// Shows `decide` a member's score, if it has one, and stores the score that it returns, if any.
     #[inline]
     pub fn update(&mut self, member: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) {
-        let Some((bytes, len)) = self.packed() else {
+        let Some(rows) = self.rows() else {
             self.change_large(|set: &mut LargeSortedSet, changed| set.update(member, decide, changed));
             return;
         };
-        let found = packed::find(bytes, member);
-        let old_score = found.ok().map(Entry::score);
-        let Some(score) = decide(old_score).filter(|score| Some(*score) != old_score) else { return };
-        match found {
-            Ok(entry) => {
-                let old = entry.span();
-                let at = packed::place(bytes, if Some(score) > old_score { old.end } else { 0 }, score, member);
-                if (old.start..=old.end).contains(&at) {
-                    return self.write_entry(old, member, score, len);
-                }
-                self.splice(old.clone(), 0, len - 1);
-                let at = if at > old.start { at - old.len() } else { at };
-                self.write_entry(at..at, member, score, len);
-            }
-            Err(_) if usize::from(len) == MAX_MEMBERS || member.len() > MAX_MEMBER_LEN => self.outgrow(member, score),
-            Err(last) => {
-                // Scores are often times, so a new member tends to go last.
-                let goes_last = last.is_none_or(|last| last.precedes(score, member));
-                let at = if goes_last { bytes.len() } else { packed::place(bytes, 0, score, member) };
-                self.write_entry(at..at, member, score, len + 1);
-            }
+        let name = rows.code(member, 0);
+        let found = rows.find(&name);
+        let old = found.map(|row| weight_at(&rows, row));
+        let Some(score) = decide(old).filter(|score| Some(*score) != old) else { return };
+        if found.is_none() && (rows.is_empty() || rows.len() == MAX_MEMBERS || member.len() > MAX_MEMBER_LEN) {
+            return self.rebuild_with(member, score);
         }
+        let flags = Small::flags_of(self.record()) | Flags::for_items([member]);
+        let row = [name, small_score(score, flags).code()];
+        let Some(old_row) = found.map(|row| rows.whole(row)) else {
+            let at = pairs::place(&rows, score, member);
+            let edit = rows.edit(at..at, &row);
+            self.edit_rows(&edit);
+            return self.mark_rows(flags);
+        };
+        let from = if Some(score) > old { old_row.end } else { rows.start() };
+        let at = pairs::partition(&rows, from, pairs::before(score, member));
+        if at == old_row.start || at == old_row.end {
+            let edit = rows.edit(rows.skip(old_row.start, 1)..old_row.end, &row[1..]);
+            return self.edit_rows(&edit);
+        }
+        let edit = rows.edit(old_row.clone(), &[]);
+        self.edit_rows(&edit);
+        let (rows, at) = (Small::rows(self.record(), 2), at.without(&old_row));
+        let edit = rows.edit(at..at, &row);
+        self.edit_rows(&edit);
+        self.count_with_previous();
     }
 
     #[inline]
     pub fn remove_member(&mut self, member: &[u8]) -> bool {
-        let removed = match self.packed() {
-            Some((bytes, len)) => {
-                let Ok(span) = packed::find(bytes, member).map(Entry::span) else { return false };
-                self.splice(span, 0, len - 1);
+        let removed = match self.rows() {
+            Some(rows) => {
+                let Some(row) = rows.find(&rows.code(member, 0)) else { return false };
+                if rows.len() == 1 {
+                    self.remove_emptied();
+                    return true;
+                }
+                let edit = rows.edit(rows.whole(row), &[]);
+                self.edit_rows(&edit);
                 true
             }
             None => self.change_large(|set: &mut LargeSortedSet, changed| set.remove(member, changed)) == Some(true),
@@ -115,49 +133,31 @@ impl Editor<'_, SortedSet> {
         if ranks.len() == self.members().len() {
             return self.remove_emptied();
         }
-        if let Some((bytes, len)) = self.packed() {
-            let first = packed::entries(bytes).pass(ranks.start);
-            let span = first.offset..first.pass(ranks.len()).offset;
-            self.splice(span, 0, len - ranks.len() as u8);
+        if let Some(rows) = self.rows() {
+            let edit = rows.edit(rows.span(ranks), &[]);
+            self.edit_rows(&edit);
         } else {
             self.change_large(|set: &mut LargeSortedSet, changed| set.remove_ranks(ranks, changed));
         }
     }
 
-    /// The entries and their number, unless the set is large.
-    #[inline]
-    fn packed(&self) -> Option<(&[u8], u8)> {
-        match self.record() {
-            Some(record) => record.as_large().is_none().then(|| (record.value(), record.count() as u8)),
-            None => Some((&[], 0)),
-        }
+    /// The members, unless the set is large.
+    #[inline(always)]
+    fn rows(&self) -> Option<Rows<'_>> {
+        self.record().is_none_or(|record| record.as_large().is_none()).then(|| Small::rows(self.record(), 2))
     }
 
-    #[inline]
-    fn write_entry(&mut self, over: Range<usize>, member: &[u8], score: f64, len: u8) {
-        let Some(record) = self.record() else {
-            let mut bytes = Buffer::new();
-            packed::begin(&mut bytes, member);
-            packed::push(&mut bytes, member, score);
-            let record = Record::packed(Kind::SortedSet, self.key(), &bytes, 1);
-            return self.put_value(record);
+    /// Stores a set that is missing, or too small for a new member, afresh.
+    #[inline(never)]
+    fn rebuild_with(&mut self, member: &[u8], score: f64) {
+        let old = self.members();
+        let record = match old.is_empty() && member.len() <= MAX_MEMBER_LEN {
+            true => small_record(self.key(), [(member, score)].into_iter()),
+            false => {
+                let pairs = old.iter().chain([(Member::Bytes(member), score)]);
+                LargeSortedSet::from_pairs(old.len() + 1, member, pairs).map(|set| Record::large(self.key(), set))
+            }
         };
-        let member = Stored::new(record.value(), member);
-        let head = Head::new(member, score);
-        let (start, rest) =
-            self.splice(over, head.bytes().len() + member.rest.len(), len).split_at_mut(head.bytes().len());
-        start.copy_from_slice(head.bytes());
-        rest.copy_from_slice(member.rest);
-    }
-
-    /// Turns the packed set into a large one that has a new member too.
-    #[cold]
-    fn outgrow(&mut self, member: &[u8], score: f64) {
-        let mut items: Vec<_> = self.members().iter().map(|(member, score)| Scored::new(&member, score)).collect();
-        let rank = items.partition_point(|item| precedes(item.score, || item.member.key(), score, member));
-        items.insert(rank, Scored::new(member, score));
-        let set = LargeSortedSet::from_sorted(items.into_iter()).expect("the members are distinct");
-        let record = Record::large(self.key(), set);
-        self.put_value(record);
+        self.put_value(record.expect("the member is new"));
     }
 }

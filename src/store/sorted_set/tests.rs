@@ -1,6 +1,7 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::store::packed::tests::text_of;
 use crate::store::{Database, Moment, Store, Tracking};
 
 type Model = Vec<(Vec<u8>, f64)>;
@@ -25,8 +26,10 @@ fn any_score(random: &mut Rng) -> f64 {
 
 fn change(set: &mut Editor<SortedSet>, model: &mut Model, random: &mut Rng, members: usize) {
     let number = random.usize(..members);
-    let label = ["", "m", "user:", "user:", "twenty-one-characters"][number % 5];
-    let member = format!("{label}{number:0width$}", width = number % 7 * (number % 8)).into_bytes();
+    let member = match number % 50 {
+        7 => format!("{number:-<width$}", width = [28, 29, 65, 300][number / 50 % 4]).into_bytes(),
+        _ => text_of(number),
+    };
     let rank = model.iter().position(|(other, _)| *other == member);
     assert_eq!(set.members().rank(&member), rank.map(|rank| (rank, model[rank].1)));
     match random.u8(..20) {
@@ -72,6 +75,42 @@ fn agrees_with_a_model_through_undo_and_snapshots() {
             assert_eq!((contents(set), store.databases()[0].table().is_empty()), (model.clone(), model.is_empty()));
             assert!(model.iter().all(|(member, score)| set.score(member) == Some(*score)));
         }
+    }
+}
+
+/// Deep enough for branches to split, merge and go.
+#[test]
+fn a_deep_set_keeps_its_ranks_while_it_grows_and_shrinks() {
+    let (mut random, moment) = (Rng::with_seed(1), Moment::loading(0, Tracking::Recency));
+    let (mut store, mut model) = (Store::new(1), Model::new());
+    let patterns: [fn(usize, &mut Rng) -> f64; 4] =
+        [|_, random| random.u8(..).into(), |step, _| step as f64, |step, _| -(step as f64), |_, _| 7.5];
+    for (round, score_of) in patterns.into_iter().enumerate() {
+        let (snapshot, before) = (store.snapshot(), model.clone());
+        let mut set = store.open(0, b"z", &moment).into_editor::<SortedSet>().unwrap();
+        for step in 0..4000 {
+            let width = if step % 9 == 0 { 30 } else { 0 };
+            let (member, score) = (format!("m{round}{step:width$}").into_bytes(), score_of(step, &mut random));
+            set.update(&member, |_| Some(score));
+            model.push((member, score));
+        }
+        model.sort_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)));
+        assert_eq!(contents(set.members()), model);
+        while model.len() > 300 {
+            let rank = [0, model.len() - 1, random.usize(..model.len())][random.usize(..3)];
+            let ((member, score), view) = (&model[rank], set.members());
+            assert_eq!(view.rank(member), Some((rank, *score)));
+            let equal = model.partition_point(|(_, own)| own < score)..model.partition_point(|(_, own)| own <= score);
+            assert_eq!(view.ranks_by_score(|own| own < *score, |own| own > *score), equal);
+            if random.u8(..40) > 0 {
+                assert!(set.remove_member(&model.remove(rank).0));
+            } else {
+                let ranks = rank..model.len().min(rank + random.usize(..200));
+                set.remove_ranks(ranks.clone());
+                model.drain(ranks);
+            }
+        }
+        assert_eq!((contents(set.members()), contents(view(&snapshot[0]))), (model.clone(), before));
     }
 }
 

@@ -2,44 +2,34 @@
 
 use std::ops::Range;
 
-use arrayvec::ArrayVec;
+use super::large::LargeSortedSet;
+use crate::store::members::scan_small;
+use crate::store::order::pairs::{self, Name, Weight, weight_at};
+use crate::store::packed::{At, Item, Rows, Small};
+use crate::store::{Member, Record};
 
-use super::large::{LargeSortedSet, Scored, score_of};
-use super::packed::{self, Entries, Entry, MAX_MEMBERS};
-use crate::store::{Member, Record, tree};
-
-#[derive(Clone, Copy)]
-pub struct SortedSetView<'a>(Form<'a>);
-
-#[derive(Clone, Copy)]
-enum Form<'a> {
-    Packed { bytes: &'a [u8], len: usize },
-    Large(&'a LargeSortedSet),
-}
-
-/// An empty set, which is what a missing key acts as.
-impl Default for SortedSetView<'_> {
-    fn default() -> Self {
-        Self(Form::Packed { bytes: &[], len: 0 })
-    }
+/// The default is an empty set, which is what a missing key acts as.
+#[derive(Clone, Copy, Default)]
+pub struct SortedSetView<'a> {
+    record: Option<&'a Record>,
+    large: Option<&'a LargeSortedSet>,
 }
 
 impl<'a> SortedSetView<'a> {
     #[inline]
     pub(super) fn new(record: &'a Record) -> Self {
-        Self(
-            record
-                .collection()
-                .map_or_else(|| Form::Packed { bytes: record.value(), len: record.count() }, Form::Large),
-        )
+        Self { record: Some(record), large: record.collection() }
+    }
+
+    /// None if the set is large.
+    #[inline(always)]
+    fn rows(self) -> Rows<'a> {
+        Small::rows(self.record, 2)
     }
 
     #[inline]
     pub fn len(self) -> usize {
-        match self.0 {
-            Form::Packed { len, .. } => len,
-            Form::Large(set) => set.order.len(),
-        }
+        self.large.map_or_else(|| self.record.map_or(0, Small::len), |set| set.order.len())
     }
 
     #[inline]
@@ -49,61 +39,75 @@ impl<'a> SortedSetView<'a> {
 
     #[inline]
     pub fn score(self, member: &[u8]) -> Option<f64> {
-        match self.0 {
-            Form::Packed { bytes, .. } => packed::find(bytes, member).ok().map(Entry::score),
-            Form::Large(set) => set.members.get(member).map(score_of),
-        }
+        self.large.map_or_else(|| Some(self.rank_in_rows(member)?.1), |set| set.score(member))
     }
 
     pub fn is_packed(self) -> bool {
-        matches!(self.0, Form::Packed { .. })
+        self.large.is_none()
     }
 
     pub fn get(self, rank: usize) -> Option<(Member<'a>, f64)> {
-        match self.0 {
-            Form::Packed { .. } => self.range(rank..rank + 1).next(),
-            Form::Large(set) => set.order.get(rank).map(|item| (Member::Bytes(item.member.key()), item.score)),
-        }
+        self.range(rank..self.len().min(rank + 1)).next()
     }
 
     /// A member's rank from the lowest, and its score.
     pub fn rank(self, member: &[u8]) -> Option<(usize, f64)> {
-        match self.0 {
-            Form::Packed { bytes, .. } => {
-                let member = packed::Stored::new(bytes, member);
-                let (rank, entry) = packed::entries(bytes).enumerate().find(|(_, entry)| entry.has_member(member))?;
-                Some((rank, entry.score()))
-            }
-            Form::Large(set) => self.score(member).map(|score| (set.rank(score, member), score)),
-        }
+        self.large.map_or_else(|| self.rank_in_rows(member), |set| set.rank(member))
+    }
+
+    #[inline(always)]
+    fn rank_in_rows(self, member: &[u8]) -> Option<(usize, f64)> {
+        let rows = self.rows();
+        rows.find(&rows.code(member, 0)).map(|row| (rows.index(row), weight_at(&rows, row)))
     }
 
     /// The ranks after the scores that are `too_low`, up to the first that is `too_high`.
     #[inline]
     pub fn ranks_by_score(self, too_low: impl Fn(f64) -> bool, too_high: impl Fn(f64) -> bool) -> Range<usize> {
-        self.ranks_where(|item| too_low(item.score()), |item| too_high(item.score()))
+        let (is_before, is_within) = (|score, _: Name| too_low(score), |score, _: Name| !too_high(score));
+        let Some(LargeSortedSet { members, order }) = self.large else {
+            let rows = self.rows();
+            let start = match rows.is_empty() || !pairs::passes(&rows, rows.start(), is_before) {
+                true => rows.start(),
+                false => pairs::partition(&rows, rows.start(), is_before),
+            };
+            let is_none = start == rows.end() || !pairs::passes(&rows, start, is_within);
+            let end = if is_none { start } else { pairs::partition(&rows, start, is_within) };
+            return rows.index(start)..rows.index(end);
+        };
+        let (start, first) = match order.first() {
+            Some(first) if !too_low(first) => (0, Some(first)),
+            _ => order.seek(members.label(), is_before),
+        };
+        start..if first.is_some_and(&too_high) { start } else { order.seek(members.label(), is_within).0.max(start) }
     }
 
     /// The same by member, for sets whose scores are all equal.
     pub fn ranks_by_member(self, too_low: impl Fn(&[u8]) -> bool, too_high: impl Fn(&[u8]) -> bool) -> Range<usize> {
-        self.ranks_where(|item| too_low(&item.member()), |item| too_high(&item.member()))
+        let (is_before, is_within) = (|_: f64, name: Name| too_low(&name()), |_: f64, name: Name| !too_high(&name()));
+        let Some(LargeSortedSet { members, order }) = self.large else {
+            let rows = self.rows();
+            // Where scores differ, only a walk stops where Redis does.
+            let is_level = rows.is_empty()
+                || weight_at::<f64>(&rows, rows.start()) == weight_at::<f64>(&rows, rows.row(rows.len() - 1));
+            let pass = |from, test: &dyn Fn(f64, Name) -> bool| match is_level {
+                true => pairs::partition(&rows, from, test),
+                false => pairs::pass_while(&rows, from, test),
+            };
+            let start = pass(rows.start(), &is_before);
+            return rows.index(start)..rows.index(pass(start, &is_within));
+        };
+        let start = order.seek(members.label(), is_before).0;
+        start..order.seek(members.label(), is_within).0.max(start)
     }
 
-    #[inline]
-    fn ranks_where(self, too_low: impl Fn(Item) -> bool, too_high: impl Fn(Item) -> bool) -> Range<usize> {
-        match self.0 {
-            Form::Packed { bytes, .. } => {
-                let mut entries = packed::entries(bytes);
-                let start = entries.pass_while(|entry| too_low(Item::Packed(entry)));
-                start..start + entries.pass_while(|entry| !too_high(Item::Packed(entry)))
-            }
-            Form::Large(set) => match set.order.seek(|item| too_low(Item::Large(item))) {
-                (start, Some(first)) if !too_high(Item::Large(first)) => {
-                    start..set.order.seek(|item| !too_high(Item::Large(item))).0.max(start)
-                }
-                (start, _) => start..start,
-            },
-        }
+    /// Takes the first or last of `ranks`, with as many more as lie beside it.
+    #[inline(always)]
+    fn take_run(self, ranks: &mut Range<usize>, descending: bool) -> Option<(Rows<'a>, Range<At>)> {
+        (ranks.start < ranks.end).then(|| match self.large {
+            Some(set) => set.order.take_run(set.members.label(), ranks, descending),
+            None => (self.rows(), self.rows().span(std::mem::take(ranks))),
+        })
     }
 
     /// Members with their scores, from the lowest.
@@ -113,104 +117,47 @@ impl<'a> SortedSetView<'a> {
 
     #[inline]
     pub fn range(self, ranks: Range<usize>) -> impl Iterator<Item = (Member<'a>, f64)> {
-        self.items(ranks).map(|item| (item.member(), item.score()))
+        self.items(ranks).map(|(member, score)| (member.text(), score))
     }
 
+    /// The same, with no member spelled out yet.
     #[inline]
-    fn items(self, ranks: Range<usize>) -> Items<'a> {
-        match self.0 {
-            Form::Packed { bytes, .. } => Items::Packed(packed::entries(bytes).pass(ranks.start).take(ranks.len())),
-            Form::Large(set) => Items::Large(set.order.range(ranks).preparing(Scored::prefetch)),
-        }
-    }
-
-    /// The members of a range whose scores `test` makes something of. No other member is fetched.
-    #[inline]
-    pub fn filter_by_score<T>(
-        self,
-        ranks: Range<usize>,
-        test: impl Fn(f64) -> Option<T>,
-    ) -> impl Iterator<Item = (Member<'a>, f64, T)> {
-        let items = match self.0 {
-            Form::Packed { .. } => self.items(ranks),
-            Form::Large(set) => Items::Large(set.order.range(ranks)),
-        };
-        items.filter_map(move |item| test(item.score()).map(|found| (item.member(), item.score(), found)))
+    pub fn items(self, mut ranks: Range<usize>) -> impl Iterator<Item = (Item<'a>, f64)> {
+        std::iter::from_fn(move || self.take_run(&mut ranks, false)).flat_map(|(rows, mut span)| {
+            rows.prefetch_apart_in(&span);
+            std::iter::from_fn(move || (span.start != span.end).then(|| take_pair(&rows, &mut span.start)))
+        })
     }
 
     /// Visits a range from its lowest rank up, or from its highest down.
     #[inline]
-    pub fn visit(self, ranks: Range<usize>, descending: bool, mut visit: impl FnMut(&[u8], f64)) {
-        match self.0 {
-            Form::Packed { bytes, .. } => {
-                let entries = packed::entries(bytes).pass(ranks.start).take(ranks.len());
-                if !descending {
-                    return packed::visit(bytes, entries, visit);
-                }
-                let mut ascending = ArrayVec::<_, MAX_MEMBERS>::new();
-                ascending.extend(entries);
-                packed::visit(bytes, ascending.iter().rev().copied(), visit);
-            }
-            Form::Large(set) => {
-                let items = set.order.range(ranks).preparing(Scored::prefetch);
-                let visit = |item: &Scored| visit(item.member.key(), item.score);
-                if descending { items.rev().for_each(visit) } else { items.for_each(visit) }
+    pub fn visit(self, mut ranks: Range<usize>, descending: bool, mut visit: impl FnMut(&[u8], f64)) {
+        while let Some((rows, mut span)) = self.take_run(&mut ranks, descending) {
+            rows.prefetch_apart_in(&span);
+            while span.start != span.end {
+                let (member, score) = if descending {
+                    span.end = rows.back(span.end, 2);
+                    take_pair(&rows, &mut { span.end })
+                } else {
+                    take_pair(&rows, &mut span.start)
+                };
+                member.with(|member| visit(member, score));
             }
         }
     }
 
-    /// One step of `ZSCAN`. Returns the next cursor. A packed set is visited whole.
+    /// One step of `ZSCAN`. Returns the next cursor.
     pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Member<'a>, f64)) -> u64 {
-        match self.0 {
-            Form::Packed { .. } => {
-                self.iter().for_each(|(member, score)| visit(member, score));
-                0
-            }
-            Form::Large(set) => {
-                set.members.scan(cursor, count, |member| visit(Member::Bytes(member.key()), score_of(member)))
-            }
+        let mut visit = |rows: &Rows<'a>, row| visit(rows.item(row, 0).text(), weight_at(rows, row));
+        if let Some(set) = self.large {
+            return set.members.scan(cursor, count, visit);
         }
+        let (rows, is_outgrown) = (self.rows(), self.record.is_some_and(Record::is_outgrown));
+        scan_small(rows, is_outgrown, cursor, count, |row| visit(&rows, row))
     }
 }
 
-/// An entry of either form, of which a search reads only the part that it needs.
-#[derive(Clone, Copy)]
-enum Item<'a> {
-    Packed(Entry<'a>),
-    Large(&'a Scored),
-}
-
-impl<'a> Item<'a> {
-    #[inline(always)]
-    fn score(self) -> f64 {
-        match self {
-            Self::Packed(entry) => entry.score(),
-            Self::Large(item) => item.score,
-        }
-    }
-
-    #[inline(always)]
-    fn member(self) -> Member<'a> {
-        match self {
-            Self::Packed(entry) => entry.member(),
-            Self::Large(item) => Member::Bytes(item.member.key()),
-        }
-    }
-}
-
-enum Items<'a> {
-    Packed(std::iter::Take<Entries<'a>>),
-    Large(tree::Iter<'a, Scored>),
-}
-
-impl<'a> Iterator for Items<'a> {
-    type Item = Item<'a>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        match self {
-            Self::Packed(entries) => entries.next().map(Item::Packed),
-            Self::Large(items) => items.next().map(Item::Large),
-        }
-    }
+#[inline(always)]
+fn take_pair<'a>(rows: &Rows<'a>, at: &mut At) -> (Item<'a>, f64) {
+    (rows.take(at, 0), f64::of(rows.take(at, 1)))
 }

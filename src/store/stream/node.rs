@@ -6,12 +6,15 @@
 //! body:  values, if the entry has the node's names; or else field count | names and values
 //! ```
 //!
-//! Numbers are varints, and strings are [`packed`] items. A deleted entry is only flagged, until its node is empty.
+//! Numbers are varints, and strings are [`Item`]s, each after its head. A deleted entry is only flagged, until its node is empty.
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::StreamId;
-use crate::store::{Kind, Record, packed};
+use crate::store::packed::{Coded, Item};
+use crate::store::{Kind, Record};
 
 const DELETED: u8 = 1;
 const SHARES_NAMES: u8 = 2;
@@ -31,22 +34,16 @@ pub struct Node {
     pub(super) written: u32,
 }
 
+type Strings<'a> = SmallVec<[Coded<'a>; 8]>;
+
 #[inline]
-fn strings_len<S: AsRef<[u8]>>(strings: impl Iterator<Item = S>) -> usize {
-    strings.map(|string| packed::size(string.as_ref().len())).sum()
+fn strings_len(strings: &[Coded]) -> usize {
+    strings.iter().map(|string| 1 + string.size()).sum()
 }
 
 #[inline]
-fn write_strings<S: AsRef<[u8]>>(room: &mut [u8], strings: impl Iterator<Item = S>) -> &mut [u8] {
-    strings.fold(room, |room, string| packed::write(room, string.as_ref()))
-}
-
-#[inline]
-fn read_string<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
-    let mut items = packed::Items(bytes);
-    let string = items.next().unwrap_or_default();
-    *bytes = items.0;
-    string
+fn write_strings<'r>(room: &'r mut [u8], strings: &[Coded]) -> &'r mut [u8] {
+    strings.iter().fold(room, |room, string| string.write_after_head(room))
 }
 
 /// Numbers of seven bits to a byte, lowest first.
@@ -83,10 +80,11 @@ mod varint {
 
 /// Callers keep a node under 4 GiB.
 impl Node {
-    pub fn new<S: AsRef<[u8]>>(base: StreamId, names: impl ExactSizeIterator<Item = S> + Clone) -> Self {
+    pub fn new<'s>(base: StreamId, names: impl Iterator<Item = &'s [u8]>) -> Self {
+        let names: Strings = names.map(Coded::plain).collect();
         let (count, mut bytes) = (names.len() as u64, Record::packed(Kind::Stream, &[], &[], 0));
-        let len = varint::len(count) + strings_len(names.clone());
-        write_strings(varint::write(bytes.resize(0..0, len, 0), count), names);
+        let len = varint::len(count) + strings_len(&names);
+        write_strings(varint::write(bytes.resize(0..0, len, 0), count), &names);
         Self { base, last: base, bytes, start: len as u32, live: 0, written: 0 }
     }
 
@@ -110,26 +108,23 @@ impl Node {
     }
 
     #[inline]
-    pub fn names(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+    pub fn names(&self) -> impl ExactSizeIterator<Item = Item<'_>> {
         let mut bytes = self.bytes.value();
-        (0..varint::read(&mut bytes) as usize).map(move |_| read_string(&mut bytes))
+        (0..varint::read(&mut bytes) as usize).map(move |_| Item::take(&mut bytes))
     }
 
     /// Adds an entry with a higher id than any here. `strings` are values alone if the entry `shares_names`.
     #[inline]
-    pub fn push<S: AsRef<[u8]>>(
-        &mut self,
-        id: StreamId,
-        shares_names: bool,
-        strings: impl ExactSizeIterator<Item = S> + Clone,
-    ) {
-        let fields = (!shares_names).then_some(strings.len() as u64 / 2);
-        let body_len = fields.map_or(0, varint::len) + strings_len(strings.clone());
+    pub fn push<'s>(&mut self, id: StreamId, shares_names: bool, strings: impl Iterator<Item = &'s [u8]>) {
+        let mut coded = Strings::new();
+        strings.for_each(|string| coded.push(Coded::new(string, &[])));
+        let fields = (!shares_names).then_some(coded.len() as u64 / 2);
+        let body_len = fields.map_or(0, varint::len) + strings_len(&coded);
         let head = (body_len as u64) << 2 | u64::from(if shares_names { SHARES_NAMES } else { 0 });
         let numbers = [head, id.ms - self.base.ms, id.seq - if id.ms == self.base.ms { self.base.seq } else { 0 }];
         let (size, end) = (numbers.map(varint::len).iter().sum::<usize>() + body_len, self.size());
         let room = self.bytes.resize(end..end, size + trailer_len(size), 0);
-        match write_strings(numbers.into_iter().chain(fields).fold(room, varint::write), strings) {
+        match write_strings(numbers.into_iter().chain(fields).fold(room, varint::write), &coded) {
             [short] => *short = size as u8,
             long => long.copy_from_slice(&(u64::from(LONG) << 32 | size as u64).to_le_bytes()[..5]),
         }
@@ -259,10 +254,10 @@ impl<'a> Entry<'a> {
 
     /// Names with their values.
     #[inline]
-    pub fn fields(&self) -> impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = (Item<'a>, Item<'a>)> + use<'a> {
         let (mut body, mut names) = (self.body, self.shares_names().then(|| self.node.bytes.value()));
         let count = varint::read(names.as_mut().unwrap_or(&mut body)) as usize;
-        (0..count).map(move |_| (read_string(names.as_mut().unwrap_or(&mut body)), read_string(&mut body)))
+        (0..count).map(move |_| (Item::take(names.as_mut().unwrap_or(&mut body)), Item::take(&mut body)))
     }
 }
 

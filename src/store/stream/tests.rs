@@ -21,7 +21,9 @@ struct GroupModel {
 
 fn contents(database: &Database) -> Model {
     let stream = Stream::view(database.table().get(b"s").unwrap(), 0);
-    let fields = |entry: Entry| entry.fields().flat_map(|(name, value)| [name.to_vec(), value.to_vec()]).collect();
+    let fields = |entry: Entry| {
+        entry.fields().flat_map(|(name, value)| [name, value].map(|item| item.text().to_vec())).collect()
+    };
     let group = |group: &Group| {
         for consumer in group.consumers() {
             let owned = group.pending().iter().filter(|pending| pending.owner.as_ref() == Some(&consumer.name));

@@ -8,6 +8,7 @@ use std::ops::Deref;
 use super::undo::Undo;
 use super::{Consumer, Counters, Entries, Group, Name, Node, Pending, Position, Stream, StreamId};
 use crate::store::open_key::Changed;
+use crate::text::same_bytes;
 
 /// A node takes no more entries once it is this big, whatever the settings say.
 const MAX_NODE_BYTES: usize = 256 << 20;
@@ -70,9 +71,13 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
         if !entries.nodes.last().is_some_and(has_room) {
             entries.push_node(Node::new(id, names.clone()));
         }
-        entries.change_node(entries.nodes.len() - 1, |node| match node.names().eq(names) {
+        let has_names = |node: &Node| {
+            let own = node.names();
+            own.len() == pairs.len() && own.zip(names).all(|(own, name)| own.with(|own| same_bytes(own, name)))
+        };
+        entries.change_node(entries.nodes.len() - 1, |node| match has_names(node) {
             true => node.push(id, true, values),
-            false => node.push(id, false, fields.iter()),
+            false => node.push(id, false, fields.iter().copied()),
         });
         let last_id = std::mem::replace(&mut entries.counters.last_id, id);
         entries.counters.added = entries.counters.added.wrapping_add(1);
