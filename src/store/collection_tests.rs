@@ -283,3 +283,46 @@ fn undoing_a_small_change_to_a_large_collection_holds_little() {
     assert!(held < 4096, "{held}");
     store.roll_back(savepoint);
 }
+
+#[test]
+fn filling_new_keys_holds_a_step_for_each() {
+    let (mut store, moment) = (Store::new(1), Moment::loading(0, Tracking::Recency));
+    let savepoint = store.savepoint();
+    for key in [b"one", b"two"] {
+        for number in 0..2000 {
+            store.open(0, key, &moment).into_editor::<Hash>().unwrap().set(number.to_string().as_bytes(), b"value");
+        }
+    }
+    assert_eq!(store.changes.undo.steps.len(), 2);
+    store.roll_back(savepoint);
+    assert!(store.databases()[0].table().is_empty());
+}
+
+/// There are more keys than undo remembers having replaced.
+#[test]
+fn undo_restores_keys_that_are_replaced_grown_flushed_and_swapped_in_any_order() {
+    let (mut random, mut store, moment) = (Rng::with_seed(1), Store::new(2), Moment::loading(0, Tracking::Recency));
+    for _ in 0..300 {
+        let (before, savepoint, keys) = (digest::of_store(&store), store.savepoint(), [2, 100][random.usize(..2)]);
+        for _ in 0..random.usize(..150) {
+            let (db, key) = (random.usize(..2), [random.u8(..keys)]);
+            match random.u16(..400) {
+                0 => store.flush(db, 0),
+                1..9 => store.swap(0, 1, 0),
+                9..80 => _ = store.open(db, &key, &moment).remove(),
+                80..100 => store.open(db, &key, &moment).set_deadline(Some(random.u64(..))),
+                item => store
+                    .open(db, &key, &moment)
+                    .into_editor::<List>()
+                    .unwrap()
+                    .push(End::Left, &[&text_of(item.into())]),
+            }
+        }
+        if random.bool() {
+            store.keep(savepoint);
+        } else {
+            store.roll_back(savepoint);
+            assert_eq!(digest::of_store(&store), before);
+        }
+    }
+}

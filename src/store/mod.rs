@@ -50,7 +50,7 @@ pub use table::{Spot, Table, hash_key};
 pub use trail::{Mark, Trail};
 pub use tree::Tree;
 use triomphe::Arc;
-use undo::{Change, SavedKey, Undo};
+use undo::{Change, Undo};
 pub use usage::{Moment, Tracking};
 
 /// Every database at one point in time.
@@ -128,7 +128,7 @@ impl Store {
         self.changes.count += old.table.len() as u64;
         self.changes.data_bytes -= old.tally.bytes;
         if self.changes.undo.recording && !old.table.is_empty() {
-            self.changes.undo.push(SavedKey::database(db), || Change::Flushed(Box::new(old)), &[]);
+            self.changes.undo.push_for_database(db, Change::Flushed(Box::new(old)));
         }
     }
 
@@ -140,7 +140,7 @@ impl Store {
         self.changes.trail.add(Mark::Everything, &[]);
         self.changes.count += 1;
         if self.changes.undo.recording {
-            self.changes.undo.push(SavedKey::database(first), || Change::SwappedWith(second), &[]);
+            self.changes.undo.push_for_database(first, Change::SwappedWith(second));
         }
     }
 

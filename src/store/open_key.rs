@@ -39,11 +39,16 @@ impl KeyLog<'_> {
     fn write_unwatched(&mut self, change: impl FnOnce() -> Change, bytes: &[u8]) {
         self.changes.count += 1;
         self.changes.trail.add(Mark::Changed, self.key);
-        let undo = &mut self.changes.undo;
-        if undo.recording {
+        if self.is_recording() {
+            let undo = &mut self.changes.undo;
             let key = *self.saved_key.get_or_insert_with(|| undo.save_key(self.db, self.key));
             undo.push(key, change, bytes);
         }
+    }
+
+    #[inline(always)]
+    fn is_recording(&self) -> bool {
+        self.changes.undo.recording && !self.changes.undo.covers(self.db, self.key, self.hash)
     }
 
     #[inline]
@@ -113,6 +118,9 @@ impl<'a> OpenKey<'a> {
         }
         self.log.note_created(record.memory());
         let old = self.exchange(Some(record));
+        if self.log.is_recording() {
+            self.log.changes.undo.expect_replacement(self.log.hash);
+        }
         self.log.write(|| Change::Replaced(old), &[]);
     }
 
@@ -283,7 +291,7 @@ impl<C: LargeVariant> Changed<'_, '_, C> {
     /// Whether steps are kept. Report a change either way, but skip any costly copy that only undo would need.
     #[inline]
     pub fn is_recording(&self) -> bool {
-        self.0.changes.undo.recording
+        self.0.is_recording()
     }
 
     /// Reports a change, with the step that reverses it and any bytes that the step needs.

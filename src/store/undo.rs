@@ -1,15 +1,20 @@
 //! The record of changes that lets a script be undone.
 //!
 //! Each step holds only what its change destroyed, so the cost follows the change and not the size of the key.
+//! Once a step holds all that a key was, no more are kept for that key, so filling a new one costs a single step.
 //! A long or large record ends in a snapshot, so that neither its size nor the time to undo depends on what follows.
 //! Lua state is not restored: a library's local variables keep their new values.
 
 use std::ops::Range;
 
 use super::{Database, LargeUndo, Record, Snapshot};
+use crate::text::same_bytes;
 
 /// Buffers that have grown past this are let go once a script ends.
 const KEPT_BYTES: usize = 256 * 1024;
+
+/// About so many new keys can be filled in turn at no cost in steps.
+const REPLACEMENTS: usize = 32;
 
 /// A key, saved once however many steps change it.
 #[derive(Clone, Copy, Default)]
@@ -51,13 +56,11 @@ pub(super) struct Undo {
     pub created: usize,
     /// The data as it was after the last step. Nothing is recorded from there on.
     pub checkpoint: Option<Snapshot>,
+    /// By a key's hash, the step that may have replaced it whole. Only looking at that step tells.
+    replacements: [u32; REPLACEMENTS],
 }
 
 impl SavedKey {
-    pub fn database(db: usize) -> Self {
-        Self { db: db as u32, ..Self::default() }
-    }
-
     pub fn range(self) -> Range<usize> {
         self.start..self.start + self.len as usize
     }
@@ -80,6 +83,28 @@ impl Undo {
         // The step is made once there is room for it, and so in its place: copying it there would stall the processor.
         let bytes = start..self.bytes.len();
         self.steps.extend(std::iter::once_with(|| Step { key, bytes, change: change() }));
+    }
+
+    /// Whether undoing will put back the whole of this key anyway.
+    #[inline(always)]
+    pub fn covers(&self, db: usize, key: &[u8], hash: u64) -> bool {
+        self.steps.get(self.replacements[hash as usize % REPLACEMENTS] as usize).is_some_and(|step| {
+            matches!(step.change, Change::Replaced(_))
+                && step.key.db as usize == db
+                && same_bytes(&self.bytes[step.key.range()], key)
+        })
+    }
+
+    /// Notes that the next step replaces a key.
+    #[inline(always)]
+    pub fn expect_replacement(&mut self, hash: u64) {
+        self.replacements[hash as usize % REPLACEMENTS] = self.steps.len() as u32;
+    }
+
+    /// Records a change to a whole database, after which a key may be another than the one that a step replaced.
+    pub fn push_for_database(&mut self, db: usize, change: Change) {
+        self.replacements.fill(u32::MAX);
+        self.push(SavedKey { db: db as u32, ..SavedKey::default() }, || change, &[]);
     }
 
     /// The most memory that the steps can be holding, besides whole keys from before the savepoint.

@@ -10,19 +10,40 @@ use std::slice;
 
 use node::Subtree;
 
+/// A node has room for all its items from the start, which would be most of a small stream.
+const FEW: usize = node::CAPACITY / 2;
+
 #[derive(Clone)]
-pub struct Tree<T>(Option<Subtree<T>>);
+pub struct Tree<T>(Root<T>);
+
+#[derive(Clone)]
+enum Root<T> {
+    Few(Vec<T>),
+    Many(Subtree<T>),
+}
 
 impl<T> Default for Tree<T> {
     fn default() -> Self {
-        Self(None)
+        Self(Root::Few(Vec::new()))
     }
 }
 
 impl<T> Tree<T> {
     #[inline]
     pub fn len(&self) -> usize {
-        self.0.as_ref().map_or(0, |root| root.len)
+        match &self.0 {
+            Root::Few(items) => items.len(),
+            Root::Many(root) => root.len,
+        }
+    }
+
+    /// The items that are stored side by side around a rank that is in the tree, and its index among them.
+    #[inline]
+    fn run_at(&self, rank: usize) -> (&[T], usize) {
+        match &self.0 {
+            Root::Few(items) => (items, rank),
+            Root::Many(root) => root.run_at(rank),
+        }
     }
 
     #[inline]
@@ -32,7 +53,7 @@ impl<T> Tree<T> {
 
     #[inline]
     pub fn get(&self, rank: usize) -> Option<&T> {
-        let (run, index) = self.0.as_ref().filter(|root| rank < root.len)?.run_at(rank);
+        let (run, index) = (rank < self.len()).then(|| self.run_at(rank))?;
         run.get(index)
     }
 
@@ -49,7 +70,13 @@ impl<T> Tree<T> {
     /// The first item that fails `is_before`, and its rank. All the items that pass must come first.
     #[inline]
     pub fn seek(&self, is_before: impl FnMut(&T) -> bool) -> (usize, Option<&T>) {
-        self.0.as_ref().map_or((0, None), |root| root.seek(is_before))
+        match &self.0 {
+            Root::Few(items) => {
+                let rank = items.partition_point(is_before);
+                (rank, items.get(rank))
+            }
+            Root::Many(root) => root.seek(is_before),
+        }
     }
 
     pub fn iter(&self) -> Iter<'_, T> {
@@ -60,26 +87,45 @@ impl<T> Tree<T> {
     #[inline]
     pub fn range(&self, ranks: Range<usize>) -> Iter<'_, T> {
         let ranks = ranks.start..ranks.end.min(self.len());
-        Iter { root: self.0.as_ref(), ranks, front: [].iter(), back: [].iter(), prepare: |_| {} }
+        Iter { tree: self, ranks, front: [].iter(), back: [].iter() }
     }
 
     /// About how many bytes the nodes take.
     pub fn overhead(&self) -> usize {
-        self.len().max(node::CAPACITY) * size_of::<T>() * 3 / 2
+        size_of::<T>()
+            * match &self.0 {
+                Root::Few(items) => items.capacity(),
+                Root::Many(root) => root.len + root.len / 6 + node::CAPACITY,
+            }
     }
 }
 
 impl<T: Clone> Tree<T> {
     #[inline]
     pub fn get_mut(&mut self, rank: usize) -> Option<&mut T> {
-        Some(self.0.as_mut().filter(|root| rank < root.len)?.get_mut(rank))
+        match &mut self.0 {
+            Root::Few(items) => items.get_mut(rank),
+            Root::Many(root) => (rank < root.len).then(|| root.get_mut(rank)),
+        }
     }
 
     /// Panics if `rank` is greater than the length.
     #[inline]
     pub fn insert(&mut self, rank: usize, item: T) {
         assert!(rank <= self.len());
-        self.0.get_or_insert_with(Subtree::empty).insert(rank, item);
+        match &mut self.0 {
+            Root::Few(items) if items.len() < FEW => {
+                if items.len() == items.capacity() {
+                    items.reserve_exact(items.len() / 2 + 1);
+                }
+                items.insert(rank, item);
+            }
+            Root::Few(items) => {
+                items.insert(rank, item);
+                self.0 = Root::Many(Subtree::leaf(items.drain(..)));
+            }
+            Root::Many(root) => root.insert(rank, item),
+        }
     }
 
     #[inline]
@@ -98,13 +144,19 @@ impl<T: Clone> Tree<T> {
     /// Removes a range, a node at a time, and hands over its items in order. Ranks past the end are left out.
     #[inline]
     pub fn drain(&mut self, ranks: Range<usize>, mut sink: impl FnMut(T)) {
-        let Some(root) = &mut self.0 else { return };
-        let mut left = ranks.end.min(root.len).saturating_sub(ranks.start);
+        let mut left = ranks.end.min(self.len()).saturating_sub(ranks.start);
+        let root = match &mut self.0 {
+            _ if left == 0 => return,
+            Root::Few(items) => return items.drain(ranks.start..ranks.start + left).for_each(sink),
+            Root::Many(root) => root,
+        };
         while left > 0 {
             left -= root.remove_run(ranks.start, left, &mut sink);
             root.flatten();
         }
-        self.0.take_if(|root| root.len == 0);
+        if root.len == 0 {
+            *self = Self::default();
+        }
     }
 }
 
@@ -119,19 +171,11 @@ impl<T: Clone> FromIterator<T> for Tree<T> {
 
 /// Goes down from the root once for each node's items, so it needs no stack.
 pub struct Iter<'a, T> {
-    root: Option<&'a Subtree<T>>,
+    tree: &'a Tree<T>,
     /// What lies between `front` and `back`.
     ranks: Range<usize>,
     front: slice::Iter<'a, T>,
     back: slice::Iter<'a, T>,
-    prepare: fn(&[T]),
-}
-
-impl<T> Iter<'_, T> {
-    /// Shows `prepare` each run of items before they are yielded, so that it can prefetch what they point to.
-    pub fn preparing(self, prepare: fn(&[T])) -> Self {
-        Self { prepare, ..self }
-    }
 }
 
 impl<'a, T> Iterator for Iter<'a, T> {
@@ -140,9 +184,8 @@ impl<'a, T> Iterator for Iter<'a, T> {
     #[inline]
     fn next(&mut self) -> Option<&'a T> {
         if self.front.len() == 0 && !self.ranks.is_empty() {
-            let (run, index) = self.root?.run_at(self.ranks.start);
+            let (run, index) = self.tree.run_at(self.ranks.start);
             let run = &run[index..run.len().min(index + self.ranks.len())];
-            (self.prepare)(run);
             self.ranks.start += run.len();
             self.front = run.iter();
         }
@@ -159,9 +202,8 @@ impl<T> DoubleEndedIterator for Iter<'_, T> {
     #[inline]
     fn next_back(&mut self) -> Option<Self::Item> {
         if self.back.len() == 0 && !self.ranks.is_empty() {
-            let (run, index) = self.root?.run_at(self.ranks.end - 1);
+            let (run, index) = self.tree.run_at(self.ranks.end - 1);
             let run = &run[(index + 1).saturating_sub(self.ranks.len())..=index];
-            (self.prepare)(run);
             self.ranks.end -= run.len();
             self.back = run.iter();
         }

@@ -61,8 +61,8 @@ impl<T> Branch<T> {
 }
 
 impl<T> Subtree<T> {
-    pub fn empty() -> Self {
-        Self { len: 0, node: Node::Leaf(Arc::new(Items::new())) }
+    pub fn leaf(items: impl ExactSizeIterator<Item = T>) -> Self {
+        Self { len: items.len(), node: Node::Leaf(Arc::new(items.collect())) }
     }
 
     #[inline]
