@@ -12,14 +12,15 @@ use crate::common::table::{Rows, heading, whole};
 use crate::common::template::Order;
 
 /// One thing that grows. In its commands, `<size>` stands for the size.
-struct Dimension {
+#[derive(Clone, Copy)]
+struct Dimension<'r> {
     name: &'static str,
     sizes: [u64; 2],
     /// From the size: the range of `<key>`, the connections and the pipeline.
     shape: fn(u64) -> (u64, usize, u64),
     /// Each is sent for every `<key>`.
     setup: &'static [&'static str],
-    rows: &'static [(&'static str, &'static [&'static str])],
+    rows: &'r [(&'r str, &'r [&'r str])],
 }
 
 const LOAD_LIBRARY: &str = r##"FUNCTION LOAD REPLACE "#!lua name=lib<key>\n redis.register_function('count<key>',
@@ -95,16 +96,47 @@ const DIMENSIONS: [Dimension; 5] = [
     },
 ];
 
+/// Its rows are the lines of `commands.txt`. They are many, so each gets a small share of the time.
+const COMMANDS: Dimension = Dimension {
+    name: "commands",
+    sizes: [200, 200_000],
+    shape: |size| (size, 1, 16),
+    setup: &[
+        "SETRANGE text <key>0 x",
+        "SET key:<key> 1",
+        "HSET hash field:<key> <rand>",
+        "HSETEX timed EX 9<rand> FIELDS 1 field:<key> 1",
+        "RPUSH list item:<key>",
+        "SADD set member:<key>",
+        "SADD few member:1 member:2 other",
+        "ZADD sorted <rand> member:<key>",
+        "ZADD words 0 word:<key>",
+        "GEOADD places 13.<rand> 52.<rand> place:<key>",
+        "PFADD seen visitor:<key>",
+        "XADD stream <seq> field <rand>",
+        r#"EVAL "redis.pcall('XGROUP', 'CREATE', KEYS[1], 'workers', 0)" 1 stream"#,
+        "XREADGROUP GROUP workers first COUNT 1 STREAMS stream >",
+    ],
+    rows: &[],
+};
+const COMMAND_SHARE: f64 = 0.04;
+
 pub fn measure(options: &Options, cores: &[usize]) -> Result<Rows> {
     let mut rows = heading(&["From small to large", "Operation", "Server", "Small, CPU ns", "Large", "Growth"]);
-    for dimension in DIMENSIONS.iter().filter(|dimension| options.wants(&format!("cost/{}", dimension.name))) {
+    let lines = include_str!("commands.txt").lines().filter(|line| !line.starts_with('#'));
+    let operations: Vec<_> = lines.map(|line| (line, Vec::from_iter(line.split("; ")))).collect();
+    let commands: Vec<_> = operations.iter().map(|(line, commands)| (*line, &commands[..])).collect();
+    let all = DIMENSIONS.map(|dimension| (dimension, 1.0)).into_iter();
+    let all = all.chain([(Dimension { rows: &commands, ..COMMANDS }, COMMAND_SHARE)]);
+    for (dimension, share) in all.filter(|(dimension, _)| options.wants(&format!("cost/{}", dimension.name))) {
         let [small, large] = dimension.sizes;
         let sizes = [small, options.scaled(large).max(small)];
         let title = format!("{}: {} to {}", dimension.name, whole(sizes[0] as f64), whole(sizes[1] as f64));
         let mut costs = Vec::new();
         for &contender in &options.field.servers {
             let builder = options.field.without_compaction(contender, &cores[..1]);
-            let [small, large] = sizes.map(|size| dimension.costs(&builder.clone().start(), size, options.seconds));
+            let [small, large] =
+                sizes.map(|size| dimension.costs(&builder.clone().start(), size, options.seconds * share));
             costs.push((contender, small?, large?));
         }
         for (row, (name, _)) in dimension.rows.iter().enumerate() {
@@ -118,7 +150,7 @@ pub fn measure(options: &Options, cores: &[usize]) -> Result<Rows> {
     Ok(rows)
 }
 
-impl Dimension {
+impl Dimension<'_> {
     /// Nanoseconds for an operation of each row.
     fn costs(&self, server: &Server, size: u64, seconds: f64) -> Result<Vec<f64>> {
         let (keys, connections, depth) = (self.shape)(size);
@@ -131,6 +163,6 @@ impl Dimension {
             load.run(pace, Until::Elapsed(time / 5))?;
             cpu_each(server, &mut load, pace, Until::Elapsed(time))
         };
-        self.rows.iter().map(|(name, lines)| Ok(cost(lines).context(*name)?.1)).collect()
+        self.rows.iter().map(|(name, lines)| Ok(cost(lines).context(name.to_string())?.1)).collect()
     }
 }
