@@ -31,6 +31,11 @@ impl<T: Clone + Default> Shared<T> {
         Arc::get_mut(&mut self.0).expect("no other owner is left")
     }
 
+    /// The items, unless changing them would copy them.
+    pub fn unshared(&mut self) -> Option<&mut [T]> {
+        Arc::get_mut(&mut self.0)
+    }
+
     #[cold]
     fn unshare(&mut self) {
         *self = self.to_vec().into();

@@ -80,11 +80,8 @@ pub(super) fn raise(sketch: &mut Cow<[u8]>, index: usize, rank: u8, longest: usi
         return Ok(false);
     }
     let bytes: &[u8] = sketch;
-    let (mut previous, mut at, mut before) = (HEADER_LEN, HEADER_LEN, index);
+    let (mut previous, mut at, mut before) = pass_words(bytes, index);
     let (run, next) = loop {
-        while let Some(len) = eight_short_runs(&bytes[at..]).filter(|len| *len <= before) {
-            (previous, at, before) = (at + 7, at + 8, before - len);
-        }
         let Some((run, next)) = Run::read(bytes, at) else { return Err(CORRUPT) };
         if before < run.len {
             break (run, next);
@@ -106,16 +103,32 @@ pub(super) fn raise(sketch: &mut Cow<[u8]>, index: usize, rank: u8, longest: usi
     Ok(true)
 }
 
-/// How many registers the next eight bytes cover, if each is a run by itself.
+/// Passes runs that end at or before a register, eight bytes at a time. Gives where the last of them starts, where it
+/// ends, and how many registers lie between there and this one.
 #[inline(always)]
-fn eight_short_runs(codes: &[u8]) -> Option<usize> {
+fn pass_words(sketch: &[u8], mut before: usize) -> (usize, usize, usize) {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     const PAIRS: u64 = 0x0001_0001_0001_0001;
-    let codes = u64::from_le_bytes(*codes.first_chunk()?);
-    let has_rank = codes >> 7 & ONES;
-    let lens = codes & ((ONES * 0x3f) ^ (has_rank * 0x3c));
-    let sum = ((lens + (lens >> 8)) & (PAIRS * 0xff)).wrapping_mul(PAIRS) >> 48;
-    (codes >> 6 & ONES & !has_rank == 0).then_some(sum as usize + 8)
+    let sum = |bytes: u64| ((bytes & (PAIRS * 0xff)) + (bytes >> 8 & (PAIRS * 0xff))).wrapping_mul(PAIRS) >> 48;
+    // In these masks a byte is 1 if it is the first of a two-byte code, or the second.
+    let (mut at, mut firsts, mut seconds) = (HEADER_LEN, 0, 0);
+    for codes in sketch[HEADER_LEN..].as_chunks().0.iter().map(|codes| u64::from_le_bytes(*codes)) {
+        let (has_rank, carried) = (codes >> 7 & ONES, firsts >> 56);
+        // In a row of bytes that look like firsts, every other one is. An addition's carry marks the rows that start odd.
+        let likely = codes >> 6 & ONES & !has_rank & !carried;
+        let after_likely = likely << 8 | carried;
+        let new_seconds = (PAIRS ^ (likely & !PAIRS & !after_likely).wrapping_add(likely * 0xff) << 8) & after_likely;
+        let new_firsts = likely & !new_seconds;
+        let lens = codes & (((ONES * 0x3f) ^ (has_rank * 0x3c)) | (new_seconds * 0xff));
+        let (high, starts) = (lens & (new_firsts * 0xff), ONES ^ new_seconds);
+        let Some(left) = before.checked_sub((sum(lens - high + starts) + (sum(high) << 8)) as usize) else { break };
+        (at, before, firsts, seconds) = (at + 8, left, new_firsts, new_seconds);
+    }
+    if firsts >> 56 != 0 {
+        (at, seconds) = (at - 1, seconds << 8);
+        before += 1 + (usize::from(sketch[at] - LONG_ZEROS) << 8);
+    }
+    ((at - 1 - (seconds >> 56) as usize).max(HEADER_LEN), at, before)
 }
 
 /// Joins runs of one rank, looking five steps on from byte `at`.

@@ -1,7 +1,7 @@
 //! A large hash: its fields by name, and those that expire in order of deadline too.
 
 use super::{Field, code_deadline};
-use crate::store::members::{Buckets, Members, Lookup};
+use crate::store::members::{Buckets, Lookup, Members};
 use crate::store::open_key::Changed;
 use crate::store::order::{Order, Pair};
 use crate::store::packed::Buffer;
@@ -112,6 +112,11 @@ impl Collection for LargeHash {
         };
         let (rows, lookup) = self.fields.find(name);
         self.put(name, &lookup, lookup.row.and_then(|row| Field::at(&rows, row).deadline), old);
+    }
+
+    fn relocate(&mut self, from: usize) -> Option<usize> {
+        let fields = |from| self.fields.relocate(from, |_| {});
+        self.deadlines.as_deref_mut().unwrap_or(&mut Order::default()).relocate(from, fields)
     }
 
     fn allocations(&self) -> usize {

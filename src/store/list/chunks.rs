@@ -181,6 +181,11 @@ impl Collection for Chunks {
         }
     }
 
+    fn relocate(&mut self, from: usize) -> Option<usize> {
+        self.chunks.get_mut(from)?.items.relocate();
+        Some(from + 1)
+    }
+
     fn allocations(&self) -> usize {
         self.chunks.len()
     }

@@ -80,6 +80,15 @@ impl Buckets {
         last.expect("there are buckets")
     }
 
+    /// Relocates the blocks of one page, after which it shows each to `visit`. Returns the next page.
+    pub(super) fn relocate(&mut self, page: usize, mut visit: impl FnMut(&Block)) -> Option<usize> {
+        for block in self.pages.get_mut(page)?.unshared().unwrap_or_default() {
+            block.relocate();
+            visit(block);
+        }
+        Some(page + 1)
+    }
+
     /// Starts loading what leads to a name with this hash.
     #[inline(always)]
     pub fn prefetch_bucket(&self, hash: u64) {

@@ -190,6 +190,11 @@ impl<const WIDTH: usize, const INLINE: usize> Members<WIDTH, INLINE> {
         *self.buckets.get_mut(target) = both;
     }
 
+    /// As [`Collection::relocate`](super::Collection::relocate). `visit` gets each block that is not shared.
+    pub fn relocate(&mut self, from: usize, visit: impl FnMut(&Block)) -> Option<usize> {
+        self.buckets.relocate(from, visit)
+    }
+
     /// The rows of each bucket.
     #[inline]
     pub fn runs(&self) -> impl Iterator<Item = Rows<'_>> {

@@ -16,6 +16,8 @@ use super::packed::{At, Rows};
 
 /// What the nodes take for each row, when they are two thirds full.
 const ROW_OVERHEAD: usize = 3;
+/// Above every rank.
+const REST_CURSOR: usize = usize::MAX / 2;
 
 /// A clone is O(1), and a write copies only the nodes on its path.
 #[derive(Clone, Default)]
@@ -97,6 +99,15 @@ impl<W: Weight> Order<W> {
     #[inline]
     pub fn remove(&mut self, label: &[u8], pair: &Pair<W>) {
         self.change(label, |root, descent| root.remove(pair, descent));
+    }
+
+    /// As [`Collection::relocate`](super::Collection::relocate), for itself and then for what `rest` goes through.
+    pub fn relocate(&mut self, from: usize, rest: impl FnOnce(usize) -> Option<usize>) -> Option<usize> {
+        match from.checked_sub(REST_CURSOR) {
+            Some(from) => rest(from).map(|next| REST_CURSOR + next),
+            None if from < self.len() => Some(self.root.relocate(from)),
+            None => Some(REST_CURSOR),
+        }
     }
 
     /// Removes rows that are here, a leaf at a time, after showing them to `sink`.

@@ -305,6 +305,21 @@ impl<W: Weight> Node<W> {
         }
     }
 
+    /// Relocates the leaves beside the one that holds a rank, unless they are shared. Returns the rank after them.
+    pub fn relocate(&mut self, rank: usize) -> usize {
+        match &mut self.body {
+            Body::Leaf(block) => block.relocate(),
+            Body::Branch(children) => match children.unshared() {
+                Some(children) if matches!(children[0].body, Body::Branch(_)) => {
+                    let (index, within) = locate(children, self.len, rank);
+                    return rank - within + children[index].relocate(within);
+                }
+                leaves => leaves.into_iter().flatten().for_each(|leaf| _ = leaf.relocate(0)),
+            },
+        }
+        self.len
+    }
+
     /// Takes away the levels at the top that do not branch.
     #[inline(always)]
     pub fn flatten(&mut self) {

@@ -75,6 +75,14 @@ impl Block {
         edit.growth() + if is_apart { self.exchange_apart(edit.apart.clone(), edit.new) } else { 0 }
     }
 
+    pub fn relocate(&mut self) {
+        self.bytes.iter_mut().chain(&mut self.apart).for_each(Record::relocate);
+    }
+
+    pub fn apart(&self) -> &[Record] {
+        &self.apart
+    }
+
     #[inline(never)]
     fn exchange_apart(&mut self, range: Range<usize>, new: &[Coded]) -> isize {
         let new: SmallVec<[Record; 2]> = new.iter().filter_map(Coded::record).collect();

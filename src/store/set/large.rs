@@ -30,6 +30,10 @@ impl Collection for LargeSet {
         self.set_present(member, was_present);
     }
 
+    fn relocate(&mut self, from: usize) -> Option<usize> {
+        Members::relocate(self, from, |_| {})
+    }
+
     fn allocations(&self) -> usize {
         Members::allocations(self)
     }

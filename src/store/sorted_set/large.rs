@@ -10,6 +10,7 @@ use crate::store::members::{Buckets, Members};
 use crate::store::open_key::Changed;
 use crate::store::order::pairs::{Weight, weight_at};
 use crate::store::order::{Order, Pair};
+use crate::store::packed::Block;
 use crate::store::{Collection, hash_key};
 
 /// Two copies of a longer member would take more than one record with two pointers.
@@ -124,6 +125,18 @@ impl Collection for LargeSortedSet {
 
     fn by_name(&self) -> Option<&Buckets> {
         Some(self.members.buckets())
+    }
+
+    fn relocate(&mut self, from: usize) -> Option<usize> {
+        // A member that both sides share can only move by being added again.
+        let mut stuck = Vec::new();
+        let note = |block: &Block| stuck.extend(block.apart().iter().filter(|member| member.should_move()).cloned());
+        let next = self.order.relocate(from, |from| self.members.relocate(from, note));
+        for member in stuck {
+            let score = self.take(member.value());
+            self.store(member.value(), |_| score);
+        }
+        next
     }
 
     fn allocations(&self) -> usize {

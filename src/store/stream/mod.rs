@@ -85,6 +85,13 @@ impl Collection for Stream {
         self.revert(step, bytes);
     }
 
+    fn relocate(&mut self, from: usize) -> Option<usize> {
+        if self.entries.nodes.get(from)?.bytes.should_move() {
+            self.entries.nodes.get_mut(from)?.bytes.relocate();
+        }
+        Some(from + 1)
+    }
+
     fn allocations(&self) -> usize {
         let of_group = |group: &Group| 1 + group.consumers.len() + group.pending().len() / 8;
         self.entries.nodes.len() + self.groups().map(of_group).sum::<usize>()

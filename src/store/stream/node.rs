@@ -13,8 +13,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::StreamId;
+use crate::store::Record;
 use crate::store::packed::{Coded, Item};
-use crate::store::{Kind, Record};
 
 const DELETED: u8 = 1;
 const SHARES_NAMES: u8 = 2;
@@ -27,7 +27,7 @@ pub struct Node {
     base: StreamId,
     /// The id of the newest entry that is not deleted.
     pub(super) last: StreamId,
-    bytes: Record,
+    pub(super) bytes: Record,
     /// Where the first entry that is not deleted starts.
     start: u32,
     live: u32,
@@ -82,7 +82,7 @@ mod varint {
 impl Node {
     pub fn new<'s>(base: StreamId, names: impl Iterator<Item = &'s [u8]>) -> Self {
         let names: Strings = names.map(Coded::plain).collect();
-        let (count, mut bytes) = (names.len() as u64, Record::packed(Kind::Stream, &[], &[], 0));
+        let (count, mut bytes) = (names.len() as u64, Record::piece(&[]));
         let len = varint::len(count) + strings_len(&names);
         write_strings(varint::write(bytes.resize(0..0, len, 0), count), &names);
         Self { base, last: base, bytes, start: len as u32, live: 0, written: 0 }
