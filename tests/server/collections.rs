@@ -28,6 +28,56 @@ fn small_collections_keep_the_order_that_redis_gives_them() {
 }
 
 #[test]
+fn a_hash_keeps_its_order_up_to_512_fields() {
+    let server = Server::start();
+    let mut client = server.client();
+    let names: Vec<_> = (0..512).rev().map(|number| format!("step{number}")).collect();
+    client.pipeline(names.iter().map(|name| format!("HSET form {name} 1")));
+    client.call("HEXPIRE form 900 FIELDS 1 step7").is("[1]");
+    assert_eq!(client.call("HKEYS form").texts(), names);
+    client.call("OBJECT ENCODING form").is("listpackex");
+}
+
+#[test]
+fn scans_page_and_encodings_change_when_they_would_on_redis() {
+    let server = Server::start();
+    let mut client = server.client();
+    for (add, scan, most, small, large) in [
+        ("HSET key m# 1", "HSCAN", 512, "listpack", "hashtable"),
+        ("SADD key m#", "SSCAN", 128, "listpack", "hashtable"),
+        ("SADD key 1#", "SSCAN", 512, "intset", "hashtable"),
+        ("ZADD key 1 m#", "ZSCAN", 128, "listpack", "skiplist"),
+    ] {
+        for (len, last) in [(most, "-".to_owned()), (40, "-".repeat(64))] {
+            client.call("DEL key");
+            client.pipeline((0..len).map(|number| add.replace('#', &number.to_string())));
+            for (encoding, is_paged) in [(small, false), (large, true)] {
+                client.call("OBJECT ENCODING key").is(encoding);
+                let cursor = client.call(format!("{scan} key 0 COUNT 10")).items()[0].text();
+                assert_eq!(cursor != "0", is_paged, "{add} {len}");
+                client.call(add.replace('#', &last));
+            }
+        }
+    }
+    client.pipeline(vec!["RPUSH list 1000"; 2728]);
+    client.call("OBJECT ENCODING list").is("listpack");
+    client.call("RPUSH list 1000");
+    client.call("OBJECT ENCODING list").is("quicklist");
+}
+
+#[test]
+fn sort_gives_a_page_in_the_stored_order() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.pipeline(["RPUSH list c a d b", "ZADD board 1 c 2 a 3 d 4 b"]);
+    for key in ["list", "board"] {
+        client.call(format!("SORT {key} BY nosort LIMIT 1 2")).is("[a, d]");
+        client.call(format!("SORT {key} BY nosort LIMIT 1 9 DESC")).is("[d, a, c]");
+        client.call(format!("SORT {key} BY nosort LIMIT 4 1")).is("[]");
+    }
+}
+
+#[test]
 fn random_picks_are_distinct_fair_and_bounded() {
     let server = Server::start();
     let mut client = server.client();

@@ -115,7 +115,7 @@ impl Collection for LargeHash {
     }
 
     fn relocate(&mut self, from: usize) -> Option<usize> {
-        let fields = |from| self.fields.relocate(from, |_| {});
+        let fields = |from| self.fields.relocate_showing(from, |_| {});
         self.deadlines.as_deref_mut().unwrap_or(&mut Order::default()).relocate(from, fields)
     }
 

@@ -191,7 +191,7 @@ impl<const WIDTH: usize, const INLINE: usize> Members<WIDTH, INLINE> {
     }
 
     /// As [`Collection::relocate`](super::Collection::relocate). `visit` gets each block that is not shared.
-    pub fn relocate(&mut self, from: usize, visit: impl FnMut(&Block)) -> Option<usize> {
+    pub fn relocate_showing(&mut self, from: usize, visit: impl FnMut(&Block)) -> Option<usize> {
         self.buckets.relocate(from, visit)
     }
 

@@ -31,7 +31,7 @@ impl Collection for LargeSet {
     }
 
     fn relocate(&mut self, from: usize) -> Option<usize> {
-        Members::relocate(self, from, |_| {})
+        self.relocate_showing(from, |_| {})
     }
 
     fn allocations(&self) -> usize {

@@ -131,7 +131,7 @@ impl Collection for LargeSortedSet {
         // A member that both sides share can only move by being added again.
         let mut stuck = Vec::new();
         let note = |block: &Block| stuck.extend(block.apart().iter().filter(|member| member.should_move()).cloned());
-        let next = self.order.relocate(from, |from| self.members.relocate(from, note));
+        let next = self.order.relocate(from, |from| self.members.relocate_showing(from, note));
         for member in stuck {
             let score = self.take(member.value());
             self.store(member.value(), |_| score);

@@ -28,6 +28,9 @@ pub struct Stream {
     pub entries: Entries,
     /// In order of name.
     groups: Tree<Arc<Group>>,
+    /// The rank of the group that was last opened for changes, and the memory of all the others.
+    opened: Option<u32>,
+    unopened_memory: usize,
 }
 
 impl Stream {
@@ -47,13 +50,40 @@ impl Stream {
 
     #[inline]
     fn open_group(&mut self, rank: usize) -> (&mut Group, &Entries) {
+        self.set_opened(Some(rank as u32));
         (Arc::make_mut(self.groups.get_mut(rank).expect("the group exists")), &self.entries)
+    }
+
+    #[inline]
+    fn set_opened(&mut self, rank: Option<u32>) {
+        if self.opened != rank {
+            self.unopened_memory += self.opened_memory();
+            self.opened = rank;
+            self.unopened_memory -= self.opened_memory();
+        }
+    }
+
+    #[inline]
+    fn opened_memory(&self) -> usize {
+        self.opened.and_then(|rank| self.groups.get(rank as usize)).map_or(0, |group| group.memory())
+    }
+
+    fn insert_group(&mut self, rank: usize, group: Arc<Group>) {
+        self.set_opened(None);
+        self.unopened_memory += group.memory();
+        self.groups.insert(rank, group);
+    }
+
+    fn remove_group(&mut self, rank: usize) -> Arc<Group> {
+        self.set_opened(Some(rank as u32));
+        self.opened = None;
+        self.groups.remove(rank)
     }
 
     /// Returns the new group's rank, or `None` if the name is taken.
     pub fn add_group(&mut self, group: Group) -> Option<usize> {
         let rank = self.find_group(&group.name).err()?;
-        self.groups.insert(rank, Arc::new(group));
+        self.insert_group(rank, Arc::new(group));
         Some(rank)
     }
 
@@ -98,7 +128,7 @@ impl Collection for Stream {
     }
 
     fn memory(&self) -> usize {
-        self.entries.size + self.entries.nodes.overhead() + self.groups().map(Group::memory).sum::<usize>()
+        self.entries.size + self.entries.nodes.overhead() + self.unopened_memory + self.opened_memory()
     }
 }
 

@@ -65,8 +65,8 @@ impl Stream {
             Undo::Deleted { node, offset } => entries.change_node(node, |node| node.restore(offset)),
             Undo::NodeRemoved(rank, node) => entries.insert_node(rank, *node),
             Undo::Counted => entries.counters = Counters { last_id: id(0), max_deleted_id: id(2), added: word(4) },
-            Undo::GroupAdded(rank) => drop(self.groups.remove(rank)),
-            Undo::GroupRemoved(rank, group) => self.groups.insert(rank, group),
+            Undo::GroupAdded(rank) => drop(self.remove_group(rank)),
+            Undo::GroupRemoved(rank, group) => self.insert_group(rank, group),
             Undo::Moved { group, knew_read } => {
                 self.open_group(group).0.position = Position { last_id: id(0), read: knew_read.then_some(word(2)) };
             }

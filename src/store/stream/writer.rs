@@ -200,7 +200,7 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
     /// This does wake blocked readers, since some may have lost their group.
     pub fn destroy_group(&mut self, name: &[u8]) -> bool {
         let Ok((rank, _)) = self.find_group(name) else { return false };
-        let group = self.stream.groups.remove(rank);
+        let group = self.stream.remove_group(rank);
         self.changed.retains(group.memory());
         self.changed.report(Undo::GroupRemoved(rank, group), &[]);
         true
