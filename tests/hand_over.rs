@@ -66,7 +66,7 @@ fn every_job_comes_back_to_its_worker_once_and_in_order() {
             }
         }
         threads.into_iter().for_each(|thread| thread.join().unwrap());
-        assert!(executor.is_empty());
+        assert!(executor.is_empty() && !executor.is_idle());
     });
 }
 

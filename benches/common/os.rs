@@ -2,16 +2,21 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::HashMap;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+/// The cores that this thread may use.
+pub fn cores() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).expect("cannot read the CPU affinity");
+    (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect()
+}
+
 /// Pins this thread, and those it starts, to the last core. Gives all the cores that it was allowed before.
 pub fn pin_to_last_core() -> Vec<usize> {
-    let allowed = sched_getaffinity(None).expect("cannot read the CPU affinity");
-    let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect();
-    let mut last = CpuSet::new();
+    let (cores, mut last) = (cores(), CpuSet::new());
     last.set(cores[cores.len() - 1]);
     sched_setaffinity(None, &last).expect("cannot set the CPU affinity");
     cores
@@ -31,6 +36,17 @@ pub fn cpu_time(pid: u32) -> Duration {
     let ticks: u32 = fields.skip(13).take(2).map(|field| field.parse::<u32>().unwrap()).sum();
     let children = Duration::from_secs(1) * ticks / rustix::param::clock_ticks_per_second() as u32;
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32) + children
+}
+
+/// The name and CPU time of each of a process's threads, by id.
+pub fn thread_times(pid: u32) -> HashMap<u32, (String, Duration)> {
+    // A thread may end at any moment.
+    let thread = |entry: std::fs::DirEntry| {
+        let read = |file| std::fs::read_to_string(entry.path().join(file)).ok();
+        let time = Duration::from_nanos(read("schedstat")?.split(' ').next()?.parse().ok()?);
+        Some((entry.file_name().to_str()?.parse().ok()?, (read("comm")?.trim().to_owned(), time)))
+    };
+    std::fs::read_dir(format!("/proc/{pid}/task")).expect("the server has ended").flatten().filter_map(thread).collect()
 }
 
 pub fn resident_bytes(pid: u32) -> f64 {

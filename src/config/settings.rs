@@ -103,7 +103,7 @@ settings! {
     "Process" {
         /// Threads for sockets and commands; 0 means one for each core that the process may use.
         threads: usize = "threads" | "io-threads", "0", Integer(0, 1024), AT_START;
-        /// Spreads a primary's connections over all its threads even under light load.
+        /// Spreads a primary's connections over all its threads and hands every request over, even under light load.
         io_threads_always_active: bool = "io-threads-always-active", "no", YesNo, LIVE;
         /// Goes into the background once the server is ready.
         daemonize: bool = "daemonize", "no", YesNo, AT_START;

@@ -109,7 +109,8 @@ impl Connection {
     }
 
     #[inline]
-    pub fn take_back(&mut self, job: Box<Job>) {
+    pub fn take_back(&mut self, mut job: Box<Job>) {
+        job.ran_at.take().inspect(|at| job.session.publish_activity(*at));
         self.job = Some(job);
     }
 

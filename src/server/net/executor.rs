@@ -106,6 +106,7 @@ impl Executor {
         self.prefetched = self.queue.len().min(WINDOW);
         let jobs = self.queue.range(..self.prefetched);
         jobs.clone().for_each(|job| job.prefetch());
+        jobs.clone().for_each(|job| job.prefetch_buffers());
         let (mut args, mut calls) = (SmallVec::<[_; 8 * WINDOW]>::new(), SmallVec::<[_; WINDOW]>::new());
         for job in jobs {
             if let [request] = job.input.requests()

@@ -37,6 +37,12 @@ impl<T> Inbox<T> {
         self.0.lock().items.is_empty()
     }
 
+    /// Whether the receiver is waiting for something to do.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.0.lock().sleeper.is_some()
+    }
+
     #[inline]
     pub fn take(&self, into: &mut Vec<T>) {
         into.append(&mut self.0.lock().items);

@@ -15,12 +15,15 @@ use tokio::sync::watch;
 use super::connection::{Step, Surroundings};
 use super::inbox::Doorbell;
 use super::placement::Meter;
-use super::{Connection, Job, Lane, receive};
+use super::{Connection, Job, Lane, receive, threads};
 use crate::config::Config;
 use crate::server::Server;
 
 /// A batch ends after this much input, which then runs while it is still in the processor's cache.
 const BATCH_BYTES: usize = 256 * 1024;
+
+/// Fewer jobs than this cost less to run here than waking the executor, and being woken by it, would.
+const WORTH_A_WAKE_UP: usize = 16;
 
 pub enum News {
     Ready(usize),
@@ -105,6 +108,7 @@ impl IoWorker {
             }
             self.hand_over();
             self.meter.record(started, &self.server.net.placement, self.thread);
+            threads::favour_batches(self.server.net.is_spread(&self.config) && !self.server.engine.reads_may_share());
         }
     }
 
@@ -170,10 +174,15 @@ impl IoWorker {
 
     #[inline]
     fn hand_over(&mut self) {
-        if !self.batch.is_empty() {
-            let executor = if self.server.engine.reads_may_share() { self.thread } else { 0 };
-            self.server.net.lanes[executor].executor.add(self.batch.drain(..));
-            self.batch_bytes = 0;
+        if self.batch.is_empty() {
+            return;
         }
+        let lanes = &self.server.net.lanes;
+        let is_light = || {
+            self.batch.len() < WORTH_A_WAKE_UP && !self.config.io_threads_always_active && lanes[0].executor.is_idle()
+        };
+        let runs_here = self.thread == 0 || self.server.engine.reads_may_share() || is_light();
+        lanes[if runs_here { self.thread } else { 0 }].executor.add(self.batch.drain(..));
+        self.batch_bytes = 0;
     }
 }

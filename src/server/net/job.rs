@@ -12,6 +12,7 @@ use super::{Answer, Peer};
 use crate::commands::Flags;
 use crate::config::Config;
 use crate::engine::{Engine, Next, Replies, Session, Signals, Transaction, Turn, prefetch};
+use crate::memory;
 use crate::protocol::{Reply, RespReply};
 use crate::server::Server;
 use crate::server::commit::Unsettled;
@@ -32,6 +33,8 @@ pub struct Job {
     pub unsettled: Unsettled,
     /// The bytes of earlier replies that the client had yet to read when the job left.
     pub unsent: usize,
+    /// When it ran, in milliseconds since the Unix epoch, until `CLIENT LIST` shows that.
+    pub ran_at: Option<u64>,
     /// Its requests were left over from its last run.
     pub is_resumed: bool,
     /// Its latest replies were large.
@@ -75,6 +78,7 @@ impl Job {
             answered: 0,
             unsettled: Unsettled::default(),
             unsent: 0,
+            ran_at: None,
             is_resumed: false,
             wants_large_buffer: false,
             wait: None,
@@ -88,12 +92,18 @@ impl Job {
         entry.is_none_or(|entry| self.session.can_share(entry))
     }
 
-    /// Starts loading what another core has just written.
+    /// Starts loading what another core has just written: first the job itself, and then what it points to.
     #[inline]
     pub fn prefetch(&self) {
+        let start = std::ptr::from_ref(self).addr();
+        memory::prefetch_range(start..start + size_of::<Self>());
+    }
+
+    #[inline]
+    pub fn prefetch_buffers(&self) {
         self.input.prefetch();
         self.session.client.prefetch();
-        crate::memory::prefetch(self.replies.bytes.as_ptr().addr());
+        memory::prefetch(self.replies.bytes.as_ptr().addr());
     }
 
     /// Runs requests until they are used up, one has to wait, or it has taken `nanos` or made `output` bytes.
@@ -125,7 +135,11 @@ impl Job {
         }
         let done = waiting_before - input.requests().len();
         tx.session.commands += done as u64;
-        tx.publish_activity();
+        // Others can see at once that it waits. Otherwise its I/O worker does this, before the client hears anything.
+        match stop {
+            Some(Stop::For(_)) => tx.publish_activity(),
+            _ => self.ran_at = Some(tx.moment().now),
+        }
         let (turn_nanos, wrote) = (tx.turn_nanos(), tx.has_written());
 
         if replies.bytes.len() >= std::mem::replace(&mut replies.limit, usize::MAX) {

@@ -1,8 +1,9 @@
 //! Clients' sockets, and the threads that serve them.
 //!
 //! Each thread has two tasks. Its [`IoWorker`] reads and parses what has arrived, hands it over as one batch of
-//! [`Job`]s, and writes the replies that come back. Its [`Executor`] runs jobs. On a primary only the first thread's
-//! executor is used, and the other threads take connections over when [`Placement`] finds that it pays.
+//! [`Job`]s, and writes the replies that come back. Its [`Executor`] runs jobs. A primary's is the first thread's: the
+//! other threads take connections over when [`Placement`] finds that it pays, and run only what is too little to wake
+//! it for.
 
 mod connection;
 mod executor;

@@ -3,6 +3,7 @@
 //! Each is a tokio runtime with one thread, so it polls its own sockets and steals from nobody. They are of the
 //! multi-thread kind because a long script leaves its runtime to another thread, which goes on answering.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
 use std::sync::mpsc;
@@ -60,4 +61,24 @@ pub fn leave_runtime_to_another() {
         tokio::spawn(async move { sender.send(()) });
         let _ = has_run.recv_timeout(Duration::from_secs(1));
     });
+}
+
+/// Tells the kernel whether this thread, when it is woken, should wait for a core instead of taking one.
+///
+/// With a core to spare that changes nothing. Threads that share cores would otherwise interrupt each other for every
+/// few requests, which costs a third more CPU. A real-time policy is left alone.
+#[inline]
+#[allow(unsafe_code)]
+pub fn favour_batches(favours: bool) {
+    thread_local!(static FAVOURS: Cell<bool> = const { Cell::new(false) });
+    if FAVOURS.replace(favours) != favours {
+        let (from, to) =
+            if favours { (libc::SCHED_OTHER, libc::SCHED_BATCH) } else { (libc::SCHED_BATCH, libc::SCHED_OTHER) };
+        // SAFETY: both calls concern only this thread, and the parameters are plain integers that outlive them.
+        unsafe {
+            if libc::sched_getscheduler(0) == from {
+                libc::sched_setscheduler(0, to, &std::mem::zeroed());
+            }
+        }
+    }
 }
