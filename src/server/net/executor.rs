@@ -69,6 +69,9 @@ impl Executor {
                 receive(&server.net.lanes[thread].executor, &mut arrivals, !executor.queue.is_empty()).await;
                 executor.queue.extend(arrivals.drain(..));
                 let Some(first) = executor.queue.front() else { continue };
+                if first.home.thread != thread {
+                    threads::favour_batches(true);
+                }
                 let turn = engine.turn((engine.reads_may_share() && first.can_share(engine)).then_some(thread)).await;
 
                 let mut in_hand = None;
