@@ -115,7 +115,7 @@ fn run_if_log_has_room(
     if let Err(error) = tx.gate().check_log_room() {
         savepoint.roll_back(tx);
         tx.worker.notes.block.take();
-        reply.bytes.truncate(reply_start);
+        reply.truncate(reply_start);
         return Err(error);
     }
     savepoint.keep(tx);

@@ -2,11 +2,13 @@
 
 mod args;
 mod error;
+mod pieces;
 mod reply;
 mod resp_reply;
 
 pub use args::{Args, Keyword, parse};
 pub use error::{Error, Outcome};
+pub use pieces::Pieces;
 pub use reply::{Discard, OpenArray, Protocol, Reply};
 pub use resp_reply::RespReply;
 

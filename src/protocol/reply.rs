@@ -1,5 +1,7 @@
 //! The sink that a handler answers into: RESP bytes for a socket, or Lua values for a script.
 
+use bytes::Bytes;
+
 use super::{Error, RespReply};
 use crate::text::NumberText;
 
@@ -52,10 +54,10 @@ pub trait Reply {
         self.integer(count as i64);
     }
 
-    /// A bulk string of `len` bytes that do not lie together.
-    fn bulk_runs(&mut self, len: usize, runs: &mut dyn Iterator<Item = &[u8]>) {
+    /// A long bulk string of `len` bytes, in pieces that may be kept instead of copied.
+    fn bulk_pieces(&mut self, len: usize, pieces: &mut dyn Iterator<Item = Bytes>) {
         let mut bytes = Vec::with_capacity(len);
-        runs.for_each(|run| bytes.extend_from_slice(run));
+        pieces.for_each(|piece| bytes.extend_from_slice(&piece));
         self.bulk(&bytes);
     }
 

@@ -1,5 +1,6 @@
 //! Replies as RESP2 or RESP3 bytes.
 
+use bytes::Bytes;
 use moonwake_resp::{write_bulk, write_header};
 
 use super::{Error, OpenArray, Protocol, Reply};
@@ -11,6 +12,15 @@ pub struct RespReply {
     /// From this length on strings are left out, so bytes that have reached it must never be sent.
     pub limit: usize,
     protocol: Protocol,
+    /// `None` unless the owner takes the reply with [`RespReply::take_pieces`].
+    borrowed: Option<Borrowed>,
+}
+
+/// Pieces of long strings that belong in the reply, each after so many of its bytes.
+#[derive(Debug, Default)]
+struct Borrowed {
+    pieces: Vec<(usize, Bytes)>,
+    len: usize,
 }
 
 impl Default for RespReply {
@@ -21,7 +31,41 @@ impl Default for RespReply {
 
 impl RespReply {
     pub fn new(protocol: Protocol) -> Self {
-        Self { bytes: Vec::new(), limit: usize::MAX, protocol }
+        Self { bytes: Vec::new(), limit: usize::MAX, protocol, borrowed: None }
+    }
+
+    /// A reply that leaves long strings where they lie, so `bytes` alone may not be all of it.
+    pub fn borrowing() -> Self {
+        Self { borrowed: Some(Borrowed::default()), ..Self::default() }
+    }
+
+    /// The length of the whole reply.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.borrowed.as_ref().map_or(0, |borrowed| borrowed.len)
+    }
+
+    /// Takes back what was written since `bytes` had this length.
+    pub fn truncate(&mut self, len: usize) {
+        self.bytes.truncate(len);
+        while let Some(borrowed) = &mut self.borrowed
+            && let Some((_, piece)) = borrowed.pieces.pop_if(|(after, _)| *after > len)
+        {
+            borrowed.len -= piece.len();
+        }
+    }
+
+    /// Empties it into `take`.
+    pub fn take_pieces(&mut self, mut take: impl FnMut(Bytes)) {
+        let (own, mut taken) = (Bytes::copy_from_slice(&self.bytes), 0);
+        for (after, piece) in self.borrowed.iter_mut().flat_map(|borrowed| std::mem::take(borrowed).pieces) {
+            if after > taken {
+                take(own.slice(std::mem::replace(&mut taken, after)..after));
+            }
+            take(piece);
+        }
+        take(own.slice(taken..));
+        self.bytes.clear();
     }
 
     #[inline]
@@ -84,11 +128,16 @@ impl Reply for RespReply {
         }
     }
 
-    fn bulk_runs(&mut self, len: usize, runs: &mut dyn Iterator<Item = &[u8]>) {
-        if self.bytes.len() < self.limit {
+    fn bulk_pieces(&mut self, len: usize, pieces: &mut dyn Iterator<Item = Bytes>) {
+        if self.size() < self.limit {
             write_header(&mut self.bytes, b'$', len);
-            self.bytes.reserve(len + 2);
-            runs.for_each(|run| self.bytes.extend_from_slice(run));
+            match &mut self.borrowed {
+                Some(borrowed) => {
+                    borrowed.pieces.extend(pieces.map(|piece| (self.bytes.len(), piece)));
+                    borrowed.len += len;
+                }
+                None => pieces.for_each(|piece| self.bytes.extend_from_slice(&piece)),
+            }
             self.bytes.extend_from_slice(b"\r\n");
         }
     }

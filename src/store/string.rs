@@ -6,6 +6,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use bytes::Bytes;
+
 use super::database::word_for;
 use super::{Collection, Editor, Kind, Record, Type};
 use crate::text::copy_bytes;
@@ -142,7 +144,24 @@ pub struct Overwritten {
     len: u32,
 }
 
+/// Keeps a piece alive. A write to the string meanwhile goes to a copy.
+struct HeldPiece(Record);
+
+impl AsRef<[u8]> for HeldPiece {
+    fn as_ref(&self) -> &[u8] {
+        self.0.value()
+    }
+}
+
 impl LongString {
+    /// A range within the string, as it is now, without a copy.
+    pub fn share(&self, Range { start, end }: Range<usize>) -> impl Iterator<Item = Bytes> {
+        (start / PIECE_LEN..end.div_ceil(PIECE_LEN)).map(move |index| {
+            let (piece, offset) = (Bytes::from_owner(HeldPiece(self.pieces[index].clone())), index * PIECE_LEN);
+            piece.slice(start.saturating_sub(offset)..piece.len().min(end - offset))
+        })
+    }
+
     /// Cuts the string, or pads it with zeros.
     fn set_len(&mut self, len: usize) {
         self.pieces.truncate(len.div_ceil(PIECE_LEN));

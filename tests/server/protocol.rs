@@ -119,3 +119,22 @@ fn a_start_that_fails_says_why_in_one_line() {
         assert!(!output.status.success() && message.contains(cause) && message.lines().count() == 1, "{message}");
     }
 }
+
+#[test]
+fn a_long_value_is_sent_as_it_was_when_it_was_read() {
+    let server = Server::start();
+    let (mut reader, mut writer) = (server.client(), server.client());
+    let value: Vec<u8> = (0..3_000_000u32).map(|at| (at % 251) as u8).collect();
+    writer.call_with("SET long", &[&value]).is("OK");
+    let reads = "GET long\r\nCLIENT REPLY SKIP\r\nGET long\r\nGETRANGE long 61000 200000\r\nMGET long none long\r\n";
+    reader.send_raw(reads.repeat(4) + "INCR asked\r\n");
+    writer.wait_for_reply("GET asked", "1");
+    writer.call_with("SETRANGE long 0", &[&vec![0; value.len()]]).is(value.len());
+    for _ in 0..4 {
+        assert!(reader.read().bytes() == value);
+        assert!(reader.read().bytes() == &value[61_000..=200_000]);
+        let several = reader.read();
+        assert!(several.items()[0].bytes() == value && several.items()[2].bytes() == value);
+    }
+    reader.read().is(1);
+}

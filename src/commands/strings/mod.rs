@@ -24,10 +24,13 @@ fn answer(reply: &mut dyn Reply, string: Option<StrView>) {
     }
 }
 
+/// Less than this is quicker to copy into a reply than to send from where it lies.
+const WORTH_SHARING: usize = 16 * 1024;
+
 /// The range lies within the string, or is empty.
 fn answer_part(reply: &mut dyn Reply, string: StrView, range: Range<usize>) {
-    match string.run_at(range.start).get(..range.len()) {
-        Some(bytes) => reply.bulk(bytes),
-        None => reply.bulk_runs(range.len(), &mut string.runs(range)),
+    match string {
+        StrView::Long(long) if range.len() > WORTH_SHARING => reply.bulk_pieces(range.len(), &mut long.share(range)),
+        _ => reply.bulk(&string.part(range)),
     }
 }

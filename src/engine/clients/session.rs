@@ -12,6 +12,7 @@ use crate::engine::commands::multi::{Multi, Watch};
 use crate::engine::invalidation::Cache;
 use crate::engine::pubsub::Subscriptions;
 use crate::engine::{Engine, Entry, State, Subscription};
+use crate::protocol::RespReply;
 use crate::store::KeyName;
 
 /// The default is a session of the server's own, with no connection behind it.
@@ -65,7 +66,7 @@ impl Session {
 
     /// Takes back the reply that begins at `start`, if the client has asked not to get it.
     #[inline]
-    pub fn filter_reply(&mut self, output: &mut Vec<u8>, start: usize) {
+    pub fn filter_reply(&mut self, output: &mut RespReply, start: usize) {
         self.replies = match self.replies {
             Replies::On => return,
             Replies::Off => Replies::Off,

@@ -5,17 +5,17 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::io::{self, IoSlice, Write};
+use std::io::{self, Write};
 use std::time::Instant;
 
-use bytes::{Buf, Bytes};
-use smallvec::SmallVec;
+use bytes::Bytes;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::Attachment;
 use super::spool::{Spool, SpoolWriter};
 use crate::config::BufferLimit;
+use crate::protocol::Pieces;
 use crate::replication::backlog::BacklogReader;
 use crate::replication::primary::Screen;
 
@@ -100,18 +100,7 @@ impl<'a, W: AsyncWrite + Unpin> Outflow<'a, W> {
 }
 
 async fn write_pieces(outgoing: &mut (impl AsyncWrite + Unpin), pieces: &mut VecDeque<Bytes>) -> io::Result<()> {
-    while !pieces.is_empty() {
-        let slices: SmallVec<[_; 16]> = pieces.iter().take(1024).map(|piece| IoSlice::new(piece)).collect();
-        let mut written = outgoing.write_vectored(&slices).await?;
-        drop(slices);
-        if written == 0 {
-            return Err(io::ErrorKind::WriteZero.into());
-        }
-        while let Some(piece) = pieces.pop_front_if(|piece| piece.len() <= written) {
-            written -= piece.len();
-        }
-        pieces.front_mut().into_iter().for_each(|piece| piece.advance(written));
-    }
+    outgoing.write_all_buf(&mut Pieces(pieces)).await?;
     outgoing.flush().await
 }
 

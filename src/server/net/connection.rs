@@ -282,14 +282,14 @@ impl Wire {
     fn send(&mut self, cx: &mut Context, job: &mut Job, outcome: Outcome) {
         let answered = std::mem::take(&mut job.answered);
         if let (Err(error), false) = (outcome, job.replies.bytes.is_empty()) {
-            job.replies.bytes.clear();
+            job.replies.truncate(0);
             job.replies.error(&Error::new(format!("{error}. This write may or may not last")));
             // One error can stand for only one reply.
             job.is_closing |= answered != 1 || job.session.is_subscribed();
         }
         job.wants_large_buffer = job.replies.bytes.len() >= LARGE_BUFFER;
         let (output, outlet) = self.split();
-        output.send(cx, outlet, &mut job.replies.bytes);
+        output.send(cx, outlet, &mut job.replies);
         if job.replies.bytes.capacity() >= LARGE_BUFFER {
             self.server.net.spare_buffers.offer(std::mem::take(&mut job.replies.bytes));
         }

@@ -74,7 +74,7 @@ impl Job {
             session,
             peer,
             input: Input::default(),
-            replies: RespReply::default(),
+            replies: RespReply::borrowing(),
             answered: 0,
             unsettled: Unsettled::default(),
             unsent: 0,
@@ -142,7 +142,7 @@ impl Job {
         }
         let (turn_nanos, wrote) = (tx.turn_nanos(), tx.has_written());
 
-        if replies.bytes.len() >= std::mem::replace(&mut replies.limit, usize::MAX) {
+        if replies.size() >= std::mem::replace(&mut replies.limit, usize::MAX) {
             warn!("Closing client {}: its replies exceed client-output-buffer-limit", session.client.id);
             session.client.signal(Signals::KILL);
         }
@@ -238,11 +238,11 @@ fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, 
         if tx.session.replies != Replies::On && matches!(next, Next::Proceed | Next::Close) {
             let confirms = entry.is_some_and(|entry| entry.spec.flags.contains(Flags::PUBSUB | Flags::SUBSCRIBED));
             let start = if confirms { replies.bytes.len() } else { start };
-            tx.session.filter_reply(&mut replies.bytes, start);
+            tx.session.filter_reply(replies, start);
         }
         done += usize::from(!matches!(next, Next::Retry(_)));
         stop = match next {
-            Next::Proceed if replies.bytes.len() < budget.output && tx.turn_nanos() < budget.until_nanos => continue,
+            Next::Proceed if replies.size() < budget.output && tx.turn_nanos() < budget.until_nanos => continue,
             Next::Proceed => Some(Stop::Enough),
             next => Some(Stop::For(next)),
         };

@@ -6,10 +6,13 @@ use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio_util::io::poll_write_buf;
 
 use super::Socket;
 use crate::engine::Traffic;
+use crate::protocol::{Pieces, RespReply};
 
 /// A buffer of this size does not stay with its connection.
 pub const LARGE_BUFFER: usize = 32 * 1024;
@@ -36,9 +39,9 @@ impl SpareBuffers {
 /// What the socket has not taken yet.
 #[derive(Default)]
 pub struct Output {
-    chunks: VecDeque<Vec<u8>>,
-    /// How much of the first chunk is sent.
-    sent: usize,
+    pieces: VecDeque<Bytes>,
+    /// Short replies gather here, behind the pieces.
+    tail: Vec<u8>,
     len: usize,
     /// TLS may be holding bytes back.
     needs_flush: bool,
@@ -54,23 +57,6 @@ pub struct Outlet<'a> {
     pub total_unsent: &'a AtomicUsize,
 }
 
-impl Outlet<'_> {
-    /// Writes as much as the socket takes, and returns how much that was.
-    #[inline]
-    fn write(&mut self, cx: &mut Context, bytes: &[u8]) -> io::Result<usize> {
-        let mut sent = 0;
-        while sent < bytes.len() {
-            match Pin::new(&mut *self.socket).poll_write(cx, &bytes[sent..])? {
-                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Poll::Ready(written) => sent += written,
-                Poll::Pending => break,
-            }
-        }
-        self.traffic.sent.add(sent as u64);
-        Ok(sent)
-    }
-}
-
 impl Output {
     #[inline]
     pub fn len(&self) -> usize {
@@ -82,33 +68,43 @@ impl Output {
         self.len == 0 && !self.needs_flush
     }
 
-    /// Sends what it can of `bytes` and queues the rest, leaving them empty.
+    /// Sends what it can of `replies` and queues the rest, leaving them empty.
     #[inline]
-    pub fn send(&mut self, cx: &mut Context, mut outlet: Outlet, bytes: &mut Vec<u8>) {
-        let sent = match self.len == 0 && !self.is_unheard {
-            true => outlet.write(cx, bytes).inspect_err(|_| self.is_unheard = true).unwrap_or(0),
-            false => 0,
-        };
-        if sent < bytes.len() && !self.is_unheard {
-            self.queue(bytes, sent, &outlet);
+    pub fn send(&mut self, cx: &mut Context, outlet: Outlet, replies: &mut RespReply) {
+        let (size, mut sent) = (replies.size(), 0);
+        if self.len == 0 && !self.is_unheard && size == replies.bytes.len() {
+            match Pin::new(&mut *outlet.socket).poll_write(cx, &replies.bytes) {
+                Poll::Ready(Ok(written)) => sent = written,
+                Poll::Ready(Err(_)) => self.is_unheard = true,
+                Poll::Pending => {}
+            }
+            outlet.traffic.sent.add(sent as u64);
         }
-        bytes.clear();
+        if sent < size && !self.is_unheard {
+            self.set_len(self.len + size - sent, outlet.traffic, outlet.total_unsent);
+            self.queue(replies, sent);
+        }
+        replies.truncate(0);
         self.needs_flush = true;
         self.carry_on(cx, outlet);
     }
 
-    /// Only the first chunk can have a part that is `sent`.
-    fn queue(&mut self, bytes: &mut Vec<u8>, sent: usize, outlet: &Outlet) {
-        let rest = &bytes[sent..];
-        self.set_len(self.len + rest.len(), outlet.traffic, outlet.total_unsent);
-        match self.chunks.back_mut() {
-            Some(last) if last.len() + rest.len() <= LARGE_BUFFER => last.extend_from_slice(rest),
-            _ if rest.len() < bytes.capacity() / 2 => self.chunks.push_back(rest.to_vec()),
-            _ => {
-                self.sent += sent;
-                self.chunks.push_back(std::mem::take(bytes));
-            }
+    fn queue(&mut self, replies: &mut RespReply, sent: usize) {
+        let is_whole = replies.size() == replies.bytes.len();
+        if !is_whole || self.tail.len() + replies.size() - sent > LARGE_BUFFER {
+            self.close_tail();
         }
+        if !is_whole {
+            replies.take_pieces(|piece| self.pieces.push_back(piece));
+        } else if replies.bytes.len() - sent > LARGE_BUFFER.max(replies.bytes.capacity() / 2) {
+            self.pieces.push_back(Bytes::from(std::mem::take(&mut replies.bytes)).slice(sent..));
+        } else {
+            self.tail.extend_from_slice(&replies.bytes[sent..]);
+        }
+    }
+
+    fn close_tail(&mut self) {
+        self.pieces.extend(Some(std::mem::take(&mut self.tail).into()).filter(|tail: &Bytes| !tail.is_empty()));
     }
 
     /// Sends what it can of the queue.
@@ -121,15 +117,16 @@ impl Output {
 
     #[inline]
     fn poll_drain(&mut self, cx: &mut Context, outlet: &mut Outlet) -> Poll<io::Result<()>> {
-        while let Some(chunk) = self.chunks.front() {
-            let (written, chunk_len) = (outlet.write(cx, &chunk[self.sent..])?, chunk.len());
-            self.sent += written;
-            self.set_len(self.len - written, outlet.traffic, outlet.total_unsent);
-            if self.sent < chunk_len {
-                return Poll::Pending;
+        while self.len > 0 {
+            if self.pieces.is_empty() {
+                self.close_tail();
             }
-            self.chunks.pop_front();
-            self.sent = 0;
+            let written = ready!(poll_write_buf(Pin::new(&mut *outlet.socket), cx, &mut Pieces(&mut self.pieces)))?;
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            outlet.traffic.sent.add(written as u64);
+            self.set_len(self.len - written, outlet.traffic, outlet.total_unsent);
         }
         ready!(Pin::new(&mut *outlet.socket).poll_flush(cx))?;
         self.needs_flush = false;

@@ -62,7 +62,7 @@ fn poll(job: &mut Job, cx: &mut Context) -> Poll<()> {
         }
     }
     if job.replies.bytes.len() > start {
-        job.session.filter_reply(&mut job.replies.bytes, start);
+        job.session.filter_reply(&mut job.replies, start);
         job.answered += 1;
     }
     (job.wait, job.unsettled.position) = (None, job.peer.server.engine.outbox.position());
