@@ -28,6 +28,7 @@ bitflags::bitflags! {
     pub struct StockServers: u8 {
         const REDIS_7 = 1;
         const REDIS_8 = 1 << 1;
+        const REDIS = Self::REDIS_7.bits() | Self::REDIS_8.bits();
         const VALKEY_8 = 1 << 2;
         const VALKEY_9 = 1 << 3;
         const VALKEY_9_1 = 1 << 4;

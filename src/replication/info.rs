@@ -18,7 +18,7 @@ impl Replication {
             reply.bulk(address.host.as_bytes());
             reply.integer(address.port.into());
             reply.bulk(match stage {
-                LinkStage::Down | LinkStage::Refusing => b"connect",
+                LinkStage::Down => b"connect",
                 LinkStage::Connecting => b"connecting",
                 LinkStage::Handshake => b"handshake",
                 LinkStage::Syncing { .. } => b"sync",

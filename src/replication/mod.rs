@@ -160,8 +160,8 @@ impl Replication {
 
     /// Tells the engine, and whoever waits, what the replicas now are.
     fn publish(&self, Standing { primary, .. }: &Standing) {
-        let stock = primary.replicas().iter().filter(|replica| replica.profile.stock().is_some());
-        self.engine.scripts.stock_replicas.store(stock.count(), Relaxed);
+        let attached: StockServers = primary.replicas().iter().filter_map(|replica| replica.profile.stock()).collect();
+        self.engine.scripts.stock_replicas.store(attached.bits(), Relaxed);
         let all = primary.stock_replicas();
         self.stock_replicas.send_if_modified(|known| std::mem::replace(known, all) != all);
         let too_few = primary.has_too_few(&self.engine.config(), Instant::now());

@@ -23,7 +23,7 @@ mod vm;
 
 pub use catalogue::cache::{DIGEST_LEN, ScriptCache};
 pub use catalogue::flags::Flags;
-pub use catalogue::libraries::{Libraries, Library, OnClash};
+pub use catalogue::libraries::{Libraries, Library, OnClash, StockObstacle};
 pub use catalogue::program::{Program, ProgramKind, sha1_hex};
 use catalogue::shebang;
 pub use catalogue::shebang::Header;

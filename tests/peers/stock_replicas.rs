@@ -87,6 +87,24 @@ fn payloads_of_any_server_arrive() {
 }
 
 #[test]
+fn a_library_is_refused_exactly_where_a_replica_could_not_load_it() {
+    for (stock, knows_server) in stock_servers().zip([false, false, true]) {
+        let pair = Pair::of(Server::builder(), stock);
+        let mut client = pair.primary.client();
+        for (code, loads) in [
+            ("redis.register_function('f', function() return select('#', server) end)", true),
+            ("local function count(...) return arg.n end redis.register_function('f' .. count(), count)", true),
+            ("server.register_function('f', function() end)", knows_server),
+            ("redis.register_function(select(1, 'f'), function() end)", false),
+        ] {
+            let reply = client.call(["FUNCTION", "LOAD", "REPLACE", &format!("#!lua name=lib\n{code}")]);
+            assert_eq!(reply.text().contains("replica cannot load"), !loads, "{code}: {reply:?}");
+            pair.assert_same_data();
+        }
+    }
+}
+
+#[test]
 fn what_was_written_in_its_absence_comes_by_a_full_sync() {
     for stock in stock_servers() {
         let mut pair = Pair::of(Server::builder(), stock);

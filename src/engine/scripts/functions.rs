@@ -67,11 +67,12 @@ pub(super) fn load_library(tx: &mut Transaction, source: &[u8]) -> Result<Librar
         .vm(scripts, &tx.worker.config)
         .load_library(source, if is_new { limits } else { Limits::NONE })?;
     if let Some(obstacle) = library.stock_obstacle() {
-        if is_new && scripts.stock_replicas.load(Relaxed) > 0 {
-            return Err(Error::new(format!("ERR {obstacle}, and one is attached")));
+        if is_new && scripts.stock_replicas.load(Relaxed) & obstacle.servers.bits() != 0 {
+            return Err(Error::new(format!("ERR {}, and one is attached", obstacle.reason)));
         }
-        let catalogue = &mut tx.state_mut()?.catalogue;
-        (catalogue.extended_loads, catalogue.last_obstacle) = (catalogue.extended_loads + 1, obstacle);
+        let obstacles = &mut tx.state_mut()?.catalogue.obstacles;
+        obstacles.retain(|earlier| earlier.servers != obstacle.servers);
+        obstacles.push(obstacle);
     }
     Ok(library)
 }

@@ -16,14 +16,14 @@ mod script_cache;
 mod swap;
 mod watchdog;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 
 use super::EngineFn;
 use crate::commands::{Command, Family, Group};
 use crate::config::Config;
-use crate::scripting::{Libraries, Prepared, ScriptCache, Vm};
+use crate::scripting::{Libraries, Prepared, ScriptCache, StockObstacle, Vm};
 pub(super) use call::flags_of_script_call;
 pub use offline::Offline;
 pub use swap::swap_digest;
@@ -43,9 +43,8 @@ const fn family(commands: &'static [Command<EngineFn>]) -> Family<EngineFn> {
 #[derive(Clone, Default)]
 pub struct Catalogue {
     pub libraries: Libraries,
-    /// How many libraries that stock servers cannot load have gone into the stream, and what is wrong with the latest.
-    pub extended_loads: u64,
-    pub last_obstacle: String,
+    /// Of the libraries that have gone into the stream since replication last took these.
+    pub obstacles: Vec<StockObstacle>,
     /// It has a lock of its own because `EVAL` adds to it from beside other readers. Readers share no cache line.
     scripts: std::sync::Arc<ShardedLock<ScriptCache>>,
 }
@@ -64,8 +63,8 @@ impl Catalogue {
 #[derive(Default)]
 pub struct Scripts {
     pub watchdog: Watchdog,
-    /// How many of the attached replicas are Redis or Valkey, which cannot load every library.
-    pub stock_replicas: AtomicUsize,
+    /// The bits of the `StockServers` that are attached, which cannot load every library.
+    pub stock_replicas: AtomicU8,
     /// For tests: lets scripts call commands that are marked `NO_SCRIPT`.
     pub allow_all_commands: AtomicBool,
     evicted: AtomicU64,

@@ -12,6 +12,7 @@ use crate::protocol::Error;
 use crate::replication::preface::{Preface, PrimaryNotes};
 use crate::replication::primary::{LinkId, Phase, Primary};
 use crate::replication::{History, Profile, Replication, ReplicationId, Standing};
+use crate::scripting::StockObstacle;
 
 #[derive(Clone, Copy)]
 pub enum SyncRequest {
@@ -38,16 +39,17 @@ impl Replication {
             return Err(Error::fixed("ERR Filtered replicas must be RDB-only"));
         }
         let offset = tx.publish_effects();
-        let (catalogue, standing) = (&tx.state.catalogue, &mut *self.standing.lock());
+        let (catalogue, standing) = (&mut tx.state.catalogue, &mut *self.standing.lock());
         if standing.switchover.is_some() {
             return Err(Error::fixed("NOMASTERLINK Can't SYNC while failing over"));
         }
-        if profile.stock().is_some() {
-            if let Some(obstacle) = catalogue.libraries.iter().find_map(|library| library.stock_obstacle()) {
-                warn!("Refusing replica {address}: {obstacle}");
-                return Err(Error::new(format!("ERR {obstacle}")));
+        if let Some(kind) = profile.stock() {
+            let mut obstacles = catalogue.libraries.iter().filter_map(|library| library.stock_obstacle());
+            if let Some(StockObstacle { reason, .. }) = obstacles.find(|obstacle| obstacle.servers.contains(kind)) {
+                warn!("Refusing replica {address}: {reason}");
+                return Err(Error::new(format!("ERR {reason}")));
             }
-            standing.primary.count_extended_loads(catalogue.extended_loads, &catalogue.last_obstacle, offset);
+            standing.primary.note_obstacles(&mut catalogue.obstacles, offset);
         }
 
         let mut opening = if introduction.takes_notes { self.notes(standing, &profile).encode() } else { Vec::new() };

@@ -118,8 +118,8 @@ impl Task {
     fn apply(&self, tx: &mut Transaction, batch: &Batch, heard: Instant) -> Result<(), Break> {
         tx.session.db = tx.state()?.effects.stream_db.unwrap_or(0);
         let outcome = replay(tx, batch, true);
-        let (standing, catalogue) = (&mut *self.standing()?, &tx.state()?.catalogue);
-        standing.primary.count_extended_loads(catalogue.extended_loads, &catalogue.last_obstacle, batch.end_offset());
+        let standing = &mut *self.standing()?;
+        standing.primary.note_obstacles(&mut tx.state_mut()?.catalogue.obstacles, batch.end_offset());
         let upstream = standing.upstream.as_mut().ok_or(Break::Replaced)?;
         upstream.last_heard = heard;
         let announced =

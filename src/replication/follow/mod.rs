@@ -74,7 +74,7 @@ struct Task {
 }
 
 impl Task {
-    async fn run(self) -> Result<(), Break> {
+    async fn run(self) -> Result<Infallible, Break> {
         // Start-up sets the role before it has finished with the recovered data.
         while self.replication.engine.status.has(Conditions::LOADING) {
             tokio::time::sleep(Duration::from_millis(1)).await;
@@ -85,15 +85,15 @@ impl Task {
             let address = successor.take().map_or_else(|| self.update(|upstream| upstream.address.clone()), Ok)?;
             let started = Instant::now();
             let Err(cause) = self.connect_and_follow(&address).await;
-            let was_up = match cause {
-                Break::Redirected(next) => {
-                    info!("The primary {address} has handed over to {next}");
-                    successor = Some(next);
-                    continue;
-                }
-                Break::Unrelated => return self.note_break(&address, &cause, LinkStage::Refusing).map(drop),
-                _ => self.note_break(&address, &cause, LinkStage::Down)?,
-            };
+            if let Break::Redirected(next) = cause {
+                info!("The primary {address} has handed over to {next}");
+                successor = Some(next);
+                continue;
+            }
+            let was_up = self.note_break(&address, &cause, LinkStage::Down)?;
+            if let Break::Unrelated = cause {
+                return Err(cause);
+            }
             self.replication.conclude_switchover(false).await;
             let is_bad_data = matches!(cause, Break::Data(_));
             let longest = if is_bad_data { LONGEST_PAUSE_AFTER_BAD_DATA } else { LONGEST_PAUSE };

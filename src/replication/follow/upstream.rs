@@ -21,8 +21,6 @@ pub enum LinkStage {
     Up,
     /// The link lives, but something here keeps the stream from being applied.
     Stalled,
-    /// The primary's data is unrelated to ours. Only `REPLICAOF` ends this.
-    Refusing,
 }
 
 /// Dropping it ends the link.

@@ -20,6 +20,7 @@ use super::{History, ReplicationId, TICK};
 use crate::cluster::ShardMember;
 use crate::commands::StockServers;
 use crate::config::Config;
+use crate::scripting::StockObstacle;
 
 const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
 const GETACK: &[u8] = b"*3\r\n$8\r\nREPLCONF\r\n$6\r\nGETACK\r\n$1\r\n*\r\n";
@@ -50,8 +51,6 @@ pub struct Primary {
     synced_as: Option<ReplicationId>,
     /// Before this offset, the stream may hold what a stock server cannot run.
     stock_floor: u64,
-    /// How many libraries that stock servers cannot load lie before that.
-    extended_loads: u64,
     /// The latest stretch of the stream with no write in it.
     quiet: Range<u64>,
     /// A token names this offset inside a transaction that is still open, so nothing may be put ahead of that.
@@ -75,7 +74,6 @@ impl Primary {
             links: 0,
             synced_as: None,
             stock_floor: 0,
-            extended_loads: 0,
             quiet: 0..0,
             promised: 0,
             asked_at: None,
@@ -165,11 +163,11 @@ impl Primary {
         self.stock_floor = self.stock_floor.max(offset);
     }
 
-    /// Takes the count of libraries that stock servers cannot load, as of `offset`, and what is wrong with the latest.
-    pub fn count_extended_loads(&mut self, count: u64, obstacle: &str, offset: u64) {
-        if std::mem::replace(&mut self.extended_loads, count) != count {
+    /// The stream before `offset` holds libraries with these obstacles, though they may have been deleted since.
+    pub fn note_obstacles(&mut self, obstacles: &mut Vec<StockObstacle>, offset: u64) {
+        for StockObstacle { servers, reason } in obstacles.drain(..) {
             self.bar_stock_replicas_before(offset);
-            self.drop_replicas(obstacle, |replica| replica.profile.stock().is_some());
+            self.drop_replicas(&reason, |replica| replica.profile.stock().is_some_and(|kind| servers.contains(kind)));
         }
     }
 

@@ -60,8 +60,7 @@ fn runs_on(args: Args) -> StockServers {
     const NONE: StockServers = StockServers::empty();
     const ALL: StockServers = StockServers::all();
     const VALKEY_9_ON: StockServers = StockServers::VALKEY_9.union(StockServers::VALKEY_9_1);
-    const VALKEY: StockServers = VALKEY_9_ON.union(StockServers::VALKEY_8);
-    const REDIS: StockServers = VALKEY.complement();
+    const REDIS: StockServers = StockServers::REDIS;
 
     let from = |at: usize| args.get(at..).unwrap_or_default();
     let has = |options: Args, words: &[&[u8]]| options.iter().any(|it| words.contains(&&*Keyword::new(it)));

@@ -171,7 +171,8 @@ fn a_library_of_our_own_kind_drops_only_stock_replicas_and_bars_their_way_back()
     let (mut bench, history) = (Bench::new(""), History::new(ReplicationId::random()));
     let links = ["moonwake", "rdb-channel-repl"].map(|capability| bench.attach(capability, Phase::Online).1);
     assert_eq!(bench.primary.stock_replicas(), StockServers::REDIS_8);
-    bench.primary.count_extended_loads(1, "it is atomic", 100);
+    let obstacle = StockObstacle { servers: StockServers::all(), reason: "it is atomic".into() };
+    bench.primary.note_obstacles(&mut vec![obstacle], 100);
     assert_eq!(links.map(|dropped| dropped.is_cancelled()), [false, true]);
     let may_resume = |capability, from| bench.primary.may_resume(&profile(capability), &history, (history.id(), from));
     assert_eq!([may_resume("moonwake", 99), may_resume("eof", 99), may_resume("eof", 100)], [true, false, true]);

@@ -2,7 +2,7 @@
 //!
 //! It is immutable, and cheap to clone. A change builds a new catalogue, so one that fails leaves nothing behind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 
+use crate::commands::StockServers;
 use crate::protocol::{Error, Outcome};
 use crate::scripting::catalogue::program::Source;
 use crate::scripting::catalogue::shebang::BYTE_ORDER_MARK;
@@ -25,6 +26,15 @@ pub struct Library {
     pub functions: Vec<Arc<Program>>,
     pub(in crate::scripting) source: Arc<Source>,
     pub(in crate::scripting) extra_syntax: Option<Extension>,
+    /// The globals that it reads while it loads, and that Redis lacks then.
+    pub(in crate::scripting) newer_names: BTreeSet<Vec<u8>>,
+}
+
+/// Why some stock servers cannot load a library.
+#[derive(Clone)]
+pub struct StockObstacle {
+    pub servers: StockServers,
+    pub reason: String,
 }
 
 impl Library {
@@ -40,15 +50,23 @@ impl Library {
             Some("the 'atomic' flag".into())
         } else if self.source().starts_with(BYTE_ORDER_MARK) {
             Some("a byte-order mark".into())
+        } else if self.newer_names.contains(&b"select"[..]) {
+            Some("`select` while it loads".into())
         } else {
             self.extra_syntax.as_ref().map(Extension::to_string)
         }
     }
 
-    /// The same, as a sentence for someone who wants such a replica.
-    pub fn stock_obstacle(&self) -> Option<String> {
-        let (name, extension) = (&self.name, self.extension()?);
-        Some(format!("Library '{name}' uses {extension}, which a Redis or Valkey replica cannot load"))
+    pub fn stock_obstacle(&self) -> Option<StockObstacle> {
+        let (servers, kinds, what) = match self.extension() {
+            Some(extension) => (StockServers::all(), "Redis or Valkey", extension),
+            None if self.newer_names.is_empty() => return None,
+            None => (StockServers::REDIS, "Redis", "the name `server` in place of `redis`".into()),
+        };
+        Some(StockObstacle {
+            servers,
+            reason: format!("Library '{}' uses {what}, which a {kinds} replica cannot load", self.name),
+        })
     }
 }
 

@@ -9,6 +9,7 @@ mod base;
 mod read_only;
 mod survey;
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::luajit::{GLOBALS, Index, LuaResult, Pinned, Stack, Type};
@@ -61,13 +62,14 @@ impl Sandbox {
         api::push_for_loading(stack);
         read_only::forbid_missing_names(stack, -1);
         read_only::replace_with_stand_in(stack);
-        stack.push_copy(-1);
-        stack.set_field(-3, "redis");
+        stack.set_field(-2, "redis");
+        stack.push_table(0, 2);
+        stack.get_field(-2, "redis");
         stack.set_field(-2, "server");
         // The source rewritten for `arg` calls it.
         stack.get_field(GLOBALS, "select");
         stack.set_field(-2, "select");
-        read_only::forbid_missing_names(stack, -1);
+        read_only::lend_names(stack, -2);
         read_only::replace_with_stand_in(stack);
         Self { scripts, functions, loading: stack.pin(), surveyor }
     }
@@ -107,6 +109,11 @@ impl Sandbox {
         stack.push_pinned(&self.functions.plain);
         copy_fields(stack, -1, globals);
         stack.pop(1);
+    }
+
+    /// The globals that Redis lacks, among those that libraries have read while loading since this was last asked.
+    pub fn take_names_read(&self, stack: Stack) -> BTreeSet<Vec<u8>> {
+        stack.attached::<read_only::NamesRead>().0.take()
     }
 
     /// Every use of a global in the function on top of the stack, and in those inside it.

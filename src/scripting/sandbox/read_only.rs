@@ -1,5 +1,8 @@
 //! Stand-ins for shared tables, and the versions of the raw functions that know about them.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
 use super::{copy_fields, forward, wrap_function};
 use crate::scripting::luajit::{CHUNK_NAME, Index, LuaError, LuaResult, REGISTRY, Stack, Type, upvalue};
 use crate::scripting::stdlib::copy_in_order;
@@ -47,14 +50,41 @@ fn push_counterpart(stack: Stack, index: Index) -> bool {
 /// Makes reading a name that the table lacks an error.
 pub(super) fn forbid_missing_names(stack: Stack, table: Index) {
     let table = stack.absolute(table);
-    stack.push_table(0, 1);
-    let missing = |stack: Stack| {
-        let name = stack.to_bytes(2).ok_or_else(|| LuaError::message("a global's name must be a string or number"))?;
-        Err(LuaError::message([b"Script attempted to access nonexistent global variable '", name, b"'"].concat()))
+    stack.push_function(missing_name);
+    set_fallback(stack, table);
+}
+
+/// The names that libraries have read from those given to [`lend_names`].
+#[derive(Default)]
+pub(super) struct NamesRead(pub RefCell<BTreeSet<Vec<u8>>>);
+
+/// The same, except for the names in the table on top, which is popped. Reading one of those is noted.
+pub(super) fn lend_names(stack: Stack, table: Index) {
+    let table = stack.absolute(table);
+    let lend = |stack: Stack| {
+        stack.push_copy(2);
+        stack.raw_get(upvalue(1));
+        if stack.type_of(-1) == Type::Nil {
+            return missing_name(stack);
+        }
+        stack.attached::<NamesRead>().0.borrow_mut().extend(stack.bytes(2).map(<[u8]>::to_vec));
+        Ok(1)
     };
-    stack.push_function(missing);
+    stack.push_closure(lend, 1);
+    set_fallback(stack, table);
+}
+
+/// Pops the function that answers for the names that `table` lacks.
+fn set_fallback(stack: Stack, table: Index) {
+    stack.push_table(0, 1);
+    stack.insert(-2);
     stack.set_field(-2, "__index");
     stack.set_metatable(table);
+}
+
+fn missing_name(stack: Stack) -> LuaResult {
+    let name = stack.to_bytes(2).ok_or_else(|| LuaError::message("a global's name must be a string or number"))?;
+    Err(LuaError::message([b"Script attempted to access nonexistent global variable '", name, b"'"].concat()))
 }
 
 pub(super) fn hide_string_metatable(stack: Stack) {

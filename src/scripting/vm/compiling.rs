@@ -109,7 +109,13 @@ impl Vm {
     pub fn load_library(&mut self, source: &[u8], limits: Limits) -> Result<Library, Error> {
         let Header { name, description } = Header::parse(source)?;
         let body = shebang::body(source);
-        let (access, registered) = self.limited(limits, |compiler, stack| compiler.library(stack, body))?;
+        let (loaded, mut newer_names) = self.limited(limits, |compiler, stack| {
+            compiler.sandbox.take_names_read(stack);
+            (compiler.library(stack, body), compiler.sandbox.take_names_read(stack))
+        });
+        let (access, registered) = loaded?;
+        // The rewritten source may use a name that the library does not.
+        newer_names.retain(|name| memchr::memmem::find(body, name).is_some());
         // The same work has just been done within the limits.
         let extra_syntax = self.limited(Limits::NONE, |_, stack| Extension::find(stack, body));
         let source = Arc::new(Source(source.into()));
@@ -124,7 +130,7 @@ impl Vm {
         };
         let functions = registered.iter().map(describe).map(Arc::new).collect();
         self.keep(&source, access, callbacks(registered.into_values()));
-        Ok(Library { name, description, functions, source, extra_syntax })
+        Ok(Library { name, description, functions, source, extra_syntax, newer_names })
     }
 
     /// Drops what was compiled from sources that no catalogue holds any more.
