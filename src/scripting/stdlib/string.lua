@@ -1,9 +1,9 @@
 -- Sends ordinary calls to LuaJIT's string functions, which compile, and the rest to Rust.
 local native = ...
-local ipairs, type = ipairs, type
+local ipairs, type, unpack = ipairs, type, unpack
 local find, format, rep, sub = string.find, string.format, string.rep, string.sub
 local exact_find, exact_format, exact_rep, exact_sub = native.find, native.format, native.rep, native.sub
-local check_texts, match, next_match = native.check_texts, native.match, native.next_match
+local match, start_search, go_on_searching = native.match, native.start_search, native.go_on_searching
 
 -- Up to this length LuaJIT is done before a kill could matter, even where its search is quadratic.
 local SHORT = 8192
@@ -11,17 +11,28 @@ local IS_TEXT = { string = true, number = true }
 local MOST_TEMPLATES, LONGEST_TEMPLATE = 512, 256
 
 -- The iterator is Lua's, because each new Rust closure would have the loop that calls it compiled again.
+-- string/iteration.rs describes a search.
 local function gmatch(...)
   local text, pattern = ...
-  if type(text) ~= 'string' or type(pattern) ~= 'string' then
-    if not (IS_TEXT[type(text)] and IS_TEXT[type(pattern)]) then
-      return check_texts(...)
-    end
-    text, pattern = text .. '', pattern .. ''
+  if not (IS_TEXT[type(text)] and IS_TEXT[type(pattern)]) then
+    return start_search(...)
   end
-  local search = { text, pattern, 0 }
+  local search = start_search(text, pattern)
   return function()
-    return next_match(search)
+    local at, last, width = search[1], search[2], search[3]
+    if at > last then
+      if search[4] then
+        return go_on_searching(search)
+      end
+      return
+    end
+    search[1] = at + width
+    if width == 1 then
+      return search[at]
+    elseif width == 2 then
+      return search[at], search[at + 1]
+    end
+    return unpack(search, at, at + width - 1)
   end
 end
 

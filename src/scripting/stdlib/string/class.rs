@@ -1,8 +1,10 @@
 //! The parts of a Lua pattern that match one byte, with the classes of the C locale.
 
-use crate::scripting::luajit::{LuaError, LuaResult};
+/// A bit for each byte.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Class([u64; 4]);
 
-/// The letters that name classes. Each has the bit of its position in [`CLASSES_OF_BYTE`].
+/// The letters that name classes. Their capitals name the complements.
 const CLASS_LETTERS: &[u8; 10] = b"acdlpsuwxz";
 
 const fn classes_of(byte: u8) -> [bool; 10] {
@@ -20,103 +22,98 @@ const fn classes_of(byte: u8) -> [bool; 10] {
     ]
 }
 
-/// For each byte, the bits of the classes that it is in, and then the bit of the class that it names after `%`.
-/// The upper halves are for the capital letters, which name the complements.
-static CLASSES_OF_BYTE: [(u32, u32); 256] = {
-    let mut table = [(0, 0); 256];
+static NAMED: [Class; 10] = {
+    let mut named = [Class::NONE; 10];
     let mut index = 0;
-    while index < 256 * CLASS_LETTERS.len() {
+    while index < 256 * named.len() {
         let (byte, class) = (index % 256, index / 256);
-        table[byte].0 |= 1 << if classes_of(byte as u8)[class] { class } else { class + 16 };
-        table[CLASS_LETTERS[class] as usize].1 = 1 << class;
-        table[CLASS_LETTERS[class].to_ascii_uppercase() as usize].1 = 1 << (class + 16);
+        named[class].0[byte / 64] |= (classes_of(byte as u8)[class] as u64) << (byte % 64);
         index += 1;
     }
-    table
+    named
 };
 
-#[derive(Clone, Copy)]
-pub(super) enum Class<'a> {
-    Any,
-    Byte(u8),
-    AllBut(u8),
-    Named {
-        bit: u32,
-    },
-    /// What stands between the brackets.
-    Set(&'a [u8]),
-}
+impl Class {
+    pub const NONE: Self = Self([0; 4]);
+    pub const ALL: Self = Self([u64::MAX; 4]);
 
-impl<'a> Class<'a> {
+    pub fn of(byte: u8) -> Self {
+        Self::range(byte, byte)
+    }
+
+    fn range(low: u8, high: u8) -> Self {
+        let below = |end: usize, word: usize| !u64::MAX.unbounded_shl(end.saturating_sub(word * 64) as u32);
+        Self(std::array::from_fn(|word| below(usize::from(high) + 1, word) & !below(low.into(), word)))
+    }
+
     /// The class that starts a pattern, which is not empty, and the rest of the pattern.
-    #[inline(always)]
-    pub fn take(pattern: &'a [u8]) -> LuaResult<(Self, &'a [u8])> {
+    pub fn take(pattern: &[u8]) -> Result<(Self, &[u8]), &'static str> {
         match pattern {
-            [b'.', rest @ ..] => Ok((Self::Any, rest)),
+            [b'.', rest @ ..] => Ok((Self::ALL, rest)),
             [b'%', escaped, rest @ ..] => Ok((Self::escaped(*escaped), rest)),
-            [b'%'] | [] => Err(LuaError::message("malformed pattern (ends with '%')")),
-            [b'[', b'^', byte, b']', rest @ ..] if *byte != b'%' => Ok((Self::AllBut(*byte), rest)),
+            [b'%'] | [] => Err("malformed pattern (ends with '%')"),
+            [b'[', b'^', rest @ ..] => Self::take_set(rest).map(|(set, rest)| (set.complement(), rest)),
             [b'[', rest @ ..] => Self::take_set(rest),
-            [byte, rest @ ..] => Ok((Self::Byte(*byte), rest)),
+            [byte, rest @ ..] => Ok((Self::of(*byte), rest)),
         }
     }
 
-    #[inline]
     fn escaped(letter: u8) -> Self {
-        match CLASSES_OF_BYTE[usize::from(letter)].1 {
-            0 => Self::Byte(letter),
-            bit => Self::Named { bit },
+        match CLASS_LETTERS.iter().position(|known| known.eq_ignore_ascii_case(&letter)) {
+            Some(class) if letter.is_ascii_lowercase() => NAMED[class],
+            Some(class) => NAMED[class].complement(),
+            None => Self::of(letter),
         }
     }
 
     /// The first member may be a `]`.
-    #[inline]
-    fn take_set(pattern: &'a [u8]) -> LuaResult<(Self, &'a [u8])> {
-        let mut end = usize::from(pattern.first() == Some(&b'^'));
+    fn take_set(pattern: &[u8]) -> Result<(Self, &[u8]), &'static str> {
+        let mut end = 0;
         while let Some(&byte) = pattern.get(end) {
             end += if byte == b'%' { 2 } else { 1 };
             if pattern.get(end) == Some(&b']') {
-                return Ok((Self::Set(&pattern[..end]), &pattern[end + 1..]));
+                return Ok((Self::of_members(&pattern[..end]), &pattern[end + 1..]));
             }
         }
-        Err(LuaError::message("malformed pattern (missing ']')"))
+        Err("malformed pattern (missing ']')")
+    }
+
+    fn of_members(mut members: &[u8]) -> Self {
+        let mut set = Self::NONE;
+        loop {
+            let more;
+            (more, members) = match members {
+                [] => return set,
+                [b'%', escaped, rest @ ..] => (Self::escaped(*escaped), rest),
+                // After a range such as `+-%`, Lua pairs a last `%` with the closing bracket.
+                [b'%'] => return set.union(Self::of(b']')),
+                [low, b'-', high, rest @ ..] => (Self::range(*low, *high), rest),
+                [member, rest @ ..] => (Self::of(*member), rest),
+            };
+            set = set.union(more);
+        }
+    }
+
+    fn complement(self) -> Self {
+        Self(self.0.map(|word| !word))
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self(std::array::from_fn(|word| self.0[word] | other.0[word]))
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0.iter().zip(other.0).any(|(word, other)| word & other != 0)
+    }
+
+    /// Its one member, if it has just one.
+    pub fn sole_byte(&self) -> Option<u8> {
+        let word = self.0.iter().position(|&word| word != 0)?;
+        Some((word * 64) as u8 + self.0[word].trailing_zeros() as u8).filter(|&byte| *self == Self::of(byte))
     }
 
     #[inline(always)]
-    pub fn contains(self, byte: u8) -> bool {
-        match self {
-            Self::Any => true,
-            Self::Byte(wanted) => byte == wanted,
-            Self::AllBut(unwanted) => byte != unwanted,
-            Self::Named { bit } => is_in_class(bit, byte),
-            Self::Set([b'^', members @ ..]) => !is_in_set(members, byte),
-            Self::Set(members) => is_in_set(members, byte),
-        }
-    }
-}
-
-#[inline]
-fn is_in_class(bit: u32, byte: u8) -> bool {
-    CLASSES_OF_BYTE[usize::from(byte)].0 & bit != 0
-}
-
-#[inline]
-fn is_in_set(mut members: &[u8], byte: u8) -> bool {
-    loop {
-        let found;
-        (found, members) = match members {
-            [] => return false,
-            [b'%', escaped, rest @ ..] => match Class::escaped(*escaped) {
-                Class::Named { bit } => (is_in_class(bit, byte), rest),
-                _ => (*escaped == byte, rest),
-            },
-            // After a range such as `+-%`, Lua pairs a last `%` with the closing bracket.
-            [b'%'] => return byte == b']',
-            [low, b'-', high, rest @ ..] => ((*low..=*high).contains(&byte), rest),
-            [member, rest @ ..] => (*member == byte, rest),
-        };
-        if found {
-            return true;
-        }
+    pub fn contains(&self, byte: u8) -> bool {
+        self.0[usize::from(byte / 64)] >> (byte % 64) & 1 != 0
     }
 }

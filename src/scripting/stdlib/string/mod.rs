@@ -2,7 +2,9 @@
 
 mod class;
 mod format;
+mod iteration;
 mod matcher;
+mod pattern;
 mod search;
 
 use super::arguments::{int, long, long_or};
@@ -13,8 +15,8 @@ use crate::scripting::luajit::{LuaResult, Stack};
 pub(super) fn register(stack: Stack) {
     stack.set_function(-1, "find", search::find);
     stack.set_function(-1, "match", search::match_first);
-    stack.set_function(-1, "check_texts", search::check_texts);
-    stack.set_function(-1, "next_match", search::next_match);
+    stack.set_function(-1, "start_search", iteration::start);
+    stack.set_function(-1, "go_on_searching", iteration::go_on);
     stack.set_function(-1, "gsub", search::gsub);
     stack.set_function(-1, "format", format::format);
     stack.set_function(-1, "rep", rep);

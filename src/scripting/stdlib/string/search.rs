@@ -1,9 +1,10 @@
-//! `string.find`, `match`, `gmatch` and `gsub`.
+//! `string.find`, `match` and `gsub`.
 
 use std::ops::Range;
 
 use super::bytes_through;
 use super::matcher::{Capture, Matcher};
+use super::pattern::Lent;
 use crate::scripting::luajit::{Index, LuaError, LuaResult, Stack, Type};
 use crate::scripting::stdlib::arguments::{int_or, long_or};
 use crate::scripting::stdlib::buffer::{BYTES_PER_POLL, Buffer};
@@ -15,6 +16,13 @@ const REPLACEMENT: Index = 3;
 fn arguments<'a>(stack: Stack<'a>) -> LuaResult<(&'a [u8], &'a [u8], usize)> {
     let (subject, pattern) = (stack.check_bytes(1)?, stack.check_bytes(2)?);
     Ok((subject, pattern, bytes_through(long_or(stack, 3, 1)?, subject).saturating_sub(1).min(subject.len())))
+}
+
+/// A pattern without its leading `^`, and whether it had one.
+#[inline(always)]
+fn compile<'a>(stack: Stack<'a>, source: &[u8]) -> LuaResult<(Lent<'a>, bool)> {
+    let unanchored = source.strip_prefix(b"^");
+    Ok((Lent::new(stack, unanchored.unwrap_or(source))?, unanchored.is_some()))
 }
 
 fn no_match(stack: Stack) -> LuaResult {
@@ -34,9 +42,9 @@ pub(super) fn find(stack: Stack) -> LuaResult {
         push_bounds(found..found + pattern.len());
         return Ok(2);
     }
-    let mut matcher = Matcher::new(stack, subject, pattern);
-    matcher.honour_anchor();
-    let Some(found) = matcher.find_from(start)? else { return no_match(stack) };
+    let (pattern, anchored) = compile(stack, pattern)?;
+    let mut matcher = Matcher::new(stack, subject, &pattern);
+    let Some(found) = matcher.find_from(start, anchored)? else { return no_match(stack) };
     push_bounds(found.clone());
     Ok(2 + push_captures(stack, &matcher, &found, 0)?)
 }
@@ -59,31 +67,12 @@ fn find_plain(stack: Stack, subject: &[u8], needle: &[u8], start: usize) -> LuaR
 
 pub(super) fn match_first(stack: Stack) -> LuaResult {
     let (subject, pattern, start) = arguments(stack)?;
-    let mut matcher = Matcher::new(stack, subject, pattern);
-    matcher.honour_anchor();
-    match matcher.find_from(start)? {
+    let (pattern, anchored) = compile(stack, pattern)?;
+    let mut matcher = Matcher::new(stack, subject, &pattern);
+    match matcher.find_from(start, anchored)? {
         Some(found) => push_captures(stack, &matcher, &found, 1),
         None => no_match(stack),
     }
-}
-
-/// Raises the error for what `gmatch` cannot take.
-pub(super) fn check_texts(stack: Stack) -> LuaResult {
-    stack.check_bytes(1)?;
-    stack.check_bytes(2).map(|_| 0)
-}
-
-/// Takes a list of the subject, the pattern and the offset to search from, and moves the offset on.
-pub(super) fn next_match(stack: Stack) -> LuaResult {
-    (1..=3).for_each(|position| stack.get_item(1, position));
-    let (Some(subject), Some(pattern), Some(start)) = (stack.bytes(-3), stack.bytes(-2), stack.number(-1)) else {
-        unreachable!("only `gmatch` calls this")
-    };
-    let mut matcher = Matcher::new(stack, subject, pattern);
-    let Some(found) = matcher.find_from(start as u32 as usize)? else { return Ok(0) };
-    stack.push_number((found.end as u32 + u32::from(found.is_empty())).into());
-    stack.set_item(1, 3);
-    push_captures(stack, &matcher, &found, 1)
 }
 
 #[inline]
@@ -98,8 +87,8 @@ fn push_captures(stack: Stack, matcher: &Matcher, found: &Range<usize>, at_least
     Ok(count)
 }
 
-#[inline]
-fn push_capture(stack: Stack, capture: Capture) {
+#[inline(always)]
+pub(super) fn push_capture(stack: Stack, capture: Capture) {
     match capture {
         Capture::Text(text) => stack.push_bytes(text),
         Capture::Position(position) => stack.push_number(position as f64),
@@ -113,12 +102,12 @@ pub(super) fn gsub(stack: Stack) -> LuaResult {
     if template.is_none() && !matches!(stack.type_of(REPLACEMENT), Type::Function | Type::Table) {
         return Err(LuaError::argument(REPLACEMENT, "string/function/table expected"));
     }
-    let mut matcher = Matcher::new(stack, subject, pattern);
-    matcher.honour_anchor();
+    let (pattern, anchored) = compile(stack, pattern)?;
+    let mut matcher = Matcher::new(stack, subject, &pattern);
     let mut output = Buffer::new(stack);
     let (mut count, mut copied, mut start) = (0, 0, 0);
     while count < most
-        && let Some(found) = matcher.find_from(start)?
+        && let Some(found) = matcher.find_from(start, anchored)?
     {
         stack.interrupted()?;
         output.append(&subject[copied..found.start])?;
@@ -128,7 +117,7 @@ pub(super) fn gsub(stack: Stack) -> LuaResult {
         }
         count += 1;
         (copied, start) = (found.end, found.end + usize::from(found.is_empty()));
-        if matcher.anchored {
+        if anchored {
             break;
         }
     }
