@@ -1,8 +1,9 @@
 //! The catalogue of function libraries.
 //!
 //! It is immutable, and cheap to clone. A change builds a new catalogue, so one that fails leaves nothing behind.
+//! The new one shares all but a small part with the old.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -17,6 +18,7 @@ use crate::scripting::catalogue::program::Source;
 use crate::scripting::catalogue::shebang::BYTE_ORDER_MARK;
 use crate::scripting::dialect::Extension;
 use crate::scripting::{Flags, Limits, Program, Vm};
+use crate::store::Tree;
 use crate::text::{first_word, same_bytes};
 
 pub struct Library {
@@ -84,8 +86,18 @@ pub struct Libraries(Arc<Contents>);
 struct Contents {
     /// Shared with no other contents, but for being 0 in those that start out empty.
     id: u64,
-    by_name: BTreeMap<Box<[u8]>, Arc<Library>>,
-    functions: HashTable<Entry>,
+    /// In name order.
+    libraries: Tree<Arc<Library>>,
+    /// By [`shard_of`]. Empty until there is a function.
+    functions: Vec<Arc<HashTable<Entry>>>,
+}
+
+const SHARDS: usize = 64;
+
+/// From bits that a table does not use itself.
+#[inline]
+fn shard_of(hash: u64) -> usize {
+    (hash >> 32) as usize % SHARDS
 }
 
 #[derive(Clone)]
@@ -115,7 +127,7 @@ impl Libraries {
 
     /// In name order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Library> {
-        self.0.by_name.values().map(Arc::as_ref)
+        self.0.libraries.iter().map(Arc::as_ref)
     }
 
     /// In name order.
@@ -124,7 +136,7 @@ impl Libraries {
     }
 
     pub fn function_count(&self) -> usize {
-        self.0.functions.len()
+        self.0.functions.iter().map(|shard| shard.len()).sum()
     }
 
     /// Whether both are clones of one catalogue.
@@ -175,7 +187,7 @@ impl Libraries {
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.0.by_name.contains_key(name.as_bytes())
+        self.0.rank_of(name.as_bytes()).is_ok()
     }
 }
 
@@ -188,13 +200,26 @@ impl Contents {
     #[inline]
     fn entry(&self, name: &[u8]) -> Option<&Entry> {
         let is_named = |known: &[u8]| same_bytes(known, name) || known.eq_ignore_ascii_case(name);
-        self.functions.iter_hash(hash(name)).find(|entry| is_named(entry.function.name.as_bytes()))
+        let hash = hash(name);
+        self.functions.get(shard_of(hash))?.iter_hash(hash).find(|entry| is_named(entry.function.name.as_bytes()))
+    }
+
+    fn shard_mut(&mut self, hash: u64) -> &mut HashTable<Entry> {
+        self.functions.resize_with(SHARDS, Arc::default);
+        Arc::make_mut(&mut self.functions[shard_of(hash)])
+    }
+
+    /// Where a library is, or else where it would go.
+    fn rank_of(&self, name: &[u8]) -> Result<usize, usize> {
+        let (rank, next) = self.libraries.seek(|library| library.name.as_bytes() < name);
+        if next.is_some_and(|library| library.name.as_bytes() == name) { Ok(rank) } else { Err(rank) }
     }
 
     fn insert(&mut self, library: Arc<Library>) -> Outcome {
-        if self.by_name.insert(library.name.as_bytes().into(), library.clone()).is_some() {
+        let Err(rank) = self.rank_of(library.name.as_bytes()) else {
             return Err(Error::new(format!("ERR Library {} already exists", library.name)));
-        }
+        };
+        self.libraries.insert(rank, library.clone());
         for function in &library.functions {
             match self.entry(function.name.as_bytes()) {
                 // As in Redis, one library may register names that differ only in case, and one of them is reachable.
@@ -203,7 +228,7 @@ impl Contents {
                 None => {
                     let entry = Entry { function: function.clone(), library: library.clone() };
                     let rehash = |entry: &Entry| hash(entry.function.name.as_bytes());
-                    self.functions.insert_unique(rehash(&entry), entry, rehash);
+                    self.shard_mut(rehash(&entry)).insert_unique(rehash(&entry), entry, rehash);
                 }
             }
         }
@@ -211,10 +236,11 @@ impl Contents {
     }
 
     fn remove(&mut self, name: &[u8]) -> Option<Arc<Library>> {
-        let library = self.by_name.remove(name)?;
+        let library = self.libraries.remove(self.rank_of(name).ok()?);
         for function in &library.functions {
             let is_it = |entry: &Entry| Arc::ptr_eq(&entry.function, function);
-            if let Ok(entry) = self.functions.find_entry(hash(function.name.as_bytes()), is_it) {
+            let hash = hash(function.name.as_bytes());
+            if let Ok(entry) = self.shard_mut(hash).find_entry(hash, is_it) {
                 entry.remove();
             }
         }
