@@ -30,17 +30,24 @@ fn build(out: &Path) -> Result<()> {
     println!("cargo:rerun-if-env-changed=CFLAGS");
     fs::write(out.join("patch.mk"), PATCH_FIRST)?;
     let flags = format!("{} {}", env::var("CFLAGS").unwrap_or_default(), DEFINES.join(" "));
+    let is_checked = cfg!(feature = "checked-lua");
     // SAFETY: no other thread exists yet. The environment is the only way to pass options through `luajit_src`.
     unsafe {
         env::set_var("CFLAGS", flags);
         env::set_var("BUILD_SCRIPT", env::current_exe()?);
         env::set_var("MAKEFILES", "../../patch.mk");
         env::set_var("MAKEFLAGS", env::var("CARGO_MAKEFLAGS").unwrap_or_default());
+        if is_checked {
+            env::set_var("TARGET_CFLAGS", "-fsanitize=address");
+        }
         // The library alone, without LuaJIT's own command.
         env::set_var("TARGET_T", "libluajit.a");
     }
-    // LuaJIT's makefile optimises whatever the profile, and `debug` would only add its slow assertions.
-    luajit_src::Build::new().debug(false).build().print_cargo_metadata();
+    // LuaJIT's makefile optimises whatever the profile, and `debug` only adds its slow assertions.
+    luajit_src::Build::new().debug(is_checked).build().print_cargo_metadata();
+    if is_checked {
+        println!("cargo:rustc-link-lib=asan");
+    }
     Ok(())
 }
 

@@ -8,7 +8,6 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
-use mimalloc::MiMalloc;
 use mlua::ffi;
 
 use super::context::Context;
@@ -24,6 +23,13 @@ const GRAIN: usize = 16;
 const CLASSES: usize = 33;
 /// The most that is kept in free lists: about what one cycle of a small state frees.
 const MOST_SPARE: usize = 1 << 20;
+
+/// AddressSanitizer knows only blocks of the C library's, of the exact size, that are really freed.
+const IS_CHECKED: bool = cfg!(feature = "checked-lua");
+#[cfg(feature = "checked-lua")]
+const BLOCKS: std::alloc::System = std::alloc::System;
+#[cfg(not(feature = "checked-lua"))]
+const BLOCKS: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 pub(super) struct Heap {
     used: Cell<usize>,
@@ -44,7 +50,7 @@ fn class_of(size: usize) -> usize {
 #[inline(always)]
 fn layout(size: usize) -> Layout {
     // SAFETY: Lua asks for less than 2^47 bytes.
-    unsafe { Layout::from_size_align_unchecked(class_of(size) * GRAIN, 8) }
+    unsafe { Layout::from_size_align_unchecked(if IS_CHECKED { size } else { class_of(size) * GRAIN }, 8) }
 }
 
 impl Heap {
@@ -72,7 +78,7 @@ impl Heap {
     #[inline(always)]
     fn take(&self, size: usize) -> *mut u8 {
         // SAFETY: the size is not 0.
-        self.take_spare(size).unwrap_or_else(|| unsafe { MiMalloc.alloc(layout(size)) })
+        self.take_spare(size).unwrap_or_else(|| unsafe { BLOCKS.alloc(layout(size)) })
     }
 
     #[inline(always)]
@@ -92,7 +98,7 @@ impl Heap {
         // SAFETY: as the caller promises, so the block was allocated with this layout.
         unsafe {
             if !self.keep_spare(block, size) {
-                MiMalloc.dealloc(block, layout(size));
+                BLOCKS.dealloc(block, layout(size));
             }
         }
     }
@@ -101,7 +107,7 @@ impl Heap {
     /// As for `give_back`, if this returns true.
     #[inline(always)]
     unsafe fn keep_spare(&self, block: *mut u8, size: usize) -> bool {
-        let list = self.spare.get(class_of(size)).filter(|_| self.spare_bytes.get() < MOST_SPARE);
+        let list = self.spare.get(class_of(size)).filter(|_| !IS_CHECKED && self.spare_bytes.get() < MOST_SPARE);
         let Some(list) = list else { return false };
         self.spare_bytes.set(self.spare_bytes.get() + layout(size).size());
         // SAFETY: every block has room for an address.
@@ -115,7 +121,7 @@ impl Drop for Heap {
         for (class, list) in self.spare.iter().enumerate() {
             while !list.get().is_null() {
                 // SAFETY: the block was allocated with this layout, and has just left the list.
-                unsafe { MiMalloc.dealloc(self.take(class * GRAIN), layout(class * GRAIN)) }
+                unsafe { BLOCKS.dealloc(self.take(class * GRAIN), layout(class * GRAIN)) }
             }
         }
     }
@@ -175,7 +181,7 @@ unsafe extern "C" fn reallocate(context: &Context, block: *mut u8, old: usize, n
                 }
                 moved
             }
-            _ => MiMalloc.realloc(block, layout(old), layout(new).size()),
+            _ => BLOCKS.realloc(block, layout(old), layout(new).size()),
         }
     };
     if !moved.is_null() || new == 0 {
