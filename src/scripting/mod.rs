@@ -15,6 +15,7 @@ mod lookahead;
 mod luajit;
 mod registration;
 mod sandbox;
+mod stand_in;
 mod statistics;
 mod stdlib;
 mod to_lua;

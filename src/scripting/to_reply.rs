@@ -6,6 +6,7 @@
 use smallvec::SmallVec;
 
 use super::luajit::{LuaResult, Stack, Type, ValueRef, View, Word};
+use super::stand_in::see_through_top;
 use super::to_lua::on_one_line;
 use crate::protocol::{Error, Protocol, Reply, RespReply};
 
@@ -159,6 +160,7 @@ fn open_list(stack: Stack, reply: &mut RespReply) -> Option<Walk> {
 
 fn open_keyed(stack: Stack, marker: Word, reply: &mut RespReply) -> Walk {
     stack.replace(-2);
+    see_through_top(stack);
     let mut len = 0;
     stack.push_nil();
     while stack.next(-2) {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use super::{copy_fields, forward, wrap_function};
 use crate::scripting::luajit::{CHUNK_NAME, Index, LuaError, LuaResult, REGISTRY, Stack, Type, upvalue};
+use crate::scripting::stand_in;
 use crate::scripting::stdlib::copy_in_order;
 
 const READ_ONLY: &str = "Attempt to modify a readonly table";
@@ -15,9 +16,11 @@ pub(super) fn replace_with_stand_in(stack: Stack) {
         return stack.replace(-2);
     }
     stack.push_table(0, 0);
-    stack.push_table(0, 3);
-    stack.push_copy(-3);
-    stack.set_field(-2, "__index");
+    stack.push_table(0, 4);
+    for field in ["__index", stand_in::ORIGINAL] {
+        stack.push_copy(-3);
+        stack.set_field(-2, field);
+    }
     stack.set_function(-1, "__newindex", |_| Err(LuaError::message(READ_ONLY)));
     // `getmetatable` gives this in place of the metatable.
     if stack.get_metatable(-3) {

@@ -42,11 +42,18 @@ fn assert_same_replies(grammar: &'static str, send: impl Fn(&mut Client, &str) -
     }
 }
 
+fn run_probe(client: &mut Client, probe: &str) -> Reply {
+    client.eval(&include_str!("show.lua").replace("error('no probe')", probe), "0")
+}
+
 #[test]
 fn lua_libraries() {
-    assert_same_replies(include_str!("lua_library.txt"), |client, probe| {
-        client.eval(&include_str!("show.lua").replace("error('no probe')", probe), "0")
-    });
+    assert_same_replies(include_str!("lua_library.txt"), run_probe);
+}
+
+#[test]
+fn lua_numbers() {
+    assert_same_replies(include_str!("lua_numbers.txt"), run_probe);
 }
 
 #[test]

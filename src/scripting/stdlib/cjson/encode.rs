@@ -9,6 +9,7 @@ use super::settings::{OFF, ON, Setting, Settings};
 use super::special_bytes::plain_length;
 use super::{ARRAY_MARK, float};
 use crate::scripting::luajit::{LuaError, LuaResult, Pairs, Stack, TableView, Type, View};
+use crate::scripting::stand_in::see_through;
 use crate::scripting::stdlib::buffer::{BYTES_PER_POLL, Buffer};
 use crate::scripting::stdlib::list::List;
 
@@ -54,7 +55,7 @@ impl<'a> Encoder<'a, '_> {
             View::Boolean(true) => self.output.append(b"true")?,
             View::Boolean(false) => self.output.append(b"false")?,
             View::Nil | View::Other(Type::LightUserdata) => self.output.append(b"null")?,
-            View::Table(table) => return self.open_table(table).map(|()| true),
+            View::Table(table) => return self.open_table(see_through(table)).map(|()| true),
             View::Other(kind) => return Err(refusal(kind, "type not supported")),
         }
         Ok(false)

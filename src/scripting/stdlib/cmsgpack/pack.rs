@@ -2,6 +2,7 @@
 
 use super::marker::*;
 use crate::scripting::luajit::{LuaError, LuaResult, Stack, TableView, View};
+use crate::scripting::stand_in::see_through;
 use crate::scripting::stdlib::arguments::to_long;
 use crate::scripting::stdlib::buffer::Buffer;
 use crate::scripting::stdlib::list::List;
@@ -31,7 +32,7 @@ impl Packer<'_> {
             View::String(text) => self.string(text),
             View::Number(number) => self.number(number),
             View::Boolean(value) => self.output.push(if value { TRUE } else { FALSE }),
-            View::Table(table) if depth < DEEPEST => self.table(table, depth + 1),
+            View::Table(table) if depth < DEEPEST => self.table(see_through(table), depth + 1),
             _ => self.output.push(NIL),
         }
     }
