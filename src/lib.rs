@@ -18,6 +18,8 @@ pub mod acl;
 
 pub mod commands;
 
+pub mod effects;
+
 pub mod rdb;
 
 pub mod store;
@@ -27,6 +29,8 @@ pub mod cluster;
 pub mod config;
 
 pub mod protocol;
+
+pub mod figures;
 
 pub mod text;
 

@@ -5,7 +5,6 @@
 mod bitmaps;
 mod context;
 mod deadline;
-mod effects;
 mod geo;
 mod hashes;
 mod hyperloglog;
@@ -26,10 +25,9 @@ mod tx;
 mod vectors;
 
 pub use context::{Block, Context, Notes};
-pub use effects::{Effects, EffectsMark, Encoded, StockServers, Targets};
 pub use hashes::EXPIRY_BATCH;
 pub use key_spec::{KeyAccess, Keys};
-pub use keys::stock_command;
+pub use keys::{replicate_whole, stock_command};
 pub use spec::{Arity, Channels, Command, Family, Flags, Group, Handler, ReadFn, Spec, WriteFn};
 pub use tx::{EffectSink, ReadTx, WriteTx};
 

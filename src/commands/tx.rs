@@ -5,7 +5,8 @@
 use std::cell::Cell;
 use std::ops::Deref;
 
-use super::{Context, Effects, Notes, StockServers, WriteFn};
+use super::{Context, Notes, WriteFn};
+use crate::effects::{Effects, StockServers};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::store::{Database, Editor, EventClasses, KeyName, OpenKey, Record, Store, Type};
 
@@ -91,8 +92,8 @@ pub struct WriteTx<'a> {
 
 /// Names a command's effects while an editor is open.
 pub struct EffectSink<'a> {
-    effects: &'a mut Effects,
-    db: usize,
+    pub effects: &'a mut Effects,
+    pub db: usize,
 }
 
 impl EffectSink<'_> {
@@ -253,6 +254,11 @@ impl<'a> WriteTx<'a> {
 
     pub fn flush(&mut self, db: usize) {
         self.store.flush(db, self.context.now());
+    }
+
+    pub fn flush_all(&mut self) {
+        (0..self.config.databases).for_each(|db| self.flush(db));
+        self.effects.has_wiped = true;
     }
 
     pub fn swap_databases(&mut self, first: usize, second: usize) {

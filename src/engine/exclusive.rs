@@ -108,7 +108,7 @@ impl<'a> Exclusive<'a> {
             match self.engine.status.has(Conditions::REPLICA) {
                 true => effects.commit_for_disk_only(),
                 false if withheld.any() || effects.is_restricted() => {
-                    withheld.reconcile(effects, &self.engine.table, store, &self.worker.config);
+                    withheld.reconcile(effects, &self.engine.table, store);
                     effects.commit();
                 }
                 false => effects.commit(),

@@ -8,12 +8,12 @@ mod clients;
 mod clock;
 mod commands;
 mod dispatch;
+mod editions;
 mod exclusive;
 mod gate;
 mod invalidation;
 mod lock;
 mod observe;
-mod outbox;
 mod prefetch;
 mod pubsub;
 mod replay;
@@ -29,6 +29,7 @@ pub mod upkeep;
 mod withheld;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -38,10 +39,10 @@ pub use clients::{Client, Clients, Details, Replies, Role, Session, Signals, Tra
 pub use clock::unix_millis;
 pub use commands::basics::check_client_name;
 pub use commands::read_only::CLUSTER_DISABLED;
+pub use editions::Editions;
 pub use exclusive::Exclusive;
 pub use gate::{Pause, PauseCause};
 pub use invalidation::Invalidation;
-pub use outbox::{Outbox, Taken};
 pub use prefetch::prefetch;
 pub use pubsub::{Channels, Subscription};
 pub use replay::{ReplayError, replay};
@@ -58,6 +59,7 @@ pub use turn::{ExclusiveTurn, Turn};
 use crate::acl::{Catalog, DenialLog, Users};
 use crate::commands::{Family, Group, Spec};
 use crate::config::Config;
+use crate::effects::Outbox;
 use crate::protocol::{Args, Outcome, Reply};
 
 /// A command that needs more than the data: the session, the subscriptions or the scripts.
@@ -85,6 +87,7 @@ pub struct Engine {
     pub clients: Clients,
     pub invalidation: Invalidation,
     pub outbox: Outbox,
+    pub editions: Editions,
     pub status: Status,
     pub scripts: Scripts,
     pub users: Users,
@@ -114,6 +117,7 @@ impl Engine {
             clients: Clients::default(),
             invalidation: Invalidation::default(),
             outbox: Outbox::default(),
+            editions: Editions::default(),
             status: Status::default(),
             scripts: Scripts::default(),
             users: Users::new(Catalog::new(table.entries().iter().map(|entry| (&entry.spec, entry.group)))),
@@ -142,7 +146,7 @@ impl Engine {
 
     /// Each worker's counters. They can be read at any time.
     pub fn stats(&self) -> impl Iterator<Item = &Stats> + Clone {
-        self.stats.iter().map(|stats| &**stats)
+        self.stats.iter().map(|stats| &**stats).filter(|stats| stats.is_used.load(Relaxed))
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use super::Transaction;
 use super::transaction::Access;
-use crate::commands::EffectsMark;
+use crate::effects::EffectsMark;
 use crate::store;
 
 #[must_use]

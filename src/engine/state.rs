@@ -9,8 +9,9 @@ use super::scripts::Interpreter;
 use super::upkeep::{Eviction, Expiry, Gauge, LocalKeys};
 use super::withheld::Withheld;
 use super::{Blocked, Caller, Catalogue, Channels};
-use crate::commands::{Context, Effects, Notes};
+use crate::commands::{Context, Notes};
 use crate::config::{Config, MaxmemoryPolicy};
+use crate::effects::Effects;
 use crate::scripting::Libraries;
 use crate::store::{Defragmenter, EventClasses, Moment, Store, Tracking};
 
@@ -27,7 +28,7 @@ pub struct State {
     pub(super) expiry: Expiry,
     pub(super) local_keys: LocalKeys,
     pub(super) withheld: Withheld,
-    /// The libraries that the outbox has.
+    /// The libraries of the latest edition.
     pub(super) collected_libraries: Libraries,
     /// The store's change count at the latest commit.
     pub(super) committed_changes: u64,

@@ -1,7 +1,7 @@
 //! Counters for `INFO`. Each worker has its own set, written only by the holder of its seat.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
@@ -48,6 +48,8 @@ pub struct CommandStats {
 
 #[derive(Default)]
 pub struct Stats {
+    /// Most workers are spares that never run, and need not be added up.
+    pub(super) is_used: AtomicBool,
     /// By [`Entry::id`](super::Entry::id).
     pub commands: Box<[CommandStats]>,
     pub hits: Counter,

@@ -1,6 +1,7 @@
 //! One holding of the keyspace lock, which serves a batch of transactions.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::MutexGuard;
 
@@ -97,11 +98,19 @@ impl Engine {
         }
     }
 
+    /// Takes what an exclusive turn leaves behind.
+    #[inline]
+    fn collect(&self, state: &mut State) {
+        let offset = self.outbox.append(&mut state.effects.encoded);
+        self.editions.collect(state, offset);
+    }
+
     #[inline]
     fn start_turn(&self, worker: &mut Worker, state: Option<&State>) {
         if state.is_none_or(|state| !Arc::ptr_eq(&state.config, &worker.config)) {
             worker.configure(self.config());
         }
+        self.stats_of(worker).is_used.store(true, Relaxed);
         worker.clock.restart();
     }
 
@@ -153,7 +162,7 @@ impl<'a> Turn<'a> {
     #[inline]
     pub fn publish(&mut self) {
         if let Self::Exclusive(turn) = self {
-            turn.engine.outbox.collect(turn.state_mut());
+            turn.engine.collect(turn.state_mut());
         }
     }
 
@@ -218,7 +227,7 @@ impl Drop for ExclusiveTurn<'_> {
         if std::thread::panicking() && state.is_half_written() {
             std::process::abort();
         }
-        engine.outbox.collect(state);
+        engine.collect(state);
         engine.stats_of(worker).absorb(&worker.notes);
     }
 }

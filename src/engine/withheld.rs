@@ -8,12 +8,11 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::Table;
-use crate::commands::{Effects, Flags, KeyAccess, Targets};
-use crate::config::Config;
+use crate::commands::{EffectSink, Flags, KeyAccess, replicate_whole};
+use crate::effects::{Effects, Targets};
 use crate::protocol::Args;
-use crate::rdb::payload::dump_value;
 use crate::store::{KeyName, Store};
-use crate::text::{NumberText, parse_integer};
+use crate::text::parse_integer;
 
 #[derive(Default)]
 pub struct Withheld {
@@ -29,7 +28,7 @@ impl Withheld {
 
     /// Rewrites the effects of the open transaction, so that each target can apply what it gets.
     #[cold]
-    pub fn reconcile(&mut self, effects: &mut Effects, table: &Table, store: &Store, config: &Config) {
+    pub fn reconcile(&mut self, effects: &mut Effects, table: &Table, store: &Store) {
         // The keys whose effects were held back, and who is owed their outcome.
         let mut owed = HashMap::<KeyName, Targets>::new();
         effects.rewrite(|db, args, targets| {
@@ -65,11 +64,7 @@ impl Withheld {
             match record {
                 _ if targets.is_empty() => continue,
                 None => effects.add(Some(name.db), &[b"DEL", &name.key]),
-                Some(record) => {
-                    let deadline = NumberText::integer(record.deadline().map_or(0, |deadline| deadline.max(1) as i64));
-                    let payload = dump_value(record, config.rdb_dialect.into());
-                    effects.add(Some(name.db), &[b"RESTORE", &name.key, &deadline, &payload, b"REPLACE", b"ABSTTL"]);
-                }
+                Some(record) => replicate_whole(&mut EffectSink { effects, db: name.db }, record),
             }
             match targets.is_all() {
                 true => self.stale.remove(&name),

@@ -1,39 +1,66 @@
-//! The data directory: the log and its base, `dump.rdb` and `functions.cbor`. Files only: no threads and no clock.
+//! Keeping the data on disk: the files, the commit that appends to the log, and the jobs that rewrite the files.
 //!
-//! A change to the set of files takes effect when the manifest is replaced, so a crash at any step leaves either the
-//! old set or the new one. `docs/durability.md` gives the byte layouts.
+//! No client's thread ever waits for an fsync. Locks are taken in the order directory, keyspace, commit, log.
 
-mod check;
-mod dataset;
-mod directory;
-mod disk;
-mod error;
-mod foreign;
-mod frame;
-mod libraries;
-mod likeness;
-mod load;
-mod log;
-mod manifest;
-mod position;
-mod recovery;
-mod scan;
-mod sealed;
-#[cfg(test)]
-pub mod simulated;
-mod temporary;
-#[cfg(test)]
-mod tests;
+mod commit;
+pub mod files;
+mod jobs;
 
-pub use check::{Finding, check, repair};
-pub use dataset::{Dataset, image_of, key_count, merged};
-pub use directory::Directory;
-pub use disk::{Disk, LocalDisk};
-pub use error::{Error, Result};
-pub use libraries::write_libraries;
-pub use load::{Loader, Progress, read_snapshot_file};
-pub use log::{Log, Segment, Synced};
-pub use position::Position;
-pub use recovery::recover;
-pub use sealed::Format;
-pub use temporary::Temporary;
+use std::pin::Pin;
+use std::sync::Arc;
+
+pub use self::commit::{Commit, DiskFault};
+use self::files::Disk;
+pub use self::jobs::{Jobs, Reload, Replacement};
+use crate::config::{AppendFsync, Config};
+use crate::engine::Engine;
+use crate::protocol::Outcome;
+
+pub struct Persistence {
+    pub disk: Arc<dyn Disk>,
+    pub commit: Arc<Commit>,
+    pub jobs: Arc<Jobs>,
+}
+
+/// What has to be safe before a connection's replies may leave.
+#[derive(Clone, Copy, Default)]
+pub struct Unsettled {
+    /// The outbox's position when the latest of them was made.
+    pub position: u64,
+    /// They acknowledge writes.
+    pub wrote: bool,
+    /// The [edition](crate::engine::Editions) that they acknowledge, or 0.
+    pub edition: u64,
+}
+
+/// When replies may leave. After an error, writes must not be acknowledged.
+pub enum Release {
+    Now(Outcome),
+    Later(Pin<Box<dyn Future<Output = Outcome> + Send>>),
+}
+
+impl Persistence {
+    /// Jobs run on the blocking threads of `runtime`.
+    pub fn new(engine: &Arc<Engine>, disk: Arc<dyn Disk>, runtime: tokio::runtime::Handle) -> Self {
+        let commit = Arc::new(Commit::new(engine.clone(), disk.clone()));
+        Self { jobs: Arc::new(Jobs::new(engine.clone(), commit.clone(), disk.clone(), runtime)), commit, disk }
+    }
+
+    /// Every reply passes here. The first one of a round writes the log for all of them.
+    #[inline]
+    pub fn release(&self, Unsettled { position, wrote, edition }: Unsettled, config: &Config) -> Release {
+        let logged = self.commit.flush_to(position);
+        let syncs_always = config.appendfsync == AppendFsync::Always && config.appendonly;
+        if !wrote {
+            Release::Now(Ok(()))
+        } else if logged.is_ok() && (syncs_always || edition != 0 || self.commit.is_replacing()) {
+            let (commit, jobs) = (self.commit.clone(), self.jobs.clone());
+            Release::Later(Box::pin(async move {
+                commit.until_durable(position, edition).await?;
+                if edition == 0 { Ok(()) } else { jobs.until_wipes_are_saved().await }
+            }))
+        } else {
+            Release::Now(logged)
+        }
+    }
+}

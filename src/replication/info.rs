@@ -1,12 +1,12 @@
 //! `ROLE`, and the replication section of `INFO`. Sentinel reads both, so names and spellings are Redis's.
 
-use std::fmt::{Display, Write};
 use std::time::Instant;
 
 use super::follow::{LinkStage, Upstream};
 use super::primary::Phase;
 use super::{Replication, Resyncs};
 use crate::config::{Address, Config};
+use crate::figures::{Figure, Report, Rows};
 use crate::protocol::Reply;
 
 impl Replication {
@@ -47,19 +47,19 @@ impl Replication {
         self.standing.lock().primary.resyncs = Resyncs::default();
     }
 
-    /// Appends the section's lines. Publish the turn's effects first, so that the offset covers them.
-    pub fn write_info(&self, out: &mut String) {
-        let field = &mut |name: &str, value: &dyn Display| _ = write!(out, "{name}:{value}\r\n");
+    /// Adds the section's figures. Publish the turn's effects first, so that the offset covers them.
+    pub fn report(&self, report: &mut Report) {
         let (standing, config, offset) = (self.standing.lock(), self.engine.config(), self.engine.outbox.offset());
         let (replicas, now) = (standing.primary.replicas(), Instant::now());
-        field("role", &if standing.upstream.is_some() { "slave" } else { "master" });
+        let is_replica = standing.upstream.is_some();
+        report.field("role", Figure::word(if is_replica { "slave" } else { "master" }, is_replica, "is_replica"));
         if let Some(upstream) = &standing.upstream {
-            describe_link(upstream, &config, offset, field);
+            describe_link(upstream, &config, offset, report);
         }
-        field("replica_apply_errors", &standing.apply_errors);
-        field("connected_slaves", &replicas.len());
+        report.field("replica_apply_errors", standing.apply_errors);
+        report.field("connected_slaves", replicas.len());
         if let Some(healthy) = standing.primary.healthy_replicas(&config, now) {
-            field("min_slaves_good_slaves", &healthy);
+            report.field("min_slaves_good_slaves", healthy);
         }
         for (index, replica) in replicas.iter().enumerate() {
             let (phase, lag) = match replica.phase {
@@ -69,53 +69,57 @@ impl Replication {
                 Phase::Online => (replica.applied.map_or("loading", |_| "stalled"), replica.lag_seconds(now)),
             };
             let (Address { host, port }, offset) = (&replica.profile.address, replica.applied.unwrap_or(0));
-            field(
-                &format!("slave{index}"),
-                &format_args!("ip={host},port={port},state={phase},offset={offset},lag={lag}"),
-            );
+            let figures = [
+                ("ip", Figure::label(host.as_str())),
+                ("port", Figure::label(*port)),
+                ("state", Figure::word(phase, phase == "online", "online")),
+                ("offset", offset.into()),
+                ("lag", lag.into()),
+            ];
+            report.row(&Rows { field: "slave", metric: "replica_", label: "index" }, index, &figures);
         }
-        field(
+        report.field(
             "master_failover_state",
-            &standing.switchover.as_ref().map_or("no-failover", |_| match standing.upstream {
+            standing.switchover.as_ref().map_or("no-failover", |_| match standing.upstream {
                 None => "waiting-for-sync",
                 Some(_) => "failover-in-progress",
             }),
         );
         let (parent, kept) = (standing.history.parent(), self.backlog.kept());
-        field("master_replid", &standing.history.id());
-        field("master_replid2", &parent.unwrap_or_default().0);
-        field("master_repl_offset", &offset);
+        report.field("master_replid", &standing.history.id().to_string());
+        report.field("master_replid2", &parent.unwrap_or_default().0.to_string());
+        report.field("master_repl_offset", offset);
         // Redis numbers a byte by the offset at its end.
-        field("second_repl_offset", &parent.map_or(-1, |(_, fork)| fork as i64 + 1));
-        field("repl_backlog_active", &u8::from(kept.is_some()));
-        field("repl_backlog_size", &config.repl_backlog_size);
-        field("repl_backlog_first_byte_offset", &kept.as_ref().map_or(0, |kept| kept.start + 1));
-        field("repl_backlog_histlen", &kept.map_or(0, |kept| kept.end - kept.start));
+        report.field("second_repl_offset", parent.map_or(-1, |(_, fork)| fork as i64 + 1));
+        report.field("repl_backlog_active", kept.is_some());
+        report.field("repl_backlog_size", config.repl_backlog_size);
+        report.field("repl_backlog_first_byte_offset", kept.as_ref().map_or(0, |kept| kept.start + 1));
+        report.field("repl_backlog_histlen", kept.map_or(0, |kept| kept.end - kept.start));
     }
 }
 
-fn describe_link(upstream: &Upstream, config: &Config, offset: u64, field: &mut impl FnMut(&str, &dyn Display)) {
+fn describe_link(upstream: &Upstream, config: &Config, offset: u64, report: &mut Report) {
     let is_up = upstream.stage == LinkStage::Up;
-    field("master_host", &upstream.address.host);
-    field("master_port", &upstream.address.port);
-    field("master_link_status", &if is_up { "up" } else { "down" });
-    field("master_last_io_seconds_ago", &if is_up { upstream.last_heard.elapsed().as_secs() as i64 } else { -1 });
-    field("master_sync_in_progress", &u8::from(matches!(upstream.stage, LinkStage::Syncing { .. })));
-    field("slave_read_repl_offset", &offset);
-    field("slave_repl_offset", &offset);
+    report.field("master_host", upstream.address.host.as_str());
+    report.field("master_port", upstream.address.port);
+    report.field("master_link_status", Figure::word(if is_up { "up" } else { "down" }, is_up, "master_link_up"));
+    report.field("master_last_io_seconds_ago", if is_up { upstream.last_heard.elapsed().as_secs() as i64 } else { -1 });
+    report.field("master_sync_in_progress", matches!(upstream.stage, LinkStage::Syncing { .. }));
+    report.field("slave_read_repl_offset", offset);
+    report.field("slave_repl_offset", offset);
     if let LinkStage::Syncing { received } = upstream.stage {
-        field("master_sync_read_bytes", &received);
+        report.field("master_sync_read_bytes", received);
     }
     if !is_up {
-        field(
+        report.field(
             "master_link_down_since_seconds",
-            &upstream.down_since.map_or(-1, |since| since.elapsed().as_secs() as i64),
+            upstream.down_since.map_or(-1, |since| since.elapsed().as_secs() as i64),
         );
     }
-    field("slave_priority", &config.replica_priority);
-    field("slave_read_only", &u8::from(config.replica_read_only));
-    field("replica_announced", &u8::from(config.replica_announced));
+    report.field("slave_priority", config.replica_priority);
+    report.field("slave_read_only", config.replica_read_only);
+    report.field("replica_announced", config.replica_announced);
     if let Some(cause) = &upstream.last_error {
-        field("replica_last_error", cause);
+        report.field("replica_last_error", cause);
     }
 }

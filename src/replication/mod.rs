@@ -35,10 +35,10 @@ pub use self::primary::{Introduction, Profile, Replica, Resyncs};
 use self::primary::{Primary, StreamEnd};
 pub use self::switchover::SwitchoverPlan;
 use crate::cluster::{ShardMember, Transport};
-use crate::commands::{Encoded, StockServers, Targets};
 use crate::config::{Address, Config};
-use crate::engine::{Conditions, Engine, Outbox};
-use crate::server::Handle as Persistence;
+use crate::effects::{Encoded, Outbox, StockServers, Targets};
+use crate::engine::{Conditions, Engine};
+use crate::persistence::Persistence;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -189,7 +189,7 @@ impl Replication {
                 self.publish(standing);
             }
             if outbox.position() != position {
-                self.persistence.settle().await;
+                self.persistence.commit.settle().await;
             }
         }
     }

@@ -12,7 +12,7 @@ use super::role_file::RoleFile;
 use super::{History, Replication, ReplicationId, Standing, feed};
 use crate::config::{Address, Config};
 use crate::engine::{Conditions, Exclusive, unblock_writers};
-use crate::persistence::Position;
+use crate::persistence::files::Bookmark;
 use crate::protocol::{Error, Outcome};
 
 pub const DEMOTED: Error =
@@ -20,7 +20,7 @@ pub const DEMOTED: Error =
 
 impl Replication {
     /// Takes up the role, once the data has been recovered up to `position`.
-    pub async fn start(self: &Arc<Self>, position: &Position) -> anyhow::Result<()> {
+    pub async fn start(self: &Arc<Self>, position: &Bookmark) -> anyhow::Result<()> {
         let mut turn = self.engine.exclusive().await;
         let (tx, standing) = (&mut turn.begin(), &mut *self.standing.lock());
         let effects = &mut tx.state.effects;
@@ -40,7 +40,7 @@ impl Replication {
         }
 
         let advice = |error| anyhow!("{error}. Without that file, the server takes the role that its settings give");
-        standing.role_file = RoleFile::read(self.persistence.disk(), tx.config().replicaof.clone()).map_err(advice)?;
+        standing.role_file = RoleFile::read(&self.persistence.disk, tx.config().replicaof.clone()).map_err(advice)?;
         let role = standing.role_file.role_at_start();
         if role.primary != standing.role_file.line {
             warn!("The role given at run time wins over the replicaof setting, which has not changed since");
@@ -89,7 +89,7 @@ impl Replication {
 
     /// It is refused unless the role can be saved, since a restart as a replica would lose the writes to come.
     pub(super) fn promote(&self, standing: &mut Standing, tx: &mut Exclusive) -> Outcome {
-        let saved = standing.role_file.save(self.persistence.disk(), None, false);
+        let saved = standing.role_file.save(&self.persistence.disk, None, false);
         saved.map_err(|error| Error::new(format!("MISCONF The new role cannot be saved: {error}")))?;
         self.lead(standing, tx);
         Ok(())
@@ -142,14 +142,14 @@ impl Replication {
     pub(super) fn save_role(&self, Standing { upstream, role_file, .. }: &mut Standing) {
         let (primary, is_ordered) =
             upstream.as_ref().map_or((None, false), |it| (Some(it.address.clone()), it.is_ordered));
-        if let Err(error) = role_file.save(self.persistence.disk(), primary, is_ordered) {
+        if let Err(error) = role_file.save(&self.persistence.disk, primary, is_ordered) {
             warn!("Cannot save the role: {error}");
         }
     }
 
     pub(super) fn set_history(&self, standing: &mut Standing, history: History) {
-        self.persistence.flush();
-        self.persistence.log.set_history(history.to_string().as_bytes());
+        self.persistence.commit.flush();
+        self.persistence.commit.log.set_history(history.to_string().as_bytes());
         standing.primary.change_history();
         (standing.history, standing.snapshots) = (history, feed::Snapshots::default());
         self.publish(standing);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Address;
-use crate::persistence::{Disk, Format, Result};
+use crate::persistence::files::{Disk, Result, SealedFormat};
 
-const FORMAT: Format = Format { file: "role.cbor", name: "moonwake-role", version: 1 };
+const FORMAT: SealedFormat = SealedFormat { file: "role.cbor", name: "moonwake-role", version: 1 };
 
 /// A server that has only ever been a primary needs no file.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use tracing::{info, warn};
 
 use super::role::DEMOTED;
 use super::{Replica, Replication, Token, Verdict, until};
-use crate::commands::Targets;
+use crate::effects::Targets;
 use crate::engine::{Conditions, Transaction};
 use crate::protocol::{Error, Outcome};
 
@@ -15,7 +15,7 @@ impl Replication {
 
     pub(super) async fn ask_for_acks(&self, offset: u64) {
         self.standing.lock().primary.ask_for_acks(&self.engine.outbox, offset);
-        self.persistence.settle().await;
+        self.persistence.commit.settle().await;
     }
 
     /// Asks the replicas to acknowledge `offset`, and waits until that is enough. It fails on a demotion.

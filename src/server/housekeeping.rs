@@ -16,9 +16,9 @@ pub async fn run(server: Arc<Server>) {
         server.engine.follow_role().await;
         let hurries = upkeep::run_slice(&mut server.engine.exclusive().await.begin());
         let hurries = hurries | upkeep::collect_lua_garbage(&server.engine);
-        server.settle().await;
+        server.persistence.commit.settle().await;
         if !hurries || looked.elapsed() >= PERIOD {
-            server.trim_effects().await;
+            server.persistence.commit.trim_effects().await;
             upkeep::look_around(&mut server.engine.exclusive().await.begin());
             looked = Instant::now();
         }

@@ -1,7 +1,6 @@
 //! Sockets, threads and time: what turns the engine into a running server.
 
 mod admin;
-mod commit;
 mod housekeeping;
 mod net;
 mod persistence;
@@ -19,12 +18,12 @@ use anyhow::Context;
 use tracing::info;
 
 use self::net::Peer;
-pub(crate) use self::persistence::{Handle, Replacement};
 use self::process::Process;
 use crate::commands::{Family, Group, Spec};
 use crate::config::Config;
-use crate::engine::{Conditions, Engine, Transaction};
-use crate::persistence::{Disk, LocalDisk};
+use crate::engine::{Engine, Transaction};
+use crate::persistence::Persistence;
+use crate::persistence::files::{Disk, LocalDisk};
 use crate::protocol::{Args, Outcome, Reply};
 use crate::replication::{Replication, Surroundings};
 
@@ -56,8 +55,7 @@ struct Server {
     handlers: Vec<ServerFn>,
     workers: net::Threads,
     net: net::Net,
-    commit: commit::Commit,
-    persistence: persistence::Persistence,
+    persistence: Arc<Persistence>,
     replication: Arc<Replication>,
     admin: admin::Admin,
     shutdown: shutdown::Requests,
@@ -139,22 +137,17 @@ impl Server {
     fn new(config: Config, disk: Arc<dyn Disk>, workers: net::Threads) -> anyhow::Result<Arc<Self>> {
         let (admin, net) = (admin::Admin::new(&config)?, net::Net::new(config.worker_threads()));
         let engine = Arc::new(Engine::new(config, commands()));
-        let persistence = persistence::Persistence::new(disk);
+        let persistence = Arc::new(Persistence::new(&engine, disk, workers.first().clone()));
         let surroundings = Surroundings {
             node_id: admin.run_id.clone(),
             applier: workers.first().clone(),
             dial: replication::dial,
             show_role: process::set_log_role,
         };
-        let server = Arc::new_cyclic(|server| Self {
+        let replication = Arc::new(Replication::new(engine.clone(), persistence.clone(), surroundings));
+        let server = Arc::new(Self {
             handlers: FAMILIES.iter().flat_map(|family| family.commands).map(|command| command.handler).collect(),
-            commit: commit::Commit::default(),
-            replication: Replication::new(
-                engine.clone(),
-                Handle::new(server.clone(), &persistence).into(),
-                surroundings,
-            )
-            .into(),
+            replication,
             shutdown: shutdown::Requests::default(),
             admin,
             workers,
@@ -168,10 +161,12 @@ impl Server {
 
     /// Recovers the data and takes up the server's role. Clients get `LOADING` meanwhile.
     async fn load(self: &Arc<Self>) -> anyhow::Result<()> {
-        self.engine.status.set(Conditions::LOADING, true);
-        let position = persistence::load(self).await?;
-        self.replication.start(&position).await?;
-        persistence::finish_start(self).await?;
+        let (Persistence { commit, jobs, .. }, replication) = (&*self.persistence, self.replication.clone());
+        commit.pass_on_to(move |effects, offset| replication.forward(effects, offset));
+        let backlog = self.replication.backlog.clone();
+        let bookmark = jobs.load(move |bytes, end| _ = backlog.append(bytes, end)).await?;
+        self.replication.start(&bookmark).await?;
+        jobs.finish_start().await?;
         self.workers.first().spawn(housekeeping::run(self.clone()));
         Ok(())
     }

@@ -7,7 +7,6 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::persistence::save_for_shutdown;
 use super::process::Process;
 use super::{Peer, Server, ServerFn};
 use crate::commands::{Command, Family, Flags, Group};
@@ -105,7 +104,8 @@ pub async fn run(server: &Arc<Server>, mut signals: Signals, process: &Process) 
         let request = *requests.borrow();
         if let Some(flags) = request {
             let asks = flags.intersects(ShutdownFlags::SAVE | ShutdownFlags::NOSAVE);
-            let outcome = save_for_shutdown(server, asks.then_some(flags.contains(ShutdownFlags::SAVE))).await;
+            let outcome =
+                server.persistence.jobs.save_for_shutdown(asks.then_some(flags.contains(ShutdownFlags::SAVE))).await;
             if let Err(error) = &outcome {
                 warn!("Cannot finish the files: {error:#}");
             }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use super::output::{BAD, GOOD, count, printable, say};
 use crate::config::Config;
-use crate::persistence::{Disk, LocalDisk, check, repair};
+use crate::persistence::files::{Disk, LocalDisk, check, repair};
 
 /// Verify a stopped server's data directory by loading it
 #[derive(clap::Args)]

@@ -10,9 +10,10 @@ mod write;
 
 use smallvec::SmallVec;
 
+use super::EffectSink;
 use super::prelude::*;
 use super::tx::bump;
-use super::{EffectSink, StockServers};
+use crate::effects::StockServers;
 use crate::store::{Editor, Field, Hash, HashView};
 
 pub const FAMILIES: &[Family] = &[read::FAMILY, write::FAMILY, expiry::FAMILY];

@@ -19,10 +19,10 @@ pub const FAMILY: Family = Family {
             .help("cursor [MATCH pattern] [COUNT count] [TYPE type]", "Walks the keys, a few at a time."),
         Command::read("randomkey", randomkey).arity(Exactly(1)).help("", "Returns a random key."),
         Command::read("dbsize", dbsize).arity(Exactly(1)).fast().help("", "Counts the keys in the database."),
-        Command::write("flushdb", |tx, args, reply| flush(tx, args, reply, tx.db..tx.db + 1))
+        Command::write("flushdb", |tx, args, reply| flush(tx, args, reply, |tx| tx.flush(tx.db)))
             .flags(Flags::DANGEROUS)
             .help("[ASYNC | SYNC]", "Removes every key in the database."),
-        Command::write("flushall", |tx, args, reply| flush(tx, args, reply, 0..tx.config.databases))
+        Command::write("flushall", |tx, args, reply| flush(tx, args, reply, |tx| tx.flush_all()))
             .flags(Flags::DANGEROUS)
             .help("[ASYNC | SYNC]", "Removes every key in every database."),
         Command::write("swapdb", swapdb)
@@ -77,9 +77,9 @@ fn dbsize(tx: &ReadTx, _: Args, reply: &mut dyn Reply) -> Outcome {
     Ok(())
 }
 
-fn flush(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, databases: std::ops::Range<usize>) -> Outcome {
+fn flush(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, empty: fn(&mut WriteTx)) -> Outcome {
     parse::flush_mode(&args[1..], Error::SYNTAX)?;
-    databases.for_each(|db| tx.flush(db));
+    empty(tx);
     tx.effect(args); // Even when there was nothing to flush here: a writable replica may have keys.
     reply.ok();
     Ok(())

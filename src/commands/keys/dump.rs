@@ -1,8 +1,8 @@
 //! Moving single values between servers.
 
 use super::delete;
-use crate::commands::hashes;
 use crate::commands::prelude::*;
+use crate::commands::{EffectSink, hashes};
 use crate::rdb::{self, Dialect, payload};
 use crate::store::{Hash, Tracking, Type};
 
@@ -107,7 +107,7 @@ pub(super) fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Ou
     }
     opened.notify(EventClasses::GENERIC, "restore");
     if let Some(record) = copy {
-        replicate_for_stock_replicas(tx, &record, deadline);
+        replicate_whole(&mut tx.effects(), &record.with_deadline(deadline.map(i64::cast_unsigned)));
     } else if let Some(deadline) = deadline.filter(|_| !options.is_absolute) {
         let head = [args[0], key, &NumberText::integer(deadline)];
         tx.effects().add_with(&head, args.len() - 2, args[3..].iter().copied().chain([&b"ABSTTL"[..]]));
@@ -115,14 +115,14 @@ pub(super) fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Ou
     Ok(())
 }
 
-/// Redis and Valkey share no payload that is newer than version 11.
-fn replicate_for_stock_replicas(tx: &mut WriteTx, record: &Record, deadline: Option<i64>) {
-    let (key, mut effects) = (record.key(), tx.effects());
+/// Replicates a key in a form that any replica takes. Redis and Valkey share no payload that is newer than version 11.
+pub fn replicate_whole(effects: &mut EffectSink, record: &Record) {
+    let key = record.key();
     if record.has_part_with_deadline() {
         effects.add(&[b"DEL", key]);
-        Hash::view(record, 0).iter().for_each(|field| hashes::replicate_field(&mut effects, key, field));
+        Hash::view(record, 0).iter().for_each(|field| hashes::replicate_field(effects, key, field));
     } else {
         effects.add(&[b"RESTORE", key, b"0", &payload::dump_value(record, Dialect::Common), b"REPLACE"]);
     }
-    deadline.inspect(|deadline| effects.add(&[b"PEXPIREAT", key, &NumberText::integer(*deadline)]));
+    record.deadline().inspect(|deadline| effects.add(&[b"PEXPIREAT", key, &NumberText::integer(*deadline as i64)]));
 }

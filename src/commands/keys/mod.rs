@@ -7,6 +7,7 @@ mod inspect;
 mod manage;
 mod stock;
 
+pub use dump::replicate_whole;
 pub(super) use expiry::expire_at;
 pub(super) use manage::{delete, store_result};
 pub use stock::stock_command;

@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use super::delivery::{Visitor, one_more};
 use super::{ids, no_key_or_group, reply_entry};
-use crate::commands::StockServers;
 use crate::commands::prelude::*;
+use crate::effects::StockServers;
 use crate::store::Editor;
 use crate::store::stream::{Pending, Position, Stream, StreamId};
 use crate::text::parse_integer;

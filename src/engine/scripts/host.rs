@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::footprint::Footprint;
 use super::watchdog::Registration;
-use crate::commands::{Flags, Targets};
+use crate::commands::Flags;
+use crate::effects::Targets;
 use crate::engine::gate::{Applicant, ScriptPass};
 use crate::engine::transaction::Access;
 use crate::engine::{Savepoint, Transaction, dispatch, prefetch};

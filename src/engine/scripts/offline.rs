@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::commands::{Encoded, Group, Spec};
+use crate::commands::{Group, Spec};
 use crate::config::Config;
+use crate::effects::Encoded;
 use crate::engine::{Caller, Engine, Session, Transaction, upkeep};
 use crate::protocol::{Args, RespReply};
 use crate::scripting::{Alarm, Libraries, RandomState, Vm};

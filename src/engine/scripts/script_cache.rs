@@ -4,7 +4,8 @@
 
 use super::prepare::{self, NO_SCRIPT};
 use crate::commands::Arity::{AtLeast, Exactly};
-use crate::commands::{Command, Flags, Targets};
+use crate::commands::{Command, Flags};
+use crate::effects::Targets;
 use crate::engine::{Caller, Conditions, EngineFn, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 use crate::scripting::{ProgramKind, ScriptCache};

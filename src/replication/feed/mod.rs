@@ -27,7 +27,7 @@ use self::outflow::Outflow;
 use super::backlog::BacklogReader;
 use super::primary::{Feedback, Phase};
 use super::{Duplex, ReplicationId, until};
-use crate::commands::StockServers;
+use crate::effects::StockServers;
 use crate::protocol::Keyword;
 use crate::text::parse_integer;
 
@@ -81,7 +81,7 @@ async fn send(
     if let Some(snapshot) = snapshot {
         attachment.enter(Phase::AwaitingSnapshot);
         // The snapshot may hold writes that the log has not taken yet.
-        replication.persistence.flush_then(|| ()).map_err(io::Error::other)?;
+        replication.persistence.commit.flush_then(|| ()).map_err(io::Error::other)?;
         let is_marked = send_snapshot(attachment, &snapshot, &mut outflow).await?;
         drop(snapshot);
         if profile.introduction.snapshot_only {

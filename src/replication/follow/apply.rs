@@ -25,7 +25,7 @@ impl Task {
         is_moonwake: bool,
     ) -> Result<Infallible, Break> {
         let Replication { engine, persistence, stock_replicas, .. } = &*self.replication;
-        let (mut config, mut durable) = (engine.config_changes(), persistence.durable.subscribe());
+        let (mut config, mut durable) = (engine.config_changes(), persistence.commit.durable.subscribe());
         let mut stock_replicas = stock_replicas.subscribe();
         durable.mark_changed();
         stock_replicas.mark_changed();
@@ -36,7 +36,7 @@ impl Task {
                 biased;
                 Ok(()) = durable.changed() => {
                     // A later offset from before this link was another history's.
-                    let synced = persistence.synced_log().filter(|log| log.ticket > start || log.offset <= start_offset);
+                    let synced = persistence.commit.synced().filter(|log| log.position > start || log.offset <= start_offset);
                     link.follower().set_durable(synced.map(|log| log.offset));
                     continue;
                 }
@@ -54,15 +54,17 @@ impl Task {
             let heard = link.follower().last_heard();
             if let Err(cause) = engine.outbox.check_room(batch.raw().len()) {
                 let has_room = async {
-                    while engine.outbox.check_room(batch.raw().len()).is_err() || persistence.log_fault().is_some() {
+                    while engine.outbox.check_room(batch.raw().len()).is_err()
+                        || persistence.commit.faults.of_log().is_some()
+                    {
                         sleep(LONGEST_PAUSE).await;
-                        persistence.writable().await;
+                        persistence.commit.faults.until_log_has_none().await;
                     }
                 };
                 self.held_up(link, &cause.to_string(), has_room).await?;
             }
             let outcome = self.apply(&mut self.turn(link).await?.transaction(&mut session, None), &batch, heard);
-            persistence.flush();
+            persistence.commit.flush();
             outcome?;
         }
     }
@@ -70,13 +72,13 @@ impl Task {
     /// Waits until the log has all that was applied, which an ACK promises, and can take more.
     async fn until_logged(&self, link: &mut Link) -> Result<(), Break> {
         let persistence = &self.replication.persistence;
-        let is_logged = link.keep_alive_during(persistence.until_logged()).await;
-        let Some(cause) = is_logged.err().or_else(|| persistence.log_fault()) else { return Ok(()) };
+        let is_logged = link.keep_alive_during(persistence.commit.until_logged()).await;
+        let Some(cause) = is_logged.err().or_else(|| persistence.commit.faults.of_log()) else { return Ok(()) };
         let recovery = async {
-            while persistence.until_logged().await.is_err() {
+            while persistence.commit.until_logged().await.is_err() {
                 sleep(TICK).await;
             }
-            persistence.writable().await;
+            persistence.commit.faults.until_log_has_none().await;
         };
         self.held_up(link, &cause.to_string(), recovery).await
     }

@@ -12,11 +12,11 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::{Break, Link};
 use crate::config::{Config, KeyOrder};
 use crate::engine::{Exclusive, tracking, unix_millis};
-use crate::persistence::{Position, Temporary};
+use crate::persistence::Replacement;
+use crate::persistence::files::{Bookmark, Temporary};
 use crate::rdb::{self, Reader};
 use crate::replication::{History, Replication};
 use crate::scripting::Libraries;
-use crate::server::Replacement;
 use crate::store::{Moment, Store};
 use crate::text::parse_integer;
 
@@ -42,7 +42,7 @@ pub async fn receive(
     progress: impl Fn(u64) -> Result<(), Break>,
 ) -> Result<Received, Break> {
     let [(to_decoder, for_decoder), (to_disk, for_disk)] = [(); 2].map(|()| mpsc::channel(QUEUED_CHUNKS));
-    let (config, disk) = (replication.engine.config(), replication.persistence.disk().clone());
+    let (config, disk) = (replication.engine.config(), replication.persistence.disk.clone());
     let decoder = spawn_blocking(move || decode(Arrivals { chunks: for_decoder, current: Bytes::new() }, &config));
     let copier = spawn_blocking(move || copy_to_disk(for_disk, Temporary::create(&disk)?));
     let mut received = 0;
@@ -65,7 +65,7 @@ pub async fn receive(
     drop((to_decoder, to_disk));
     let finish = async {
         let (file, data) = (copier.await??, decoder.await??);
-        anyhow::Ok(Received { data, files: replication.persistence.prepare_replacement(file).await? })
+        anyhow::Ok(Received { data, files: replication.persistence.jobs.prepare_replacement(file).await? })
     };
     link.keep_alive_during(finish).await.map_err(|cause| Break::Data(format!("cannot load its snapshot: {cause:#}")))
 }
@@ -115,7 +115,7 @@ impl Received {
         state.store.replace_data(store, now);
         state.catalogue.libraries = libraries;
         state.effects.stream_db = Some(stream_db);
-        let job = self.files.commit(&Position { history: history.to_string().into(), offset, stream_db });
+        let job = self.files.commit(&Bookmark { history: history.to_string().into(), offset, stream_db });
         replication.backlog.restart(offset);
         tx.commit();
         job

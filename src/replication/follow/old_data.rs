@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-use crate::persistence::{Disk, Temporary};
+use crate::persistence::files::{Disk, Temporary};
 use crate::replication::History;
 use crate::replication::preface::Preface;
 

@@ -13,7 +13,7 @@ use super::old_data::{Fate, OldData, set_aside};
 use super::{Break, Link, LinkStage, Task};
 use crate::config::Address;
 use crate::engine::{Client, Engine, Exclusive, Role};
-use crate::persistence::Temporary;
+use crate::persistence::files::Temporary;
 use crate::rdb::Image;
 use crate::replication::preface::Preface;
 use crate::replication::{History, ReplicationId};
@@ -116,7 +116,7 @@ impl Task {
     async fn take_full_sync(&self, link: &mut Link, address: &Address, offer: Offer<'_>) -> Result<Received, Break> {
         let image = self.data_to_set_aside(&mut self.turn(link).await?.begin(), offer)?;
         info!("Taking a full sync from {address}");
-        let (disk, given_up) = (self.replication.persistence.disk().clone(), CancellationToken::new());
+        let (disk, given_up) = (self.replication.persistence.disk.clone(), CancellationToken::new());
         let _gives_up = given_up.clone().drop_guard();
         let copying = image.map(|image| {
             let (disk, dialect) = (disk.clone(), self.replication.engine.config().rdb_dialect);

@@ -18,8 +18,8 @@ pub use self::replica::{Feedback, Introduction, LinkId, Phase, Profile, Replica}
 pub use self::stock::Screen;
 use super::{History, ReplicationId, TICK};
 use crate::cluster::ShardMember;
-use crate::commands::StockServers;
 use crate::config::Config;
+use crate::effects::StockServers;
 use crate::scripting::StockObstacle;
 
 const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";

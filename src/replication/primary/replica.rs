@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::cluster::{Ports, ShardMember};
-use crate::commands::StockServers;
 use crate::config::Address;
+use crate::effects::StockServers;
 use crate::rdb::Dialect;
 
 /// Replicas acknowledge once a second, so this takes two ACKs in a row that show no progress.

@@ -9,7 +9,7 @@ use bytes::{Bytes, BytesMut};
 use moonwake_replica::Cutter;
 use smallvec::SmallVec;
 
-use crate::commands::StockServers;
+use crate::effects::StockServers;
 use crate::protocol::{Args, Keyword};
 use crate::rdb::{Dialect, payload};
 use crate::text::parse_integer;

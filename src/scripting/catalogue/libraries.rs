@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 
-use crate::commands::StockServers;
+use crate::effects::StockServers;
 use crate::protocol::{Error, Outcome};
 use crate::scripting::catalogue::program::Source;
 use crate::scripting::catalogue::shebang::BYTE_ORDER_MARK;

@@ -1,12 +1,19 @@
 //! `INFO`, in the fields that Redis's clients and exporters read, and `MEMORY STATS`.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 
 use super::prelude::*;
 use super::sampling::commands_processed;
 use crate::engine::{CommandStats, Counter, State, Stats, Subscription, upkeep};
+use crate::figures::{Figure, Report, Rows};
 use crate::protocol::REDIS_VERSION;
 use crate::scripting::{ProgramKind, Summary};
 use crate::store::reclaim;
@@ -32,49 +39,53 @@ const SECTIONS: &[(&str, &[Part])] = &[
     ("Server", &[identity]),
     ("Clients", &[clients]),
     ("Memory", &[memory]),
-    ("Persistence", &[crate::server::persistence::info]),
+    ("Persistence", &[|server, tx, report| server.persistence.jobs.report(tx, report)]),
     ("Stats", &[stats]),
-    ("Replication", &[replication]),
+    ("Replication", &[|server, _, report| server.replication.report(report)]),
     ("CPU", &[cpu]),
     ("Modules", &[]),
     ("Commandstats", &[command_stats]),
     ("Functionstats", &[function_stats]),
     ("Errorstats", &[error_stats]),
-    ("Cluster", &[|_, tx, report| report.field("cluster_enabled", u8::from(tx.config().cluster_enabled))]),
+    ("Cluster", &[|_, tx, report| report.field("cluster_enabled", tx.config().cluster_enabled)]),
     ("Keyspace", &[keyspace]),
 ];
 
 /// Long sections, given only when named or with `all`.
 const NOT_BY_DEFAULT: [&str; 2] = ["Commandstats", "Functionstats"];
 
-#[derive(Default)]
-pub struct Report {
-    pub text: String,
+const MICROS: u32 = 1_000_000;
+
+/// What stays the same while the process runs.
+struct Machine {
+    system: String,
+    executable: String,
+    memory: usize,
+    /// Opening it costs more than the rest of its section.
+    page_counts: Option<File>,
 }
 
-impl Report {
-    pub fn new(server: &Server, tx: &Transaction, is_wanted: impl Fn(&str) -> bool) -> Self {
-        let mut report = Self::default();
-        tx.settle_stats();
-        for (title, parts) in SECTIONS.iter().filter(|(title, _)| is_wanted(title)) {
-            report.text += &format!("{}# {title}\r\n", if report.text.is_empty() { "" } else { "\r\n" });
-            parts.iter().for_each(|part| part(server, tx, &mut report));
-        }
-        report
+static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
+    let (names, sizes) = (rustix::system::uname(), rustix::system::sysinfo());
+    Machine {
+        system: [names.sysname(), names.release(), names.machine()].map(|name| name.to_string_lossy()).join(" "),
+        executable: std::env::current_exe().unwrap_or_default().display().to_string(),
+        memory: sizes.totalram as usize * sizes.mem_unit as usize,
+        page_counts: File::open("/proc/self/statm").ok(),
     }
+});
 
-    /// Always adds exactly one line, whatever text a user has put in the name or the value.
-    pub fn field(&mut self, name: impl Display, value: impl Display) {
-        self.text += &name.to_string().replace(|c: char| c.is_control() || "#:".contains(c), "_");
-        self.text += &format!(":{}\r\n", value.to_string().replace(char::is_control, "_"));
-    }
+fn resident_pages() -> Option<usize> {
+    let mut text = [0; 128];
+    let len = MACHINE.page_counts.as_ref()?.read_at(&mut text, 0).ok()?;
+    str::from_utf8(&text[..len]).ok()?.split(' ').nth(1)?.parse().ok()
+}
 
-    /// A number of bytes, and the same for people.
-    fn size(&mut self, name: &str, bytes: usize) {
-        self.field(name, bytes);
-        let power = (bytes.max(1).ilog2() / 10) as usize;
-        let (scaled, unit) = (bytes as f64 / (1u64 << (10 * power)) as f64, &"BKMGTPE"[power..=power]);
-        self.field(format!("{name}_human"), format!("{scaled:.*}{unit}", if power == 0 { 0 } else { 2 }));
+pub fn describe(server: &Server, tx: &Transaction, is_wanted: impl Fn(&str) -> bool, report: &mut Report) {
+    tx.settle_stats();
+    for (title, parts) in SECTIONS.iter().filter(|(title, _)| is_wanted(title)) {
+        report.section(title);
+        parts.iter().for_each(|part| part(server, tx, report));
     }
 }
 
@@ -83,7 +94,9 @@ fn info(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply
     let (all, default) = (asks_for("all") || asks_for("everything"), args.len() == 1 || asks_for("default"));
     let is_wanted = |title: &str| all || asks_for(title) || default && !NOT_BY_DEFAULT.contains(&title);
     tx.publish_effects();
-    reply.verbatim(*b"txt", Report::new(&peer.server, tx, is_wanted).text.as_bytes());
+    let mut report = Report::Info(String::with_capacity(8192));
+    describe(&peer.server, tx, is_wanted, &mut report);
+    reply.verbatim(*b"txt", report.into_text().as_bytes());
     Ok(())
 }
 
@@ -93,23 +106,23 @@ fn list_modules(_: &mut Peer, _: &mut Transaction, _: Args, reply: &mut dyn Repl
 }
 
 fn identity(server: &Server, tx: &Transaction, report: &mut Report) {
-    let (config, system, uptime) = (tx.config(), rustix::system::uname(), server.admin.started.elapsed().as_secs());
+    let (config, uptime) = (tx.config(), server.admin.started.elapsed().as_secs());
     report.field("redis_version", REDIS_VERSION);
     report.field("moonwake_version", env!("CARGO_PKG_VERSION"));
     report.field("redis_mode", if config.cluster_enabled { "cluster" } else { "standalone" });
-    report.field("os", [system.sysname(), system.release(), system.machine()].map(|it| it.to_string_lossy()).join(" "));
-    report.field("arch_bits", usize::BITS);
+    report.field("os", &MACHINE.system);
+    report.field("arch_bits", Figure::no_metric(usize::BITS));
     report.field("multiplexing_api", "epoll");
-    report.field("process_id", std::process::id());
+    report.field("process_id", Figure::no_metric(std::process::id()));
     report.field("run_id", &server.admin.run_id);
     report.field("tcp_port", if config.port == 0 { config.tls_port } else { config.port });
-    report.field("server_time_usec", tx.unix_micros());
+    report.field("server_time_usec", Figure::time(tx.unix_micros(), MICROS, "server_time_seconds"));
     report.field("uptime_in_seconds", uptime);
-    report.field("uptime_in_days", uptime / 86_400);
+    report.field("uptime_in_days", Figure::no_metric(uptime / 86_400));
     report.field("threads", config.worker_threads());
-    report.field("io_threads_active", u8::from(server.net.is_spread(config)));
-    report.field("executable", std::env::current_exe().unwrap_or_default().display());
-    report.field("config_file", config.file.clone().unwrap_or_default().display());
+    report.field("io_threads_active", server.net.is_spread(config));
+    report.field("executable", &MACHINE.executable);
+    report.field("config_file", &config.file.as_deref().map(|file| file.to_string_lossy()).unwrap_or_default());
 }
 
 fn clients(_: &Server, tx: &Transaction, report: &mut Report) {
@@ -153,12 +166,11 @@ impl Memory {
         let (engine, allocated) = (&server.engine, crate::memory::used());
         let counted = tx.state().map_or(allocated, |state| state.counted_memory(engine));
         let used = allocated.max(counted);
-        let pages = std::fs::read_to_string("/proc/self/statm").ok().and_then(|it| it.split(' ').nth(1)?.parse().ok());
         Self {
             used,
             counted,
             peak: server.admin.samples.lock().peak_memory(used),
-            resident: pages.unwrap_or(0) * rustix::param::page_size(),
+            resident: resident_pages().unwrap_or(0) * rustix::param::page_size(),
             clients: engine.clients.all().iter().map(|client| client.memory()).sum(),
             lua: engine.scripts.watchdog.memory_used(),
         }
@@ -170,17 +182,17 @@ impl Memory {
 }
 
 fn memory(server: &Server, tx: &Transaction, report: &mut Report) {
-    let (memory, system) = (Memory::measure(server, tx), rustix::system::sysinfo());
+    let memory = Memory::measure(server, tx);
     report.size("used_memory", memory.used);
     report.size("used_memory_rss", memory.resident);
     report.size("used_memory_peak", memory.peak);
-    report.field("used_memory_peak_perc", format!("{:.2}%", 100.0 * memory.used as f64 / memory.peak.max(1) as f64));
-    report.size("total_system_memory", system.totalram as usize * system.mem_unit as usize);
+    report.field("used_memory_peak_perc", &format!("{:.2}%", 100.0 * memory.used as f64 / memory.peak.max(1) as f64));
+    report.size("total_system_memory", MACHINE.memory);
     report.size("used_memory_lua", memory.lua);
-    report.size("used_memory_vm_total", memory.lua);
+    report.size("used_memory_vm_total", Figure::no_metric(memory.lua));
     report.size("maxmemory", tx.config().maxmemory);
     report.field("maxmemory_policy", tx.config().maxmemory_policy.name());
-    report.field("mem_fragmentation_ratio", format!("{:.2}", memory.fragmentation()));
+    report.field("mem_fragmentation_ratio", Figure::decimal(memory.fragmentation(), 2));
     report.field("mem_fragmentation_bytes", memory.resident as i64 - memory.used as i64);
     report.field("mem_not_counted_for_evict", memory.used - memory.counted);
     report.field("mem_clients_normal", memory.clients);
@@ -217,42 +229,39 @@ fn memory_stats(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn 
     Ok(())
 }
 
-fn replication(server: &Server, _: &Transaction, report: &mut Report) {
-    server.replication.write_info(&mut report.text);
-}
-
 fn stats(server: &Server, tx: &Transaction, report: &mut Report) {
     let engine = tx.engine;
     let total = |counter: fn(&Stats) -> &Counter| engine.stats().map(|stats| counter(stats).get()).sum::<u64>();
     let (traffic, [commands, received, sent]) = (engine.clients.totals(), server.admin.samples.lock().rates());
-    report.field("total_connections_received", traffic.accepted);
-    report.field("total_commands_processed", commands_processed(engine));
-    report.field("instantaneous_ops_per_sec", commands.round());
-    report.field("total_net_input_bytes", traffic.received);
-    report.field("total_net_output_bytes", traffic.sent);
-    report.field("instantaneous_input_kbps", format!("{:.2}", received / 1024.0));
-    report.field("instantaneous_output_kbps", format!("{:.2}", sent / 1024.0));
-    report.field("rejected_connections", traffic.rejected);
+    report.counter("total_connections_received", traffic.accepted);
+    report.counter("total_commands_processed", commands_processed(engine));
+    report.field("instantaneous_ops_per_sec", Figure::no_metric(commands.round() as u64));
+    report.counter("total_net_input_bytes", traffic.received);
+    report.counter("total_net_output_bytes", traffic.sent);
+    report.field("instantaneous_input_kbps", Figure::no_metric(Figure::decimal(received / 1024.0, 2)));
+    report.field("instantaneous_output_kbps", Figure::no_metric(Figure::decimal(sent / 1024.0, 2)));
+    report.counter("rejected_connections", traffic.rejected);
     let syncs = server.replication.resyncs();
-    report.field("sync_full", syncs.full);
-    report.field("sync_partial_ok", syncs.partial);
-    report.field("sync_partial_err", syncs.refused_partial);
-    report.field("sync_snapshots", syncs.snapshots);
-    report.field("expired_subkeys", total(|stats| &stats.expired_fields));
-    report.field("expired_keys", total(|stats| &stats.expired_keys));
-    report.field("evicted_keys", total(|stats| &stats.evicted_keys));
-    report.field("evicted_scripts", engine.scripts.evicted());
+    report.counter("sync_full", syncs.full);
+    report.counter("sync_partial_ok", syncs.partial);
+    report.counter("sync_partial_err", syncs.refused_partial);
+    report.counter("sync_snapshots", syncs.snapshots);
+    report.counter("expired_subkeys", total(|stats| &stats.expired_fields));
+    report.counter("expired_keys", total(|stats| &stats.expired_keys));
+    report.counter("evicted_keys", total(|stats| &stats.evicted_keys));
+    report.counter("evicted_scripts", engine.scripts.evicted());
     // Dashboards expect these, and they count what never happens here.
-    ["evicted_clients", "total_forks", "latest_fork_usec"].into_iter().for_each(|name| report.field(name, 0));
-    report.field("keyspace_hits", total(|stats| &stats.hits));
-    report.field("keyspace_misses", total(|stats| &stats.misses));
-    for (what, count) in ["keys", "items", "prefixes"].into_iter().zip(engine.invalidation.sizes()) {
-        report.field(format!("tracking_total_{what}"), count);
-    }
-    report.field("total_error_replies", total(|stats| &stats.error_replies));
-    for (reason, count) in ["auth", "cmd", "key", "channel"].into_iter().zip(engine.denials.lock().totals) {
-        report.field(format!("acl_access_denied_{reason}"), count);
-    }
+    report.counter("evicted_clients", 0);
+    report.field("total_forks", 0);
+    report.field("latest_fork_usec", Figure::time(0, MICROS, "latest_fork_seconds"));
+    report.counter("keyspace_hits", total(|stats| &stats.hits));
+    report.counter("keyspace_misses", total(|stats| &stats.misses));
+    let tracking = ["tracking_total_keys", "tracking_total_items", "tracking_total_prefixes"];
+    tracking.into_iter().zip(engine.invalidation.sizes()).for_each(|(name, count)| report.field(name, count));
+    report.counter("total_error_replies", total(|stats| &stats.error_replies));
+    let denials =
+        ["acl_access_denied_auth", "acl_access_denied_cmd", "acl_access_denied_key", "acl_access_denied_channel"];
+    denials.into_iter().zip(engine.denials.lock().totals).for_each(|(name, count)| report.counter(name, count));
     let Ok(state) = tx.state() else { return };
     for (name, kind) in
         ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"].into_iter().zip(Subscription::ALL)
@@ -262,11 +271,9 @@ fn stats(server: &Server, tx: &Transaction, report: &mut Report) {
 }
 
 fn cpu(_: &Server, _: &Transaction, report: &mut Report) {
-    // The fields after the program's name, which may hold spaces, start with the third.
-    let status = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
-    let ticks = status.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).map(|it| it.parse().unwrap_or(0.0));
-    for (name, ticks) in ["used_cpu_user", "used_cpu_sys"].into_iter().zip(ticks) {
-        report.field(name, format!("{:.6}", ticks / rustix::param::clock_ticks_per_second() as f64));
+    let Ok(usage) = getrusage(UsageWho::RUSAGE_SELF) else { return };
+    for (name, time) in [("used_cpu_user", usage.user_time()), ("used_cpu_sys", usage.system_time())] {
+        report.counter(name, Figure::decimal(time.num_microseconds() as f64 / 1e6, 6));
     }
 }
 
@@ -278,11 +285,14 @@ fn command_stats(_: &Server, tx: &Transaction, report: &mut Report) {
         let (calls, micros) = (total(|it| &it.calls), total(|it| &it.nanos) / 1000);
         let (rejected, failed) = (total(|it| &it.rejected), total(|it| &it.failed));
         if calls + rejected + failed > 0 {
-            let each = micros as f64 / calls.max(1) as f64;
-            report.field(
-                format!("cmdstat_{}", entry.spec.name),
-                format!("calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}"),
-            );
+            let figures = [
+                ("calls", Figure::counter(calls)),
+                ("usec", Figure::counter(Figure::time(micros, MICROS, "seconds"))),
+                ("usec_per_call", Figure::no_metric(Figure::decimal(micros as f64 / calls.max(1) as f64, 2))),
+                ("rejected_calls", Figure::counter(rejected)),
+                ("failed_calls", Figure::counter(failed)),
+            ];
+            report.row(&Rows { field: "cmdstat_", metric: "command_", label: "command" }, entry.spec.name, &figures);
         }
     }
 }
@@ -290,12 +300,18 @@ fn command_stats(_: &Server, tx: &Transaction, report: &mut Report) {
 fn function_stats(_: &Server, tx: &Transaction, report: &mut Report) {
     for program in tx.state().into_iter().flat_map(|state| state.catalogue.programs()) {
         let Summary { calls, errors, crashes, undone, total, p50, p99 } = program.statistics.summary();
-        let [total, p50, p99] = [total, p50, p99].map(|time| time.as_nanos().div_ceil(1000));
+        let micros = |time: Duration, metric| Figure::time(time.as_nanos().div_ceil(1000), MICROS, metric);
         if calls > 0 || program.kind == ProgramKind::Function {
-            report.field(
-                format!("fnstat_{}", program.name),
-                format!("calls={calls},errors={errors},undone={undone},usec={total},p50_usec={p50},p99_usec={p99},crashes={crashes}"),
-            );
+            let figures = [
+                ("calls", Figure::counter(calls)),
+                ("errors", Figure::counter(errors)),
+                ("undone", Figure::counter(undone)),
+                ("usec", Figure::counter(micros(total, "seconds"))),
+                ("p50_usec", micros(p50, "p50_seconds")),
+                ("p99_usec", micros(p99, "p99_seconds")),
+                ("crashes", Figure::counter(crashes)),
+            ];
+            report.row(&Rows { field: "fnstat_", metric: "function_", label: "function" }, &program.name, &figures);
         }
     }
 }
@@ -305,14 +321,18 @@ fn error_stats(_: &Server, tx: &Transaction, report: &mut Report) {
     for (code, count) in tx.engine.stats().flat_map(|stats| stats.errors_by_code.lock().clone()) {
         *totals.entry(String::from_utf8_lossy(&code).into_owned()).or_default() += count;
     }
-    totals.iter().for_each(|(code, count)| report.field(format!("errorstat_{code}"), format!("count={count}")));
+    for (code, count) in totals {
+        let count = Figure::counter(count).named("replies_by_code");
+        report.row(&Rows { field: "errorstat_", metric: "error_", label: "code" }, code, &[("count", count)]);
+    }
 }
 
 fn keyspace(_: &Server, tx: &Transaction, report: &mut Report) {
     let databases = tx.state().into_iter().flat_map(|state| state.store.databases()).enumerate();
     for (index, database) in databases.filter(|(_, database)| !database.table().is_empty()) {
-        let (keys, expires, ttl) =
-            (database.table().len(), database.volatile_len(), database.average_ttl(tx.moment().now));
-        report.field(format!("db{index}"), format!("keys={keys},expires={expires},avg_ttl={ttl}"));
+        let ttl = Figure::time(database.average_ttl(tx.moment().now), 1000, "avg_ttl_seconds");
+        let figures =
+            [("keys", database.table().len().into()), ("expires", database.volatile_len().into()), ("avg_ttl", ttl)];
+        report.row(&Rows { field: "db", metric: "db_", label: "db" }, index, &figures);
     }
 }

@@ -24,7 +24,7 @@ pub(super) use self::client::FAMILY as CLIENT;
 pub(super) use self::command::FAMILY as COMMAND;
 pub(super) use self::config::FAMILY as CONFIG;
 pub(super) use self::debug::{DEBUG_FLAGS, FAMILY as DEBUG};
-pub(super) use self::info::{FAMILY as INFO, Report};
+pub(super) use self::info::FAMILY as INFO;
 pub(super) use self::metrics::serve_metrics;
 pub(super) use self::observe::FAMILY as OBSERVE;
 use super::tls::Tls;

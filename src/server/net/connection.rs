@@ -24,9 +24,9 @@ use super::socket::ClientSocket;
 use super::{Job, Peer, waiting};
 use crate::config::Config;
 use crate::engine::{Client, Session, Signals};
+use crate::persistence::Release;
 use crate::protocol::{Error, Outcome, Reply};
 use crate::server::Server;
-use crate::server::commit::Release;
 
 /// With this much unread, a client's commands wait.
 const MAX_UNSENT: usize = 64 << 20;
@@ -160,7 +160,7 @@ impl Connection {
                 job.answered = 0;
                 return Poll::Ready(());
             }
-            match around.server.release(std::mem::take(&mut job.unsettled), around.config) {
+            match around.server.persistence.release(std::mem::take(&mut job.unsettled), around.config) {
                 Release::Now(outcome) => {
                     self.wire.send(cx, job, outcome);
                     return Poll::Ready(());

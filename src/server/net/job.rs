@@ -13,9 +13,9 @@ use crate::commands::Flags;
 use crate::config::Config;
 use crate::engine::{Engine, Next, Replies, Session, Signals, Transaction, Turn, prefetch};
 use crate::memory;
+use crate::persistence::Unsettled;
 use crate::protocol::{Reply, RespReply};
 use crate::server::Server;
-use crate::server::commit::Unsettled;
 
 /// Requests whose keys are prefetched together.
 pub const WINDOW: usize = 32;
@@ -118,7 +118,7 @@ impl Job {
     ) -> Progress {
         let engine = &server.engine;
         let Self { session, peer, input, replies, .. } = self;
-        let libraries_edition = engine.outbox.libraries_edition();
+        let edition = engine.editions.latest();
         // On a disk that is too full for these requests, this makes the gate refuse their writes.
         let _ = engine.outbox.check_room(input.waiting_len() + session.multi.held_bytes());
         if self.wants_large_buffer && replies.bytes.capacity() == 0 {
@@ -151,8 +151,8 @@ impl Job {
             turn.publish();
             peer.write_offset = engine.outbox.offset();
             self.unsettled.wrote = true;
-            if engine.outbox.libraries_edition() != libraries_edition {
-                self.unsettled.libraries = engine.outbox.libraries_edition();
+            if engine.editions.latest() != edition {
+                self.unsettled.edition = engine.editions.latest();
             }
         }
         (self.unsettled.position, self.answered) = (engine.outbox.position(), self.answered + done);

@@ -34,7 +34,7 @@ use self::output::SpareBuffers;
 pub use self::peer::{Addresses, Answer, Peer};
 use self::placement::{Layout, Placement};
 pub use self::socket::Socket;
-pub use self::threads::{Threads, let_others_run};
+pub use self::threads::Threads;
 use super::Server;
 use crate::config::Config;
 

@@ -4,10 +4,8 @@
 //! multi-thread kind because a long script leaves its runtime to another thread, which goes on answering.
 
 use std::cell::Cell;
-use std::future::poll_fn;
 use std::io;
 use std::sync::mpsc;
-use std::task::Poll;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
@@ -38,19 +36,6 @@ impl Threads {
     pub fn get(&self, index: usize) -> &Handle {
         &self.runtimes[index]
     }
-}
-
-/// Lets the tasks that are ready run. Unlike `yield_now`, it does not ask the kernel for more.
-pub async fn let_others_run() {
-    let mut has_waited = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
 
 /// Moves this thread's other tasks, and its part in serving sockets and timers, to another thread.

@@ -1,85 +1,112 @@
-//! Drives the data directory: loading at start, syncing the log, snapshots and compaction.
-//!
-//! No client's thread ever waits for an fsync. Locks are taken in the order files, keyspace, commit, log.
+//! `SAVE` and its relatives.
 
-mod commands;
-mod faults;
-mod handle;
-mod info;
-mod jobs;
-mod replacement;
-mod schedule;
-mod startup;
-mod syncer;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use tokio::task::JoinHandle;
 
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use super::{Peer, ServerFn, admin};
+use crate::commands::Arity::{AtLeast, Exactly};
+use crate::commands::{Command, Family, Flags, Group};
+use crate::engine::{Caller, Conditions, Transaction};
+use crate::persistence::Reload;
+use crate::protocol::{Args, Error, Keyword, Outcome, Reply};
 
-pub use self::commands::FAMILY;
-pub use self::faults::Fault;
-pub use self::handle::Handle;
-pub use self::info::info;
-use self::jobs::Interruption;
-pub use self::jobs::save_for_shutdown;
-pub use self::replacement::Replacement;
-pub use self::schedule::answer_once_log_is_switched;
-pub use self::startup::{finish_start, load};
-pub use self::syncer::Durable;
-use crate::persistence::{Directory, Disk, Log, Progress, Synced};
+const ADMIN: Flags = Flags::ADMIN.union(Flags::NO_SCRIPT);
+const ALREADY_SAVING: Error = Error::fixed("ERR Background save already in progress");
 
-pub struct Persistence {
-    pub log: Arc<Log>,
-    /// How much has reached the disk for certain.
-    pub durable: watch::Sender<Durable>,
-    disk: Arc<dyn Disk>,
-    /// Held by whatever is changing the set of files. `None` until the data has loaded.
-    files: Arc<tokio::sync::Mutex<Option<Directory>>>,
-    faults: watch::Sender<faults::Faults>,
-    syncer: syncer::Requests,
-    /// Wakes the schedule early.
-    due: Notify,
-    /// Snapshots that are being written give up while this is above zero.
-    interruptions: AtomicUsize,
-    /// A full sync has swapped the data, but not yet the files.
-    is_replacing: AtomicBool,
-    progress: Progress,
-    record: Mutex<jobs::Record>,
-    /// Moves on whenever a job ends.
-    job_ended: watch::Sender<()>,
+pub const FAMILY: Family<ServerFn> = Family {
+    group: Group::Server,
+    commands: &[
+        Command::new("save", save as ServerFn)
+            .arity(Exactly(1))
+            .flags(ADMIN.union(Flags::NO_MULTI))
+            .help("", "Writes the snapshot file, and answers when it is on the disk. Other clients carry on."),
+        Command::new("bgsave", bgsave as ServerFn)
+            .arity(AtLeast(1))
+            .flags(ADMIN)
+            .help("[SCHEDULE]", "Starts writing the snapshot file."),
+        Command::new("bgrewriteaof", bgrewriteaof as ServerFn)
+            .arity(Exactly(1))
+            .flags(ADMIN)
+            .help("", "Starts compacting the log."),
+        Command::new("lastsave", lastsave as ServerFn)
+            .arity(Exactly(1))
+            .flags(Flags::LOADING.union(Flags::STALE).union(Flags::FAST).union(Flags::DANGEROUS))
+            .help("", "Returns the Unix time at which the snapshot file was last written."),
+        Command::new("debug|reload", reload as ServerFn)
+            .arity(AtLeast(2))
+            .flags(admin::DEBUG_FLAGS)
+            .help("[NOSAVE] [NOFLUSH] [MERGE]", "Writes the snapshot file and loads it again."),
+    ],
+};
+
+fn answer_after(peer: &mut Peer, tx: &mut Transaction, work: impl Future<Output = Outcome> + Send + 'static) {
+    peer.suspend(tx, async move {
+        let outcome = work.await;
+        Box::new(|reply: &mut dyn Reply| outcome.map(|()| reply.ok())) as _
+    });
 }
 
-impl Persistence {
-    pub fn new(disk: Arc<dyn Disk>) -> Self {
-        Self {
-            log: Arc::default(),
-            durable: watch::Sender::default(),
-            files: Arc::default(),
-            faults: watch::Sender::default(),
-            syncer: syncer::Requests::default(),
-            due: Notify::new(),
-            interruptions: AtomicUsize::new(0),
-            is_replacing: AtomicBool::new(false),
-            progress: Progress::default(),
-            record: Mutex::default(),
-            job_ended: watch::Sender::default(),
-            disk,
-        }
-    }
+async fn outcome_of(job: JoinHandle<anyhow::Result<()>>) -> Outcome {
+    job.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| Error::new(format!("ERR {error:#}")))
+}
 
-    /// How far the log is on the disk, unless there is no log that a restart would use.
-    pub fn synced_log(&self) -> Option<Synced> {
-        let synced = self.durable.borrow().log;
-        (self.log.segment_number().is_some() && !self.log.is_detached()).then_some(synced)
-    }
+/// For a `CONFIG SET` that has changed `appendonly`. Returns whether it will answer, once the change has been made.
+pub fn answer_once_log_is_switched(peer: &mut Peer, tx: &mut Transaction) -> bool {
+    let may_wait = tx.caller == Caller::Client && !tx.engine.status.has(Conditions::LOADING);
+    let Some(switch) = peer.server.persistence.jobs.switch_log().filter(|_| may_wait) else { return false };
+    let failed = |cause| Error::new(format!("ERR appendonly is changed, but not yet in effect: {cause}"));
+    answer_after(peer, tx, async move { switch.await.map_err(failed) });
+    true
+}
 
-    /// While this holds, a crash would recover the data from before a full sync, so writers wait.
-    #[inline]
-    pub fn is_replacing(&self) -> bool {
-        self.is_replacing.load(Ordering::Relaxed)
+fn save(peer: &mut Peer, tx: &mut Transaction, _: Args, _: &mut dyn Reply) -> Outcome {
+    let job = peer.server.persistence.jobs.start_saving(&mut tx.exclusive()?).ok_or(ALREADY_SAVING)?;
+    answer_after(peer, tx, outcome_of(job));
+    Ok(())
+}
+
+fn bgsave(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if args.len() > 2 || args.get(1).is_some_and(|option| !option.eq_ignore_ascii_case(b"schedule")) {
+        return Err(Error::SYNTAX);
     }
+    if tx.caller == Caller::Client {
+        peer.server.persistence.jobs.start_saving(&mut tx.exclusive()?).ok_or(ALREADY_SAVING)?;
+        reply.status(b"Background saving started");
+    } else {
+        // The snapshot must not hold half of this transaction.
+        peer.server.persistence.jobs.schedule_saving();
+        reply.status(b"Background saving scheduled");
+    }
+    Ok(())
+}
+
+fn bgrewriteaof(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    if !peer.server.persistence.jobs.schedule_compaction() {
+        return Err(Error::fixed("ERR Background append only file rewriting already in progress"));
+    }
+    reply.status(match tx.caller {
+        Caller::Client => b"Background append only file rewriting started",
+        _ => b"Background append only file rewriting scheduled",
+    });
+    Ok(())
+}
+
+fn lastsave(peer: &mut Peer, _: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
+    reply.integer(peer.server.persistence.jobs.last_save() as i64);
+    Ok(())
+}
+
+fn reload(peer: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn Reply) -> Outcome {
+    let option = |arg: &&[u8]| str::from_utf8(&Keyword::new(arg)).ok().and_then(Reload::from_name);
+    let options = args[2..].iter().map(option).collect::<Option<Reload>>();
+    let options =
+        options.ok_or(Error::fixed("ERR DEBUG RELOAD only supports the MERGE, NOFLUSH and NOSAVE options."))?;
+    if tx.caller != Caller::Client {
+        return Err(Error::fixed("ERR DEBUG RELOAD is not allowed inside a transaction"));
+    }
+    let job = peer.server.persistence.jobs.reload(options);
+    answer_after(peer, tx, outcome_of(job));
+    Ok(())
 }

@@ -10,7 +10,7 @@ use moonwake_resp::write_request;
 use redis::Value;
 
 use crate::config::Config;
-use crate::persistence::simulated::SimulatedDisk;
+use crate::persistence::files::simulated::SimulatedDisk;
 use crate::server::{Server, net};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -138,6 +138,18 @@ fn a_library_outlasts_a_power_cut_with_or_without_the_log() {
         disk.set(|troubles| troubles.fails_writes = true);
         client.is_refused(&["FUNCTION", "DELETE", "lib"], "input/output error");
     }
+}
+
+#[test]
+fn without_a_log_flushall_outlasts_a_power_cut() {
+    let disk = SimulatedDisk::default();
+    let mut client = Client::of(&start(&disk, "--appendonly no --save 3600 1"));
+    for command in [&["SET", "key", "1"][..], &["SAVE"], &["FLUSHALL"]] {
+        assert_eq!(client.call(command), "OK");
+    }
+    assert_eq!(restarted(&disk.after_power_cut(0)).call(&["DBSIZE"]), "0");
+    disk.set(|troubles| troubles.capacity = Some(0));
+    client.is_refused(&["FLUSHALL"], "may or may not last");
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn waitaof(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Re
     // A write that a script kept from the replicas has no offset.
     let ticket = if wants_local && tx.caller == Caller::Client { server.engine.outbox.position() } else { 0 };
     let is_local = move |server: &Server| {
-        server.persistence.synced_log().is_some_and(|log| log.offset >= offset && log.ticket >= ticket)
+        server.persistence.commit.synced().is_some_and(|log| log.offset >= offset && log.position >= ticket)
     };
     let count = move |server: &Server| server.replication.count_replicas(|replica| replica.durable >= Some(offset));
     let answer = move |server: &Server, reply: &mut dyn Reply| {
@@ -60,10 +60,10 @@ fn waitaof(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Re
         Ok(())
     };
     let enough = async move {
-        let mut durable = server.persistence.durable.subscribe();
+        let mut durable = server.persistence.commit.durable.subscribe();
         while wants_local && !is_local(&server) && server.engine.config().appendonly {
-            server.settle().await;
-            server.persistence.sync_soon();
+            server.persistence.commit.settle().await;
+            server.persistence.commit.sync_soon();
             // The log can also become durable by getting its base, with no news of a sync.
             let _ = tokio::time::timeout(Duration::from_millis(100), durable.changed()).await;
         }
