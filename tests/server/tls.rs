@@ -7,18 +7,44 @@ use tempfile::TempDir;
 
 use crate::support::{Builder, Port, Server, wait_until};
 
+const LEAF: &str = "-addext basicConstraints=CA:FALSE";
+
 /// An authority `ca`, a certificate `own` that it has signed, and an unrelated, self-signed `stranger`.
 struct Certificates(TempDir);
 
 impl Certificates {
     fn make() -> Self {
         let certificates = Self(tempfile::tempdir().unwrap());
-        let signed = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE";
-        for (name, options) in [("ca", ""), ("own", signed), ("stranger", "")] {
-            let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-            certificates.openssl(&format!("{new} -subj /CN={name} -keyout {name}.key -out {name}.crt {options}"), "");
-        }
+        certificates.issue("ca", "", "");
+        certificates.issue("own", "ca", LEAF);
+        certificates.issue("stranger", "", "");
         certificates
+    }
+
+    /// It is an authority unless `options` say otherwise, and self-signed if there is no issuer.
+    fn issue(&self, name: &str, issuer: &str, options: &str) {
+        let key = if options.contains("-newkey") { "" } else { "-newkey ec -pkeyopt ec_paramgen_curve:P-256" };
+        let signed = if issuer.is_empty() { String::new() } else { format!("-CA {issuer}.crt -CAkey {issuer}.key") };
+        let files = format!("-keyout {name}.key -out {name}.crt");
+        self.openssl(&format!("req -x509 -nodes {key} -subj /CN={name} {files} {signed} {options}"), "");
+    }
+
+    /// Signs a certificate again, to have ended long ago. Before OpenSSL 3.4 only `ca` can set dates.
+    fn expire(&self, name: &str, issuer: &str) {
+        let config = "[ca]\ndatabase=index\nnew_certs_dir=.\nrand_serial=yes\npolicy=any\n[any]\ncommonName=supplied\n\
+            [authority]\nbasicConstraints=CA:TRUE\n";
+        std::fs::write(self.path("ca.cnf"), config).and(std::fs::write(self.path("index"), "")).unwrap();
+        self.openssl(&format!("req -new -key {name}.key -subj /CN={name} -out request"), "");
+        let how = "ca -batch -notext -config ca.cnf -name ca -md sha256 -extensions authority -in request";
+        let dates = "-startdate 20200101000000Z -enddate 20210101000000Z";
+        let expired = self.openssl(&format!("{how} {dates} -cert {issuer}.crt -keyfile {issuer}.key"), "");
+        assert!(expired.contains("CERTIFICATE"));
+        std::fs::write(self.path(&format!("{name}.crt")), expired).unwrap();
+    }
+
+    fn bundle(&self, name: &str, parts: &str) {
+        let read = |part| std::fs::read_to_string(self.path(&format!("{part}.crt"))).unwrap();
+        std::fs::write(self.path(&format!("{name}.crt")), parts.split(' ').map(read).collect::<String>()).unwrap();
     }
 
     fn openssl(&self, line: &str, input: &str) -> String {
@@ -62,6 +88,55 @@ fn clients_need_a_trusted_certificate_unless_that_is_turned_off() {
     admin.call(format!("CONFIG SET tls-cert-file {cert}")).contains("does not belong to the certificate");
     admin.call(format!("CONFIG SET tls-cert-file {cert} tls-key-file {key}")).is("OK");
     assert!(certificates.can_ping(&port, "-CAfile stranger.crt"));
+}
+
+#[test]
+fn a_clients_whole_chain_must_be_sound() {
+    let (certificates, port) = (Certificates::make(), Port::reserve());
+    // An authority in the CA file: its issuer, its options, and whether its clients are let in.
+    let authorities = [
+        ("root", "", "", true),
+        ("intermediate", "ca", "", true),
+        ("expired-root", "", "", false),
+        ("expired-intermediate", "ca", "", false),
+        ("under-expired", "expired-root", "", false),
+        ("leaf", "ca", LEAF, false),
+        ("self-signed-leaf", "", LEAF, false),
+        ("rootless", "stranger", "", false),
+        ("may-not-sign", "ca", "-addext keyUsage=digitalSignature", false),
+        ("for-servers", "", "-addext extendedKeyUsage=serverAuth", false),
+        ("shallow", "", "-addext basicConstraints=CA:TRUE,pathlen:0", true),
+        ("too-deep", "shallow", "", false),
+    ];
+    for (name, issuer, options, _) in authorities {
+        certificates.issue(name, issuer, options);
+        certificates.issue(&format!("{name}-client"), name, LEAF);
+    }
+    certificates.expire("expired-root", "expired-root");
+    certificates.expire("expired-intermediate", "ca");
+    certificates.issue("cannot-sign", "ca", &format!("{LEAF} -addext keyUsage=keyEncipherment"));
+    certificates.bundle("all", &format!("ca {}", authorities.map(|(name, ..)| name).join(" ")));
+    let _server = certificates.server("own", "all").args(&format!("--tls-port {}", port.number)).start();
+    let admits = |name: &str| certificates.can_ping(&port, &format!("-CAfile ca.crt -cert {name}.crt -key {name}.key"));
+    for (name, _, _, is_sound) in authorities {
+        assert_eq!(admits(&format!("{name}-client")), is_sound, "{name}");
+    }
+    assert_eq!(["root", "expired-root", "rootless", "cannot-sign"].map(admits), [true, false, false, false]);
+}
+
+#[test]
+fn each_type_of_key_serves_with_its_chain_completed_from_the_ca_file() {
+    let certificates = Certificates::make();
+    certificates.issue("intermediate", "ca", "");
+    certificates.bundle("both", "intermediate ca");
+    for key in ["rsa:2048", "ed25519", "ec -pkeyopt ec_paramgen_curve:P-384"] {
+        let port = Port::reserve();
+        certificates.issue("own", "intermediate", &format!("{LEAF} -newkey {key}"));
+        let _server = certificates.server("own", "both").args(&format!("--tls-port {}", port.number)).start();
+        assert!(certificates.can_ping(&port, "-CAfile ca.crt -cert own.crt -key own.key"), "{key}");
+    }
+    certificates.issue("own", "ca", "-newkey ec -pkeyopt ec_paramgen_curve:P-521");
+    assert!(certificates.server("own", "ca").args("--tls-port 1").fails_to_start().contains("not P-521"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! Files are read when a [`Tls`] is built, never during a handshake.
 
+mod certificate;
 mod trust;
 
 use std::io;
@@ -19,6 +20,8 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use crate::config::{ClientCertificates, Config, TlsVersions};
 use trust::Authorities;
+
+const KEY_TYPES: &str = "it must be RSA of 2,048 to 4,096 bits, ECDSA on P-256 or P-384 (not P-521), or Ed25519";
 
 #[derive(Clone, Default)]
 pub struct Tls {
@@ -45,13 +48,13 @@ impl Tls {
     }
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange and P-521, but is small and quick to build")]
 fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 
 fn acceptor(config: &Config) -> anyhow::Result<TlsAcceptor> {
-    let identity = identity(&config.tls_cert_file, &config.tls_key_file)?;
+    let identity = identity(config, &config.tls_cert_file, &config.tls_key_file)?;
     let builder = ServerConfig::builder_with_provider(provider());
     let builder = builder.with_protocol_versions(versions(config))?;
     let builder = match config.tls_auth_clients {
@@ -67,8 +70,8 @@ fn connector(config: &Config) -> anyhow::Result<TlsConnector> {
         .with_protocol_versions(versions(config))?
         .dangerous()
         .with_custom_certificate_verifier(authorities(config, "tls-replication")?);
-    let identity = match identity(&config.tls_client_cert_file, &config.tls_client_key_file)? {
-        None => identity(&config.tls_cert_file, &config.tls_key_file)?,
+    let identity = match identity(config, &config.tls_client_cert_file, &config.tls_client_key_file)? {
+        None => identity(config, &config.tls_cert_file, &config.tls_key_file)?,
         own => own,
     };
     let client = match identity {
@@ -87,7 +90,11 @@ fn versions(config: &Config) -> &'static [&'static SupportedProtocolVersion] {
     }
 }
 
-fn identity(chain: &Option<PathBuf>, key: &Option<PathBuf>) -> anyhow::Result<Option<Arc<SingleCertAndKey>>> {
+fn identity(
+    config: &Config,
+    chain: &Option<PathBuf>,
+    key: &Option<PathBuf>,
+) -> anyhow::Result<Option<Arc<SingleCertAndKey>>> {
     let (chain_path, key_path) = match (chain, key) {
         (None, None) => return Ok(None),
         (Some(chain), Some(key)) => (chain, key),
@@ -95,8 +102,12 @@ fn identity(chain: &Option<PathBuf>, key: &Option<PathBuf>) -> anyhow::Result<Op
     };
     let key = PrivateKeyDer::from_pem_file(key_path)
         .with_context(|| format!("cannot read an unencrypted private key from {key_path:?}"))?;
-    let key = ring::sign::any_supported_type(&key).with_context(|| format!("cannot use the key {key_path:?}"))?;
-    let identity = CertifiedKey::new(certificates(chain_path)?, key);
+    let key = ring::sign::any_supported_type(&key)
+        .with_context(|| format!("cannot use the key {key_path:?}: {KEY_TYPES}"))?;
+    let mut chain = certificates(chain_path)?;
+    // Where the authorities are needed to check a peer, a failure to read them is reported there.
+    trust::complete(&mut chain, &trusted(config).unwrap_or_default());
+    let identity = CertifiedKey::new(chain, key);
     // Any other failure means a certificate that rustls cannot parse, such as version 1, which clients may still take.
     let is_mismatch = matches!(identity.keys_match(), Err(rustls::Error::InconsistentKeys(_)));
     ensure!(!is_mismatch, "the key {key_path:?} does not belong to the certificate {chain_path:?}");
@@ -111,12 +122,17 @@ fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
-fn authorities(config: &Config, needed_by: &str) -> anyhow::Result<Arc<Authorities>> {
+fn trusted(config: &Config) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let mut trusted = config.tls_ca_cert_file.as_deref().map(certificates).transpose()?.unwrap_or_default();
     if let Some(folder) = &config.tls_ca_cert_dir {
         let entries = folder.read_dir().with_context(|| format!("cannot read {folder:?}"))?;
         trusted.extend(entries.flatten().filter_map(|entry| certificates(&entry.path()).ok()).flatten());
     }
+    Ok(trusted)
+}
+
+fn authorities(config: &Config, needed_by: &str) -> anyhow::Result<Arc<Authorities>> {
+    let trusted = trusted(config)?;
     ensure!(!trusted.is_empty(), "{needed_by} needs certificates in tls-ca-cert-file or tls-ca-cert-dir");
     Ok(Arc::new(Authorities::new(trusted, config.tls_auth_clients == ClientCertificates::Required)?))
 }
