@@ -253,6 +253,10 @@ impl Effects {
         self.encoded.bytes.len() - mark.len
     }
 
+    pub fn since(&self, mark: &EffectsMark) -> &[u8] {
+        &self.encoded.bytes[mark.len..]
+    }
+
     pub fn roll_back(&mut self, mark: EffectsMark) {
         self.encoded.bytes.truncate(mark.len);
         self.encoded.bytes.shrink_to(KEPT_BYTES);

@@ -39,6 +39,9 @@ fn run_observed(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn
 
 /// A script is shown before its calls, and anything else once it has run.
 fn run_monitored(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
+    if !tx.is_observed() {
+        return dispatch(tx, entry, args, reply);
+    }
     let is_script = entry.spec.flags.contains(Flags::RUNS_SCRIPT);
     if is_script && tx.engine.monitors.any() {
         tx.engine.monitors.show(tx, entry, args);
@@ -95,7 +98,12 @@ fn read_beside_others(tx: &mut Transaction, handler: ReadFn, args: Args, reply: 
         // The primary will delete what is overdue.
         notes.overdue.take();
         let post = Post { channels: &state.channels, config: tx.config(), position: tx.engine.outbox.position() };
-        notes.missed.take().iter().for_each(|name| post.announce("keymiss", name.db, &name.key));
+        notes
+            .missed
+            .take()
+            .iter()
+            .filter(|_| tx.is_observed())
+            .for_each(|name| post.announce("keymiss", name.db, &name.key));
     }
     outcome
 }

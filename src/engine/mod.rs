@@ -125,7 +125,7 @@ impl Engine {
             monitors: observe::Monitors::default(),
             slow_calls: Mutex::default(),
             pauses: gate::Pauses::default(),
-            stats: (0..spares.end).map(|_| Stats::new(table.entries().len()).into()).collect(),
+            stats: (0..=spares.end).map(|_| Stats::new(table.entries().len()).into()).collect(),
             lock: lock::Lock::new(State::new(config.clone()), (0..workers).map(seated)),
             bystander: worker(workers).into(),
             spare_workers: Mutex::new(spares.map(seated).collect()),
@@ -146,7 +146,12 @@ impl Engine {
 
     /// Each worker's counters. They can be read at any time.
     pub fn stats(&self) -> impl Iterator<Item = &Stats> + Clone {
-        self.stats.iter().map(|stats| &**stats).filter(|stats| stats.is_used.load(Relaxed))
+        self.stats[..self.unobserved_index()].iter().map(|stats| &**stats).filter(|stats| stats.is_used.load(Relaxed))
+    }
+
+    /// Of counters that nobody reads.
+    fn unobserved_index(&self) -> usize {
+        self.stats.len() - 1
     }
 
     #[inline]

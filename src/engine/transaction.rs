@@ -134,6 +134,20 @@ impl<'a> Transaction<'a> {
         self.stats
     }
 
+    /// Runs commands that neither the counters nor monitors are to see.
+    pub(super) fn unobserved<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let index = std::mem::replace(&mut self.worker.index, self.engine.unobserved_index());
+        let (notes, stats) = (std::mem::take(&mut self.worker.notes), self.stats);
+        self.stats = self.engine.stats_of(self.worker);
+        let result = work(self);
+        (self.worker.index, self.worker.notes, self.stats) = (index, notes, stats);
+        result
+    }
+
+    pub(super) fn is_observed(&self) -> bool {
+        self.worker.index != self.engine.unobserved_index()
+    }
+
     /// Brings this worker's counters up to date, before they are read or reset within a turn.
     pub fn settle_stats(&self) {
         self.stats.absorb(&self.worker.notes);
@@ -237,6 +251,9 @@ impl<'a> Transaction<'a> {
     fn reject(&mut self, entry: Option<&Entry>, mut error: Error, reply: &mut dyn Reply) -> Next {
         if let (Some(cache), false) = (&mut self.session.cache, self.session.multi.is_open()) {
             cache.start_request(entry);
+        }
+        if entry.is_none() && super::scripts::end_debugging(self.session, reply) {
+            return Next::Close;
         }
         if entry.is_some_and(Entry::is_exec) {
             multi::abandon(self);

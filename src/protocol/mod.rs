@@ -3,6 +3,7 @@
 mod args;
 mod error;
 mod pieces;
+pub mod preview;
 mod reply;
 mod resp_reply;
 

@@ -51,6 +51,19 @@ pub(super) fn push_for_running(stack: Stack, kind: ProgramKind) {
     }
 }
 
+/// Changes the table on top, which is one of those, so that it tells the host more.
+pub(super) fn report_to_host(stack: Stack) {
+    fn located(stack: Stack) -> Stack {
+        stack.with_host(|host| host.next_is_at(&|| stack.user_lines().next().unwrap_or(0)));
+        stack
+    }
+    stack.set_function(-1, "call", |stack| if call(located(stack))? { Ok(1) } else { Err(LuaError::thrown()) });
+    stack.set_function(-1, "pcall", |stack| call(located(stack)).map(|_| 1));
+    stack.set_function(-1, "log", |stack| {
+        log_with(located(stack), |_, message| stack.with_host(|host| host.log(message)).unwrap_or(()))
+    });
+}
+
 fn push_common(stack: Stack) {
     stack.push_table(0, 0);
     stack.set_function(-1, "log", log);
@@ -227,6 +240,15 @@ fn set_repl(stack: Stack) -> LuaResult {
 }
 
 fn log(stack: Stack) -> LuaResult {
+    log_with(stack, |level, message| match level {
+        0 => tracing::trace!("{}", message()),
+        1 => tracing::debug!("{}", message()),
+        2 => tracing::info!("{}", message()),
+        _ => tracing::warn!("{}", message()),
+    })
+}
+
+fn log_with(stack: Stack, write: impl FnOnce(i64, &dyn Fn() -> String)) -> LuaResult {
     if stack.top() < 2 {
         return Err(failure(stack, "ERR redis.log() requires two arguments or more."));
     }
@@ -235,10 +257,7 @@ fn log(stack: Stack) -> LuaResult {
     stack.check_memory(parts().map(<[u8]>::len).sum())?;
     let message = || String::from_utf8_lossy(&parts().collect::<Vec<_>>().join(&b' ')).into_owned();
     match level as i64 {
-        0 => tracing::trace!("{}", message()),
-        1 => tracing::debug!("{}", message()),
-        2 => tracing::info!("{}", message()),
-        3 => tracing::warn!("{}", message()),
+        level @ 0..=3 => write(level, &message),
         _ => return Err(failure(stack, "ERR Invalid log level.")),
     }
     Ok(0)

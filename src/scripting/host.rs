@@ -28,6 +28,12 @@ pub trait Host {
 
     /// Called once in a run, on its thread, after [`Alarm::report_long`].
     fn running_long(&mut self, alarm: &Arc<Alarm>, run: u64);
+
+    /// After [`super::Vm::report_to_host`]: comes before each command and each `redis.log`.
+    fn next_is_at(&mut self, _line: &dyn Fn() -> u32) {}
+
+    /// After the same: takes the place of the server's log.
+    fn log(&mut self, _message: &dyn Fn() -> String) {}
 }
 
 /// The host while a program compiles. No command can be called then, but that too can take long.

@@ -3,8 +3,8 @@
 //! Each Lua state counts in a tally of its own, so no cache line is shared.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,7 +17,10 @@ const UNIT_BITS: u32 = 7;
 const BUCKETS: usize = 128;
 
 #[derive(Default)]
-pub struct Statistics(Mutex<Vec<Arc<Tally>>>);
+pub struct Statistics {
+    tallies: Mutex<Vec<Arc<Tally>>>,
+    is_called_by_library: AtomicBool,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
@@ -72,7 +75,7 @@ fn middle_of(bucket: usize) -> Duration {
 
 impl Statistics {
     pub(super) fn recorder(&self) -> Recorder {
-        let mut tallies = self.0.lock();
+        let mut tallies = self.tallies.lock();
         // A state that has to compile a program again takes up the tally that it left.
         let tally = tallies.iter().find(|tally| Arc::strong_count(tally) == 1).cloned().unwrap_or_else(|| {
             let ([calls, errors, crashes, undone, nanos], latest_errors) = Default::default();
@@ -83,7 +86,7 @@ impl Statistics {
     }
 
     pub fn summary(&self) -> Summary {
-        let tallies = self.0.lock();
+        let tallies = self.tallies.lock();
         let sum = |counter: &dyn Fn(&Tally) -> &Counter| tallies.iter().map(|tally| counter(tally).get()).sum::<u64>();
         let calls = sum(&|tally| &tally.calls);
         let percentile = |percent: u64| {
@@ -105,15 +108,26 @@ impl Statistics {
         }
     }
 
+    /// Some client has named it as `library.function`, and would fail if it moved to another library.
+    pub fn is_called_by_library(&self) -> bool {
+        self.is_called_by_library.load(Relaxed)
+    }
+
+    pub fn note_call_by_library(&self) {
+        if !self.is_called_by_library() {
+            self.is_called_by_library.store(true, Relaxed);
+        }
+    }
+
     pub fn latest_errors(&self) -> Vec<KeptError> {
         let mut all = LatestErrors::default();
-        self.0.lock().iter().for_each(|tally| all.merge(&tally.latest_errors.lock()));
+        self.tallies.lock().iter().for_each(|tally| all.merge(&tally.latest_errors.lock()));
         all.0
     }
 
     /// A call that is ending meanwhile may keep its counts.
     pub fn reset(&self) {
-        for tally in self.0.lock().iter() {
+        for tally in self.tallies.lock().iter() {
             let totals = [&tally.calls, &tally.errors, &tally.crashes, &tally.undone, &tally.nanos];
             tally.latest_errors.lock().0.clear();
             totals.into_iter().chain(&tally.buckets).for_each(|counter| counter.0.store(0, Relaxed));

@@ -124,6 +124,16 @@ impl<'a> OpenKey<'a> {
         self.log.write(|| Change::Replaced(old), &[]);
     }
 
+    /// Makes undo put back this very value. Undoing a large one step by step gives the same members in another order.
+    pub fn preserve(&mut self) {
+        if let Some(record) = self.record().filter(|it| it.as_large().is_some() && self.log.is_recording()).cloned() {
+            let undo = &mut self.log.changes.undo;
+            undo.expect_replacement(self.log.hash);
+            let key = undo.save_key(self.log.db, self.log.key);
+            undo.push(key, || Change::Replaced(Some(record)), &[]);
+        }
+    }
+
     /// Gives the key another's history of use.
     pub fn copy_usage(&self, from: &Record) {
         if let Some(record) = self.record() {

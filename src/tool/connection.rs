@@ -193,14 +193,20 @@ impl Connection {
 pub struct Record(HashMap<String, redis::Value>);
 
 impl FromRedisValue for Record {
+    /// Unlike a `HashMap`, it takes errors as values like any other.
     fn from_redis_value(value: redis::Value) -> Result<Self, redis::ParsingError> {
-        HashMap::from_redis_value(value).map(Self)
+        let fields = value.into_map_iter().map_err(|_| "a map was expected")?;
+        fields.map(|(name, value)| Ok((String::from_redis_value(name)?, value))).collect::<Result<_, _>>().map(Self)
     }
 }
 
 impl Record {
+    pub fn take_value(&mut self, name: &str) -> Result<redis::Value> {
+        self.0.remove(name).with_context(|| format!("no {name}"))
+    }
+
     pub fn take<T: FromRedisValue>(&mut self, name: &str) -> Result<T> {
-        Ok(T::from_redis_value(self.0.remove(name).with_context(|| format!("no {name}"))?)?)
+        Ok(T::from_redis_value(self.take_value(name)?)?)
     }
 }
 

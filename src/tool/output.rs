@@ -56,3 +56,33 @@ pub fn count(number: usize, one: &str, many: &str) -> String {
 pub fn shell_word(word: &str) -> String {
     shlex::try_quote(word).map_or_else(|_| printable(word), String::from)
 }
+
+/// `1.5 µs`, `20.0 ms`.
+pub fn duration(nanos: f64) -> String {
+    match nanos {
+        ..1e6 => format!("{:.1} µs", nanos / 1e3),
+        ..1e9 => format!("{:.1} ms", nanos / 1e6),
+        _ => format!("{:.1} s", nanos / 1e9),
+    }
+}
+
+pub type Cell = (String, Style);
+
+/// The first `words` columns are set to the left, and the figures to the right.
+pub fn table(heading: &[&str], words: usize, rows: impl Iterator<Item = Vec<Cell>>) -> Vec<String> {
+    let heading = heading.iter().map(|title| (title.to_string(), STRONG)).collect();
+    let rows: Vec<Vec<Cell>> = [heading].into_iter().chain(rows).collect();
+    let cell = |(column, (text, style)): (usize, &Cell)| {
+        let width = rows.iter().map(|row| row[column].0.chars().count()).max().unwrap_or(0);
+        if column < words {
+            format!("{style}{text:<width$}{style:#}")
+        } else {
+            format!("{style}{text:>width$}{style:#}")
+        }
+    };
+    rows.iter().map(|row| row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ")).collect()
+}
+
+pub fn plain(text: Option<String>) -> Cell {
+    (text.unwrap_or("-".into()), Style::new())
+}

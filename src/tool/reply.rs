@@ -1,10 +1,37 @@
-//! Replies and commands, for people and as JSON.
+//! Replies, for people and as JSON.
+
+use std::io::{IsTerminal, Write};
 
 use redis::Value;
 use serde_json::json;
 
+use super::output::printable;
+use crate::protocol::preview;
+
+pub fn print_reply(reply: &Value) -> std::io::Result<()> {
+    let (mut lines, mut out) = (Vec::new(), std::io::stdout());
+    to_lines(reply, &mut lines);
+    lines.into_iter().try_for_each(|line| {
+        // A pipe gets strings byte for byte.
+        let line = if out.is_terminal() { printable(&line).into_bytes() } else { line };
+        out.write_all(&[&line, &b"\n"[..]].concat())
+    })
+}
+
+/// As [`preview::reply`] shows one that is still in RESP.
+pub fn on_one_line(value: &Value) -> String {
+    match value {
+        Value::Array(items) => format!("[{}]", items.iter().map(on_one_line).collect::<Vec<_>>().join(", ")),
+        Value::Nil => "nil".into(),
+        Value::Int(number) => number.to_string(),
+        Value::BulkString(bytes) => preview::quoted(bytes),
+        Value::ServerError(_) => format!("(error) {}", printable(&status_text(value))),
+        _ => printable(&status_text(value)),
+    }
+}
+
 /// As redis-cli prints replies.
-pub fn to_lines(value: &Value, lines: &mut Vec<Vec<u8>>) {
+fn to_lines(value: &Value, lines: &mut Vec<Vec<u8>>) {
     match value {
         Value::Array(items) if !items.is_empty() => {
             for (index, item) in items.iter().enumerate() {

@@ -183,6 +183,15 @@ impl std::ops::Deref for Reply {
 }
 
 impl Reply {
+    /// What lies at a path of fields and positions, such as `steps.0.reply`, to assert on. It has no raw bytes.
+    #[track_caller]
+    pub fn at(&self, path: &str) -> Self {
+        let step = |value: Value, name: &str| {
+            name.parse().map_or_else(|_| value.field(name), |at: usize| value.items()[at].clone())
+        };
+        Self { value: path.split('.').fold(self.value.clone(), step), raw: Vec::new(), request: self.request.clone() }
+    }
+
     /// Asserts the reply, written as by [`Value::typed`].
     #[track_caller]
     pub fn is(&self, expected: impl fmt::Display) {

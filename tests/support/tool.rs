@@ -1,5 +1,6 @@
 //! The `moonwake` command, run in a folder of its own.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -9,6 +10,8 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::client::words;
 use super::wait_until;
+
+const TOOL: &str = env!("CARGO_BIN_EXE_moonwake");
 
 /// A scratch folder that serves as the working directory and as the home.
 pub struct Workspace(TempDir);
@@ -31,12 +34,20 @@ impl Workspace {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// `moonwake` with these arguments. It is also on the command's PATH.
+    /// `moonwake` with these arguments.
     pub fn command(&self, line: &str) -> Command {
-        let program = Path::new(env!("CARGO_BIN_EXE_moonwake"));
-        let path = format!("{}:{}", program.parent().unwrap().display(), std::env::var("PATH").unwrap());
+        self.prepare(TOOL, words(line))
+    }
+
+    pub fn shell(&self, line: &str) -> Command {
+        self.prepare("sh", ["-c", line])
+    }
+
+    /// `moonwake` is on the command's PATH.
+    fn prepare(&self, program: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+        let path = format!("{}:{}", Path::new(TOOL).parent().unwrap().display(), std::env::var("PATH").unwrap());
         let mut command = Command::new(program);
-        command.args(words(line)).current_dir(&self.0).env_clear().env("PATH", path).env("HOME", self.0.path());
+        command.args(args).current_dir(&self.0).env_clear().env("PATH", path).env("HOME", self.0.path());
         command
     }
 

@@ -11,6 +11,7 @@ use crate::config::Permission;
 use crate::engine::commands::multi::{Multi, Watch};
 use crate::engine::invalidation::Cache;
 use crate::engine::pubsub::Subscriptions;
+use crate::engine::scripts::Debugger;
 use crate::engine::{Engine, Entry, State, Subscription};
 use crate::protocol::RespReply;
 use crate::store::KeyName;
@@ -32,8 +33,7 @@ pub struct Session {
     pub commands: u64,
     /// Its commands do not count as uses of keys.
     pub no_touch: bool,
-    /// It has sent `SCRIPT DEBUG YES` or `SYNC`, so its scripts must not be committed.
-    pub wants_debugger: bool,
+    pub(in crate::engine) debugger: Debugger,
     pub multi: Multi,
     pub subscriptions: Subscriptions,
     pub(in crate::engine) cache: Option<Box<Cache>>,

@@ -2,6 +2,7 @@
 
 use super::host::ScriptHost;
 use super::prepare::{self, NO_SCRIPT};
+use super::trial::{self, Call, Debugger};
 use super::{Catalogue, memory_limit};
 use crate::commands::Arity::AtLeast;
 use crate::commands::{Command, Flags, KeyAccess, Keys};
@@ -38,17 +39,33 @@ pub(super) const COMMANDS: &[Command<EngineFn>] = &[
         .help("[library.]function numkeys [key ...] [arg ...]", "Calls a function."),
     reading("fcall_ro", |tx, args, reply| fcall(tx, args, Mode::ReadOnly, reply))
         .help("[library.]function numkeys [key ...] [arg ...]", "Calls a function that is flagged no-writes."),
+    writing("fcall_dryrun", trial::dry_run).help(
+        "[library.]function numkeys [key ...] [arg ...]",
+        "Calls a function, undoes it, and gives its reply and writes.",
+    ),
+    writing("fcall_trace", trial::trace).help(
+        "[library.]function numkeys [key ...] [arg ...]",
+        "The same as FCALL_DRYRUN, with each command's line, reply and time.",
+    ),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Mode {
+pub(super) enum Mode {
     ReadWrite,
     ReadOnly,
 }
 
 fn eval(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> Outcome {
     let input = split_input(args, parse::integer(args[2])?)?;
-    refuse_debugger(tx)?;
+    if !matches!(tx.session.debugger, Debugger::Off) {
+        let script = prepare::new_script(tx, args[1])?;
+        return trial::debug_script(
+            tx,
+            &script,
+            Call { command: args, input, mode, protocol: reply.protocol() },
+            reply,
+        );
+    }
     let program = prepare::source(tx, args)?;
     run(tx, program, args, input, mode, reply)
 }
@@ -58,23 +75,30 @@ fn evalsha(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) 
         return Err(NO_SCRIPT);
     }
     let input = split_input(args, parse::integer(args[2])?)?;
-    refuse_debugger(tx)?;
+    if !matches!(tx.session.debugger, Debugger::Off) {
+        return Err(Error::fixed("ERR Please use EVAL instead of EVALSHA for debugging"));
+    }
     let program = prepare::digest(tx, args)?;
     run(tx, program, args, input, mode, reply)
 }
 
 fn fcall(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> Outcome {
     let program = prepare::function(tx, args)?;
-    let key_count = parse_integer(args[2]).ok_or(Error::fixed("ERR Bad number of keys provided"))?;
-    run(tx, program, args, split_input(args, key_count)?, mode, reply)
+    let input = function_input(args)?;
+    if tx.engine.scripts.shadowing.is_running() {
+        return trial::shadowed_call(
+            tx,
+            program,
+            Call { command: args, input, mode, protocol: reply.protocol() },
+            reply,
+        );
+    }
+    run(tx, program, args, input, mode, reply)
 }
 
-/// `redis-cli --ldb` sends its script even if `SCRIPT DEBUG` is refused, and expects nothing to be written.
 #[inline(always)]
-fn refuse_debugger(tx: &Transaction) -> Outcome {
-    const REFUSAL: &str =
-        "ERR This server has no Lua debugger, so the script has not run. SCRIPT DEBUG NO would let it";
-    if tx.session.wants_debugger { Err(Error::fixed(REFUSAL)) } else { Ok(()) }
+pub(super) fn function_input(args: Args) -> Result<Input, Error> {
+    split_input(args, parse_integer(args[2]).ok_or(Error::fixed("ERR Bad number of keys provided"))?)
 }
 
 #[inline(always)]
@@ -85,7 +109,7 @@ fn split_input(args: Args, key_count: i64) -> Result<Input, Error> {
     Ok(Input { keys, args })
 }
 
-fn run(
+pub(super) fn run(
     tx: &mut Transaction,
     program: Prepared,
     command: Args,
@@ -145,10 +169,12 @@ pub(in crate::engine) fn flags_of_script_call(
     let catalogue = state.map(|state| &state.catalogue);
     let declared = match entry.spec.name {
         "eval" | "eval_ro" => Declared::of_script(args[1]).ok(),
-        "fcall" | "fcall_ro" => catalogue.and_then(|Catalogue { libraries, .. }| {
-            let recent = worker.interpreter.vm.as_ref().and_then(|vm| vm.recent_function(libraries, args[1]));
-            recent.map(|function| function.flags).or_else(|| Some(libraries.function(args[1])?.flags))
-        }),
+        "fcall" | "fcall_ro" | "fcall_dryrun" | "fcall_trace" => {
+            catalogue.and_then(|Catalogue { libraries, .. }| {
+                let recent = worker.interpreter.vm.as_ref().and_then(|vm| vm.recent_function(libraries, args[1]));
+                recent.map(|function| function.flags).or_else(|| Some(libraries.function(args[1])?.flags))
+            })
+        }
         _ => catalogue.and_then(|known| Some(known.scripts().peek(args[1])?.flags)),
     };
     let mut flags = entry.spec.flags;

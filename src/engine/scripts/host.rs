@@ -13,7 +13,7 @@ use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::scripting::{Alarm, Host, Prepared, Propagation};
 
 pub(super) struct ScriptHost<'t, 'a> {
-    tx: &'t mut Transaction<'a>,
+    pub tx: &'t mut Transaction<'a>,
     program: Prepared,
     pass: ScriptPass<'t>,
     savepoint: Savepoint,

@@ -14,6 +14,7 @@ mod offline;
 mod prepare;
 mod script_cache;
 mod swap;
+mod trial;
 mod watchdog;
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
@@ -27,13 +28,15 @@ use crate::scripting::{Libraries, Prepared, ScriptCache, StockObstacle, Vm};
 pub(super) use call::flags_of_script_call;
 pub use offline::Offline;
 pub use swap::swap_digest;
+pub(super) use trial::{Debugger, end_debugging};
 pub use watchdog::Watchdog;
 
 pub(super) const CALLS: Family<EngineFn> = family(call::COMMANDS);
 pub(super) const FUNCTION: Family<EngineFn> = family(functions::COMMANDS);
 pub(super) const SCRIPT: Family<EngineFn> = family(script_cache::COMMANDS);
 /// Their group keeps them out of `+@scripting`.
-pub(super) const OVERSIGHT: Family<EngineFn> = Family { group: Group::Server, commands: &[errors::COMMAND] };
+pub(super) const OVERSIGHT: Family<EngineFn> =
+    Family { group: Group::Server, commands: &[errors::COMMAND, trial::SHADOW] };
 
 const fn family(commands: &'static [Command<EngineFn>]) -> Family<EngineFn> {
     Family { group: Group::Scripting, commands }
@@ -65,6 +68,7 @@ pub struct Scripts {
     pub watchdog: Watchdog,
     /// The bits of the `StockServers` that are attached, which cannot load every library.
     pub stock_replicas: AtomicU8,
+    pub shadowing: trial::Shadowing,
     /// For tests: lets scripts call commands that are marked `NO_SCRIPT`.
     pub allow_all_commands: AtomicBool,
     evicted: AtomicU64,
@@ -76,14 +80,21 @@ pub(super) struct Interpreter {
     vm: Option<Box<Vm>>,
     /// What the current command ran.
     ran: Option<Prepared>,
+    /// For runs that are to be undone.
+    trial_vm: Option<Box<Vm>>,
+    schedule: trial::Schedule,
 }
 
 impl Interpreter {
     #[inline]
     fn vm(&mut self, scripts: &Scripts, config: &Config) -> &mut Vm {
-        self.vm.get_or_insert_with(|| {
-            let mut vm = Box::new(Vm::with_key_order(config.lua_key_order));
-            scripts.watchdog.watch(vm.alarm());
+        self.vm.get_or_insert_with(|| new_vm(scripts, config))
+    }
+
+    fn trial_vm(&mut self, scripts: &Scripts, config: &Config) -> &mut Vm {
+        self.trial_vm.get_or_insert_with(|| {
+            let mut vm = new_vm(scripts, config);
+            vm.report_to_host();
             vm
         })
     }
@@ -98,7 +109,7 @@ impl Interpreter {
 
     /// Returns whether there is more to do.
     pub fn upkeep(&mut self) -> bool {
-        self.vm.as_mut().is_some_and(|vm| vm.collect_while_idle())
+        self.vm.iter_mut().chain(&mut self.trial_vm).any(|vm| vm.collect_while_idle())
     }
 
     fn sweep(&mut self) {
@@ -106,6 +117,13 @@ impl Interpreter {
             vm.release_unused();
         }
     }
+}
+
+#[cold]
+fn new_vm(scripts: &Scripts, config: &Config) -> Box<Vm> {
+    let mut vm = Box::new(Vm::with_key_order(config.lua_key_order));
+    scripts.watchdog.watch(vm.alarm());
+    vm
 }
 
 #[inline]

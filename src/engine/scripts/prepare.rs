@@ -10,6 +10,7 @@ use crate::protocol::{Args, Error};
 use crate::scripting::{Limits, Prepared, Program, Vm};
 
 pub(super) const NO_SCRIPT: Error = Error::fixed("NOSCRIPT No matching script. Please use EVAL.");
+pub(super) const NO_FUNCTION: Error = Error::fixed("ERR Function not found");
 
 /// The script of an `EVAL`, which joins the cache if it compiles.
 #[inline]
@@ -47,7 +48,11 @@ pub(super) fn function(tx: &mut Transaction, command: Args) -> Result<Prepared, 
 #[inline(never)]
 fn look_up_function(tx: &mut Transaction, command: Args) -> Result<Prepared, Error> {
     let (Catalogue { libraries, .. }, vm) = catalogue_and_vm(tx)?;
-    let found = ready(vm, libraries.function(command[1]).ok_or(Error::fixed("ERR Function not found"))?);
+    let function = libraries.function(command[1]).ok_or(NO_FUNCTION)?;
+    if command[1].contains(&b'.') {
+        function.statistics.note_call_by_library();
+    }
+    let found = ready(vm, function);
     let function = found.or_else(|function| compile(tx, &function, command))?;
     let (Catalogue { libraries, .. }, vm) = catalogue_and_vm(tx)?;
     vm.note_function(libraries, command[1], function);
@@ -65,7 +70,7 @@ pub(super) fn loaded(tx: &mut Transaction, source: &[u8]) -> Result<Arc<Program>
 }
 
 #[cold]
-fn new_script(tx: &Transaction, source: &[u8]) -> Result<Arc<Program>, Error> {
+pub(super) fn new_script(tx: &Transaction, source: &[u8]) -> Result<Arc<Program>, Error> {
     if tx.caller != Caller::Replay {
         Limits::check_source(source)?;
     }

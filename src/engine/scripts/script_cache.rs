@@ -2,6 +2,7 @@
 //!
 //! `LOAD` and `FLUSH` go to replicas, so that `EVALSHA` works there and after a failover, but never to the disk.
 
+use super::Debugger;
 use super::prepare::{self, NO_SCRIPT};
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Flags};
@@ -33,7 +34,9 @@ pub(super) const COMMANDS: &[Command<EngineFn>] = &[
         .arity(Exactly(2))
         .flags(Flags::ALLOW_BUSY.union(Flags::SHARES).union(Flags::STALE))
         .help("", "Ends a script that has made the server busy, and undoes its writes."),
-    command("script|debug", debug).arity(Exactly(3)).help("NO", "Does nothing: there is no Lua debugger."),
+    command("script|debug", debug)
+        .arity(Exactly(3))
+        .help("YES | NO", "Makes EVAL a dry run that answers with its trace, for redis-cli --ldb."),
 ];
 
 fn tell_replicas(tx: &mut Transaction, args: Args) -> Outcome {
@@ -84,13 +87,15 @@ fn flush(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn debug(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    tx.session.wants_debugger = match &*Keyword::new(args[2]) {
-        b"NO" => false,
-        b"YES" | b"SYNC" => true,
+    let mode = Keyword::new(args[2]);
+    tx.session.debugger = match &*mode {
+        b"NO" => Debugger::Off,
+        // redis-cli sends its script even after a refusal.
+        b"YES" | b"SYNC" => Debugger::Wanted,
         _ => return Err(Error::fixed("ERR Use SCRIPT DEBUG YES/SYNC/NO")),
     };
-    if tx.session.wants_debugger {
-        return Err(Error::fixed("ERR This server has no Lua debugger"));
+    if &*mode == b"SYNC" {
+        return Err(Error::fixed("ERR There is no SYNC mode: this connection's scripts will be traced and undone"));
     }
     reply.ok();
     Ok(())

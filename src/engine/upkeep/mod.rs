@@ -24,6 +24,7 @@ pub fn look_around(sole: &mut Exclusive) {
 
 /// Does a slice of upkeep, and returns whether the next should follow at once.
 pub fn run_slice(sole: &mut Exclusive) -> bool {
+    sole.engine.scripts.shadowing.tidy(&sole.engine.clients);
     if sole.engine.status.has(Conditions::UPKEEP_OFF) {
         return false;
     }

@@ -62,6 +62,18 @@ impl Program {
         })
     }
 
+    /// One that shares no statistics with this, nor local variables in any Lua state.
+    pub fn fresh_copy(&self) -> Self {
+        let (name, description) = (self.name.clone(), self.description.clone());
+        Self {
+            name,
+            description,
+            statistics: Statistics::default(),
+            source: Arc::new(Source(self.source.0.clone())),
+            ..*self
+        }
+    }
+
     /// For a function, that of its whole library.
     pub fn source(&self) -> &[u8] {
         &self.source.0

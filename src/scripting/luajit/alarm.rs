@@ -71,6 +71,11 @@ impl Alarm {
         }
     }
 
+    /// Lets the next [`Alarm::report_long`] reach the host too.
+    pub fn report_again(&self) {
+        self.acknowledged_run.store(0, Relaxed);
+    }
+
     pub fn kill(&self, run: u64) {
         self.killed_run.store(run, SeqCst);
         self.raise();

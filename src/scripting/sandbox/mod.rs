@@ -74,6 +74,17 @@ impl Sandbox {
         Self { scripts, functions, loading: stack.pin(), surveyor }
     }
 
+    /// See [`super::Vm::report_to_host`].
+    pub fn report_to_host(&self, stack: Stack) {
+        for (world, name) in [&self.scripts, &self.functions].into_iter().flat_map(|it| [(it, "redis"), (it, "server")])
+        {
+            stack.push_pinned(&world.plain);
+            stack.get_field(-1, name);
+            api::report_to_host(stack);
+            stack.pop(2);
+        }
+    }
+
     /// Pushes a script as a function, and gives the access that it has.
     pub fn compile_script(&self, stack: Stack, body: &[u8]) -> LuaResult<Access> {
         dialect::load(stack, body, c"@user_script")?;

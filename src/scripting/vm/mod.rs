@@ -71,6 +71,14 @@ pub struct Prepared {
     place: u32,
 }
 
+impl Prepared {
+    /// A small number that no other program has in the same state.
+    #[inline]
+    pub fn place(self) -> usize {
+        self.place as usize
+    }
+}
+
 struct Callable {
     function: Pinned,
     access: Access,

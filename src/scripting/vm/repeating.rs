@@ -11,6 +11,12 @@ use crate::scripting::stdlib::EXCHANGE_RANDOM_STATE;
 pub struct RandomState(f64);
 
 impl Vm {
+    /// From now on the host is told where each command is called, and gets what is logged. Ordinary states never pay
+    /// for that.
+    pub fn report_to_host(&mut self) {
+        self.compiler.sandbox.report_to_host(self.lua.stack());
+    }
+
     pub fn random_state(&mut self) -> RandomState {
         self.exchange_random_state(None)
     }

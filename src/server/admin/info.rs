@@ -310,6 +310,7 @@ fn function_stats(_: &Server, tx: &Transaction, report: &mut Report) {
                 ("p50_usec", micros(p50, "p50_seconds")),
                 ("p99_usec", micros(p99, "p99_seconds")),
                 ("crashes", Figure::counter(crashes)),
+                ("by_library", u64::from(program.statistics.is_called_by_library()).into()),
             ];
             report.row(&Rows { field: "fnstat_", metric: "function_", label: "function" }, &program.name, &figures);
         }

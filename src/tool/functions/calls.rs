@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
 
-use super::faults::{COMMANDS, spelt};
+use super::faults::{COMMANDS, ENVIRONMENT, spelt};
 use crate::commands::Flags as CommandFlags;
 use crate::scripting::lexer::{self, Token, TokenKind};
 use crate::scripting::{Flags, InspectedFunction};
@@ -187,8 +187,8 @@ impl<'a> Calls<'a> {
         })
     }
 
-    /// See [`CommandCall`].
-    fn count_arguments(&self, parenthesis: usize) -> (usize, bool) {
+    /// Where the arguments that start at this token end, and how many commas part them.
+    fn arguments(&self, parenthesis: usize) -> (usize, usize) {
         let (mut depth, mut commas) = (0, 0);
         let close = (parenthesis..self.tokens.len()).find(|at| {
             match self.text(*at) {
@@ -199,7 +199,26 @@ impl<'a> Calls<'a> {
             }
             depth == 0
         });
-        let last = close.unwrap_or(self.tokens.len()) - 1;
+        (close.unwrap_or(self.tokens.len()), commas)
+    }
+
+    /// The lines on which the function that spans `lines` ends in a call of one of the user's own.
+    pub fn tail_calls(&self, lines: &RangeInclusive<u32>) -> Vec<u32> {
+        let is_tail_call = |at: &usize| {
+            let name_end = (at + 1..).step_by(2).find(|at| !matches!(self.text(at + 1), b"." | b":")).unwrap_or(0);
+            self.text(*at) == b"return"
+                && self.word(at + 1).is_some_and(|name| !ENVIRONMENT.contains_key(name) && name != "function")
+                && self.text(name_end + 1) == b"("
+                && matches!(self.text(self.arguments(name_end + 1).0 + 1), b";" | b"end" | b"else" | b"elseif")
+        };
+        let tokens = self.bodies_on(lines).flat_map(|body| self.bodies[body].clone());
+        tokens.filter(is_tail_call).map(|at| self.line(at)).collect()
+    }
+
+    /// See [`CommandCall`].
+    fn count_arguments(&self, parenthesis: usize) -> (usize, bool) {
+        let (close, commas) = self.arguments(parenthesis);
+        let last = close - 1;
         let is_call_with_string = self.string(last).is_some() && !matches!(self.text(last - 1), b"(" | b"," | b"..");
         let is_open = matches!(self.text(last), b")" | b"}" | b"...") || is_call_with_string;
         (commas + usize::from(!is_open), is_open)

@@ -17,12 +17,13 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::library::{Libraries, Scope, fetch, same};
 use super::plan::{Change, changes, coloured, differences};
 use super::project::{Problem, Project, refuse};
+use super::shadow::{ShadowOptions, ShadowReport};
 use super::swap::{Swap, swap};
 use super::{backup, files};
 use crate::scripting;
 use crate::tool::connection::{Connection, REPLY_TIME, Target, Tls};
 use crate::tool::output::{GOOD, NOTICE, STRONG, count, printable, say, say_json, shell_word};
-use crate::tool::topology::{count_replicas, primary_of};
+use crate::tool::topology::{Topology, count_replicas, primary_of};
 
 /// Make each server's libraries equal to those in PATH, in one step per server
 #[derive(clap::Args)]
@@ -30,6 +31,7 @@ use crate::tool::topology::{count_replicas, primary_of};
 Examples:
   moonwake functions deploy lua/ redis://127.0.0.1:6379 --dry-run
   moonwake functions deploy lua/ redis://127.0.0.1:6379 --only wallet
+  moonwake functions deploy lua/ redis://production --shadow 30
   moonwake functions deploy lua/ redis://canary redis://eu redis://us --verify ./smoke-test.sh
   moonwake functions deploy lua/ redis://staging --verify 'moonwake call rl_peek probe'
 
@@ -64,6 +66,8 @@ pub struct Deploy {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    shadow: ShadowOptions,
     #[command(flatten)]
     tls: Tls,
 }
@@ -102,6 +106,11 @@ impl Step<'_> {
     fn changed(&self) -> Scope {
         Scope(self.changes.iter().map(|change| change.library.clone()).collect())
     }
+
+    /// The functions of the libraries that it adds or updates.
+    fn new_functions(&self) -> Vec<String> {
+        self.changed().select(&self.next).into_values().flat_map(|library| library.functions).collect()
+    }
 }
 
 /// Notes Ctrl-C or SIGTERM, so that there is time to roll back. A second signal ends the program.
@@ -116,11 +125,11 @@ fn catch_first_signal() -> Result<Arc<AtomicBool>> {
 
 impl Deploy {
     pub fn run(self) -> Result<ExitCode> {
-        let mut steps = Vec::new();
-        let outcome = self.release(&mut steps);
+        let (mut steps, mut shadow) = (Vec::new(), None);
+        let outcome = self.release(&mut steps, &mut shadow);
         if self.json {
             let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
-            say_json(&serde_json::json!({"ok": outcome.is_ok(), "error": error, "servers": steps}))?;
+            say_json(&serde_json::json!({"ok": outcome.is_ok(), "error": error, "servers": steps, "shadow": shadow}))?;
         }
         outcome.map(|()| ExitCode::SUCCESS)
     }
@@ -134,10 +143,10 @@ impl Deploy {
         Scope(self.only.clone())
     }
 
-    fn release<'a>(&'a self, steps: &mut Vec<Step<'a>>) -> Result<()> {
+    fn release<'a>(&'a self, steps: &mut Vec<Step<'a>>, shadow: &mut Option<ShadowReport>) -> Result<()> {
         let files = files::find(std::slice::from_ref(&self.path))?;
         ensure!(!files.is_empty() || self.allow_removal, "there are no .lua files in {}", self.path.display());
-        let (scope, Project { libraries, mut problems, .. }) = (self.scope(), Project::read(&files)?);
+        let (scope, Project { libraries, mut problems, sources, .. }) = (self.scope(), Project::read(&files)?);
         problems.retain(|problem| problem.library.as_ref().is_none_or(|name| scope.covers(name)));
         problems.retain(|problem| problem.stops_loading || !self.allow_faults);
         problems.retain(|problem| !self.is_known_everywhere(problem));
@@ -149,6 +158,18 @@ impl Deploy {
         }
         steps.iter().for_each(|step| self.show(step));
         steps.iter().try_for_each(|step| self.permit(step))?;
+        if let Some(seconds) = self.shadow.seconds.filter(|_| steps.iter().any(|step| !step.changes.is_empty())) {
+            self.tell(format!("Shadowing live calls for {seconds} s."));
+            let changing = || steps.iter().filter(|step| !step.changes.is_empty());
+            let releases: Vec<_> = changing().map(|step| (&step.target, &step.next)).collect();
+            let report = shadow.insert(self.shadow.run(
+                &releases,
+                changing().flat_map(Step::new_functions).collect(),
+                &sources,
+            )?);
+            report.lines().into_iter().for_each(|line| self.tell(line));
+            self.shadow.judge(report)?;
+        }
         if self.dry_run {
             self.tell("Dry run: nothing was changed.".into());
             return Ok(());
@@ -220,6 +241,18 @@ impl Deploy {
             removed.is_empty() || self.allow_removal,
             "this would remove {names} from {server}: deploy a folder that has them too, name your libraries with --only or, if nothing calls them, add --allow-removal"
         );
+        let moved =
+            step.changes.iter().flat_map(|change| change.moved_functions.iter().map(|name| (&change.library, name)));
+        if !self.allow_removal && moved.clone().next().is_some() {
+            let members = Topology::below(&step.target)?.members;
+            let figures = || members.iter().flat_map(|member| &member.info).flat_map(|info| info.records("fnstat_"));
+            for (library, name) in moved {
+                ensure!(
+                    !figures().any(|(function, figures)| function == name && figures.text("by_library") == Some("1")),
+                    "clients of {server} call {library}.{name}, which would fail once it has moved: change them to call {name}, and add --allow-removal"
+                );
+            }
+        }
         Ok(())
     }
 

@@ -8,10 +8,11 @@ use serde::Serialize;
 use walkdir::WalkDir;
 
 use super::bundle::Parts;
+use super::calls::Calls;
 use super::files;
-use super::library::{Libraries, Library, fetch};
+use super::library::{Library, fetch, home_of};
 use super::modules::{Sources, find_module};
-use crate::scripting::Header;
+use crate::scripting::{Header, inspect_library};
 use crate::tool::connection::{Connection, Record};
 use crate::tool::output::{FAINT, printable};
 
@@ -45,19 +46,23 @@ pub fn errors_in(reply: Vec<Record>) -> Result<Vec<KeptError>> {
     reply.into_iter().map(parse).collect()
 }
 
-/// Where `function` has just raised this error. Nothing if it returned it.
-pub fn traceback_of(server: &mut Connection, function: &str, error: &[u8]) -> Vec<Frame> {
-    let kept = server.ask(redis::cmd("FUNCTION").arg("ERRORS").arg(function)).and_then(errors_in).unwrap_or_default();
-    // Redis keeps no errors, and this user may not be allowed to see them, but the error itself names one line.
-    let named_line =
-        || String::from_utf8_lossy(error).rsplit_once(", on @user_function:")?.1.strip_suffix('.')?.parse().ok();
-    let lines = kept.into_iter().find(|kept| error.starts_with(&kept.message)).map(|kept| kept.lines);
-    frames_on(server, function, &lines.unwrap_or_else(|| named_line().into_iter().collect()))
+/// A crash's error without the places that it names, which are lines of the bundle. A traceback gives the real ones.
+pub fn without_places(error: &str) -> String {
+    let text = error.rsplit_once(" script: ").filter(|(_, end)| end.contains(", on @")).map_or(error, |(text, _)| text);
+    let after_line = text.strip_prefix("ERR user_function:").and_then(|rest| rest.split_once(": "));
+    after_line.map_or(text, |(_, cause)| cause).into()
 }
 
-fn frames_on(server: &mut Connection, function: &str, lines: &[u32]) -> Vec<Frame> {
-    let libraries = if lines.is_empty() { None } else { fetch(server).ok() };
-    libraries.and_then(|all| Sources::of_function(&all, function)).map(|it| it.frames(lines)).unwrap_or_default()
+/// Where `function` has just raised this error. Nothing if it returned it.
+pub fn traceback_of(server: &mut Connection, function: &str, error: &[u8]) -> Vec<Frame> {
+    let text = String::from_utf8_lossy(error);
+    let Some((_, named)) = text.rsplit_once(", on @") else { return Vec::new() };
+    let kept = server.ask(redis::cmd("FUNCTION").arg("ERRORS").arg(function)).and_then(errors_in).unwrap_or_default();
+    let lines = kept.into_iter().find(|kept| error.starts_with(&kept.message)).map(|kept| kept.lines);
+    // Redis keeps no errors, and this user may not be allowed to see them, but the error itself names one line.
+    let named = named.strip_prefix("user_function:").and_then(|line| line.trim_end_matches('.').parse().ok());
+    let lines = lines.unwrap_or_else(|| named.into_iter().collect());
+    Sources::on_server(server, function).map(|sources| sources.traceback(function, &lines)).unwrap_or_default()
 }
 
 /// A line of a traceback.
@@ -115,11 +120,9 @@ impl Sources {
         Self { module_files: parts.modules.keys().map(module_file).collect(), file, parts }
     }
 
-    /// The same, for the library that has this function, named as `FCALL` takes it.
-    pub fn of_function(libraries: &Libraries, name: &str) -> Option<Self> {
-        let name = name.rsplit('.').next()?;
-        let has_it = |library: &&Library| library.functions.iter().any(|function| function.eq_ignore_ascii_case(name));
-        libraries.values().find(has_it).map(Self::of_loaded)
+    /// The same, for the library that has this function, if this user may see it.
+    pub fn on_server(server: &mut Connection, function: &str) -> Option<Self> {
+        home_of(&fetch(server).ok()?, function).map(Self::of_loaded)
     }
 
     /// None for a line of a bundle's glue.
@@ -128,7 +131,16 @@ impl Sources {
         Some(Frame::new(file, own_line, module.map_or(&self.parts.library, |name| &self.parts.modules[name])))
     }
 
-    pub fn frames(&self, lines: &[u32]) -> Vec<Frame> {
-        lines.iter().filter_map(|line| self.frame(*line)).collect()
+    /// Lua forgets a function that ends in a call. The one that was registered is put back, as the code shows it.
+    pub fn traceback(&self, function: &str, lines: &[u32]) -> Vec<Frame> {
+        let Some(outermost) = lines.last() else { return Vec::new() };
+        let (code, name) = (self.parts.join(), function.rsplit('.').next().unwrap_or_default());
+        let registered = inspect_library(&code).functions.into_iter().find(|it| it.name.eq_ignore_ascii_case(name));
+        let forgotten = registered.map(|it| it.callback_lines).filter(|callback| !callback.contains(outermost));
+        let forgotten = forgotten.map(|callback| match Calls::in_source(&code).tail_calls(&callback)[..] {
+            [only] => only,
+            _ => *callback.start(),
+        });
+        lines.iter().chain(&forgotten).filter_map(|line| self.frame(*line)).collect()
     }
 }

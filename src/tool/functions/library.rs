@@ -68,6 +68,12 @@ impl Scope {
     }
 }
 
+/// The library of a function, named as `FCALL` takes it.
+pub fn home_of<'a>(libraries: &'a Libraries, function: &str) -> Option<&'a Library> {
+    let function = function.rsplit('.').next()?;
+    libraries.values().find(|library| library.functions.iter().any(|name| name.eq_ignore_ascii_case(function)))
+}
+
 pub fn same(left: &Libraries, right: &Libraries) -> bool {
     left.values().map(Library::comparable).eq(right.values().map(Library::comparable))
 }

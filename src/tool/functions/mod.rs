@@ -16,6 +16,7 @@ mod modules;
 mod plan;
 mod project;
 mod reload;
+mod shadow;
 mod swap;
 mod test;
 mod watch;
@@ -23,7 +24,7 @@ mod wrap;
 
 use std::process::ExitCode;
 
-pub use library::{Libraries, fetch};
+pub use library::{Libraries, fetch, home_of};
 pub use modules::Sources;
 pub use project::Project;
 pub use reload::Reloader;

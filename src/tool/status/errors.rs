@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::tool::connection::{Fields, Target};
 use crate::tool::functions::errors::{Frame, KeptError, errors_in};
-use crate::tool::functions::{Libraries, Sources, fetch};
+use crate::tool::functions::{Libraries, Sources, fetch, home_of};
 use crate::tool::topology::{Topology, connect_to_member};
 
 #[derive(Serialize)]
@@ -37,15 +37,16 @@ fn kept_by(target: &Target) -> Result<Vec<LatestError>> {
         if kept.iter().any(|error| error.is_crash) { fetch(&mut server).unwrap_or_default() } else { Libraries::new() };
     let mut sources = HashMap::new();
     let describe = |error: KeptError| {
-        let sources =
-            sources.entry(error.function.clone()).or_insert_with(|| Sources::of_function(&libraries, &error.function));
+        let sources = sources
+            .entry(error.function.clone())
+            .or_insert_with(|| home_of(&libraries, &error.function).map(Sources::of_loaded));
         LatestError {
             server: target.to_string(),
             error: String::from_utf8_lossy(&error.message).into(),
             crashed: error.is_crash,
             count: error.count,
             unix_ms: error.unix_millis,
-            traceback: sources.iter().flat_map(|sources| sources.frames(&error.lines)).collect(),
+            traceback: sources.iter().flat_map(|sources| sources.traceback(&error.function, &error.lines)).collect(),
             function: error.function,
         }
     };

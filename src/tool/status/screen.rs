@@ -5,13 +5,12 @@ use anstyle::Style;
 use super::errors::LatestError;
 use super::report::{Function, Report, Server};
 use crate::engine::unix_millis;
-use crate::tool::output::{BAD, GOOD, NOTICE, STRONG, count, printable};
+use crate::tool::functions::errors::without_places;
+use crate::tool::output::{BAD, Cell, GOOD, NOTICE, STRONG, count, plain, printable, table};
 
 const BUSIEST: usize = 8;
 const LATEST: usize = 5;
 const FRAMES: usize = 3;
-
-type Cell = (String, Style);
 
 pub fn render(report: &Report) -> String {
     let heading = ["SERVER", "ROLE", "LINK", "LAG", "MEMORY", "KEYS", "OPS/S"];
@@ -43,7 +42,8 @@ fn error_lines(error: &LatestError) -> impl Iterator<Item = String> {
         seconds => format!("{} h", seconds / 3600),
     };
     let (name, times) = (printable(&error.function), count(error.count as usize, "time", "times"));
-    let heading = format!("{name} {style}{verb}{style:#} {times}, last {age} ago: {}", printable(&error.error));
+    let text = if error.traceback.is_empty() { error.error.clone() } else { without_places(&error.error) };
+    let heading = format!("{name} {style}{verb}{style:#} {times}, last {age} ago: {}", printable(&text));
     [heading].into_iter().chain(error.traceback.iter().take(FRAMES).map(|frame| format!("  {frame}")))
 }
 
@@ -82,28 +82,9 @@ fn function_row(function: &Function) -> Vec<Cell> {
     ]
 }
 
-fn plain(text: Option<String>) -> Cell {
-    (text.unwrap_or("-".into()), Style::new())
-}
-
 fn bytes(count: u64) -> String {
     match count.max(1).ilog2() / 10 {
         0 => format!("{count} B"),
         power => format!("{:.1} {}iB", count as f64 / 1024f64.powi(power as i32), &" KMGTPE"[power as usize..][..1]),
     }
-}
-
-/// The first `words` columns are set to the left, and the figures to the right.
-fn table(heading: &[&str], words: usize, rows: impl Iterator<Item = Vec<Cell>>) -> Vec<String> {
-    let heading = heading.iter().map(|title| (title.to_string(), STRONG)).collect();
-    let rows: Vec<Vec<Cell>> = [heading].into_iter().chain(rows).collect();
-    let cell = |(column, (text, style)): (usize, &Cell)| {
-        let width = rows.iter().map(|row| row[column].0.chars().count()).max().unwrap_or(0);
-        if column < words {
-            format!("{style}{text:<width$}{style:#}")
-        } else {
-            format!("{style}{text:>width$}{style:#}")
-        }
-    };
-    rows.iter().map(|row| row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ")).collect()
 }

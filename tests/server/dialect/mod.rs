@@ -30,18 +30,3 @@ fn valkeys_names_are_in_the_table_that_redis_lacks() {
     );
     client.call("FCALL f 0").is("[590080, valkey, none]");
 }
-
-#[test]
-fn a_client_that_asks_for_the_debugger_commits_no_script() {
-    let server = Server::start();
-    let mut client = server.client();
-    let script = "return redis.call('INCR', 'n')";
-    let digest = client.call(["SCRIPT", "LOAD", script]).text();
-    for mode in ["yes", "sync"] {
-        client.call(["SCRIPT", "DEBUG", mode]).fails_with("ERR");
-        client.eval(script, "0").fails_with("ERR").contains("has not run");
-        client.call(["EVALSHA", &digest, "0"]).fails_with("ERR").contains("has not run");
-    }
-    client.call("SCRIPT DEBUG NO").is("OK");
-    client.eval(script, "0").is(1);
-}

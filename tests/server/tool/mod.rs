@@ -1,10 +1,13 @@
 //! The `moonwake` command. `examples`, `modules` and `release` also run against Redis, from `tests/peers`.
 
 mod check;
+mod dry_runs;
 mod examples;
 mod modules;
 mod release;
+mod shadows;
 mod specs;
+mod tutorial;
 mod up;
 
 use crate::support::{Pair, Program, Server, Workspace};

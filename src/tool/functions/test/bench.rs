@@ -27,8 +27,8 @@ pub struct Bench {
     sources: BTreeMap<String, Sources>,
     libraries: Libraries,
     pub coverage: Option<Coverage>,
-    /// The latest error that a function has raised, and where.
-    pub latest_crash: Option<(Vec<u8>, Vec<Frame>)>,
+    /// The function whose call has failed last, and its error.
+    latest_error: Option<(String, Vec<u8>)>,
     pub timer: Arc<Timer>,
 }
 
@@ -69,22 +69,22 @@ impl Bench {
                 std::thread::sleep(TIMER_INTERVAL);
             }
         });
-        Ok(Self { engine, sources: project.sources.clone(), libraries, coverage, latest_crash: None, timer })
+        Ok(Self { engine, sources: project.sources.clone(), libraries, coverage, latest_error: None, timer })
     }
 
     /// Comes before each test.
     pub fn reset(&mut self) {
         self.timer.restart();
         self.engine.reset(START_MICROS);
-        self.latest_crash = None;
+        self.latest_error = None;
     }
 
     /// Gives the reply, or the text of an error.
     pub fn call(&mut self, args: Args) -> Result<Value, Vec<u8>> {
         let reply = self.engine.call(args);
         let function = args.get(1).filter(|_| args[0].to_ascii_lowercase().starts_with(b"fcall"));
-        let library = function.and_then(|name| Some(self.libraries.library_of(name)?.name.clone()));
-        let (sources, lines) = (library.and_then(|name| self.sources.get(&name)), self.engine.take_line_counts());
+        let lines = self.engine.take_line_counts();
+        let sources = function.and_then(|name| self.sources.get(&self.libraries.library_of(name)?.name));
         if let Some((coverage, sources)) = self.coverage.as_mut().zip(sources) {
             for ((file, line), runs) in lines.into_iter().filter_map(|(line, runs)| Some((sources.place(line)?, runs)))
             {
@@ -94,14 +94,17 @@ impl Bench {
         let [b'-', error @ .., _, _] = &reply[..] else {
             return redis::parse_redis_value(&reply).map_err(|error| error.to_string().into_bytes());
         };
-        if let Some((function, sources)) = function.zip(sources) {
-            let kept = redis::parse_redis_value(&self.engine.call(&[b"FUNCTION", b"ERRORS", function])).ok();
-            let kept = kept.and_then(|kept| errors_in(Vec::from_redis_value(kept).ok()?).ok()).unwrap_or_default();
-            self.latest_crash = kept
-                .iter()
-                .find(|it| error.starts_with(&it.message))
-                .map(|latest| (error.to_vec(), sources.frames(&latest.lines)));
-        }
-        Err(error.to_vec())
+        self.latest_error = function.map(|name| (String::from_utf8_lossy(name).into(), error.into()));
+        Err(error.into())
+    }
+
+    /// The function's part of the traceback, if a test has ended with a function's error, or for lack of time.
+    pub fn traceback(&mut self, raised: Option<&[u8]>) -> Option<Vec<Frame>> {
+        let (function, error) =
+            self.latest_error.take().filter(|(_, error)| raised == Some(error) || self.timer.has_rung())?;
+        let kept = self.call(&[b"FUNCTION", b"ERRORS", function.as_bytes()]).ok()?;
+        let kept =
+            errors_in(Vec::from_redis_value(kept).ok()?).ok()?.into_iter().find(|it| error.starts_with(&it.message))?;
+        Some(self.sources.get(&self.libraries.library_of(function.as_bytes())?.name)?.traceback(&function, &kept.lines))
     }
 }

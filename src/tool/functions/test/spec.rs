@@ -11,7 +11,7 @@ use mlua::{Function, HookTriggers, IntoLua, Lua, LuaOptions, LuaString, StdLib, 
 use super::bench::Bench;
 use super::report::{Case, Failure, Verdict};
 use crate::text::NumberText;
-use crate::tool::functions::errors::Frame;
+use crate::tool::functions::errors::{Frame, without_places};
 use crate::tool::functions::files;
 use crate::tool::functions::modules::{find_module, read_module};
 use crate::tool::output::printable;
@@ -221,14 +221,13 @@ impl Spec<'_> {
         let field = |name| outcome.get::<Option<LuaString>>(name).map(|text| text.map(|text| text.as_bytes().to_vec()));
         let (mut bench, message) = (self.bench.borrow_mut(), field("message")?);
         let stack = lua.remove_app_data::<ErrorStack>().and_then(|noted| noted.0).unwrap_or_default();
-        let crash =
-            bench.latest_crash.take().filter(|(text, _)| message.as_ref() == Some(text) || bench.timer.has_rung());
-        let mut traceback = crash.map(|(_, frames)| frames).unwrap_or_default();
+        let mut traceback = bench.traceback(message.as_deref()).unwrap_or_default();
         traceback
             .extend(stack.iter().map(|(file, line)| Frame::new(file, *line, &files::read(file).unwrap_or_default())));
 
         let shown = |text: Option<Vec<u8>>| text.map(|text| printable(&text));
-        let (written_line, message) = shown(message).map(|message| without_place(&message)).unzip();
+        let (written_line, message) = shown(message).map(|message| split_off_line(&message)).unzip();
+        let message = message.as_deref().map(without_places);
         let message = match bench.timer.has_rung() {
             true => Some(format!("the test took more than {:?} (see --timeout)", bench.timer.limit)),
             false => message,
@@ -240,7 +239,7 @@ impl Spec<'_> {
 }
 
 /// Takes the `file.lua:LINE: ` off Lua's own messages, as the traceback gives it in full.
-fn without_place(message: &str) -> (Option<u32>, String) {
+fn split_off_line(message: &str) -> (Option<u32>, String) {
     let split = message.split_once(": ").and_then(|(place, rest)| {
         let (file, line) = place.rsplit_once(':')?;
         Some((Some(line.parse().ok()?), rest.into()))

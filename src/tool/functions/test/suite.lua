@@ -50,6 +50,10 @@ function after_each(body)
   table.insert(group.after, body)
 end
 
+function setup()
+  error('there is no setup, as each test starts from an empty store: use before_each', 0)
+end
+
 local function explain(raised)
   local is_ours = type(raised) == 'table' and (raised.is_assertion or raised.is_pending)
   local failure = is_ours and raised or { message = type(raised) == 'string' and raised or show(raised) }

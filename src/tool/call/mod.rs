@@ -1,17 +1,20 @@
 //! `moonwake call`
 
+mod dry_run;
+
 use std::ffi::OsString;
-use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use redis::Value;
+use dry_run::DryRun;
+use redis::{FromRedisValue, Value};
 use serde_json::json;
 
-use super::connection::{DEFAULT_URL, Target, Tls};
+use super::connection::{DEFAULT_URL, Record, Target, Tls};
+use super::functions::Sources;
 use super::functions::errors::traceback_of;
-use super::output::{complain, printable, say_json};
-use super::reply::{status_text, to_json, to_lines};
+use super::output::{complain, say_json};
+use super::reply::{print_reply, status_text, to_json};
 
 /// Call a function and print its reply
 #[derive(clap::Args)]
@@ -19,7 +22,8 @@ use super::reply::{status_text, to_json, to_lines};
 Examples:
   moonwake call rl_allow user:1 , 2 60
   moonwake call --url redis://127.0.0.1:6380 rl_peek user:1
-  moonwake call inventory.deduct stock:tea , 3")]
+  moonwake call inventory.deduct stock:tea , 3
+  moonwake call --trace deduct stock:tea , 3")]
 pub struct Call {
     /// The function, as NAME or LIBRARY.NAME
     name: String,
@@ -29,6 +33,12 @@ pub struct Call {
     /// The server
     #[arg(long, env = "MOONWAKE_URL", hide_env_values = true, default_value = DEFAULT_URL)]
     url: String,
+    /// Show the reply and the writes, and undo them
+    #[arg(long)]
+    dry_run: bool,
+    /// A dry run that also shows each command, with its line, reply and time
+    #[arg(long)]
+    trace: bool,
     /// Print the reply as JSON
     #[arg(long)]
     json: bool,
@@ -46,7 +56,12 @@ impl Call {
         let mut server = Target::parse(&self.url, &self.tls)?.connect()?;
         // A function may take as long as it likes.
         server.link.set_read_timeout(None)?;
-        let request = redis::cmd("FCALL").arg(&self.name).arg(keys).arg(words).get_packed_command();
+        let command = match (self.trace, self.dry_run) {
+            (true, _) => "FCALL_TRACE",
+            (_, true) => "FCALL_DRYRUN",
+            _ => "FCALL",
+        };
+        let request = redis::cmd(command).arg(&self.name).arg(keys).arg(words).get_packed_command();
         let reply = redis::ConnectionLike::req_packed_command(&mut server.link, &request);
         match reply.map_err(|error| server.target.explain(&error))? {
             Value::ServerError(error) => {
@@ -59,16 +74,19 @@ impl Call {
                 traceback.iter().for_each(|frame| anstream::eprintln!("  {frame}"));
                 return Ok(ExitCode::FAILURE);
             }
-            reply if self.json => say_json(&to_json(&reply))?,
-            reply => {
-                let (mut lines, mut out) = (Vec::new(), std::io::stdout());
-                to_lines(&reply, &mut lines);
-                for line in lines {
-                    // A pipe gets strings byte for byte.
-                    let line = if out.is_terminal() { printable(&line).into_bytes() } else { line };
-                    out.write_all(&[&line, &b"\n"[..]].concat())?;
+            report if self.trace || self.dry_run => {
+                let sources = Sources::on_server(&mut server, &self.name);
+                let dry_run =
+                    DryRun::read(Record::from_redis_value(report)?, self.trace, &self.name, sources.as_ref())?;
+                if self.json {
+                    say_json(&dry_run.to_json())?
+                } else {
+                    dry_run.show()?
                 }
+                return Ok(ExitCode::from(u8::from(dry_run.error.is_some())));
             }
+            reply if self.json => say_json(&to_json(&reply))?,
+            reply => print_reply(&reply)?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -77,6 +95,11 @@ impl Call {
         match (error.code(), error.details()) {
             ("ERR", Some("Function not found")) => {
                 anyhow!("{target} has no function {}: load its library with `moonwake functions deploy`", self.name)
+            }
+            ("ERR", Some(detail)) if detail.starts_with("unknown command 'FCALL_") => {
+                anyhow!(
+                    "{target} cannot undo a call, so nothing was run: that takes a moonwake server with FCALL_DRYRUN"
+                )
             }
             ("READONLY", _) => anyhow!("{target} is a replica, and runs only no-writes functions: call its primary"),
             _ => target.explain(&error.into()),
