@@ -49,7 +49,7 @@ fn main() {
                 count += 1.0;
             }
             let cost = (settled_cpu_time(&server) - before).as_nanos() as f64 / count;
-            (contender, Sample { cost, per_second: None, latency: None })
+            (contender, Sample { cost, per_second: Some(count / seconds), latency: None })
         });
         Row { name: name.into(), samples: samples.collect() }
     };
