@@ -1,6 +1,7 @@
 //! The two allocators: a slab for records, and mimalloc for everything else.
 
 mod general;
+mod huge_pages;
 mod prefetch;
 pub mod slab;
 
@@ -32,8 +33,12 @@ pub fn purge() {
 
 /// Takes a thread for good.
 pub fn return_free_pages() -> ! {
+    huge_pages::hold_off();
     loop {
         std::thread::sleep(RETURN_PERIOD);
+        if general::used() >= huge_pages::WORTHWHILE {
+            huge_pages::allow();
+        }
         slab::return_pages(false);
         general::collect(false);
     }

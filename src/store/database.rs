@@ -15,7 +15,7 @@ pub(super) fn word_for(deadline: Option<u64>) -> u64 {
 }
 
 impl Record {
-    /// When the key or field expires, in milliseconds since the Unix epoch.
+    /// When the key expires, in milliseconds since the Unix epoch.
     #[inline]
     pub fn deadline(&self) -> Option<u64> {
         Some(self.word()).filter(|word| *word != NO_DEADLINE)
@@ -24,12 +24,6 @@ impl Record {
     #[inline]
     pub fn with_deadline(self, deadline: Option<u64>) -> Self {
         self.with_word(word_for(deadline))
-    }
-
-    /// A field of a large hash.
-    #[inline]
-    pub fn expiring(kind: Kind, key: &[u8], value: &[u8], deadline: Option<u64>) -> Self {
-        Self::packed_with_word(kind, key, value, 0, word_for(deadline))
     }
 
     #[inline]

@@ -5,8 +5,8 @@
 //! header (10 bytes) | word | lengths | key | padding | Outside   a long string or a large collection
 //! ```
 //!
-//! The word takes 6 bytes if it is a deadline, 8 if it needs them, and none if it is 0. The lengths are there only if
-//! they do not fit in the header. The pieces of large collections are records too.
+//! The word is the deadline: 6 bytes, 8 if it needs them, and none if it is 0. The lengths are there only if they do
+//! not fit in the header. The pieces of long strings and large collections are records too, with no key.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -109,7 +109,7 @@ unsafe impl Send for Record where Large: Send + Sync {}
 unsafe impl Sync for Record where Large: Send + Sync {}
 
 impl Record {
-    /// Bytes of a large collection.
+    /// Bytes of a long string or a large collection.
     #[inline]
     pub(super) fn piece(bytes: &[u8]) -> Self {
         Self::packed(Kind::String, &[], bytes, 0)
@@ -122,7 +122,7 @@ impl Record {
     }
 
     #[inline]
-    pub fn packed_with_word(kind: Kind, key: &[u8], value: &[u8], count: u8, word: u64) -> Self {
+    pub(super) fn packed_with_word(kind: Kind, key: &[u8], value: &[u8], count: u8, word: u64) -> Self {
         // SAFETY: the new record has room for the value, and nothing else refers to it.
         unsafe {
             let (record, start) = Self::allocate((kind as u8) << KIND_SHIFT, count, word, key, value.len());
@@ -309,12 +309,6 @@ impl Record {
         slab::block_size(self.shape().len(self.is_large()))
     }
 
-    /// What a new record with no word would take.
-    #[inline]
-    pub fn allocation_for(key_len: usize, value_len: usize) -> usize {
-        slab::block_size(Shape::fitting(0, key_len, value_len).len(false))
-    }
-
     /// About how many bytes the key and its value take.
     #[inline(always)]
     pub fn memory(&self) -> usize {
@@ -355,9 +349,9 @@ impl Record {
         self.header().count.into()
     }
 
-    /// A key's or field's deadline, or whatever else the owning collection keeps here, such as a score.
+    /// The deadline, or 0.
     #[inline(always)]
-    pub fn word(&self) -> u64 {
+    pub(super) fn word(&self) -> u64 {
         let (mut bytes, start) = ([0; FULL_WORD_LEN], self.at(HEADER_LEN));
         // SAFETY: the tag says how much of the word follows the header.
         unsafe {
@@ -371,7 +365,7 @@ impl Record {
     }
 
     #[inline]
-    pub fn set_word(&mut self, word: u64) {
+    pub(super) fn set_word(&mut self, word: u64) {
         let shape = self.shape();
         if self.is_shared() || Shape::fitting(word, 0, 0).word_len > shape.word_len {
             return self.replace_with_copy(word);
@@ -381,7 +375,7 @@ impl Record {
     }
 
     #[inline]
-    pub fn with_word(mut self, word: u64) -> Self {
+    pub(super) fn with_word(mut self, word: u64) -> Self {
         self.set_word(word);
         self
     }

@@ -167,7 +167,7 @@ impl LongString {
         self.pieces.truncate(len.div_ceil(PIECE_LEN));
         for index in self.pieces.len().saturating_sub(1)..len.div_ceil(PIECE_LEN) {
             if index == self.pieces.len() {
-                self.pieces.push(Record::packed(Kind::String, b"", b"", 0));
+                self.pieces.push(Record::piece(&[]));
             }
             let (piece, new) = (&mut self.pieces[index], PIECE_LEN.min(len - index * PIECE_LEN));
             let old = piece.value().len();

@@ -10,12 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::class::{CLASSES, Class, SMALL_END};
 use super::free_list::FreeList;
 use super::pool::{HUGE_PAGE, Pool};
+use crate::memory::huge_pages;
 
 const PAGE_LENS: [usize; 2] = [64 << 10, HUGE_PAGE];
 const HEADER_LEN: usize = 64;
-/// Huge pages are resident as a whole, so they are used only once that wastes little: when the heap has so many bytes
-/// of small pages, or a class so many of large ones.
-const HUGE_FROM: usize = 16 << 20;
 
 /// Which of [`PAGE_LENS`] a class uses.
 #[inline(always)]
@@ -157,7 +155,11 @@ impl Heap {
     fn add_page(&mut self, class: Class) -> Page {
         let (bin, pool) = (&mut self.bins[class.index()], &mut self.pools[tier(class)]);
         let page_len = PAGE_LENS[tier(class)];
-        let is_huge = HUGE_FROM <= if page_len < HUGE_PAGE { self.touched } else { bin.pages * page_len };
+        // A huge page is resident as a whole. All small pages fill one together, but a large one is its class's alone.
+        let is_huge = huge_pages::WORTHWHILE <= if page_len < HUGE_PAGE { self.touched } else { bin.pages * page_len };
+        if is_huge {
+            huge_pages::allow();
+        }
         // The few blocks of an evacuated page would fill a dirty one no better.
         let dirty = bin.evacuating.0.is_empty().then(|| pool.take_dirty()).flatten();
         let page = Page(dirty.unwrap_or_else(|| pool.take_clean(is_huge)));

@@ -19,11 +19,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 pub use self::class::Class;
+use self::class::SMALL_END;
 use self::free_list::FreeList;
 use self::heap::Heap;
 pub use self::shared::SharedSlice;
 
-/// What a thread may keep of each class. It takes or gives back half of that at a time.
+/// What a thread may keep of each small class. It takes or gives back half of that at a time.
 const CACHED_BYTES: usize = 8 * 1024;
 /// A block is aligned to the highest power of two, from 4 up to this, that divides the length that was asked for.
 const MAX_ALIGN: usize = 64;
@@ -72,7 +73,7 @@ impl Cache {
     /// Fills an empty list, and returns one block more.
     #[inline(never)]
     fn refill(&self, class: Class) -> NonNull<u8> {
-        let (mut blocks, count) = (FreeList::EMPTY, CACHED_BYTES / 2 / class.size());
+        let (mut blocks, count) = (FreeList::EMPTY, if is_cached(class) { CACHED_BYTES / 2 / class.size() } else { 0 });
         with_heap(|heap| {
             // SAFETY: each block is new.
             (0..count).for_each(|_| unsafe { blocks.push(heap.take(class)) });
@@ -100,6 +101,12 @@ impl Drop for Cache {
     fn drop(&mut self) {
         self.flush();
     }
+}
+
+/// A large block in a cache would keep a large page in use.
+#[inline(always)]
+fn is_cached(class: Class) -> bool {
+    class.size() <= SMALL_END
 }
 
 fn with_heap<R>(work: impl FnOnce(&mut Heap) -> R) -> R {
@@ -149,7 +156,10 @@ pub unsafe fn free(block: NonNull<u8>, class: Class, len: impl FnOnce() -> usize
         if class == Class::NONE {
             std::hint::cold_path();
             alloc::dealloc(block.as_ptr(), layout_beyond_slab(len()));
-        } else if should_move(block, class) || CACHE.try_with(|cache| cache.put(block, class)).is_err() {
+        } else if !is_cached(class)
+            || should_move(block, class)
+            || CACHE.try_with(|cache| cache.put(block, class)).is_err()
+        {
             free_uncached(block, class);
         }
     }

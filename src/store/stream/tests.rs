@@ -35,7 +35,7 @@ fn contents(database: &Database) -> Model {
     };
     let entries: BTreeMap<_, _> = stream.entries.after(StreamId::MIN).map(|entry| (entry.id, fields(entry))).collect();
     assert_eq!(entries.len(), stream.entries.len());
-    assert_eq!(stream.unopened_memory + stream.opened_memory(), stream.groups().map(Group::memory).sum());
+    assert_eq!(stream.unopened_memory + stream.opened_memory(), stream.groups().map(Group::memory).sum::<usize>());
     Model { entries, counters: stream.entries.counters, groups: stream.groups().map(group).collect() }
 }
 

@@ -25,6 +25,10 @@ static LAST_DIGITS: [u8; 256] = {
     digits
 };
 
+pub const SKEWED_BITS: u32 = SHARES.len().ilog2();
+/// Where the segment bits lie in a hash.
+pub const SEGMENT_SHIFT: u32 = 24;
+
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 #[inline(always)]
@@ -38,8 +42,8 @@ pub fn rehash(record: &Record) -> u64 {
     hash_key(record.key())
 }
 
-/// The bits that choose a segment. A segment's own table uses those above and below.
+/// The bits that choose a segment, from the lowest up. All but those that [`SHARES`] skews are the hash's own.
 #[inline]
 pub fn segment_bits(hash: u64) -> u32 {
-    (hash >> 24) as u32 & !15 | u32::from(LAST_DIGITS[usize::from((hash >> 16) as u8)])
+    (hash >> SEGMENT_SHIFT) as u32 & !15 | u32::from(LAST_DIGITS[usize::from((hash >> 16) as u8)])
 }

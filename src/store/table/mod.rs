@@ -1,4 +1,4 @@
-//! Records by key: the keyspace, and the members of large collections.
+//! The keyspace: records by key.
 //!
 //! The table is a row of small hash tables that split one at a time (linear hashing), so it grows without a pause.
 //! A clone shares them, and a write copies only the one it touches.
@@ -64,10 +64,11 @@ impl Table {
         let mut table = Self { segments, mask, len: 0, timed: TimedSegments::default() };
         for index in 0..count {
             let share = if count < SHARES.len() { 16 } else { SHARES[index % SHARES.len()] };
-            let expected = (records * share / 16 / (table.mask + 1)) << usize::from(is_unsplit(index, count));
+            let depth = table.mask.count_ones() - u32::from(is_unsplit(index, count));
+            let expected = (records * share / 16) >> depth;
             // Outgrowing its room would cost a segment a cache miss for every record.
             let leeway = if count > 1 { expected.isqrt() } else { 0 };
-            table.segments.push(Segment::new(expected + leeway, u64::MAX));
+            table.segments.push(Segment::new(expected + leeway, depth, u64::MAX));
         }
         table
     }
@@ -136,16 +137,6 @@ impl Table {
         self.segments.get(spot.segment)?.get(spot.position)
     }
 
-    #[inline]
-    pub fn insert(&mut self, record: Record) -> Option<Record> {
-        self.place(record.key()).put(record)
-    }
-
-    #[inline]
-    pub fn remove(&mut self, key: &[u8]) -> Option<Record> {
-        self.place(key).remove()
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = &Record> {
         self.segments.iter().flat_map(|segment| {
             segment.prefetch();
@@ -202,8 +193,9 @@ impl Table {
         self.mask = (new + 1).next_power_of_two() - 1;
         let (mask, old) = (self.mask, new & (self.mask >> 1));
         let (len, earliest) = (self.segments[old].len(), self.segments[old].earliest);
-        let source = std::mem::replace(&mut self.segments[old], Segment::for_growing(len / 2, earliest));
-        self.segments.push(Segment::for_growing(len / 2, earliest));
+        let source =
+            std::mem::replace(&mut self.segments[old], Segment::for_growing(len / 2, mask.count_ones(), earliest));
+        self.segments.push(Segment::for_growing(len / 2, mask.count_ones(), earliest));
         self.timed.set(new, earliest != u64::MAX);
         source.drain(|hash, tag, record| {
             let half = if segment_bits(hash) as usize & mask == new { new } else { old };
@@ -217,7 +209,8 @@ impl Table {
         let (count, index) = (self.segments.len(), self.segments.len() & (self.mask >> 1));
         self.mask = count.next_power_of_two() - 1;
         let target = &mut self.segments[index];
-        let mut merged = Segment::for_growing(target.len() + last.len(), target.earliest.min(last.earliest));
+        let mut merged =
+            Segment::for_growing(target.len() + last.len(), last.depth() - 1, target.earliest.min(last.earliest));
         self.timed.set(count, false);
         self.timed.set(index, merged.earliest != u64::MAX);
         last.drain(|hash, tag, record| _ = merged.insert(hash, tag, record));
@@ -233,6 +226,16 @@ mod tests {
     use std::collections::{BTreeMap, BTreeSet};
 
     use super::*;
+
+    impl Table {
+        fn insert(&mut self, record: Record) -> Option<Record> {
+            self.place(record.key()).put(record)
+        }
+
+        fn remove(&mut self, key: &[u8]) -> Option<Record> {
+            self.place(key).remove()
+        }
+    }
 
     fn contents(table: &Table) -> BTreeMap<Vec<u8>, Vec<u8>> {
         table.iter().map(|record| (record.key().to_vec(), record.value().to_vec())).collect()
@@ -271,12 +274,16 @@ mod tests {
 
     #[test]
     fn a_scan_visits_each_lasting_key_once_while_the_table_grows_and_shrinks() {
+        [(30, 1), (500, 40), (4000, 70)].into_iter().for_each(|(keys, count)| scan_while_changing(keys, count));
+    }
+
+    fn scan_while_changing(lasting_keys: u32, count: usize) {
         let mut table = Table::default();
-        let lasting: BTreeSet<_> = (0..500u32).map(|n| n.to_le_bytes().to_vec()).collect();
+        let lasting: BTreeSet<_> = (5000..5000 + lasting_keys).map(|n| n.to_le_bytes().to_vec()).collect();
         lasting.iter().for_each(|key| drop(table.insert(Record::string(key, b"stays"))));
         let (mut seen, mut cursor) = (Vec::new(), 0);
         for round in 0.. {
-            cursor = table.scan(cursor, 40, |r| seen.extend((r.value() == b"stays").then(|| r.key().to_vec())));
+            cursor = table.scan(cursor, count, |r| seen.extend((r.value() == b"stays").then(|| r.key().to_vec())));
             assert!(cursor < table.len().next_power_of_two() as u64);
             if cursor == 0 {
                 break;

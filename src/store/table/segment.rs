@@ -2,9 +2,12 @@
 //!
 //! A record lies in the bucket that its hash names, or else in the next one with room, so a lookup nearly always reads
 //! one cache line. There may be any number of buckets, so a segment is never much emptier than it has to be.
+//! The buckets are in the order of a scan, so a short scan reads only a few.
+
+use std::ops::RangeInclusive;
 
 use super::bucket::{Bucket, SLOTS, Slots, Tag};
-use super::hashing::rehash;
+use super::hashing::{SEGMENT_SHIFT, SKEWED_BITS, rehash};
 use crate::memory::prefetch;
 use crate::memory::slab::SharedSlice;
 use crate::store::Record;
@@ -19,16 +22,23 @@ pub const STRIDE: usize = SLOTS + 1;
 #[derive(Clone)]
 pub struct Segment {
     buckets: SharedSlice<Bucket>,
-    len: usize,
+    len: u32,
+    /// How many segment bits its keys have in common.
+    depth: u8,
+    /// Where the byte of a hash lies that chooses the bucket: after those bits, and after the skewed ones.
+    shift: u8,
     /// No deadline noted in this segment is earlier.
     pub earliest: u64,
 }
 
-/// The bucket at which the search for a hash starts.
-#[inline(always)]
-fn home(hash: u64, buckets: usize) -> usize {
-    (usize::from(hash as u16) * buckets) >> 16
-}
+static REVERSED: [u8; 256] = {
+    let (mut reversed, mut byte) = ([0; _], 0);
+    while byte < reversed.len() {
+        reversed[byte] = (byte as u8).reverse_bits();
+        byte += 1;
+    }
+    reversed
+};
 
 #[inline(always)]
 fn after(index: usize, buckets: usize) -> usize {
@@ -36,19 +46,29 @@ fn after(index: usize, buckets: usize) -> usize {
 }
 
 impl Segment {
-    pub fn new(capacity: usize, earliest: u64) -> Self {
+    pub fn new(capacity: usize, depth: u32, earliest: u64) -> Self {
         let buckets = SharedSlice::from_fn(capacity / MOST_PER_BUCKET + 1, |_| Bucket::default());
-        Self { buckets, len: 0, earliest }
+        Self { buckets, len: 0, depth: depth as u8, shift: (SEGMENT_SHIFT + depth.max(SKEWED_BITS)) as u8, earliest }
     }
 
     /// With room to grow by a quarter, since each growth reads every key.
-    pub fn for_growing(len: usize, earliest: u64) -> Self {
-        Self::new(len + len / 4, earliest)
+    pub fn for_growing(len: usize, depth: u32, earliest: u64) -> Self {
+        Self::new(len + len / 4, depth, earliest)
     }
 
     #[inline(always)]
     pub fn len(&self) -> usize {
-        self.len
+        self.len as usize
+    }
+
+    pub fn depth(&self) -> u32 {
+        self.depth.into()
+    }
+
+    /// The bucket at which the search for a hash starts.
+    #[inline(always)]
+    fn home(&self, hash: u64) -> usize {
+        (usize::from(REVERSED[usize::from((hash >> self.shift) as u8)]) * self.buckets.len()) >> 8
     }
 
     /// All positions are below this.
@@ -59,7 +79,7 @@ impl Segment {
     /// The position of the first record that may have this hash and that `is_it` accepts.
     #[inline(always)]
     pub fn find(&self, hash: u64, mut is_it: impl FnMut(&Record) -> bool) -> Option<(usize, &Record)> {
-        let first = home(hash, self.buckets.len());
+        let first = self.home(hash);
         let mut index = first;
         loop {
             let bucket = self.buckets.get(index)?;
@@ -105,12 +125,11 @@ impl Segment {
     /// Adds a record whose key is not here yet, and returns its position.
     #[inline(always)]
     pub fn insert(&mut self, hash: u64, tag: Tag, record: Record) -> usize {
-        if self.len >= self.buckets.len() * MOST_PER_BUCKET {
+        if self.len() >= self.buckets.len() * MOST_PER_BUCKET {
             self.rebuild();
         }
         self.len += 1;
-        let buckets = self.buckets_mut();
-        let mut index = home(hash, buckets.len());
+        let (mut index, buckets) = (self.home(hash), self.buckets_mut());
         loop {
             if let Some(slot) = buckets[index].vacant().next() {
                 buckets[index].put(slot, tag, record);
@@ -124,15 +143,14 @@ impl Segment {
     /// Takes out the record at `position`, which has this hash.
     #[inline(always)]
     pub fn remove(&mut self, hash: u64, position: usize) -> Option<Record> {
-        let buckets = self.buckets_mut();
+        let (mut index, buckets) = (self.home(hash), self.buckets_mut());
         let (_, record) = buckets[position / STRIDE].take(position % STRIDE)?;
-        let mut index = home(hash, buckets.len());
         while index != position / STRIDE {
             buckets[index].count_passed(-1);
             index = after(index, buckets.len());
         }
         self.len -= 1;
-        if self.len < (self.buckets.len() - 1) * LEAST_PER_BUCKET {
+        if self.len() < (self.buckets.len() - 1) * LEAST_PER_BUCKET {
             self.rebuild();
         }
         Some(record)
@@ -141,7 +159,7 @@ impl Segment {
     /// Fits the number of buckets to the records.
     #[cold]
     fn rebuild(&mut self) {
-        let old = std::mem::replace(self, Self::for_growing(self.len + 1, self.earliest));
+        let old = std::mem::replace(self, Self::for_growing(self.len() + 1, self.depth(), self.earliest));
         old.drain(|hash, tag, record| _ = self.insert(hash, tag, record));
     }
 
@@ -183,6 +201,23 @@ impl Segment {
         self.entries().map(|(_, record)| record)
     }
 
+    /// The records with these ranks in a scan, which are all this segment's, and some others.
+    #[inline]
+    pub fn around_ranks(&self, ranks: RangeInclusive<u32>) -> impl Iterator<Item = &Record> + Clone {
+        let (home, all) = (|rank: &u32| self.home(u64::from(rank.reverse_bits()) << SEGMENT_SHIFT), self.buckets.len());
+        let is_in_order = (SKEWED_BITS..=u32::BITS - u8::BITS).contains(&self.depth());
+        let (first, mut last) = if is_in_order { (home(ranks.start()), home(ranks.end())) } else { (0, all - 1) };
+        while last + 1 - first < all && self.buckets[last % all].was_passed() {
+            last += 1;
+        }
+        let (buckets, wrapped) =
+            (&self.buckets[first..all.min(last + 1)], &self.buckets[..(last + 1).saturating_sub(all)]);
+        buckets
+            .iter()
+            .chain(wrapped)
+            .flat_map(|bucket| bucket.occupied().filter_map(|slot| bucket.records.get(slot)?.as_ref()))
+    }
+
     /// The records for which a deadline has been noted.
     pub fn timed(&self) -> impl Iterator<Item = (usize, &Record)> {
         self.chosen(Bucket::timed)
@@ -219,7 +254,7 @@ impl Segment {
     /// Starts loading the bucket for a hash, and the next, which one lookup in ten goes on to.
     #[inline(always)]
     pub fn prefetch_bucket(&self, hash: u64) {
-        let bucket = self.buckets.as_ptr().wrapping_add(home(hash, self.buckets.len()));
+        let bucket = self.buckets.as_ptr().wrapping_add(self.home(hash));
         prefetch(bucket.addr());
         prefetch(bucket.wrapping_add(1).addr());
     }
