@@ -3,6 +3,7 @@
 //! | Placeholder | Stands for |
 //! |---|---|
 //! | `<key>`, `<member>` | A number below the case's `keys` or `members`, the same throughout one operation |
+//! | `<each>` | Nothing. A set-up command that has it is sent once for each member |
 //! | `<seq>` | A number that no other operation has |
 //! | `<rand>` | A number below a million, drawn anew at each place |
 //! | `<time>` | A time in milliseconds, a little later in each operation |
@@ -131,6 +132,7 @@ fn placeholder(name: &str, script: &str) -> Option<Piece> {
     Some(match name {
         "key" => Piece::Key,
         "member" => Piece::Member,
+        "each" => Piece::Text(Vec::new()),
         "seq" => Piece::Sequence,
         "rand" => Piece::Random,
         "time" => Piece::Time,

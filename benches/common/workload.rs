@@ -76,7 +76,7 @@ impl Case {
         }
         for line in &self.setup {
             let keys = if line.contains("<key>") { self.keys } else { 1 };
-            let members = if line.contains("<member>") { self.members } else { 1 };
+            let members = if line.contains("<member>") || line.contains("<each>") { self.members } else { 1 };
             let operations = Operations::new(std::slice::from_ref(line), &self.script, keys, members, Order::Sweep)?;
             // One connection, so that lists and streams are filled in order.
             let filled =

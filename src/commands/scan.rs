@@ -1,7 +1,6 @@
 //! The arguments and reply that `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN` share.
 
 use crate::protocol::{Args, Error, Keyword, Reply, parse};
-use crate::store::Item;
 use crate::text::{Glob, NumberText};
 
 pub struct Scan<'a> {
@@ -51,11 +50,6 @@ impl<'a> Scan<'a> {
     #[inline]
     pub fn matches(&self, name: &[u8]) -> bool {
         self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
-    }
-
-    #[inline]
-    pub fn matches_item(&self, name: Item) -> bool {
-        self.pattern.is_none() || name.with(|name| self.matches(name))
     }
 
     /// Starts the reply. Exactly `items` values must follow.

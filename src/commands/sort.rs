@@ -10,7 +10,7 @@ use super::hashes;
 use super::keys::store_result;
 use super::prelude::*;
 use crate::cluster::{hash_tag, key_slot};
-use crate::store::{Item, Kind, List, ListBuilder, Member, Set, SortedSet, Str, Type};
+use crate::store::{End, Kind, List, ListBuilder, Member, Set, SortedSet, Str, Type};
 use crate::text::{leading_bytes, parse_float};
 
 /// The most items in one `RPUSH` that stands for a stored result.
@@ -266,17 +266,21 @@ fn stored_order(record: &Record, offset: usize, count: usize, descending: bool) 
     match record.kind() {
         Kind::List => {
             let list = List::view(record, 0);
-            list.range(page(list.len())).for_each(|item| items.push(item.text()));
+            list.visit(page(list.len()), if descending { End::Right } else { End::Left }, |item| items.push(*item));
         }
         Kind::SortedSet => {
             let set = SortedSet::view(record, 0);
-            set.range(page(set.len())).for_each(|(member, _)| items.push(member));
+            set.visit(page(set.len()), descending, |member, _| items.push(*member));
         }
-        Kind::Set => return Ok(Set::view(record, 0).iter().skip(offset).take(count).collect()),
+        Kind::Set => {
+            Set::view(record, 0).visit_while(|member| {
+                items.push(*member);
+                items.len() < offset.saturating_add(count)
+            });
+            items.drain(..offset.min(items.len()));
+            items.truncate(count);
+        }
         _ => return Err(Error::WRONG_TYPE),
-    }
-    if descending {
-        items.reverse();
     }
     Ok(items)
 }
@@ -307,8 +311,9 @@ fn sort(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         tx.open(key);
         tx.effect(&[b"DEL", key]);
         for done in (0..list.len()).step_by(PUSH_BATCH) {
-            let count = PUSH_BATCH.min(list.len() - done);
-            tx.effects().add_with(&[b"RPUSH", key], count, list.range(done..done + count).map(Item::text));
+            let mut items = Items::new();
+            list.visit(done..list.len().min(done + PUSH_BATCH), End::Left, |item| items.push(*item));
+            tx.effects().add_with(&[b"RPUSH", key], items.len(), &items);
         }
     }
     store_result(&mut tx.open(key), record, EventClasses::LIST, "sortstore");

@@ -3,7 +3,7 @@
 use super::format::layout;
 use super::{Dialect, Writer};
 use crate::store::stream::Stream;
-use crate::store::{Hash, HashView, Kind, List, Record, Set, SortedSet, Str, StrView, Type};
+use crate::store::{End, Hash, HashView, Kind, List, Record, Set, SortedSet, Str, StrView, Type};
 
 /// Overdue fields are written too: only a primary's own deletions remove them.
 const NOTHING_OVERDUE: u64 = 0;
@@ -36,7 +36,7 @@ pub fn write_value(out: &mut Writer, record: &Record, dialect: Dialect) {
         Kind::List => {
             let list = List::view(record, NOTHING_OVERDUE);
             out.length(list.len() as u64);
-            list.iter().for_each(|item| item.with(|text| out.string(text)));
+            list.visit(0..list.len(), End::Left, |item| out.string(item));
         }
         Kind::Set => {
             let set = Set::view(record, NOTHING_OVERDUE);
@@ -66,14 +66,14 @@ fn write_hash(out: &mut Writer, hash: HashView, dialect: Dialect) {
         out.word(earliest);
     }
     out.length(hash.len() as u64);
-    hash.iter().for_each(|field| {
+    hash.visit(|[name, value], deadline| {
         if let Some(earliest) = earliest {
-            out.length(field.deadline.map_or(0, |deadline| deadline - earliest + 1));
+            out.length(deadline.map_or(0, |deadline| deadline - earliest + 1));
         }
-        field.name.with(|name| out.string(name));
-        field.value.with(|value| out.string(value));
+        out.string(name);
+        out.string(value);
         if as_valkey {
-            out.word(field.deadline.unwrap_or(u64::MAX));
+            out.word(deadline.unwrap_or(u64::MAX));
         }
     });
 }

@@ -87,8 +87,10 @@ fn a_list_agrees_with_a_vector() {
         let items: Vec<_> = list.iter().map(|item| item.text().to_vec()).collect();
         assert_eq!(list.len(), items.len());
         let (part, is) = (items.len() / 3..items.len() * 3 / 4, |item: Item, text: &Vec<u8>| *item.text() == **text);
-        assert!(list.iter().rev().zip(items.iter().rev()).all(|(item, text)| is(item, text)));
-        assert!(list.range(part.clone()).map(|item| item.text().to_vec()).eq(items[part].iter().cloned()));
+        let (mut forward, mut backward) = (Vec::new(), Vec::new());
+        list.visit(part.clone(), End::Left, |item| forward.push(item.to_vec()));
+        list.visit(part.clone(), End::Right, |item| backward.push(item.to_vec()));
+        assert!(forward == items[part] && backward.iter().rev().eq(&forward));
         assert!((0..items.len()).step_by(61).all(|index| is(list.get(index), &items[index])));
         items
     };
@@ -192,15 +194,16 @@ fn a_hash_agrees_with_a_map_and_hides_overdue_fields() {
             let hash = Hash::view(record, horizon);
             assert_eq!(hash.len(), hash.iter().count());
             assert_eq!(hash.random().and_then(|field| hash.get(&field.name.text())).is_some(), !hash.is_empty());
-            hash.iter()
-                .map(|field| (field.name.text().to_vec(), (field.value.text().to_vec(), field.deadline)))
-                .collect()
+            let mut visited = Vec::new();
+            hash.visit(|[name, value], deadline| visited.push((name.to_vec(), (value.to_vec(), deadline))));
+            assert_eq!(visited.len(), hash.len());
+            visited.into_iter().collect()
         };
         let (all, hash) = (read(0), Hash::view(record, HORIZON));
         assert!(read(HORIZON).iter().eq(all.iter().filter(|(_, (_, time))| time.is_none_or(|time| time >= HORIZON))));
         assert_eq!(hash.overdue().filter(|name| all[&*name.text()].1 < Some(HORIZON)).count(), all.len() - hash.len());
         let hash = hash.unhidden();
-        check_scan(all.keys(), |cursor, seen| hash.scan(cursor, 7, |field| seen.push(field.name.text().to_vec())));
+        check_scan(all.keys(), |cursor, seen| hash.scan(cursor, 7, |[name, _]| seen.push(name.to_vec())));
         assert_eq!(hash.next_deadline(), all.values().filter_map(|(_, deadline)| *deadline).min());
         all
     };
@@ -241,7 +244,7 @@ fn a_scan_visits_each_lasting_member_once_while_a_set_changes_its_form_and_size(
     let (mut seen, mut cursor) = (Vec::new(), 0);
     for round in 0.. {
         let count = set.view().unwrap().len() / 15;
-        cursor = set.view().unwrap().scan(cursor, count, |member| seen.extend(lasting.get(&*member)));
+        cursor = set.view().unwrap().scan(cursor, count, |member| seen.extend(lasting.get(&**member)));
         if cursor == 0 {
             assert!(round > 5);
             break;

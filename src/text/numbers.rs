@@ -43,22 +43,9 @@ impl NumberText {
     /// For integers of up to 64 bits. It takes 5 to 7 ns, where `itoa` and a copy from its buffer take 8 to 11.
     #[inline(always)]
     pub fn integer<I: itoa::Integer + TryInto<u64>>(value: I) -> Self {
-        const ZEROS: u128 = u128::from_le_bytes([b'0'; 16]);
-        let (digits, len) = match value.try_into() {
-            Ok(value @ ..100_000_000) => {
-                let digits = eight_digits(value);
-                let zeros = (digits | 1 << 56).trailing_zeros() & !7;
-                ((digits >> zeros).into(), 8 - zeros / 8)
-            }
-            Ok(value @ ..10_000_000_000_000_000) => {
-                let (high, low) = (eight_digits(value / 100_000_000), eight_digits(value % 100_000_000));
-                let zeros = high.trailing_zeros() & 56;
-                ((u128::from(high) | u128::from(low) << 64) >> zeros, 16 - zeros / 8)
-            }
-            _ => return Self::any_integer(value),
-        };
-        let mut text = Self { len: len as usize, ..Self::default() };
-        text.bytes[..16].copy_from_slice(&(digits | ZEROS).to_le_bytes());
+        let Some((digits, len)) = value.try_into().ok().and_then(short_digits) else { return Self::any_integer(value) };
+        let mut text = Self { len, ..Self::default() };
+        text.bytes[..16].copy_from_slice(&digits.to_le_bytes());
         text
     }
 
@@ -92,12 +79,6 @@ impl NumberText {
             magnitude => text.push_magnitude(magnitude),
         }
         text
-    }
-
-    /// The text and whatever follows it, for a copy of a fixed size.
-    #[inline(always)]
-    pub fn padded(&self) -> &[u8; 32] {
-        &self.bytes
     }
 
     /// Copies a fixed size, which needs no call, and cuts off the excess.
@@ -137,6 +118,26 @@ impl NumberText {
         super::copy_bytes(&mut self.bytes[self.len..][..bytes.len()], bytes);
         self.len += bytes.len();
     }
+}
+
+/// The text of a number of up to sixteen digits, with the first lowest, and its length.
+#[inline(always)]
+pub fn short_digits(value: u64) -> Option<(u128, usize)> {
+    const ZEROS: u128 = u128::from_le_bytes([b'0'; 16]);
+    let (digits, len) = match value {
+        ..100_000_000 => {
+            let digits = eight_digits(value);
+            let zeros = (digits | 1 << 56).trailing_zeros() & !7;
+            ((digits >> zeros).into(), 8 - zeros / 8)
+        }
+        100_000_000..10_000_000_000_000_000 => {
+            let (high, low) = (eight_digits(value / 100_000_000), eight_digits(value % 100_000_000));
+            let zeros = high.trailing_zeros() & 56;
+            ((u128::from(high) | u128::from(low) << 64) >> zeros, 16 - zeros / 8)
+        }
+        _ => return None,
+    };
+    Some((digits | ZEROS, len as usize))
 }
 
 /// The digits of a number under 100,000,000, a byte each and the first lowest. Each step halves every group at once.

@@ -246,12 +246,22 @@ impl<'a> Query<'a> {
         let Some((centre, (shape, unit))) = polygon.or(self.centre.zip(self.shape)) else { return places };
         let (area, count) = (Area::new(centre, shape), self.count.unwrap_or(usize::MAX));
         let enough = if self.takes_any { count } else { usize::MAX };
+        let needs_distance = self.with_distance || self.stores_distance || self.descending.is_some() || count < enough;
         for scores in area.score_ranges() {
             let ranks = set.ranks_by_score(|score| score < scores.start, |score| score >= scores.end);
-            let inside = set.items(ranks).filter_map(|(member, score)| {
-                Some(Place { member, score, distance: area.distance(Point::of_score(score))? / unit })
-            });
-            places.extend(inside.take(enough - places.len()));
+            set.sift(
+                ranks,
+                |score| area.may_hold(score),
+                |member, score| {
+                    if let Some(metres) = area.distance(Point::of_score(score), needs_distance) {
+                        places.push(Place { member, score, distance: metres / unit });
+                    }
+                    places.len() < enough
+                },
+            );
+            if places.len() == enough {
+                break;
+            }
         }
         // The first few of an unordered search would be arbitrary, so a count alone means the nearest.
         if let Some(descending) = self.descending.or((count < enough).then_some(false)) {

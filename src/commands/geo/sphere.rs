@@ -41,6 +41,9 @@ const MASKS: [u64; 6] = [
     0x0000_0000_ffff_ffff,
 ];
 
+/// The bits of a score that give its column, and its row.
+const AXES: [u64; 2] = [MASKS[0] << 1, MASKS[0]];
+
 /// Moves each bit to twice its position.
 fn spread(bits: u32) -> u64 {
     (0..5).rev().fold(bits.into(), |bits, step| (bits | bits << (1 << step)) & MASKS[step])
@@ -77,9 +80,16 @@ impl Cell {
         Self { column: step(self.column, east), row: step(self.row, north), ..self }
     }
 
-    fn scores(self) -> Range<f64> {
-        let score = |bits: u64| (bits << (2 * (FULL_DEPTH - self.depth))) as f64;
-        score(self.bits())..score(self.bits() + 1)
+    /// From the least to the most that it can hold within a [window](Area::window).
+    fn scores(self, window: [[u64; 2]; 2]) -> Option<Range<f64>> {
+        let [first, next] = [0, 1].map(|step| (self.bits() + step) << (2 * (FULL_DEPTH - self.depth)));
+        let clip = |axis: usize| {
+            let (low, high) =
+                ((first & AXES[axis]).max(window[axis][0]), ((next - 1) & AXES[axis]).min(window[axis][1]));
+            (low <= high).then_some((low, high))
+        };
+        let (columns, rows) = (clip(0)?, clip(1)?);
+        Some((columns.0 | rows.0) as f64..((columns.1 | rows.1) + 1) as f64)
     }
 }
 
@@ -95,7 +105,7 @@ impl Point {
     /// The middle of the cell that a score names.
     #[inline]
     pub fn of_score(score: f64) -> Self {
-        let bits = score as i128 as u64;
+        let bits = if score.abs() < 1e18 { score as i64 as u64 } else { score as i128 as u64 };
         let [low, high] = Cell { column: gather(bits >> 1), row: gather(bits), depth: FULL_DEPTH }.corners();
         Self {
             longitude: ((low.longitude + high.longitude) / 2.0).clamp(-MAX_LONGITUDE, MAX_LONGITUDE),
@@ -148,6 +158,8 @@ pub struct Area<'a> {
     shape: Shape<'a>,
     /// No point inside is further from the centre on either axis, in degrees. It saves most of the trigonometry.
     reach: Point,
+    /// The same for scores: the least and the most of their bits on each of the [`AXES`].
+    window: [[u64; 2]; 2],
 }
 
 impl Shape<'_> {
@@ -191,12 +203,35 @@ impl<'a> Area<'a> {
         let latitude = loosely(degrees(half_height));
         let narrowest = ((centre.latitude.abs() + latitude).min(90.0) * RADIANS_PER_DEGREE).cos();
         let longitude = Some(loosely(degrees(half_width) / narrowest)).filter(|reach| *reach < 10.0);
-        Self { centre, shape, reach: Point { longitude: longitude.unwrap_or(360.0), latitude } }
+        let reach = Point { longitude: longitude.unwrap_or(360.0), latitude };
+        // A score stands for the middle of its cell, which is under 0.00001 degrees wide.
+        let corners = [-1.0, 1.0].map(|side| Point {
+            longitude: centre.longitude + side * (reach.longitude + 1e-5),
+            latitude: centre.latitude + side * (reach.latitude + 1e-5),
+        });
+        let window =
+            match corners.iter().all(|corner| corner.is_on_map() && corner.score() < (1u64 << (2 * FULL_DEPTH)) as f64)
+            {
+                true => AXES.map(|axis| corners.map(|corner| corner.score() as u64 & axis)),
+                false => AXES.map(|axis| [0, axis]),
+            };
+        Self { centre, shape, reach, window }
     }
 
-    /// A point's distance from the centre, if it is inside.
+    /// A quick test that most points outside fail, for a score in one of the [`Area::score_ranges`].
+    #[inline(always)]
+    pub fn may_hold(&self, score: f64) -> bool {
+        let is_within = |axis: usize| {
+            let [low, high] = self.window[axis];
+            (score as u64 & AXES[axis]).wrapping_sub(low) <= high - low
+        };
+        is_within(0) & is_within(1)
+    }
+
+    /// A point's distance from the centre, if it is inside. Unless that `is_needed`, it may be given as zero.
     #[inline]
-    pub fn distance(&self, point: Point) -> Option<f64> {
+    pub fn distance(&self, point: Point, is_needed: bool) -> Option<f64> {
+        let metres = || if is_needed { self.centre.metres_to(point) } else { 0.0 };
         let (centre, across) = (self.centre, (point.longitude - self.centre.longitude).abs());
         if (point.latitude - centre.latitude).abs() > self.reach.latitude
             || across.min(360.0 - across) > self.reach.longitude
@@ -208,9 +243,9 @@ impl<'a> Area<'a> {
             Shape::Box { half_width, half_height } => {
                 let inside = point.metres_north_or_south(centre) <= half_height
                     && point.metres_to(Point { longitude: centre.longitude, ..point }) <= half_width;
-                inside.then(|| centre.metres_to(point))
+                inside.then(metres)
             }
-            Shape::Polygon(corners) => encloses(corners, point).then(|| centre.metres_to(point)),
+            Shape::Polygon(corners) => encloses(corners, point).then(metres),
         }
     }
 
@@ -277,6 +312,6 @@ impl<'a> Area<'a> {
                 cells.push(cell);
             }
         }
-        cells.into_iter().map(Cell::scores)
+        cells.into_iter().filter_map(|cell| cell.scores(self.window))
     }
 }

@@ -6,7 +6,7 @@ use super::view;
 use crate::commands::prelude::*;
 use crate::commands::random::{self, Pool};
 use crate::commands::scan::Scan;
-use crate::store::{Field, Hash, HashView, Item, Member};
+use crate::store::{Field, Hash, HashView, Member};
 
 pub const FAMILY: Family = Family {
     group: Group::Hashes,
@@ -27,11 +27,11 @@ pub const FAMILY: Family = Family {
             .arity(Exactly(2))
             .keys(Keys::READS_FIRST)
             .help("key", "Returns every field with its value."),
-        Command::read("hkeys", |tx, args, reply| list(tx, args, reply, |field| field.name))
+        Command::read("hkeys", |tx, args, reply| list(tx, args, reply, 0))
             .arity(Exactly(2))
             .keys(Keys::READS_FIRST)
             .help("key", "Returns the name of every field."),
-        Command::read("hvals", |tx, args, reply| list(tx, args, reply, |field| field.value))
+        Command::read("hvals", |tx, args, reply| list(tx, args, reply, 1))
             .arity(Exactly(2))
             .keys(Keys::READS_FIRST)
             .help("key", "Returns the value of every field."),
@@ -78,22 +78,18 @@ fn hmget(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn hgetall(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let hash = view(tx, args[1])?;
     reply.map(hash.len());
-    hash.iter().for_each(|field| write_field(reply, field, true));
+    hash.visit(|[name, value], _| {
+        reply.bulk(name);
+        reply.bulk(value);
+    });
     Ok(())
 }
 
-#[inline]
-fn write_field(reply: &mut dyn Reply, field: Field, with_value: bool) {
-    reply.item(field.name);
-    if with_value {
-        reply.item(field.value);
-    }
-}
-
-fn list(tx: &ReadTx, args: Args, reply: &mut dyn Reply, part: impl Fn(Field<'_>) -> Item<'_>) -> Outcome {
+/// `part` is 0 for the names and 1 for the values.
+fn list(tx: &ReadTx, args: Args, reply: &mut dyn Reply, part: usize) -> Outcome {
     let hash = view(tx, args[1])?;
     reply.array(hash.len());
-    hash.iter().for_each(|field| reply.item(part(field)));
+    hash.visit(|pair, _| reply.bulk(&pair[part]));
     Ok(())
 }
 
@@ -152,7 +148,10 @@ fn hrandfield(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         if with_values {
             reply.pair();
         }
-        write_field(reply, *field, with_values);
+        reply.item(field.name);
+        if with_values {
+            reply.item(field.value);
+        }
     }
     Ok(())
 }
@@ -168,9 +167,13 @@ fn hscan(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         with_values = false;
         if option == b"NOVALUES" { Ok(()) } else { Err(Error::SYNTAX) }
     })?;
-    let mut found = SmallVec::<[Field; 32]>::new();
-    let next = hash.scan(scan.cursor, scan.count, |field| found.extend(scan.matches_item(field.name).then_some(field)));
-    Scan::begin_reply(reply, next, found.len() * (1 + usize::from(with_values)));
-    found.iter().for_each(|field| write_field(reply, *field, with_values));
+    let (mut found, width) = (SmallVec::<[Member; 64]>::new(), 1 + usize::from(with_values));
+    let next = hash.scan(scan.cursor, scan.count, |pair| {
+        if scan.matches(&pair[0]) {
+            pair[..width].iter().for_each(|text| found.push(*text));
+        }
+    });
+    Scan::begin_reply(reply, next, found.len());
+    found.iter().for_each(|text| reply.bulk(text));
     Ok(())
 }

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::CORRUPT;
 use super::estimate::REGISTERS;
 use super::sketch::HEADER_LEN;
+use crate::commands::vectors;
 use crate::protocol::{Error, Outcome};
 
 const LONG_ZEROS: u8 = 0x40;
@@ -80,7 +81,7 @@ pub(super) fn raise(sketch: &mut Cow<[u8]>, index: usize, rank: u8, longest: usi
         return Ok(false);
     }
     let bytes: &[u8] = sketch;
-    let (mut previous, mut at, mut before) = pass_words(bytes, index);
+    let (mut previous, mut at, mut before) = pass_blocks(bytes, index);
     let (run, next) = loop {
         let Some((run, next)) = Run::read(bytes, at) else { return Err(CORRUPT) };
         if before < run.len {
@@ -98,37 +99,65 @@ pub(super) fn raise(sketch: &mut Cow<[u8]>, index: usize, rank: u8, longest: usi
     if codes.len() > next - at && sketch.len() + codes.len() - (next - at) > longest {
         return Ok(false);
     }
-    sketch.to_mut().splice(at..next, codes);
+    match sketch {
+        Cow::Owned(bytes) => drop(bytes.splice(at..next, codes)),
+        Cow::Borrowed(old) => {
+            // With room for a few more items.
+            let mut bytes = Vec::with_capacity(old.len() + 32);
+            [&old[..at], &codes, &old[next..]].iter().for_each(|part| bytes.extend_from_slice(part));
+            *sketch = bytes.into();
+        }
+    }
     join_neighbours(sketch.to_mut(), previous);
     Ok(true)
 }
 
-/// Passes runs that end at or before a register, eight bytes at a time. Gives where the last of them starts, where it
+/// Passes runs that end at or before a register, many bytes at a time. Gives where the last of them starts, where it
 /// ends, and how many registers lie between there and this one.
 #[inline(always)]
-fn pass_words(sketch: &[u8], mut before: usize) -> (usize, usize, usize) {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    const PAIRS: u64 = 0x0001_0001_0001_0001;
-    let sum = |bytes: u64| ((bytes & (PAIRS * 0xff)) + (bytes >> 8 & (PAIRS * 0xff))).wrapping_mul(PAIRS) >> 48;
-    // In these masks a byte is 1 if it is the first of a two-byte code, or the second.
-    let (mut at, mut firsts, mut seconds) = (HEADER_LEN, 0, 0);
-    for codes in sketch[HEADER_LEN..].as_chunks().0.iter().map(|codes| u64::from_le_bytes(*codes)) {
-        let (has_rank, carried) = (codes >> 7 & ONES, firsts >> 56);
-        // In a row of bytes that look like firsts, every other one is. An addition's carry marks the rows that start odd.
-        let likely = codes >> 6 & ONES & !has_rank & !carried;
-        let after_likely = likely << 8 | carried;
-        let new_seconds = (PAIRS ^ (likely & !PAIRS & !after_likely).wrapping_add(likely * 0xff) << 8) & after_likely;
-        let new_firsts = likely & !new_seconds;
-        let lens = codes & (((ONES * 0x3f) ^ (has_rank * 0x3c)) | (new_seconds * 0xff));
-        let (high, starts) = (lens & (new_firsts * 0xff), ONES ^ new_seconds);
-        let Some(left) = before.checked_sub((sum(lens - high + starts) + (sum(high) << 8)) as usize) else { break };
-        (at, before, firsts, seconds) = (at + 8, left, new_firsts, new_seconds);
+fn pass_blocks(sketch: &[u8], mut before: usize) -> (usize, usize, usize) {
+    let mut at = HEADER_LEN;
+    if !looks_long(sketch[at - 1]) {
+        vectors::widest(
+            #[inline(always)]
+            || {
+                pass::<64>(sketch, &mut at, &mut before);
+                pass::<16>(sketch, &mut at, &mut before);
+            },
+        );
     }
-    if firsts >> 56 != 0 {
-        (at, seconds) = (at - 1, seconds << 8);
+    let is_second = |at: usize| at > HEADER_LEN && looks_long(sketch[at - 1]) && !looks_long(sketch[at - 2]);
+    if is_second(at) {
+        at -= 1;
         before += 1 + (usize::from(sketch[at] - LONG_ZEROS) << 8);
     }
-    ((at - 1 - (seconds >> 56) as usize).max(HEADER_LEN), at, before)
+    ((at - 1 - usize::from(is_second(at - 1))).max(HEADER_LEN), at, before)
+}
+
+#[inline(always)]
+fn looks_long(byte: u8) -> bool {
+    byte & 0xc0 == LONG_ZEROS
+}
+
+/// A byte is the second of a code if the one before looks like the first, and the one before that does not. That
+/// holds until three in a row look so, which takes two runs of zeros side by side.
+#[inline(always)]
+fn pass<const BLOCK: usize>(sketch: &[u8], at: &mut usize, before: &mut usize) {
+    while let Some(bytes) = sketch.get(*at - 2..*at + BLOCK) {
+        let (mut lows, mut highs, mut is_unclear) = ([0u8; BLOCK], [0u8; BLOCK], false);
+        for index in 0..BLOCK {
+            let (code, [two_back, one_back, this]) =
+                (bytes[index + 2], [0, 1, 2].map(|step| looks_long(bytes[index + step])));
+            let (is_second, len) = (one_back & !two_back, code & if code >= RANKS { 3 } else { 0x3f });
+            let is_first = this & !is_second;
+            lows[index] = if is_second { code } else { 1 + if is_first { 0 } else { len } };
+            highs[index] = if is_first { len } else { 0 };
+            is_unclear |= two_back & one_back & this;
+        }
+        let [low, high] = [lows, highs].map(|lens| usize::from(lens.iter().map(|len| u16::from(*len)).sum::<u16>()));
+        let Some(left) = before.checked_sub(low + (high << 8)).filter(|_| !is_unclear) else { return };
+        (*at, *before) = (*at + BLOCK, left);
+    }
 }
 
 /// Joins runs of one rank, looking five steps on from byte `at`.
@@ -141,6 +170,34 @@ fn join_neighbours(sketch: &mut Vec<u8>, mut at: usize) {
                 sketch.remove(next);
             }
             _ => at = next,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Redis never puts two runs of zeros side by side, but a client may.
+    #[test]
+    fn blocks_are_passed_as_single_runs_would_be() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for round in 0..2000 {
+            let (mut sketch, mut runs, mut first) = (vec![random.u8(..); HEADER_LEN], Vec::new(), 0);
+            while first < REGISTERS {
+                let is_zeros = if round % 2 == 0 { runs.len() % 2 == 0 } else { random.bool() };
+                let run =
+                    Run { rank: if is_zeros { 0 } else { 3 }, len: random.usize(1..if is_zeros { 400 } else { 5 }) };
+                let mut codes = SmallVec::new();
+                run.write(&mut codes);
+                runs.push((sketch.len(), first));
+                sketch.extend(codes);
+                first += run.len;
+            }
+            let index = random.usize(..REGISTERS);
+            let (previous, at, before) = pass_blocks(&sketch, index);
+            let passed = runs.iter().position(|run| *run == (at, index - before)).unwrap();
+            assert_eq!(previous, runs[passed.saturating_sub(1)].0);
         }
     }
 }

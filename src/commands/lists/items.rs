@@ -97,7 +97,7 @@ fn lrange(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let range = between(start, stop, list.map_or(0, ListView::len));
     reply.array(range.len());
     if let Some(list) = list {
-        list.range(range).for_each(|item| reply.item(item));
+        list.visit(range, End::Left, |item| reply.bulk(item));
     }
     Ok(())
 }

@@ -63,10 +63,7 @@ fn pop_into(list: &mut Editor<List>, end: End, count: Option<usize>, reply: &mut
     let popped = count.unwrap_or(1).min(view.len());
     if count.is_some() {
         reply.array(popped);
-        match end {
-            Left => view.iter().take(popped).for_each(|item| reply.item(item)),
-            Right => view.iter().rev().take(popped).for_each(|item| reply.item(item)),
-        }
+        view.visit(by_end(end, 0..popped, view.len() - popped..view.len()), end, |item| reply.bulk(item));
     } else {
         reply.item(view.peek(end));
     }

@@ -1,13 +1,14 @@
 //! Intersections, unions and differences. Each takes time in proportion to its inputs, or less.
 
-use hashbrown::HashSet;
+use hashbrown::{HashSet, HashTable};
 use smallvec::SmallVec;
 
 use super::view;
 use crate::commands::keys::store_result;
 use crate::commands::multi_pop::NO_KEYS;
 use crate::commands::prelude::*;
-use crate::store::{Member, SetBuilder, SetView};
+use crate::store::{Member, SetBuilder, SetView, hash_key};
+use crate::text::same_bytes;
 
 const fn reading(command: Command, summary: &'static str) -> Command {
     const KEYS: &[Keys] = &[Keys::from(1, KeyAccess::Read)];
@@ -78,7 +79,8 @@ const FEW_MEMBERS: usize = 24;
 /// A set, made ready for a number of searches.
 enum Searched<'a> {
     AsStored(SetView<'a>),
-    Indexed(HashSet<Member<'a>>),
+    /// The members, and their positions by hash.
+    Indexed(Vec<Member<'a>>, HashTable<u8>),
 }
 
 impl<'a> Searched<'a> {
@@ -86,9 +88,11 @@ impl<'a> Searched<'a> {
         if !set.is_packed() || set.len().min(searches) <= FEW_MEMBERS {
             return Self::AsStored(set);
         }
-        let mut index = HashSet::with_capacity(set.len());
-        set.iter().for_each(|member| _ = index.insert(member));
-        Self::Indexed(index)
+        let (mut members, mut index) = (Vec::with_capacity(set.len()), HashTable::with_capacity(set.len()));
+        set.visit(|member| members.push(*member));
+        let hash = |position: &u8| hash_key(&members[usize::from(*position)]);
+        (0..members.len() as u8).for_each(|position| _ = index.insert_unique(hash(&position), position, hash));
+        Self::Indexed(members, index)
     }
 
     fn all(sets: &[SetView<'a>], searches: usize) -> SmallVec<[Self; FEW_SETS]> {
@@ -99,20 +103,26 @@ impl<'a> Searched<'a> {
     fn contains(&self, member: &[u8]) -> bool {
         match self {
             Self::AsStored(set) => set.contains(member),
-            Self::Indexed(index) => index.contains(member),
+            Self::Indexed(members, index) => {
+                index.find(hash_key(member), |position| same_bytes(&members[usize::from(*position)], member)).is_some()
+            }
         }
     }
 }
 
-fn common<'a>(mut sets: Sets<'a>) -> impl Iterator<Item = Member<'a>> {
+/// Shows `visit` the members that are in every set, until it returns false.
+fn common<'a>(mut sets: Sets<'a>, mut visit: impl FnMut(&Member<'a>) -> bool) {
     sets.sort_by_key(|set| set.len());
     let others = Searched::all(&sets[1..], sets[0].len());
-    sets[0].iter().filter(move |member| others.iter().all(|other| other.contains(member)))
+    sets[0].visit_while(|member| !others.iter().all(|other| other.contains(member)) || visit(member));
 }
 
 fn intersection<'a>(sets: Sets<'a>, result: &mut Members<'a>) {
     if !sets.iter().all(|set| set.is_integers()) {
-        return common(sets).for_each(|member| result.push(member));
+        return common(sets, |member| {
+            result.push(*member);
+            true
+        });
     }
     let mut values: Integers = sets[0].integers().collect();
     for set in &sets[1..] {
@@ -122,14 +132,17 @@ fn intersection<'a>(sets: Sets<'a>, result: &mut Members<'a>) {
             others.peek() == Some(value)
         });
     }
-    result.extend(values.into_iter().map(Member::integer));
+    Member::visit_integers(values.into_iter(), |member| result.push(*member));
 }
 
 /// Adds the members of `set` that none of `others` has.
 fn add_only_in<'a>(set: SetView<'a>, others: &[SetView<'a>], result: &mut Members<'a>) {
     let others = Searched::all(others, set.len());
-    let kept = set.iter().filter(|member| !others.iter().any(|other| other.contains(member)));
-    kept.for_each(|member| result.push(member));
+    set.visit(|member| {
+        if !others.iter().any(|other| other.contains(member)) {
+            result.push(*member);
+        }
+    });
 }
 
 fn union<'a>(sets: Sets<'a>, result: &mut Members<'a>) {
@@ -137,7 +150,7 @@ fn union<'a>(sets: Sets<'a>, result: &mut Members<'a>) {
         let mut values: Integers = sets.iter().flat_map(|set| set.integers()).collect();
         values.sort();
         values.dedup();
-        result.extend(values.into_iter().map(Member::integer));
+        Member::visit_integers(values.into_iter(), |member| result.push(*member));
     } else if sets.len() <= FEW_SETS {
         (0..sets.len()).for_each(|index| add_only_in(sets[index], &sets[..index], result));
     } else {
@@ -172,10 +185,10 @@ fn answer(tx: &ReadTx, args: Args, reply: &mut dyn Reply, operation: Operation) 
 fn store(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, operation: Operation, event: &'static str) -> Outcome {
     let mut members = Members::new();
     operation(views(&tx.reader(), &args[2..])?, &mut members);
-    let mut set = SetBuilder::expecting(members.len());
+    let record = SetBuilder::of_distinct(args[1], &members);
     reply.count(members.len());
-    members.into_iter().for_each(|member| set.add_distinct(&member));
-    store_result(&mut tx.open(args[1]), set.finish(args[1]), EventClasses::SET, event);
+    drop(members);
+    store_result(&mut tx.open(args[1]), record, EventClasses::SET, event);
     Ok(())
 }
 
@@ -191,6 +204,11 @@ fn sintercard(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
             _ => return Err(Error::SYNTAX),
         };
     }
-    reply.count(common(views(tx, keys)?).take(if limit == 0 { usize::MAX } else { limit }).count());
+    let mut count = 0;
+    common(views(tx, keys)?, |_| {
+        count += 1;
+        count != limit
+    });
+    reply.count(count);
     Ok(())
 }

@@ -222,7 +222,11 @@ fn sscan(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (set, mut found, mut next) = (view(tx, args[1])?, SmallVec::<[Member; 32]>::new(), 0);
     if !set.is_empty() {
         let scan = Scan::parse(&args[2..], |option, _| Err(Scan::unknown_option(option)))?;
-        next = set.scan(scan.cursor, scan.count, |member| found.extend(scan.matches(&member).then_some(member)));
+        next = set.scan(scan.cursor, scan.count, |member| {
+            if scan.matches(member) {
+                found.push(*member);
+            }
+        });
     }
     Scan::begin_reply(reply, next, found.len());
     found.iter().for_each(|member| reply.bulk(member));

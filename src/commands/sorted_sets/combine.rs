@@ -119,6 +119,13 @@ impl<'a> Source<'a> {
         self.sorted.iter().chain(self.plain.iter().map(|member| (member, 1.0)))
     }
 
+    /// Quicker than [`Source::iter`].
+    #[inline]
+    fn visit(&self, mut visit: impl FnMut(&Member<'a>, f64)) {
+        self.sorted.visit(0..self.sorted.len(), false, &mut visit);
+        self.plain.visit(|member| visit(member, 1.0));
+    }
+
     #[inline]
     fn score(&self, member: &[u8]) -> Option<f64> {
         if self.sorted.is_empty() { self.plain.contains(member).then_some(1.0) } else { self.sorted.score(member) }
@@ -175,11 +182,11 @@ impl<'a> Combination<'a> {
         self.sources.sort_by_key(Source::len);
         let mut totals = HashTable::<Scored>::with_capacity(self.sources.last().map_or(0, Source::len));
         for source in &self.sources {
-            source.iter().for_each(|(member, score)| {
+            source.visit(|member, score| {
                 let score = or_zero(self.aggregate.weigh(score, source.weight));
-                match totals.entry(hash_key(&member), |(other, _)| **other == *member, |(other, _)| hash_key(other)) {
+                match totals.entry(hash_key(member), |(other, _)| other == member, |(other, _)| hash_key(other)) {
                     Entry::Occupied(mut entry) => entry.get_mut().1 = self.aggregate.merge(entry.get().1, score),
-                    Entry::Vacant(entry) => drop(entry.insert((member, score))),
+                    Entry::Vacant(entry) => drop(entry.insert((*member, score))),
                 }
             });
         }

@@ -209,8 +209,8 @@ fn zscan(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let scan = Scan::parse(&args[2..], |option, _| Err(Scan::unknown_option(option)))?;
     let mut found = SmallVec::<[_; 32]>::new();
     let cursor = set.scan(scan.cursor, scan.count, |member, score| {
-        if scan.matches(&member) {
-            found.push((member, score));
+        if scan.matches(member) {
+            found.push((*member, score));
         }
     });
     Scan::begin_reply(reply, cursor, found.len() * 2);

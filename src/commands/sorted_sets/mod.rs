@@ -11,7 +11,7 @@ pub(super) use members::{AddOptions, add};
 use super::keys::store_result;
 use super::prelude::*;
 use crate::protocol::Protocol;
-use crate::store::{SortedSet, SortedSetBuilder, SortedSetView, Type};
+use crate::store::{Member, SortedSet, SortedSetBuilder, SortedSetView, Type};
 
 pub const FAMILIES: &[Family] = &[members::FAMILY, ranges::FAMILY, pop::FAMILY, combine::FAMILY];
 
@@ -62,7 +62,7 @@ fn replicate_members(tx: &mut WriteTx, key: &[u8], set: SortedSetView) {
 
 /// Starts a list of `len` members, and returns what answers with each.
 #[inline]
-fn list(reply: &mut dyn Reply, len: usize, with_scores: bool) -> impl FnMut(&[u8], f64) {
+fn list(reply: &mut dyn Reply, len: usize, with_scores: bool) -> impl FnMut(&Member, f64) {
     if with_scores {
         reply.pairs(len)
     } else {

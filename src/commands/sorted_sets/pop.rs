@@ -70,7 +70,7 @@ impl End {
 
 /// Pops `count` members, which the set must have, and answers with each and its score.
 #[inline]
-fn pop(set: &mut Editor<SortedSet>, end: End, count: usize, answer: impl FnMut(&[u8], f64)) {
+fn pop(set: &mut Editor<SortedSet>, end: End, count: usize, answer: impl FnMut(&Member, f64)) {
     let len = set.members().len();
     let (ranks, event) = if end == End::Min { (0..count, "zpopmin") } else { (len - count..len, "zpopmax") };
     if count > 0 {
@@ -80,7 +80,7 @@ fn pop(set: &mut Editor<SortedSet>, end: End, count: usize, answer: impl FnMut(&
     }
 }
 
-fn flat(reply: &mut dyn Reply) -> impl FnMut(&[u8], f64) {
+fn flat(reply: &mut dyn Reply) -> impl FnMut(&Member, f64) {
     |member, score| {
         reply.bulk(member);
         reply.double(score);

@@ -124,7 +124,7 @@ fn range(tx: &ReadTx, args: Args, fixed: Option<(By, bool)>, reply: &mut dyn Rep
 fn zrangestore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let query = Query::parse(&args[3..], None, true)?;
     let (set, mut result) = (read(&tx.reader(), args[2])?, SortedSetBuilder::default());
-    set.range(query.ranks(set)).for_each(|(member, score)| result.push(&member, score));
+    set.visit(query.ranks(set), false, |member, score| result.push(member, score));
     store(tx, args[1], result, "zrangestore", Travels::AsTyped, reply)
 }
 

@@ -1,7 +1,7 @@
 //! Makes a hash in bulk. Every choice between a hash's forms is made here.
 
 use super::large::LargeHash;
-use super::{code_deadline, fields_of, small};
+use super::{code_deadline, earliest_in, fields_of, small};
 use crate::store::packed::{Flags, Rows, SmallBuilder};
 use crate::store::{Duplicate, Kind, Record};
 
@@ -83,7 +83,7 @@ impl HashBuilder {
         }
         let flags = self.small.flags();
         if flags.contains(Flags::TIMED) {
-            self.small.set_earliest(fields_of(self.rows()).filter_map(|field| field.deadline).min().unwrap_or(0));
+            self.small.set_earliest(earliest_in(self.rows()).unwrap_or(0));
         }
         self.small.finish(Kind::Hash, key, small::width(flags))
     }

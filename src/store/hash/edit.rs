@@ -1,7 +1,7 @@
 //! Changes to a hash. Overdue fields count as present here: callers remove those that they are about to name.
 
 use super::large::LargeHash;
-use super::{Field, Hash, HashBuilder, code_deadline, fields_of, small};
+use super::{Field, Hash, HashBuilder, code_deadline, earliest_in, fields_of, small};
 use crate::store::Editor;
 use crate::store::open_key::Changed;
 use crate::store::packed::{Flags, Small};
@@ -121,9 +121,7 @@ impl Editor<'_, Hash> {
 
     fn find_earliest(&mut self, old: Option<u64>, new: Option<u64>) {
         let earliest = match small::earliest(self.record()) {
-            earliest if earliest == old => {
-                fields_of(small::rows(self.record())).filter_map(|field| field.deadline).min()
-            }
+            earliest if earliest == old => earliest_in(small::rows(self.record())),
             earliest => earliest.into_iter().chain(new).min(),
         };
         if earliest != small::earliest(self.record()) {

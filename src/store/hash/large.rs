@@ -13,7 +13,21 @@ const LONGEST_INLINE: usize = 255;
 #[derive(Clone)]
 pub struct LargeHash {
     pub(super) fields: Members<3, LONGEST_INLINE>,
+    /// By [`turn_of`].
     pub(super) deadlines: Option<Box<Order<u64>>>,
+}
+
+/// A field's place among the deadlines. Many share a millisecond, and bits of the hash spare comparing their names.
+///
+/// Deadlines after the year 10000 count as that early, so for those the earliest is only a bound.
+#[inline]
+fn turn_of(deadline: u64, hash: u64) -> u64 {
+    deadline.min(u64::MAX >> 16) << 16 | hash & 0xffff
+}
+
+#[inline]
+pub(super) fn deadline_of(turn: u64) -> u64 {
+    turn >> 16
 }
 
 /// The step's bytes are the field's name, and then its old value unless that was kept apart.
@@ -44,7 +58,7 @@ impl LargeHash {
     #[inline(never)]
     fn reschedule(&mut self, name: &[u8], lookup: &Lookup, old: Option<u64>, new: Option<u64>) {
         let (order, label) = (self.deadlines.get_or_insert_default(), self.fields.label());
-        let pair = |weight| Pair { weight, name, coded: lookup.name };
+        let pair = |deadline| Pair { weight: turn_of(deadline, lookup.hash), name, coded: lookup.name };
         old.into_iter().for_each(|old| order.remove(label, &pair(old)));
         new.into_iter().for_each(|new| order.insert(label, &pair(new)));
     }
@@ -135,6 +149,6 @@ impl Collection for LargeHash {
 
     #[inline]
     fn next_deadline(&self) -> Option<u64> {
-        self.deadlines.as_ref()?.first()
+        self.deadlines.as_ref()?.first().map(deadline_of)
     }
 }

@@ -5,12 +5,14 @@ mod edit;
 mod large;
 mod small;
 
+use std::ops::Range;
+
 pub use builder::HashBuilder;
 pub use large::LargeHash;
 
 use super::members::scan_small;
 use super::order::pairs::Weight;
-use super::packed::{At, Coded, Flags, Item, Rows, Small};
+use super::packed::{At, Coded, Flags, Item, Member, Rows, Small};
 use super::{Collection, Kind, Record, Type};
 
 pub struct Hash;
@@ -38,6 +40,22 @@ fn code_deadline(deadline: Option<u64>) -> Coded<'static> {
     deadline.map_or(0, |deadline| deadline.max(1)).code()
 }
 
+#[inline(always)]
+fn take_deadline(rows: &Rows, at: &mut At) -> Option<u64> {
+    (rows.width() > 2).then(|| u64::of(rows.take(at, 2))).filter(|deadline| *deadline != 0)
+}
+
+fn earliest_in(rows: Rows) -> Option<u64> {
+    let (mut at, mut earliest) = (rows.start(), None);
+    while at != rows.end() {
+        at = rows.skip(at, 2);
+        if let Some(deadline) = take_deadline(&rows, &mut at) {
+            earliest = Some(deadline.min(earliest.unwrap_or(u64::MAX)));
+        }
+    }
+    earliest
+}
+
 impl<'a> Field<'a> {
     #[inline(always)]
     fn at(rows: &Rows<'a>, mut row: At) -> Self {
@@ -46,9 +64,7 @@ impl<'a> Field<'a> {
 
     #[inline(always)]
     fn take(rows: &Rows<'a>, at: &mut At) -> Self {
-        let (name, value) = (rows.take(at, 0), rows.take(at, 1));
-        let deadline = if rows.width() > 2 { u64::of(rows.take(at, 2)) } else { 0 };
-        Self { name, value, deadline: (deadline != 0).then_some(deadline) }
+        Self { name: rows.take(at, 0), value: rows.take(at, 1), deadline: take_deadline(rows, at) }
     }
 
     #[inline]
@@ -84,7 +100,7 @@ impl<'a> HashView<'a> {
     #[inline]
     fn overdue_in(self, large: &LargeHash) -> usize {
         let order = large.deadlines.as_ref().filter(|_| self.has_overdue());
-        order.map_or(0, |order| order.seek(&[], |deadline, _| deadline < self.horizon).0)
+        order.map_or(0, |order| order.seek(&[], |turn, _| large::deadline_of(turn) < self.horizon).0)
     }
 
     pub fn is_empty(self) -> bool {
@@ -151,14 +167,38 @@ impl<'a> HashView<'a> {
         fields_of(small::rows(self.record)).chain(large).filter_map(move |field| self.live(field))
     }
 
-    /// One step of `HSCAN`. Returns the next cursor.
-    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Field<'a>)) -> u64 {
-        let mut visit = |rows: &Rows<'a>, row| self.live(Field::at(rows, row)).into_iter().for_each(&mut visit);
-        if let Some(large) = self.large {
-            return large.fields.scan(cursor, count, visit);
+    #[inline(always)]
+    fn visit_span(self, rows: &Rows<'a>, span: Range<At>, mut visit: impl FnMut(&[Member<'a>; 2], Option<u64>)) {
+        rows.visit(
+            span,
+            false,
+            |at| take_deadline(rows, at),
+            |pair, deadline| {
+                if deadline.is_none_or(|deadline| deadline >= self.horizon) {
+                    visit(pair, deadline);
+                }
+            },
+        );
+    }
+
+    /// Shows `visit` each name and value, and the deadline. This is quicker than [`HashView::iter`].
+    #[inline]
+    pub fn visit(self, mut visit: impl FnMut(&[Member<'a>; 2], Option<u64>)) {
+        match self.large {
+            Some(large) => large.fields.runs().for_each(|rows| self.visit_span(&rows, rows.all(), &mut visit)),
+            None => self.visit_span(&small::rows(self.record), small::rows(self.record).all(), visit),
         }
-        let rows = small::rows(self.record);
-        scan_small(rows, self.record.is_some_and(Record::is_outgrown), cursor, count, |row| visit(&rows, row))
+    }
+
+    /// One step of `HSCAN`. Returns the next cursor.
+    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(&[Member<'a>; 2])) -> u64 {
+        let visit = |rows: &Rows<'a>, span| self.visit_span(rows, span, |pair, _| visit(pair));
+        match self.large {
+            Some(large) => large.fields.scan(cursor, count, visit),
+            None => {
+                scan_small(small::rows(self.record), self.record.is_some_and(Record::is_outgrown), cursor, count, visit)
+            }
+        }
     }
 
     /// Whether [`HashView::random`] is much quicker than a walk through the fields.

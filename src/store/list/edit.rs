@@ -70,7 +70,7 @@ impl Editor<'_, List> {
             let ((chunk, rows, span), len) = (list.span(range.start, range.len()), list.len());
             if range.len() == len {
                 self.remove_emptied();
-            } else if span != (rows.start()..rows.end()) {
+            } else if span != rows.all() {
                 self.edit_chunk(chunk, &rows.edit(span, &[]));
             } else {
                 let end = if range.end == len { list.chunk_count() } else { list.locate(range.end).0 };

@@ -9,7 +9,7 @@ use std::ops::Range;
 pub use builder::ListBuilder;
 pub use chunks::Chunks;
 
-use super::packed::{Item, Rows, Small};
+use super::packed::{Item, Member, Rows, Small};
 use super::{Kind, Record, Type};
 
 /// A change at the front of a chunk moves all of it, so chunks stay small. A single item may be larger.
@@ -72,28 +72,18 @@ impl<'a> ListView<'a> {
         self.large.map_or((0, index), |large| large.locate(index))
     }
 
-    #[inline]
-    fn items_of(self, chunks: Range<usize>) -> impl DoubleEndedIterator<Item = Item<'a>> {
-        chunks.flat_map(move |chunk| rows_of(self.chunk(chunk)).names())
+    pub fn iter(self) -> impl Iterator<Item = Item<'a>> {
+        (0..self.chunk_count()).flat_map(move |chunk| rows_of(self.chunk(chunk)).names())
     }
 
+    /// Visits items that are in range, starting from an end. This is quicker than [`ListView::iter`].
     #[inline]
-    pub fn iter(self) -> impl DoubleEndedIterator<Item = Item<'a>> {
-        self.items_of(0..self.chunk_count())
-    }
-
-    /// The items at these indexes, which must be in range.
-    #[inline]
-    pub fn range(self, indexes: Range<usize>) -> impl Iterator<Item = Item<'a>> {
-        let ((chunk, within), mut left) = (self.locate(indexes.start), indexes.len());
-        let runs = (chunk..self.chunk_count()).map_while(move |index| {
-            let rows = (left > 0).then(|| rows_of(self.chunk(index)))?;
-            let start = if index == chunk { within } else { 0 };
-            let count = left.min(rows.len() - start);
-            left -= count;
-            Some((rows, rows.row(start), count))
-        });
-        runs.flat_map(|(rows, mut at, count)| (0..count).map(move |_| rows.take(&mut at, 0)))
+    pub fn visit(self, mut indexes: Range<usize>, from: End, mut visit: impl FnMut(&Member<'a>)) {
+        while !indexes.is_empty() {
+            let (chunk, within) = self.locate(if from == End::Left { indexes.start } else { indexes.end - 1 });
+            let rows = rows_of(self.chunk(chunk));
+            rows.visit_items(rows.take_span(within, &mut indexes, from == End::Right), from == End::Right, &mut visit);
+        }
     }
 
     /// The index must be in range.

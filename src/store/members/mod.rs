@@ -11,6 +11,7 @@ use std::ops::Range;
 pub use buckets::Buckets;
 use buckets::bucket_bits;
 pub use scan::scan_small;
+use smallvec::SmallVec;
 
 use super::hash_key;
 use super::packed::{At, Block, BlockBuilder, Coded, Label, Rows, label_of};
@@ -18,6 +19,8 @@ use super::packed::{At, Block, BlockBuilder, Coded, Label, Rows, label_of};
 /// On average, the rows and the bytes of a bucket at which another one splits.
 const SPLIT_ROWS: usize = 16;
 const SPLIT_BYTES: usize = 512;
+/// With fewer rows than this it does not, however long they are.
+const MIN_SPLIT_ROWS: usize = 4;
 /// A bulk load trusts a claimed length only this far.
 const MAX_RESERVED: usize = 1 << 16;
 /// What a bucket takes besides its rows.
@@ -37,6 +40,7 @@ pub struct Members<const WIDTH: usize, const INLINE: usize> {
 /// Where a name is, or would go. It holds until the next change.
 pub struct Lookup<'n> {
     bucket: usize,
+    pub hash: u64,
     pub name: Coded<'n>,
     pub row: Option<At>,
 }
@@ -44,10 +48,50 @@ pub struct Lookup<'n> {
 impl<const WIDTH: usize, const INLINE: usize> Members<WIDTH, INLINE> {
     /// Takes its labels from the texts of a row. Call [`Members::settle`] once those that were expected have come.
     pub fn expecting(len: usize, typical: &[&[u8]]) -> Self {
+        Self::with_buckets(len.clamp(1, MAX_RESERVED).div_ceil(SPLIT_ROWS), typical)
+    }
+
+    fn with_buckets(buckets: usize, typical: &[&[u8]]) -> Self {
         let label =
             |column: usize| typical.get(column).map_or(&[][..], |text| label_of(text)).iter().copied().collect();
-        let buckets = Buckets::new(len.clamp(1, MAX_RESERVED).div_ceil(SPLIT_ROWS));
-        Self { buckets, len: 0, size: 0, memory: 0, labels: [label(0), label(1)] }
+        Self { buckets: Buckets::new(buckets), len: 0, size: 0, memory: 0, labels: [label(0), label(1)] }
+    }
+
+    /// Makes each bucket once. `row` completes the row with an index, of at least one. `None` if a name occurs twice.
+    #[inline]
+    pub fn from_rows<'n>(
+        len: usize,
+        name: impl Fn(usize) -> &'n [u8],
+        row: impl Fn(usize, Coded<'n>) -> [Coded<'n>; WIDTH],
+    ) -> Option<Self> {
+        let size: usize = (0..len).map(|index| name(index).len()).filter(|len| *len <= INLINE).sum();
+        let buckets = len.div_ceil(SPLIT_ROWS).max((size / SPLIT_BYTES).min(len / MIN_SPLIT_ROWS));
+        let mut members = Self::with_buckets(buckets, &[name(len / 2)]);
+        // Each bucket's rows are chained through their indexes.
+        let (mut lasts, mut earlier) = (vec![usize::MAX; buckets], Vec::with_capacity(len));
+        for index in 0..len {
+            let hash = hash_key(name(index));
+            earlier.push((std::mem::replace(&mut lasts[members.buckets.index_for(bucket_bits(hash))], index), hash));
+        }
+        let (mut block, mut hashes) = (BlockBuilder::default(), SmallVec::<[u64; 64]>::new());
+        for (bucket, last) in lasts.into_iter().enumerate() {
+            let chain = |from: usize| {
+                std::iter::successors(Some(from), |at| Some(earlier.get(*at)?.0)).take_while(|at| *at < len)
+            };
+            for index in chain(last) {
+                let hash = earlier[index].1;
+                if hashes.contains(&hash) && chain(last).filter(|other| name(*other) == name(index)).count() > 1 {
+                    return None;
+                }
+                hashes.push(hash);
+                block.push(&row(index, members.code_name(name(index), hash)));
+            }
+            hashes.clear();
+            let block = block.finish();
+            (members.size, members.memory) = (members.size + block.size(), members.memory + block.memory());
+            *members.buckets.get_mut(bucket) = block;
+        }
+        Some(Self { len, ..members })
     }
 
     #[inline(always)]
@@ -114,7 +158,7 @@ impl<const WIDTH: usize, const INLINE: usize> Members<WIDTH, INLINE> {
         let bucket = self.buckets.index_for(bucket_bits(hash));
         self.buckets.get(bucket).prefetch();
         let (name, rows) = (self.code_name(name, hash), self.rows_of(self.buckets.get(bucket)));
-        (rows, Lookup { bucket, name, row: rows.find(&name) })
+        (rows, Lookup { bucket, hash, name, row: rows.find(&name) })
     }
 
     #[inline(always)]
@@ -129,7 +173,7 @@ impl<const WIDTH: usize, const INLINE: usize> Members<WIDTH, INLINE> {
         let end = self.rows_of(self.buckets.get(lookup.bucket)).end();
         self.edit(lookup.bucket, end..end, row);
         let buckets = self.buckets.len();
-        if self.len > buckets * SPLIT_ROWS || self.size > buckets * SPLIT_BYTES && self.len > buckets * 4 {
+        if self.len > buckets * SPLIT_ROWS || self.size > buckets * SPLIT_BYTES && self.len > buckets * MIN_SPLIT_ROWS {
             self.split();
         }
     }
@@ -201,9 +245,7 @@ impl<const WIDTH: usize, const INLINE: usize> Members<WIDTH, INLINE> {
         let last = self.buckets.len() - 1;
         (0..=last).map(move |index| {
             self.buckets.get(last.min(index + 2)).prefetch();
-            let rows = self.rows_of(self.buckets.get(index));
-            rows.prefetch_apart();
-            rows
+            self.rows_of(self.buckets.get(index))
         })
     }
 

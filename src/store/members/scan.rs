@@ -3,6 +3,8 @@
 //! A row's position is its bucket bits reversed, so a bucket is a range of positions. A cursor is a position reversed
 //! again. A row that is present throughout a scan is visited exactly once.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::{Members, bucket_bits};
@@ -31,11 +33,11 @@ impl Pager {
 
     /// Goes on among the rows that hold one `width` of positions.
     #[inline]
-    fn advance(&mut self, rows: Rows, width: u64, mut visit: impl FnMut(At)) {
+    fn advance<'a>(&mut self, rows: Rows<'a>, width: u64, mut visit: impl FnMut(&Rows<'a>, Range<At>)) {
         let end = (self.from / width + 1) * width;
         if end - self.from == width && rows.len() <= self.wanted {
             (self.from, self.wanted) = (end, self.wanted - rows.len());
-            return rows.starts().for_each(visit);
+            return visit(&rows, rows.all());
         }
         let position = |row| u64::from(bucket_bits(rows.item(row, 0).with(hash_key)).reverse_bits());
         let ahead = rows.starts().map(|row| (position(row), row)).filter(|(position, _)| *position >= self.from);
@@ -49,7 +51,7 @@ impl Pager {
             }
         }
         for (_, row) in ahead.iter().filter(|(position, _)| *position < self.from) {
-            visit(*row);
+            visit(&rows, rows.whole(*row));
             self.wanted = self.wanted.saturating_sub(1);
         }
     }
@@ -57,22 +59,28 @@ impl Pager {
 
 /// As [`Members::scan`], for a small collection. Only one that Redis would keep in a table has more than one page.
 #[inline]
-pub fn scan_small(rows: Rows, is_outgrown: bool, cursor: u64, count: usize, visit: impl FnMut(At)) -> u64 {
+pub fn scan_small<'a>(
+    rows: Rows<'a>,
+    is_outgrown: bool,
+    cursor: u64,
+    count: usize,
+    visit: impl FnMut(&Rows<'a>, Range<At>),
+) -> u64 {
     let mut pager = if is_outgrown { Pager::new(cursor, count, rows.len()) } else { Pager::new(0, usize::MAX, 0) };
     pager.advance(rows, END, visit);
     pager.cursor()
 }
 
 impl<const WIDTH: usize, const INLINE: usize> Members<WIDTH, INLINE> {
-    /// Visits about `count` rows and returns the next cursor, or 0 at the end.
+    /// Visits about `count` rows, in spans, and returns the next cursor, or 0 at the end.
     #[inline]
-    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(&Rows<'a>, At)) -> u64 {
+    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(&Rows<'a>, Range<At>)) -> u64 {
         let mut pager = Pager::new(cursor, count, self.len);
         while pager.wanted > 0 && pager.from < END {
             let index = self.buckets.index_for(pager.cursor() as u32);
             let rows = self.fetch(index);
             rows.prefetch_apart();
-            pager.advance(rows, END >> self.buckets.depth_of(index), |row| visit(&rows, row));
+            pager.advance(rows, END >> self.buckets.depth_of(index), &mut visit);
         }
         pager.cursor()
     }

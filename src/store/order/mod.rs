@@ -12,7 +12,7 @@ pub use node::Pair;
 use node::{Descent, Node};
 use pairs::{Name, Weight};
 
-use super::packed::{At, Rows};
+use super::packed::{At, Coded, Rows};
 
 /// What the nodes take for each row, when they are two thirds full.
 const ROW_OVERHEAD: usize = 3;
@@ -28,6 +28,12 @@ pub struct Order<W> {
 }
 
 impl<W: Weight> Order<W> {
+    #[inline]
+    pub fn from_sorted<'n>(pairs: impl Iterator<Item = (Coded<'n>, W)>) -> Self {
+        let (root, memory) = Node::from_sorted(pairs.map(|(name, weight)| [name, weight.code()]));
+        Self { root, memory }
+    }
+
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.root.len
@@ -67,16 +73,7 @@ impl<W: Weight> Order<W> {
         descending: bool,
     ) -> (Rows<'a>, Range<At>) {
         let (rows, index) = self.root.leaf_at(if descending { ranks.end - 1 } else { ranks.start }, label);
-        let indexes = match descending {
-            true => (index + 1).saturating_sub(ranks.len())..index + 1,
-            false => index..rows.len().min(index + ranks.len()),
-        };
-        if descending {
-            ranks.end -= indexes.len()
-        } else {
-            ranks.start += indexes.len()
-        }
-        (rows, rows.span(indexes))
+        (rows, rows.take_span(index, ranks, descending))
     }
 
     #[inline(always)]

@@ -107,6 +107,24 @@ impl<W: Weight> Node<W> {
         Self { len, first, body: Body::Branch(children.into()) }
     }
 
+    /// A tree of rows that are in order, and the memory of its blocks.
+    #[inline]
+    pub fn from_sorted<'n>(rows: impl Iterator<Item = [Coded<'n>; 2]>) -> (Self, usize) {
+        let (mut rows, mut block, mut level, mut memory) = (rows, BlockBuilder::default(), Vec::new(), 0);
+        while let 1.. = rows.by_ref().take(MERGED).map(|row| block.push(&row)).count() {
+            let block = block.finish();
+            memory += block.memory();
+            level.push(Self::leaf(block));
+        }
+        while level.len() > 1 {
+            level = level
+                .chunks_mut(MERGED)
+                .map(|nodes| Self::branch(nodes.iter_mut().map(std::mem::take).collect()))
+                .collect();
+        }
+        (level.pop().unwrap_or_default(), memory)
+    }
+
     #[inline(always)]
     fn width(&self) -> usize {
         match &self.body {

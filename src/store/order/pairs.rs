@@ -11,7 +11,7 @@ pub trait Weight: Copy + Default + PartialOrd {
     fn of(item: Item) -> Self;
 }
 
-/// A deadline.
+/// A deadline, or what stands for one.
 impl Weight for u64 {
     #[inline(always)]
     fn code(self) -> Coded<'static> {
@@ -28,10 +28,11 @@ impl Weight for u64 {
 impl Weight for f64 {
     #[inline(always)]
     fn code(self) -> Coded<'static> {
-        let (whole, hundredths) = (self as i64, (self * 100.0).round() as i32);
-        if (whole as f64).to_bits() == self.to_bits() {
-            Coded::integer(whole)
-        } else if (f64::from(hundredths) / 100.0).to_bits() == self.to_bits() {
+        if (self as i64 as Self).to_bits() == self.to_bits() {
+            return Coded::integer(self as i64);
+        }
+        let hundredths = (self * 100.0 + 0.5f64.copysign(self)) as i32;
+        if (f64::from(hundredths) / 100.0).to_bits() == self.to_bits() {
             Coded::raw(hundredths as u64, 4)
         } else {
             Coded::raw(self.to_bits(), 8)

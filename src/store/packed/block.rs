@@ -45,6 +45,11 @@ impl Block {
         self.size as usize
     }
 
+    /// The same with the items that are kept apart.
+    pub fn memory(&self) -> usize {
+        self.size() + self.apart.iter().map(memory_apart).sum::<usize>()
+    }
+
     #[inline(always)]
     pub fn rows<'a>(&'a self, width: usize, labels: [&'a [u8]; 2]) -> Rows<'a> {
         let bytes = self.bytes.as_ref().map_or(&[][..], Record::value);
@@ -100,7 +105,7 @@ fn memory_apart(record: &Record) -> usize {
     record.allocated() + size_of::<Record>()
 }
 
-/// Makes a block from the rows of others, which have the same labels.
+/// Makes blocks from new rows, or from those of others that have the same labels.
 #[derive(Default)]
 pub struct BlockBuilder {
     payloads: SmallVec<[u8; 1024]>,
@@ -121,13 +126,29 @@ impl BlockBuilder {
 
     #[inline(always)]
     pub fn copy_all(&mut self, rows: &Rows) -> &mut Self {
-        self.copy(rows, rows.start()..rows.end())
+        self.copy(rows, rows.all())
     }
 
+    #[inline(always)]
+    pub fn push<const WIDTH: usize>(&mut self, row: &[Coded; WIDTH]) {
+        for item in row {
+            item.append_to(&mut self.payloads);
+            self.heads.push(item.head);
+            if item.head == APART {
+                self.apart.extend(item.record());
+            }
+        }
+        self.len += 1;
+    }
+
+    /// Leaves the builder empty.
     pub fn finish(&mut self) -> Block {
         self.payloads.extend_from_slice(&self.heads);
         let (len, size) = (self.len as u32, self.payloads.len() as u32);
         let bytes = (len > 0).then(|| Record::piece(&self.payloads));
+        self.payloads.clear();
+        self.heads.clear();
+        self.len = 0;
         Block { bytes, apart: std::mem::take(&mut self.apart).into(), len, size }
     }
 }

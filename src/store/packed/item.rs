@@ -14,11 +14,12 @@
 use std::fmt;
 
 use arrayvec::ArrayVec;
+use smallvec::{Array, SmallVec};
 
 use super::Member;
 use super::nibbles::Alphabet;
 use crate::store::Record;
-use crate::text::{NumberText, copy_bytes, first_word, parse_integer, same_bytes};
+use crate::text::{NumberText, copy_bytes, first_word, parse_integer, same_bytes, short_digits};
 
 const TINY: u8 = 64;
 const LONG: u8 = 124;
@@ -38,6 +39,10 @@ const REST: u8 = 39;
 const MAX_LABEL_LEN: usize = 21;
 const MAX_SPELLED_LEN: usize = 46;
 const UUID_LEN: usize = 36;
+const UUID_DASHES: [usize; 4] = [8, 13, 18, 23];
+
+/// Items are spelled out so many at a time.
+pub(super) const BATCH: usize = 16;
 
 pub type Label = ArrayVec<u8, MAX_LABEL_LEN>;
 /// Holds a spelled item, and the rest of the last word that was written.
@@ -81,6 +86,15 @@ pub(super) fn size_at(head: u8, bytes: &[u8], offset: usize) -> usize {
     match SIZES[usize::from(head)] {
         VARIES => long_size(head, &bytes[offset..]),
         size => size.into(),
+    }
+}
+
+/// Where the payloads end that start at `offset`.
+#[inline(always)]
+pub(super) fn end_of<const N: usize>(heads: &[u8; N], bytes: &[u8], offset: usize) -> usize {
+    match heads.iter().map(|head| usize::from(SIZES[usize::from(*head)])).sum::<usize>() {
+        size if size < VARIES.into() => offset + size,
+        _ => heads.iter().fold(offset, |offset, head| offset + size_at(*head, bytes, offset)),
     }
 }
 
@@ -200,7 +214,7 @@ impl<'a> Coded<'a> {
             Some(coded)
         };
         let len = text.len();
-        if len == UUID_LEN && [8, 13, 18, 23].iter().all(|dash| text[*dash] == b'-') {
+        if len == UUID_LEN && UUID_DASHES.iter().all(|dash| text[*dash] == b'-') {
             let fours = [0, 4, 9, 14, 19, 24, 28, 32].map(|at| [text[at], text[at + 1], text[at + 2], text[at + 3]]);
             return pack(fours.as_flattened(), Alphabet::Hex, UUID);
         }
@@ -254,7 +268,22 @@ impl<'a> Coded<'a> {
         rest
     }
 
-    /// The same after the head, as [`Item::take`] reads it.
+    #[inline(always)]
+    pub(super) fn append_to<A: Array<Item = u8>>(&self, bytes: &mut SmallVec<A>) {
+        let start = bytes.len();
+        if self.text.is_empty() {
+            // A copy of a fixed size needs no call.
+            bytes.extend_from_slice(&self.packed);
+            bytes.truncate(start + self.size());
+        } else if self.packed_len == 0 {
+            bytes.extend_from_slice(self.text);
+        } else {
+            bytes.resize(start + self.size(), 0);
+            self.write(&mut bytes[start..]);
+        }
+    }
+
+    /// Writes the head and then the payload, as [`Item::take`] reads it.
     #[inline(always)]
     pub fn write_after_head<'o>(&self, out: &'o mut [u8]) -> &'o mut [u8] {
         out[0] = self.head;
@@ -347,12 +376,9 @@ impl<'a> Item<'a> {
     /// Shows `visit` the text. This is quicker than [`Item::text`].
     #[inline(always)]
     pub fn with<R>(self, visit: impl FnOnce(&[u8]) -> R) -> R {
-        let (number, mut room);
+        let mut room;
         visit(if self.head == 0 {
             self.bytes
-        } else if let Some(value) = self.integer() {
-            number = NumberText::integer(value);
-            &number
         } else {
             room = [0; _];
             let len = self.spell(&mut room);
@@ -370,50 +396,102 @@ impl<'a> Item<'a> {
         Member::Spelled { room, len }
     }
 
-    fn spell(self, room: &mut Room) -> usize {
-        let label = if self.head >= LABELLED { self.label } else { &[] };
-        let (start, rest) = room.split_at_mut(label.len());
-        if !label.is_empty() {
-            copy_bytes(start, label);
+    #[inline(always)]
+    pub(super) fn push_to(self, texts: &mut ArrayVec<Member<'a>, BATCH>) {
+        if self.head == 0 {
+            return texts.push(Member::Bytes(self.bytes));
         }
-        let unpack = |room: &mut [u8], alphabet: Alphabet, len: usize| {
-            for (index, letters) in room[..len.next_multiple_of(8)].as_chunks_mut().0.iter_mut().enumerate() {
-                *letters = alphabet.unpack(&self.bytes[4 * index..]);
+        push_spelled(
+            texts,
+            #[inline(always)]
+            |room| self.spell(room),
+        );
+    }
+
+    #[inline(always)]
+    fn spell(self, room: &mut Room) -> usize {
+        let mut start = 0;
+        if self.head >= LABELLED {
+            start = self.label.len().min(MAX_LABEL_LEN);
+            copy_bytes(&mut room[..start], self.label);
+        }
+        start
+            + match (self.head, self.head % 64) {
+                (..CODED, value) => spell_integer(room, value.into()),
+                (_, ..UUID) => spell_integer(&mut room[start..], self.number()),
+                (_, code) => spell_letters(&mut room[start..], code, self.bytes),
             }
+    }
+}
+
+/// Spells a text in its place, as moving bytes that have just been written stalls the processor.
+#[inline(always)]
+fn push_spelled(texts: &mut ArrayVec<Member, BATCH>, spell: impl FnOnce(&mut Room) -> usize) {
+    texts.push(Member::Spelled { room: [0; _], len: 0 });
+    if let Some(Member::Spelled { room, len }) = texts.last_mut() {
+        *len = spell(room) as u8;
+    }
+}
+
+fn spell_letters(room: &mut [u8], code: u8, payload: &[u8]) -> usize {
+    #[inline(always)]
+    fn unpack(room: &mut [u8], alphabet: Alphabet, payload: &[u8], len: usize) -> usize {
+        for (index, letters) in room[..len.next_multiple_of(8)].as_chunks_mut().0.iter_mut().enumerate() {
+            *letters = alphabet.unpack(&payload[4 * index..]);
+        }
+        len
+    }
+    match code {
+        UUID => {
+            let (room, payload) = (&mut room[..UUID_LEN], &payload[..16]);
+            let [first, second, third, last] =
+                std::array::from_fn(|index| Alphabet::Hex.unpack(&payload[4 * index..][..4]));
+            let parts = [(0, &first[..]), (9, &second[..4]), (14, &second[4..]), (19, &third[..4]), (24, &third[4..])];
+            parts.into_iter().for_each(|(at, part)| room[at..at + part.len()].copy_from_slice(part));
+            room[28..].copy_from_slice(&last);
+            UUID_DASHES.into_iter().for_each(|at| room[at] = b'-');
+            UUID_LEN
+        }
+        HEX..DIGITS => unpack(room, Alphabet::Hex, payload, usize::from(8 + 4 * (code - HEX))),
+        DIGITS..REST => unpack(room, Alphabet::Digits, payload, usize::from(4 + code - DIGITS)),
+        _ => {
+            let len = usize::from(code - REST);
+            copy_bytes(&mut room[..len], &payload[..len]);
             len
-        };
-        let len = match (self.head, self.head % 64) {
-            (..CODED, value) => spell_integer(rest, value.into()),
-            (_, ..UUID) => spell_integer(rest, self.number()),
-            (_, UUID) => {
-                let mut letters = [0; 32];
-                unpack(&mut letters, Alphabet::Hex, 32);
-                rest[..UUID_LEN].fill(b'-');
-                for (at, four) in [0, 4, 9, 14, 19, 24, 28, 32].into_iter().zip(letters.as_chunks::<4>().0) {
-                    rest[at..at + 4].copy_from_slice(four);
-                }
-                UUID_LEN
-            }
-            (_, code @ HEX..DIGITS) => unpack(rest, Alphabet::Hex, usize::from(8 + 4 * (code - HEX))),
-            (_, code @ DIGITS..REST) => unpack(rest, Alphabet::Digits, usize::from(4 + code - DIGITS)),
-            (_, code) => {
-                let len = usize::from(code - REST);
-                copy_bytes(&mut rest[..len], &self.bytes[..len]);
-                len
-            }
-        };
-        label.len() + len
+        }
     }
 }
 
 #[inline(always)]
 fn spell_integer(room: &mut [u8], value: i64) -> usize {
-    let text = NumberText::integer(value);
-    room[..24].copy_from_slice(&text.padded()[..24]);
-    text.len()
+    #[inline(never)]
+    fn spell_any(room: &mut [u8], value: i64) -> usize {
+        let text = NumberText::integer(value);
+        copy_bytes(&mut room[..text.len()], &text);
+        text.len()
+    }
+    let Some((digits, len)) = short_digits(value as u64) else { return spell_any(room, value) };
+    room[..16].copy_from_slice(&digits.to_le_bytes());
+    len
 }
 
 impl Member<'_> {
+    /// As [`Rows::visit`](super::Rows::visit).
+    #[inline(always)]
+    pub fn visit_integers(mut values: impl Iterator<Item = i64>, mut visit: impl FnMut(&Self)) {
+        let mut texts = ArrayVec::<_, BATCH>::new();
+        loop {
+            for value in values.by_ref().take(BATCH) {
+                push_spelled(&mut texts, |room| spell_integer(room, value));
+            }
+            texts.iter().for_each(&mut visit);
+            if !texts.is_full() {
+                return;
+            }
+            texts.clear();
+        }
+    }
+
     #[inline]
     pub fn integer(value: i64) -> Self {
         let mut room = [0; _];

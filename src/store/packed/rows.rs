@@ -10,7 +10,8 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use super::item::{APART, Coded, Item, size_at, size_before};
+use super::Member;
+use super::item::{APART, BATCH, Coded, Item, end_of, size_at, size_before};
 use crate::store::Record;
 use crate::text::{copy_bytes, first_word};
 
@@ -127,6 +128,21 @@ impl<'a> Rows<'a> {
         start..if start.head + items == self.heads.len() { self.end() } else { self.skip(start, items) }
     }
 
+    /// Takes from `ranks` those that are in this run. The first of them, or with `descending` the last, is row `index`.
+    #[inline(always)]
+    pub fn take_span(&self, index: usize, ranks: &mut Range<usize>, descending: bool) -> Range<At> {
+        let rows = match descending {
+            true => (index + 1).saturating_sub(ranks.len())..index + 1,
+            false => index..self.len().min(index + ranks.len()),
+        };
+        if descending {
+            ranks.end -= rows.len()
+        } else {
+            ranks.start += rows.len()
+        }
+        self.span(rows)
+    }
+
     #[inline(always)]
     pub fn next_row(&self, row: At) -> At {
         match self.width {
@@ -181,7 +197,7 @@ impl<'a> Rows<'a> {
     }
 
     #[inline(always)]
-    pub fn prefetch_apart_in(&self, span: &Range<At>) {
+    fn prefetch_apart_in(&self, span: &Range<At>) {
         self.apart[self.apart_before(span.start)..self.apart_before(span.end)].iter().for_each(Record::prefetch);
     }
 
@@ -194,7 +210,7 @@ impl<'a> Rows<'a> {
     /// The start of each row.
     #[inline(always)]
     pub fn starts(self) -> Starts<'a> {
-        self.starts_in(self.start()..self.end())
+        self.starts_in(self.all())
     }
 
     #[inline(always)]
@@ -224,14 +240,66 @@ impl<'a> Rows<'a> {
     /// The first row that starts with `name`.
     #[inline(always)]
     pub fn find(&self, name: &Coded) -> Option<At> {
-        let (is_it, mut at) = (self.matcher(name), self.start());
-        while at.head + self.width <= self.heads.len() {
-            if is_it(at) {
+        let mut from = self.start();
+        loop {
+            let (distance, sample, mask) = name.sample();
+            let search = match self.width {
+                1 => next_like::<1>,
+                2 => next_like::<2>,
+                _ => next_like::<3>,
+            };
+            let at = search(self.bytes, self.heads, from, (name.head, distance, sample, mask));
+            if at.head == self.heads.len() {
+                return None;
+            }
+            if name.confirms(&self.bytes[at.offset..], || &self.apart[self.apart_before(at)]) {
                 return Some(at);
             }
-            at = self.next_row(at);
+            from = self.next_row(at);
         }
-        None
+    }
+
+    /// Shows `visit` the first `TEXTS` items of each row in a span, and what `rest` takes of the others.
+    ///
+    /// This is the quick way to read many. Spelled out together, items overlap in the processor, and their bytes have
+    /// reached the cache by the time that they are read.
+    #[inline(always)]
+    pub fn visit<const TEXTS: usize, R: Copy>(
+        &self,
+        mut span: Range<At>,
+        descending: bool,
+        rest: impl Fn(&mut At) -> R,
+        mut visit: impl FnMut(&[Member<'a>; TEXTS], R),
+    ) {
+        self.prefetch_apart_in(&span);
+        let (mut texts, mut rests) = (ArrayVec::<_, BATCH>::new(), ArrayVec::<_, BATCH>::new());
+        while span.start.head < span.end.head {
+            while span.start.head < span.end.head && !texts.is_full() {
+                let mut at = if descending { self.back(span.end, self.width) } else { span.start };
+                let row = at;
+                for column in 0..TEXTS {
+                    self.take(&mut at, column).push_to(&mut texts);
+                }
+                rests.push(rest(&mut at));
+                if descending { span.end = row } else { span.start = at }
+            }
+            for (texts, rest) in texts.as_chunks().0.iter().zip(&rests) {
+                visit(texts, *rest);
+            }
+            texts.clear();
+            rests.clear();
+        }
+    }
+
+    /// The same for rows of one item.
+    #[inline(always)]
+    pub fn visit_items(&self, span: Range<At>, descending: bool, mut visit: impl FnMut(&Member<'a>)) {
+        self.visit(span, descending, |_| (), |[text], ()| visit(text));
+    }
+
+    #[inline(always)]
+    pub fn all(&self) -> Range<At> {
+        self.start()..self.end()
     }
 
     /// Plans to put `new` in the place of some items.
@@ -247,6 +315,29 @@ impl<'a> Rows<'a> {
             new,
         }
     }
+}
+
+/// The next row that starts with this head and [`Coded::sample`], or else the end of the heads.
+///
+/// It is a function of its own so that all that the loop needs stays in registers.
+#[inline(never)]
+fn next_like<const WIDTH: usize>(bytes: &[u8], heads: &[u8], from: At, wanted: (u8, usize, u64, u64)) -> At {
+    let (head, distance, sample, mask) = wanted;
+    let (window, mut offset) = (bytes.get(distance..).unwrap_or_default(), from.offset);
+    let (mut rows, whole_words) = (heads[from.head..].as_chunks::<WIDTH>().0.iter(), window.len().saturating_sub(7));
+    while let Some(row) = rows.next() {
+        let word = if offset < whole_words {
+            first_word(&window[offset..offset + 8])
+        } else {
+            std::hint::cold_path();
+            first_word(window.get(offset..).unwrap_or_default())
+        };
+        if (word ^ sample) & mask == 0 && row[0] == head {
+            return At { head: heads.len() - WIDTH * (rows.len() + 1), offset };
+        }
+        offset = end_of(row, bytes, offset);
+    }
+    At { head: heads.len(), offset }
 }
 
 pub struct Starts<'a> {

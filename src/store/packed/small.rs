@@ -212,9 +212,7 @@ impl SmallBuilder {
 
     #[inline(always)]
     pub fn push(&mut self, item: &Coded) {
-        let start = self.bytes.len();
-        self.bytes.resize(start + item.size(), 0);
-        item.write(&mut self.bytes[start..]);
+        item.append_to(&mut self.bytes);
         self.heads.push(item.head);
     }
 

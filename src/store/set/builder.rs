@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::integers::{self, MAX_INTEGERS};
 use super::{LargeSet, fits};
 use crate::store::packed::{Coded, Flags, SmallBuilder};
-use crate::store::{Duplicate, Kind, Record};
+use crate::store::{Duplicate, Kind, Member, Record};
 use crate::text::parse_integer;
 
 /// Members are kept in `large` if it is there, or else in `small` if that has any, or else in `integers`.
@@ -29,13 +29,6 @@ impl SetBuilder {
     #[inline]
     pub fn add(&mut self, member: &[u8]) -> Result<(), Duplicate> {
         self.push(member, true)
-    }
-
-    /// Quicker than [`SetBuilder::add`], for a member that is known to be new.
-    #[inline]
-    pub fn add_distinct(&mut self, member: &[u8]) {
-        let outcome = self.push(member, false);
-        debug_assert_eq!(outcome, Ok(()));
     }
 
     /// Without `checks`, a duplicate among packed strings goes unnoticed.
@@ -88,9 +81,21 @@ impl SetBuilder {
         }
     }
 
-    /// For a copy of a packed set that has no room for `member`.
-    pub(super) fn outgrowing(len: usize, member: &[u8]) -> Self {
-        Self { large: Some(LargeSet::expecting(len, &[member])), ..Self::default() }
+    /// A set of members that are known to differ.
+    pub fn of_distinct(key: &[u8], members: &[Member]) -> Option<Record> {
+        let is_integers =
+            || members.len() <= MAX_INTEGERS && members.iter().all(|member| parse_integer(member).is_some());
+        if !fits(members.len(), 0) && !is_integers() {
+            return Self::large_of(key, members);
+        }
+        let mut set = Self::expecting(members.len());
+        members.iter().for_each(|member| _ = set.push(member, false));
+        set.finish(key)
+    }
+
+    /// The same in the large form.
+    pub(super) fn large_of(key: &[u8], members: &[Member]) -> Option<Record> {
+        LargeSet::from_rows(members.len(), |index| &members[index], |_, name| [name]).map(|set| Record::large(key, set))
     }
 
     /// For a copy of a set of integers that is to get `more` members.

@@ -11,7 +11,7 @@ pub use large::LargeSet;
 use super::members::scan_small;
 use super::packed::{Flags, Item, Rows, Small};
 use super::{Editor, Kind, Member, Record, Type};
-use crate::text::{NumberText, copy_bytes, parse_integer};
+use crate::text::{copy_bytes, parse_integer};
 
 const MAX_PACKED_MEMBERS: usize = 128;
 /// Room for that many of the longest members that Redis keeps in order.
@@ -103,41 +103,52 @@ impl<'a> SetView<'a> {
         }
     }
 
-    /// The members, unless it is stored as integers.
+    /// None if it is stored as integers.
     #[inline]
-    fn items(self) -> impl Iterator<Item = Item<'a>> {
+    fn runs(self) -> impl Iterator<Item = Rows<'a>> {
         let (packed, large) = match self.0 {
             Form::Integers(_) => (None, None),
             Form::Packed(record) => (Some(rows_of(record)), None),
             Form::Large(large) => (None, Some(large)),
         };
-        packed.into_iter().chain(large.into_iter().flat_map(LargeSet::runs)).flat_map(Rows::names)
+        packed.into_iter().chain(large.into_iter().flat_map(LargeSet::runs))
     }
 
-    #[inline]
     pub fn iter(self) -> impl Iterator<Item = Member<'a>> {
-        self.integers().map(Member::integer).chain(self.items().map(Item::text))
+        self.integers().map(Member::integer).chain(self.runs().flat_map(Rows::names).map(Item::text))
     }
 
     /// Quicker than [`SetView::iter`].
     #[inline]
-    pub fn visit(self, mut visit: impl FnMut(&[u8])) {
-        self.integers().for_each(|value| visit(&NumberText::integer(value)));
-        self.items().for_each(|item| item.with(&mut visit));
+    pub fn visit(self, mut visit: impl FnMut(&Member<'a>)) {
+        self.visit_while(|member| {
+            visit(member);
+            true
+        });
+    }
+
+    /// Stops once `visit` returns false.
+    #[inline]
+    pub fn visit_while(self, mut visit: impl FnMut(&Member<'a>) -> bool) {
+        let mut goes_on = true;
+        let mut visit = |member: &Member<'a>, goes_on: &mut bool| *goes_on = *goes_on && visit(member);
+        Member::visit_integers(self.integers(), |member| visit(member, &mut goes_on));
+        self.runs().all(|rows| {
+            rows.visit_items(rows.all(), false, |member| visit(member, &mut goes_on));
+            goes_on
+        });
     }
 
     /// One step of `SSCAN`. Returns the next cursor.
-    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Member<'a>)) -> u64 {
+    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(&Member<'a>)) -> u64 {
+        let mut visit_span = |rows: &Rows<'a>, span| rows.visit_items(span, false, &mut visit);
         match self.0 {
+            Form::Packed(record) => scan_small(rows_of(record), record.is_outgrown(), cursor, count, &mut visit_span),
+            Form::Large(large) => large.scan(cursor, count, &mut visit_span),
             Form::Integers(_) => {
-                self.iter().for_each(visit);
+                self.visit(visit);
                 0
             }
-            Form::Packed(record) => {
-                let rows = rows_of(record);
-                scan_small(rows, record.is_outgrown(), cursor, count, |row| visit(rows.item(row, 0).text()))
-            }
-            Form::Large(large) => large.scan(cursor, count, |rows, row| visit(rows.item(row, 0).text())),
         }
     }
 
@@ -175,7 +186,8 @@ impl Editor<'_, Set> {
                     return false;
                 }
                 if !fits(rows.len() + 1, rows.size() + row[0].size()) {
-                    return self.rebuild_with(&[member]) == 1;
+                    self.outgrow(member);
+                    return true;
                 }
                 let edit = rows.edit(rows.end()..rows.end(), &row);
                 self.edit_rows(&edit);
@@ -205,15 +217,20 @@ impl Editor<'_, Set> {
         is_changed.flatten().is_some()
     }
 
-    /// Stores a missing or small set afresh, with more members. Returns how many of those are new.
+    /// Turns a packed set into a large one that has a new member too.
+    #[inline(never)]
+    fn outgrow(&mut self, member: &[u8]) {
+        let mut members = vec![Member::Bytes(member)];
+        self.view().unwrap_or_default().visit(|member| members.push(*member));
+        let record = SetBuilder::large_of(self.key(), &members).expect("the member is new");
+        self.put_value(record);
+    }
+
+    /// Stores a missing set, or one of integers, afresh, with more members. Returns how many of those are new.
     #[inline(never)]
     fn rebuild_with(&mut self, members: &[&[u8]]) -> usize {
         let old = self.view().unwrap_or_default();
         let mut set = SetBuilder::of_integers(old.integers(), members.len());
-        if old.is_packed() {
-            set = SetBuilder::outgrowing(old.len() + members.len(), members[0]);
-            old.visit(|member| set.add_distinct(member));
-        }
         let added = members.iter().filter(|member| set.add(member).is_ok()).count();
         if let Some(record) = set.finish(self.key()) {
             self.put_value(record);

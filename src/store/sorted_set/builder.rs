@@ -41,7 +41,7 @@ impl SortedSetBuilder {
         members.sort_unstable_by(|a, b| SortedSet::compare_scores(a.1, b.1).then_with(|| text(&a.0).cmp(text(&b.0))));
         let (len, pairs) = (members.len(), members.iter().map(|(range, score)| (text(range), *score)));
         if len > MAX_MEMBERS || members.iter().any(|(range, _)| range.len() > MAX_MEMBER_LEN) {
-            let set = LargeSortedSet::from_pairs(len, text(&members[len / 2].0), pairs);
+            let set = LargeSortedSet::from_sorted(len, |rank| (text(&members[rank].0), members[rank].1));
             return Ok(Some(Record::large(key, set.ok_or(InvalidSortedSet::Duplicate)?)));
         }
         let mut seen = hashbrown::HashSet::with_capacity(len);

@@ -23,15 +23,17 @@ pub struct LargeSortedSet {
 }
 
 impl LargeSortedSet {
-    /// Returns `None` if a member occurs twice. Ascending order is quickest.
-    pub(super) fn from_pairs<M: AsRef<[u8]>>(
-        len: usize,
-        typical: &[u8],
-        mut pairs: impl Iterator<Item = (M, f64)>,
-    ) -> Option<Self> {
-        let mut set = Self { members: Members::expecting(len, &[typical]), order: Order::default() };
-        let mut load = |member: &[u8], score| set.store(member, |old| old.is_none().then_some(score)).is_some();
-        pairs.all(|(member, score)| load(member.as_ref(), score)).then_some(set)
+    /// `pair` gives each of at least one member, in order. Returns `None` if a member occurs twice.
+    pub(super) fn from_sorted<'m>(len: usize, pair: impl Fn(usize) -> (&'m [u8], f64)) -> Option<Self> {
+        let members = Members::from_rows(len, |rank| pair(rank).0, |rank, name| [name, pair(rank).1.code()])?;
+        let order = Order::from_sorted((0..len).map(&pair).map(|(member, score)| {
+            if member.len() <= LONGEST_REPEATED {
+                return (members.code_name(member, 0), score);
+            }
+            let (rows, lookup) = members.find(member);
+            (lookup.name.sharing(lookup.row.and_then(|row| rows.record(row))), score)
+        }));
+        Some(Self { members, order })
     }
 
     #[inline(always)]

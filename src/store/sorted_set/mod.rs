@@ -16,7 +16,7 @@ pub use large::LargeSortedSet;
 pub use view::SortedSetView;
 
 use super::order::pairs::{self, Weight, weight_at};
-use super::packed::{Flags, Member, Rows, Small, SmallBuilder};
+use super::packed::{Flags, Rows, Small, SmallBuilder};
 use super::{Editor, Kind, Record, Type};
 
 const MAX_MEMBERS: usize = 128;
@@ -154,8 +154,10 @@ impl Editor<'_, SortedSet> {
         let record = match old.is_empty() && member.len() <= MAX_MEMBER_LEN {
             true => small_record(self.key(), [(member, score)].into_iter()),
             false => {
-                let pairs = old.iter().chain([(Member::Bytes(member), score)]);
-                LargeSortedSet::from_pairs(old.len() + 1, member, pairs).map(|set| Record::large(self.key(), set))
+                let mut set = SortedSetBuilder::default();
+                old.visit(0..old.len(), false, |member, score| set.push(member, score));
+                set.push(member, score);
+                set.finish(self.key()).ok().flatten()
             }
         };
         self.put_value(record.expect("the member is new"));

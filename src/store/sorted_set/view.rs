@@ -47,7 +47,7 @@ impl<'a> SortedSetView<'a> {
     }
 
     pub fn get(self, rank: usize) -> Option<(Member<'a>, f64)> {
-        self.range(rank..self.len().min(rank + 1)).next()
+        self.take_run(&mut (rank..self.len().min(rank + 1)), false).map(|(rows, span)| pair_at(&rows, span.start))
     }
 
     /// A member's rank from the lowest, and its score.
@@ -115,49 +115,52 @@ impl<'a> SortedSetView<'a> {
         self.range(0..self.len())
     }
 
-    #[inline]
-    pub fn range(self, ranks: Range<usize>) -> impl Iterator<Item = (Member<'a>, f64)> {
-        self.items(ranks).map(|(member, score)| (member.text(), score))
+    pub fn range(self, mut ranks: Range<usize>) -> impl Iterator<Item = (Member<'a>, f64)> {
+        let runs = std::iter::from_fn(move || self.take_run(&mut ranks, false));
+        runs.flat_map(|(rows, span)| rows.starts_in(span).map(move |row| pair_at(&rows, row)))
     }
 
-    /// The same, with no member spelled out yet.
+    /// Visits a range from its lowest rank up, or from its highest down. This is quicker than an iterator.
     #[inline]
-    pub fn items(self, mut ranks: Range<usize>) -> impl Iterator<Item = (Item<'a>, f64)> {
-        std::iter::from_fn(move || self.take_run(&mut ranks, false)).flat_map(|(rows, mut span)| {
-            rows.prefetch_apart_in(&span);
-            std::iter::from_fn(move || (span.start != span.end).then(|| take_pair(&rows, &mut span.start)))
-        })
+    pub fn visit(self, mut ranks: Range<usize>, descending: bool, mut visit: impl FnMut(&Member<'a>, f64)) {
+        while let Some((rows, span)) = self.take_run(&mut ranks, descending) {
+            rows.visit(span, descending, |at| f64::of(rows.take(at, 1)), |[member], score| visit(member, score));
+        }
     }
 
-    /// Visits a range from its lowest rank up, or from its highest down.
+    /// Shows `visit` the members of a range whose scores pass `test`, unspelled, until it returns false.
     #[inline]
-    pub fn visit(self, mut ranks: Range<usize>, descending: bool, mut visit: impl FnMut(&[u8], f64)) {
-        while let Some((rows, mut span)) = self.take_run(&mut ranks, descending) {
-            rows.prefetch_apart_in(&span);
-            while span.start != span.end {
-                let (member, score) = if descending {
-                    span.end = rows.back(span.end, 2);
-                    take_pair(&rows, &mut { span.end })
-                } else {
-                    take_pair(&rows, &mut span.start)
-                };
-                member.with(|member| visit(member, score));
+    pub fn sift(
+        self,
+        mut ranks: Range<usize>,
+        test: impl Fn(f64) -> bool,
+        mut visit: impl FnMut(Item<'a>, f64) -> bool,
+    ) {
+        while let Some((rows, Range { start: mut row, end })) = self.take_run(&mut ranks, false) {
+            while row != end {
+                let mut at = rows.skip(row, 1);
+                let score = f64::of(rows.take(&mut at, 1));
+                if test(score) && !visit(rows.item(row, 0), score) {
+                    return;
+                }
+                row = at;
             }
         }
     }
 
     /// One step of `ZSCAN`. Returns the next cursor.
-    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Member<'a>, f64)) -> u64 {
-        let mut visit = |rows: &Rows<'a>, row| visit(rows.item(row, 0).text(), weight_at(rows, row));
-        if let Some(set) = self.large {
-            return set.members.scan(cursor, count, visit);
+    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(&Member<'a>, f64)) -> u64 {
+        let visit = |rows: &Rows<'a>, span| {
+            rows.visit(span, false, |at| f64::of(rows.take(at, 1)), |[member], score| visit(member, score));
+        };
+        match self.large {
+            Some(set) => set.members.scan(cursor, count, visit),
+            None => scan_small(self.rows(), self.record.is_some_and(Record::is_outgrown), cursor, count, visit),
         }
-        let (rows, is_outgrown) = (self.rows(), self.record.is_some_and(Record::is_outgrown));
-        scan_small(rows, is_outgrown, cursor, count, |row| visit(&rows, row))
     }
 }
 
 #[inline(always)]
-fn take_pair<'a>(rows: &Rows<'a>, at: &mut At) -> (Item<'a>, f64) {
-    (rows.take(at, 0), f64::of(rows.take(at, 1)))
+fn pair_at<'a>(rows: &Rows<'a>, row: At) -> (Member<'a>, f64) {
+    (rows.item(row, 0).text(), weight_at(rows, row))
 }
