@@ -70,20 +70,36 @@ impl Categories {
     }
 }
 
-/// Redis's commands that this server lacks. Rules may still name them, so that Redis's ACL files load.
+/// Redis's and Valkey's commands that this server lacks. Their ACL and config files may still name them.
 pub const ABSENT_COMMANDS: &[(&str, &str)] = &[
-    ("Modules", "module|load module|loadex module|unload"),
-    ("Moving keys between servers", "migrate restore-asking"),
     (
-        "Redis's own diagnostics",
+        "Arrays",
+        "arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget armset arnext arop \
+         arring arscan arseek arset",
+    ),
+    ("Vector sets", "vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim"),
+    ("Modules", "module|load module|loadex module|unload"),
+    ("Moving keys between servers", "migrate restore-asking trimslots client|import-source"),
+    ("Valkey's extensions for drivers", "client|capa clusterscan"),
+    (
+        "Diagnostics",
         "latency|doctor latency|graph latency|histogram memory|doctor memory|malloc-stats pfdebug \
-         pfselftest lolwut",
+         pfselftest lolwut hotkeys commandlog",
     ),
 ];
 
-pub(super) fn is_absent(name: &[u8]) -> bool {
+/// `name` is in lower case. Modules put a dot in theirs.
+pub fn is_absent(name: &[u8]) -> bool {
     let mut absent = ABSENT_COMMANDS.iter().flat_map(|(_, names)| names.split(' '));
-    name.starts_with(b"debug|") || name.starts_with(b"cluster|") || absent.any(|absent| absent.as_bytes() == name)
+    name.starts_with(b"debug|")
+        || name.starts_with(b"cluster|")
+        || name.contains(&b'.')
+        || absent.any(|absent| is_or_is_under(name, absent.as_bytes()))
+}
+
+/// Those of arrays and of the modules that Redis 8 comes with.
+pub(super) fn is_absent_category(name: &[u8]) -> bool {
+    "array bloom cms cuckoo json search tdigest timeseries topk".split(' ').any(|absent| absent.as_bytes() == name)
 }
 
 /// Every command and subcommand, in the order of their ids.

@@ -6,6 +6,7 @@ use crate::protocol::{Args, Error};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Command,
+    Database,
     Key,
     /// `SORT` was given a pattern of keys by a user who may not read every key.
     KeyPattern,
@@ -17,6 +18,7 @@ impl Reason {
     pub fn name(self) -> &'static str {
         match self {
             Self::Command => "command",
+            Self::Database => "database",
             Self::Key | Self::KeyPattern => "key",
             Self::Channel => "channel",
             Self::Auth => "auth",
@@ -55,11 +57,18 @@ pub struct Denial {
 impl Denial {
     /// The command, key or channel.
     pub fn object<'a>(&self, args: Args<'a>) -> &'a [u8] {
-        if self.reason == Reason::Command { self.command.as_bytes() } else { args[self.position] }
+        if matches!(self.reason, Reason::Command | Reason::Database) {
+            self.command.as_bytes()
+        } else {
+            args[self.position]
+        }
     }
 
     /// A sentence that names the user and the object.
     pub fn explanation(&self, user: &[u8], args: Args) -> Vec<u8> {
+        if self.reason == Reason::Database {
+            return [b"User ", user, b" has no permissions to access this database"].concat();
+        }
         let verb = if self.reason == Reason::Command { "run" } else { "access" };
         let (object, kind) = (self.object(args), self.reason.name().as_bytes());
         [b"User ", user, b" has no permissions to ", verb.as_bytes(), b" the '", object, b"' ", kind].concat()
@@ -71,6 +80,7 @@ impl Denial {
                 let option = args[self.position - 1].to_ascii_uppercase();
                 return Error::quoting("ERR ", &option, " option of SORT denied due to insufficient ACL permissions.");
             }
+            (Reason::Database, _) => b"No permissions to access database".into(),
             (Reason::Command, Place::Exec) => b"no permission to execute the command or subcommand".into(),
             (Reason::Key, Place::Exec) => b"no permission to touch the specified keys".into(),
             (_, Place::Exec) => b"no permission to access one of the channels used as arguments".into(),

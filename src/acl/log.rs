@@ -51,7 +51,7 @@ impl DenialLog {
         self.totals[match entry.reason {
             Reason::Auth => 0,
             Reason::Command => 1,
-            Reason::Key | Reason::KeyPattern => 2,
+            Reason::Key | Reason::KeyPattern | Reason::Database => 2,
             Reason::Channel => 3,
         }] += 1;
         let repeats = |earlier: &LogEntry| {

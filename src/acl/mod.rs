@@ -4,6 +4,7 @@
 //! user with no restrictions is one load and one branch. Only SHA-256 hashes of passwords are kept.
 
 mod catalog;
+mod databases;
 mod denial;
 mod log;
 mod rules;
@@ -12,7 +13,7 @@ mod selector;
 mod tests;
 mod users;
 
-pub use catalog::{ABSENT_COMMANDS, Catalog, Categories};
+pub use catalog::{ABSENT_COMMANDS, Catalog, Categories, is_absent};
 pub use denial::{Denial, Place, Reason};
 pub use log::{DenialLog, LogEntry};
 pub use rules::{RuleError, Rules};

@@ -122,10 +122,10 @@ impl Rules {
         self.selectors.iter().any(Selector::allows_everything)
     }
 
-    pub(super) fn check(&self, id: usize, spec: &Spec, args: Args) -> Result<(), Denial> {
+    pub(super) fn check(&self, id: usize, spec: &Spec, args: Args, db: Option<usize>) -> Result<(), Denial> {
         let mut most_telling = None;
         for selector in &self.selectors {
-            let Err(denial) = selector.check(id, spec, args) else { return Ok(()) };
+            let Err(denial) = selector.check(id, spec, args, db) else { return Ok(()) };
             most_telling = most_telling.max(Some(denial));
         }
         most_telling.map_or(Ok(()), Err)

@@ -1,6 +1,7 @@
 //! One set of permissions: commands, keys and channels. A call must be allowed in full by a single selector.
 
-use super::catalog::{is_absent, is_or_is_under};
+use super::catalog::{is_absent, is_absent_category, is_or_is_under};
+use super::databases::Databases;
 use super::{Catalog, Categories, Denial, Reason};
 use crate::commands::{Channels, Flags, KeyAccess, Spec};
 use crate::protocol::{Args, Keyword};
@@ -29,6 +30,7 @@ pub struct Selector {
     keys: Vec<KeyPattern>,
     all_channels: bool,
     channels: Vec<Vec<u8>>,
+    databases: Databases,
 }
 
 impl Selector {
@@ -37,7 +39,11 @@ impl Selector {
     }
 
     pub(super) fn allows_everything(&self) -> bool {
-        self.all_keys && self.all_channels && self.starts_with_all && !self.allowed.contains(&false)
+        self.all_keys
+            && self.all_channels
+            && self.databases == Databases::All
+            && self.starts_with_all
+            && !self.allowed.contains(&false)
     }
 
     pub(super) fn apply(&mut self, rule: &[u8], catalog: &Catalog) -> Result<(), &'static str> {
@@ -53,6 +59,9 @@ impl Selector {
                 self.first_args.clear();
                 self.command_rules.clear();
             }
+            b"alldbs" => self.databases = Databases::All,
+            b"resetdbs" => self.databases = Databases::Only([].into()),
+            [b'd', b'b', b'=', list @ ..] => self.databases = Databases::parse(list)?,
             [b'~' | b'%', ..] => self.add_keys(rule)?,
             [b'&', ..] => self.add_channels(&rule[1..])?,
             [sign @ (b'+' | b'-'), name @ ..] => {
@@ -104,6 +113,7 @@ impl Selector {
     fn set_commands(&mut self, name: &[u8], allow: bool, catalog: &Catalog) -> Result<(), &'static str> {
         one_word(name)?;
         let ids = match name.strip_prefix(b"@") {
+            Some(category) if is_absent_category(category) => Vec::new(),
             Some(category) => catalog.in_category(Categories::named(category).ok_or(UNKNOWN)?).collect(),
             None => catalog.named(name),
         };
@@ -126,10 +136,13 @@ impl Selector {
         Ok(())
     }
 
-    pub(super) fn check(&self, id: usize, spec: &Spec, args: Args) -> Result<(), Denial> {
+    pub(super) fn check(&self, id: usize, spec: &Spec, args: Args, db: Option<usize>) -> Result<(), Denial> {
         let deny = |reason, position| Err(Denial { reason, position, command: spec.name });
         if !spec.flags.contains(Flags::NO_AUTH) && !self.allows_command(id, args) {
             return deny(Reason::Command, 0);
+        }
+        if !self.databases.allow(db, spec, args) {
+            return deny(Reason::Database, 0);
         }
         if spec.flags.contains(Flags::PUBSUB) {
             let is_refused = |channel: &&[u8]| !self.allows_channel(channel, spec.channels == Channels::Patterns);
@@ -201,10 +214,15 @@ impl Selector {
         }
     }
 
+    pub fn database_rule(&self) -> Option<Vec<u8>> {
+        self.databases.rule()
+    }
+
     /// The rules that would build this selector.
     pub(super) fn rules(&self) -> Vec<Vec<u8>> {
         let reset = if self.all_channels { vec![] } else { vec![b"resetchannels".into()] };
-        [self.key_rules(), reset, self.channel_rules(), self.command_rules()].concat()
+        [self.key_rules(), reset, self.channel_rules(), Vec::from_iter(self.database_rule()), self.command_rules()]
+            .concat()
     }
 }
 

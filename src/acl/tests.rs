@@ -64,7 +64,7 @@ proptest! {
         for (id, command) in families().flat_map(|family| family.commands).enumerate() {
             for call in CALLS.iter().filter(|call| call.starts_with(&(command.spec.name.replace('|', " ") + " "))) {
                 let args: Vec<_> = call.split(' ').map(str::as_bytes).collect();
-                let [before, after] = [&before, &after].map(|it| it.get(b"u").unwrap().check(id, &command.spec, &args));
+                let [before, after] = [&before, &after].map(|it| it.get(b"u").unwrap().check(id, &command.spec, &args, Some(0)));
                 prop_assert_eq!(before, after);
             }
         }

@@ -53,10 +53,11 @@ impl User {
         self.is_deleted.load(Ordering::Relaxed)
     }
 
-    /// Whether the user may make this call. `id` is the command's place in the [`Catalog`].
+    /// Whether the user may make this call. `id` is the command's place in the [`Catalog`], and `db` is `None`
+    /// while the call is only being queued.
     #[inline]
-    pub fn check(&self, id: usize, spec: &Spec, args: Args) -> Result<(), Denial> {
-        if self.is_unrestricted.load(Ordering::Relaxed) { Ok(()) } else { self.check_rules(id, spec, args) }
+    pub fn check(&self, id: usize, spec: &Spec, args: Args, db: Option<usize>) -> Result<(), Denial> {
+        if self.is_unrestricted.load(Ordering::Relaxed) { Ok(()) } else { self.check_rules(id, spec, args, db) }
     }
 
     /// Whether the user may know that a key exists.
@@ -66,8 +67,8 @@ impl User {
     }
 
     #[inline(never)]
-    fn check_rules(&self, id: usize, spec: &Spec, args: Args) -> Result<(), Denial> {
-        self.rules.load().check(id, spec, args)
+    fn check_rules(&self, id: usize, spec: &Spec, args: Args, db: Option<usize>) -> Result<(), Denial> {
+        self.rules.load().check(id, spec, args, db)
     }
 
     fn set_rules(&self, rules: Rules) {

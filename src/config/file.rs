@@ -129,11 +129,14 @@ impl Loader {
                 self.config.users.push(Line { place: place.into(), words: values.to_vec() });
                 Ok(())
             }
-            (b"include" | b"user", _) => Err(failure(format!("'{}': wrong number of arguments", printable(name)))),
-            (b"loadmodule", _) => Err(failure("'loadmodule': modules are not supported".into())),
-            (b"rename-command", _) => {
-                Err(failure("'rename-command' is not supported: deny the command to a user with an ACL rule".into()))
+            (b"rename-command", [_, _]) => {
+                self.config.renames.push(Line { place: place.into(), words: values.to_vec() });
+                Ok(())
             }
+            (b"include" | b"user" | b"rename-command", _) => {
+                Err(failure(format!("'{}': wrong number of arguments", printable(name))))
+            }
+            (b"loadmodule", _) => Err(failure("'loadmodule': modules are not supported".into())),
             _ => {
                 let setting =
                     Setting::named(name).ok_or_else(|| failure(format!("unknown setting '{}'", printable(name))))?;
@@ -144,6 +147,7 @@ impl Loader {
 
     fn set(&mut self, setting: &Setting, values: &[Vec<u8>]) -> Result<(), String> {
         let is_save = setting.name() == "save";
+        self.config.is_bind_given |= setting.name() == "bind";
         match values {
             [] if !is_save => return Err("a value is missing".into()),
             [_, _, ..] if !setting.is_list => {

@@ -19,5 +19,6 @@ pub use settings::Config;
 pub use table::{Effect, SetError, Setting, Traits};
 pub use values::{
     Address, AppendFsync, BindAddress, BufferLimit, BufferLimits, ClientCertificates, DefaultChannels, EventClasses,
-    KeyOrder, LogLevel, MaxmemoryPolicy, Permission, RdbDialect, SavePoint, ShutdownFlags, Supervised, TlsVersions,
+    KeyOrder, LogLevel, MaxmemoryPolicy, MemoryShare, Permission, RdbDialect, SavePoint, ShutdownFlags, Supervised,
+    SyslogFacility, TlsVersions,
 };

@@ -36,6 +36,9 @@ macro_rules! settings {
             pub is_replicaof_an_argument: bool,
             /// The `user` lines, without that word, for the access layer to read.
             pub users: Vec<Line>,
+            /// Likewise the `rename-command` lines, for the command table.
+            pub renames: Vec<Line>,
+            pub is_bind_given: bool,
             /// The working directory at start-up.
             pub(super) started_in: PathBuf,
             /// The values given to settings that have no effect.
@@ -49,6 +52,8 @@ macro_rules! settings {
                     file: None,
                     is_replicaof_an_argument: false,
                     users: Vec::new(),
+                    renames: Vec::new(),
+                    is_bind_given: false,
                     started_in: std::env::current_dir().unwrap_or_default(),
                     stored: BTreeMap::new(),
                 };
@@ -99,6 +104,8 @@ settings! {
         /// The most unsent output for a client of each class, at once (hard) or for some seconds (soft); 0 is no limit.
         client_output_buffer_limit: BufferLimits = "client-output-buffer-limit",
             "normal 0 0 0 replica 256mb 64mb 60 pubsub 32mb 8mb 60", LimitsByClass, LIVE;
+        /// The memory for all clients' buffers, above which the largest clients are closed; 0 is no limit.
+        maxmemory_clients: MemoryShare = "maxmemory-clients", "0", SizeOrPercent, LIVE;
     }
     "Process" {
         /// Threads for sockets and commands; 0 means one for each core that the process may use.
@@ -115,6 +122,14 @@ settings! {
         logfile: Option<PathBuf> = "logfile", "", File, AT_START;
         /// How much is logged.
         loglevel: LogLevel = "loglevel", "notice", LogLevel::KIND, LIVE;
+        /// Keeps keys, and errors that may quote data, out of the log. What scripts log themselves stays.
+        hide_user_data_from_log: bool = "hide-user-data-from-log", "no", YesNo, LIVE;
+        /// Sends the log to `/dev/log` as well.
+        syslog_enabled: bool = "syslog-enabled", "no", YesNo, AT_START;
+        /// The program's name there.
+        syslog_ident: Option<Vec<u8>> = "syslog-ident", "redis", Text, AT_START;
+        /// The facility there.
+        syslog_facility: SyslogFacility = "syslog-facility", "local0", SyslogFacility::KIND, AT_START;
         /// How long a shutdown waits for replicas to catch up.
         shutdown_timeout: Duration = "shutdown-timeout", "10", Seconds(0), LIVE;
         /// The `SHUTDOWN` options that SIGINT stands for.
@@ -266,9 +281,11 @@ settings! {
         /// Serves Prometheus metrics over HTTP on the `bind` interfaces; 0 turns it off.
         metrics_port: u16 = "metrics-port", "0", PORT, AT_START;
         /// The microseconds from which a command enters `SLOWLOG`; -1 turns it off.
-        slowlog_log_slower_than: i64 = "slowlog-log-slower-than", "10000", Integer(-1, i64::MAX), LIVE;
+        slowlog_log_slower_than: i64 = "slowlog-log-slower-than" | "commandlog-execution-slower-than",
+            "10000", Integer(-1, i64::MAX), LIVE;
         /// The most entries in `SLOWLOG`.
-        slowlog_max_len: usize = "slowlog-max-len", "128", Integer(0, i64::MAX), LIVE;
+        slowlog_max_len: usize = "slowlog-max-len" | "commandlog-slow-execution-max-len",
+            "128", Integer(0, i64::MAX), LIVE;
         /// The time from which a command is recorded for `LATENCY`; 0 turns it off.
         latency_monitor_threshold: Duration = "latency-monitor-threshold", "0", Millis(0), LIVE;
     }

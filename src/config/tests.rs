@@ -56,7 +56,7 @@ fn an_error_names_the_line_and_never_the_value() {
     assert_eq!(error_of("requirepass \"secret"), "test.conf:1: unbalanced quotes");
     assert!(!error_of("requirepass top secret").contains("secret"));
     assert!(error_of("maxmemory 99999999999999gb").ends_with("must be a memory value"));
-    assert!(error_of("syslog-enabled yes").contains("only \"no\" is supported"));
+    assert!(error_of("import-mode yes").contains("only \"no\" is supported"));
     assert!(error_of("p\0o\0r\0t\0").contains("UTF-16"));
 }
 

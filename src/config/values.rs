@@ -48,6 +48,11 @@ choices! {
     LogLevel { Debug = "debug", Verbose = "verbose", Notice = "notice", Warning = "warning", Nothing = "nothing" }
     /// The server whose Lua tables ours are laid out like.
     KeyOrder { Redis = "redis", Valkey = "valkey" }
+    SyslogFacility {
+        Local0 = "local0", Local1 = "local1", Local2 = "local2", Local3 = "local3",
+        Local4 = "local4", Local5 = "local5", Local6 = "local6", Local7 = "local7",
+        User = "user",
+    }
     Supervised { No = "no", Systemd = "systemd", Auto = "auto" }
     /// Who may do something dangerous: nobody, anybody, or clients on this machine.
     Permission { No = "no", Yes = "yes", Local = "local" }
@@ -288,6 +293,52 @@ impl SettingType<Vec<SavePoint>> for SavePoints {
     }
     fn describe(&self) -> String {
         "seconds changes ...".into()
+    }
+}
+
+/// A part of the memory that the server may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum MemoryShare {
+    #[default]
+    Unlimited,
+    Bytes(usize),
+    Percent(u8),
+}
+
+impl MemoryShare {
+    #[inline]
+    pub fn of(self, maxmemory: usize) -> Option<usize> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            Self::Percent(percent) if maxmemory != 0 => Some(maxmemory / 100 * usize::from(percent)),
+            _ => None,
+        }
+    }
+}
+
+pub struct SizeOrPercent;
+
+impl SettingType<MemoryShare> for SizeOrPercent {
+    fn read(&self, text: &[u8], value: &mut MemoryShare) -> Result<(), String> {
+        let share = match text.strip_suffix(b"%") {
+            Some(number) => MemoryShare::Percent(Integer(0, 100).parse(number)?),
+            None => MemoryShare::Bytes(Size(0).parse(text)?),
+        };
+        *value = if matches!(share, MemoryShare::Bytes(0) | MemoryShare::Percent(0)) {
+            MemoryShare::Unlimited
+        } else {
+            share
+        };
+        Ok(())
+    }
+    fn show(&self, value: &MemoryShare) -> Vec<u8> {
+        match value {
+            MemoryShare::Percent(percent) => format!("{percent}%").into(),
+            _ => value.of(0).unwrap_or(0).to_string().into(),
+        }
+    }
+    fn describe(&self) -> String {
+        "bytes, or a percentage of `maxmemory`".into()
     }
 }
 

@@ -127,7 +127,10 @@ pub(super) fn start(
         blocked.queues.entry(name.clone()).or_default().insert(ticket);
     }
     let Block { kind, wakes_on_loss, deadline, retry_with, .. } = block;
-    let args = retry_with.unwrap_or_else(|| args.iter().map(|arg| arg.to_vec()).collect());
+    let mut args = retry_with.unwrap_or_else(|| args.iter().map(|arg| arg.to_vec()).collect());
+    if entry.is_renamed {
+        args[0] = entry.declared_word().into();
+    }
     let (sender, answer) = oneshot::channel();
     client.is_blocked.store(true, std::sync::atomic::Ordering::Relaxed);
     let author = session.cache.as_ref().map(|cache| cache.author(&client)).unwrap_or_default();
@@ -180,7 +183,7 @@ fn retry(sole: &mut Exclusive, ticket: u64, name: &KeyName) -> Option<()> {
     sole.worker.freeze(Caller::Client);
     let args: SmallVec<[&[u8]; 8]> = waiter.args.iter().map(Vec::as_slice).collect();
     let gate = Gate { engine, worker: sole.worker, state: Some(sole.state), frontend: None, over_memory: false };
-    if let Err(refusal) = gate.admit(Applicant::Waiter(&waiter.client, &waiter.user), entry, &args) {
+    if let Err(refusal) = gate.admit(Applicant::Waiter(&waiter.client, &waiter.user, waiter.db), entry, &args) {
         sole.stats().answer_error(&refusal.into(), &mut reply);
     } else if let Run::Data(handler) = entry.run
         && let Err(error) = invalidation::run_waiter(sole, waiter.author, entry, &args, |sole| {

@@ -28,12 +28,14 @@ pub fn run_timed(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dy
 /// Runs a command inside the open transaction.
 #[inline(always)]
 pub fn run(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let is_observed = tx.engine.monitors.any() || tx.session.cache.is_some();
-    if is_observed { run_observed(tx, entry, args, reply) } else { dispatch(tx, entry, args, reply) }
+    let is_unusual = tx.engine.monitors.any() || tx.session.cache.is_some() || entry.is_renamed;
+    if is_unusual { run_unusual(tx, entry, args, reply) } else { dispatch(tx, entry, args, reply) }
 }
 
 #[cold]
-fn run_observed(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
+fn run_unusual(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let declared = entry.is_renamed.then(|| [&[entry.declared_word()], &args[1..]].concat());
+    let args = declared.as_deref().unwrap_or(args);
     invalidation::run_tracked(tx, entry, args, |tx| run_monitored(tx, entry, args, reply))
 }
 

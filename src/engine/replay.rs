@@ -10,12 +10,13 @@ use super::gate::Applicant;
 use super::{Caller, Conditions, Entry, Savepoint, Transaction, dispatch, prefetch};
 use crate::commands::{Flags, Handler, stock_command};
 use crate::protocol::{Args, Discard, Error};
+use crate::text::UserData;
 
 /// Commands whose keys are fetched ahead together.
 const WINDOW: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{command} failed: {error}")]
+#[error("{command} failed: {}", UserData(error))]
 pub struct ReplayError {
     pub command: String,
     pub error: Error,
@@ -35,7 +36,7 @@ pub fn replay(tx: &mut Transaction, batch: &Batch, forwards: bool) -> Result<(),
     for command in batch.commands() {
         let start = args.len();
         args.extend(command.args());
-        commands.push((tx.engine.table.find(&args[start..]), start..args.len()));
+        commands.push((tx.engine.table.find_effect(&args[start..]), start..args.len()));
     }
     let (mut done, mut prefetched, mut applied_len) = (0, 0, 0);
     tx.caller = Caller::Replay;

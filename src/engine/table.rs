@@ -1,7 +1,9 @@
 //! The one table of commands, gathered from the families of every layer.
 
 use super::EngineFn;
+use crate::acl::is_absent;
 use crate::commands::{self, Arity, Command, Flags, Group, Handler, Spec};
+use crate::config::{Line, LoadError};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::text::{first_word, upper_case};
 
@@ -28,7 +30,12 @@ pub struct Entry {
     /// `enable-debug-command` decides who may call it.
     pub(super) is_debug: bool,
     pub(super) run: Run,
+    /// What `rename-command` has made of its name. An empty one takes the command away.
+    alias: Option<Box<[u8]>>,
+    /// That of the name that clients call it by.
     fingerprint: Fingerprint,
+    /// It or its parent has an alias.
+    pub(super) is_renamed: bool,
 }
 
 impl Entry {
@@ -51,6 +58,19 @@ impl Entry {
         self.spec.name == "exec"
     }
 
+    /// The first word of a call, as handlers, the log and replicas know it.
+    pub(super) fn declared_word(&self) -> &'static [u8] {
+        self.spec.name.split('|').next().unwrap_or_default().as_bytes()
+    }
+
+    fn called(&self) -> &[u8] {
+        self.alias.as_deref().unwrap_or(self.spec.name.as_bytes())
+    }
+
+    pub fn is_taken_away(&self) -> bool {
+        self.called().is_empty()
+    }
+
     /// The name without its parent's.
     pub fn own_name(&self) -> &'static str {
         self.spec.name.rsplit('|').next().unwrap_or_default()
@@ -61,6 +81,8 @@ pub struct Table {
     entries: Vec<Entry>,
     /// The ids of the commands, but not of their subcommands.
     by_name: Box<[Option<u16>; PLACES]>,
+    /// The ids of those that have an alias.
+    renamed: Vec<usize>,
 }
 
 impl Table {
@@ -75,7 +97,7 @@ impl Table {
         let mut declared: Vec<_> = data.chain(engine).chain(frontend).collect();
         // A command sorts before its subcommands.
         declared.sort_by_key(|(_, spec, _)| spec.name);
-        let mut table = Self { entries: Vec::new(), by_name: Box::new([None; PLACES]) };
+        let mut table = Self { entries: Vec::new(), by_name: Box::new([None; PLACES]), renamed: Vec::new() };
         for (group, spec, run) in declared {
             let parent = spec.name.split_once('|').map(|(parent, _)| table.container(parent, group));
             table.add(spec, group, run, parent);
@@ -87,15 +109,52 @@ impl Table {
         assert!(self.named(spec.name.as_bytes()).is_none(), "{} is declared twice", spec.name);
         let (id, fingerprint) = (self.entries.len(), Fingerprint::of(spec.name.as_bytes()));
         let is_debug = spec.name.split('|').next() == Some("debug");
-        self.entries.push(Entry { spec, group, id, parent, subcommands: Vec::new(), is_debug, run, fingerprint });
+        let (subcommands, alias, is_renamed) = (Vec::new(), None, false);
+        self.entries.push(Entry {
+            spec,
+            group,
+            id,
+            parent,
+            subcommands,
+            is_debug,
+            run,
+            alias,
+            fingerprint,
+            is_renamed,
+        });
         match parent {
             Some(parent) => self.entries[parent].subcommands.push(id),
-            None => {
-                let free = fingerprint.places().find(|place| self.by_name[*place].is_none());
-                self.by_name[free.expect("most places are free")] = Some(id as u16);
-            }
+            None => self.list_by_name(id),
         }
         id
+    }
+
+    fn list_by_name(&mut self, id: usize) {
+        let free = self.entries[id].fingerprint.places().find(|place| self.by_name[*place].is_none());
+        self.by_name[free.expect("most places are free")] = Some(id as u16);
+    }
+
+    /// Applies a `rename-command` line. An error never repeats the new name, which serves as a password.
+    pub fn rename(&mut self, line: &Line) -> Result<(), LoadError> {
+        let [old, new] = &line.words[..] else { return Err(line.error("'rename-command' takes two names")) };
+        let Some(id) = self.top_level(old).map(|entry| entry.id) else {
+            let unknown = format!("'rename-command': there is no command '{}'", old.escape_ascii());
+            return if is_absent(&old.to_ascii_lowercase()) { Ok(()) } else { Err(line.error(unknown)) };
+        };
+        if self.top_level(new).is_some_and(|other| other.id != id) {
+            return Err(line.error("'rename-command': the new name is taken"));
+        }
+        (self.entries[id].alias, self.entries[id].fingerprint) = (Some(new[..].into()), Fingerprint::of(new));
+        self.renamed.push(id);
+        self.by_name.fill(None);
+        for other in 0..self.entries.len() {
+            let entry = &mut self.entries[other];
+            entry.is_renamed |= entry.parent.unwrap_or(other) == id;
+            if entry.parent.is_none() && !entry.is_taken_away() {
+                self.list_by_name(other);
+            }
+        }
+        Ok(())
     }
 
     /// Finds or makes the command that holds subcommands, with its `HELP`.
@@ -120,7 +179,19 @@ impl Table {
     /// The command or subcommand that a request names.
     #[inline(always)]
     pub fn find(&self, args: Args) -> Option<&Entry> {
-        let entry = self.top_level(args.first()?)?;
+        self.with_subcommand(self.top_level(args.first()?)?, args)
+    }
+
+    /// The same for the log or a primary's stream. Ours have the declared names, and a stock primary's its aliases.
+    #[inline(always)]
+    pub(super) fn find_effect(&self, args: Args) -> Option<&Entry> {
+        let (name, mut renamed) = (args.first()?, self.renamed.iter().map(|id| &self.entries[*id]));
+        let declared = renamed.find(|entry| entry.declared_word().eq_ignore_ascii_case(name));
+        self.with_subcommand(declared.or_else(|| self.top_level(name))?, args)
+    }
+
+    #[inline(always)]
+    fn with_subcommand<'t>(&'t self, entry: &'t Entry, args: Args) -> Option<&'t Entry> {
         match args.get(1) {
             Some(name) if !entry.subcommands.is_empty() => self.subcommand(entry, name),
             _ => Some(entry),
@@ -140,9 +211,7 @@ impl Table {
         let wanted = Fingerprint::of(name);
         for place in wanted.places() {
             let entry = &self.entries[usize::from(self.by_name[place]?)];
-            if entry.fingerprint == wanted
-                && (name.len() <= 16 || entry.spec.name.as_bytes().eq_ignore_ascii_case(name))
-            {
+            if entry.fingerprint == wanted && (name.len() <= 16 || entry.called().eq_ignore_ascii_case(name)) {
                 return Some(entry);
             }
         }

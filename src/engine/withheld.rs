@@ -32,7 +32,7 @@ impl Withheld {
         // The keys whose effects were held back, and who is owed their outcome.
         let mut owed = HashMap::<KeyName, Targets>::new();
         effects.rewrite(|db, args, targets| {
-            let Some(entry) = table.find(args) else { return targets };
+            let Some(entry) = table.find_effect(args) else { return targets };
             let (db, number) = (db.unwrap_or(0), |arg: &[u8]| parse_integer(arg).unwrap_or(0) as usize);
             match entry.spec.name {
                 "flushall" => self.stale.clear(),

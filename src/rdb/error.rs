@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::store::Duplicate;
+use crate::text::UserData;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -25,7 +26,7 @@ pub enum Error {
     UnknownType(u8),
     #[error("it has keys in database {0}, so the setting 'databases' must be higher than that")]
     Database(u64),
-    #[error("key \"{}\": {cause}", key.escape_ascii())]
+    #[error("key \"{}\": {cause}", UserData(key.escape_ascii()))]
     AtKey { key: Vec<u8>, cause: Box<Self> },
 }
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use tracing::info;
+use tracing::{info, warn};
 
 use self::net::Peer;
 use self::process::Process;
@@ -108,6 +108,7 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
         let disk = Arc::new(LocalDisk::lock(&config.dir).with_context(dir)?);
         let server = Server::new(config, disk, workers)?;
         server.engine.users.load(&server.engine.config())?;
+        warn_if_unreachable(&server.engine);
         admin::start(&server);
         let watched = server.clone();
         std::thread::Builder::new().name("watchdog".into()).spawn(move || watched.engine.watch_scripts())?;
@@ -133,10 +134,24 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
     outcome
 }
 
+/// Redis listens on every interface by default, so a file that prepares for other machines often has no `bind`.
+fn warn_if_unreachable(engine: &Engine) {
+    let config = engine.config();
+    let expects_others = !engine.users.is_open() || !config.protected_mode;
+    if expects_others && !config.is_bind_given && (config.port, config.tls_port) != (0, 0) {
+        warn!(
+            "No other machine or pod can reach this server: without 'bind' it listens on loopback only, unlike Redis. \
+             Set 'bind * -::*' for every interface, or 'bind 127.0.0.1 -::1' if loopback is what you want"
+        );
+    }
+}
+
 impl Server {
     fn new(config: Config, disk: Arc<dyn Disk>, workers: net::Threads) -> anyhow::Result<Arc<Self>> {
         let (admin, net) = (admin::Admin::new(&config)?, net::Net::new(config.worker_threads()));
-        let engine = Arc::new(Engine::new(config, commands()));
+        let mut engine = Engine::new(config, commands());
+        engine.config().renames.iter().try_for_each(|line| engine.table.rename(line))?;
+        let engine = Arc::new(engine);
         let persistence = Arc::new(Persistence::new(&engine, disk, workers.first().clone()));
         let surroundings = Surroundings {
             node_id: admin.run_id.clone(),

@@ -4,6 +4,7 @@
 mod support;
 
 mod applications;
+mod configuration;
 mod differential;
 mod generated;
 mod harness;

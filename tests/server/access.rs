@@ -193,3 +193,18 @@ fn debug_and_file_names_are_out_of_reach_by_default() {
     client.call("CONFIG SET dir /").contains("can't set protected config");
     client.call("CONFIG SET dbfilename other.rdb").contains("can't set protected config");
 }
+
+#[test]
+fn a_user_can_be_kept_to_some_databases() {
+    let server = Server::builder().config("user app on nopass ~* db=1,2 +@all -@json -vadd -ft.search").start();
+    let mut client = server.client();
+    client.call("ACL LIST").contains("db=1,2 +@all -@json -vadd -ft.search");
+    client.call("AUTH app any").is("OK");
+    ["GET k", "DBSIZE", "SELECT 0"].iter().for_each(|call| _ = client.call(*call).fails_with("NOPERM"));
+    client.pipeline(["MULTI", "SELECT 1", "SET k v", "EXEC"])[3].is("[OK, OK]");
+    for call in ["FLUSHALL", "SWAPDB 1 0", "MOVE k 0", "COPY k j DB 3"] {
+        client.call(call).fails_with("NOPERM No permissions to access database");
+    }
+    client.eval("redis.call('SELECT', 0)", "0").contains("No permissions to access database");
+    client.call("MOVE k 2").is(1);
+}

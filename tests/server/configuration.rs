@@ -5,7 +5,7 @@ use std::os::unix::net::UnixDatagram;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Client, PATIENCE, Server, wait_until};
+use crate::support::{Client, PATIENCE, Pair, Server, wait_until};
 
 #[test]
 fn a_bad_setting_stops_start_up_with_one_line() {
@@ -98,4 +98,79 @@ fn the_log_follows_its_level_and_keeps_text_on_one_line() {
     client.eval("redis.log(redis.LOG_VERBOSE, 'one\\ntwo\\27[31m')", "0");
     server.wait_for_log(r"- one\ntwo\u{1b}[31m");
     assert!(!server.log().contains("unheard"));
+}
+
+#[test]
+fn a_renamed_command_has_one_name_for_callers_and_its_own_in_the_log_and_on_replicas() {
+    let renames = "rename-command FLUSHALL \"\"\nrename-command SET a-long-and-secret-name\nrename-command BLPOP take\n\
+                   rename-command CONFIG settings\nrename-command PFDEBUG \"\"\nrename-command DEL \"\"\n";
+    let mut pair = Pair::of(Server::builder().config(renames), Server::builder());
+    let (mut client, mut waiter) = (pair.primary.client(), pair.primary.client());
+    for gone in ["FLUSHALL", "SET k v", "CONFIG GET port", "a-long-anX-secret-name k v", "\"\""] {
+        client.call(gone).fails_with("ERR unknown command");
+    }
+    client.call("COMMAND INFO flushall").is("[nil]");
+    client.eval("return redis.call('SET', 'k', 'v')", "0").contains("Unknown Redis command");
+    client.eval("return redis.call('A-long-and-secret-name', 'k', 'v')", "0").is("OK");
+    client.pipeline(["a-long-and-secret-name gone v", "PEXPIREAT gone 1", "settings REWRITE"])[2].is("OK");
+    waiter.send("take list 0");
+    client.wait_for_info("blocked_clients", 1);
+    client.call("RPUSH list a b").is(2);
+    waiter.read().is("[list, a]");
+    pair.wait_caught_up();
+    pair.primary.crash_and_restart();
+    pair.primary.client().call("FLUSHALL").fails_with("ERR unknown command");
+    for server in [&pair.primary, &pair.replica] {
+        let replies = server.client().pipeline(["MGET k gone", "LRANGE list 0 -1"]);
+        assert_eq!([replies[0].text(), replies[1].text()], ["[v, nil]", "[b]"]);
+    }
+}
+
+#[test]
+fn a_bad_rename_stops_start_up() {
+    for (line, cause) in [("rename-command GTE x", "no command 'GTE'"), ("rename-command GET set", "is taken")] {
+        let output = Server::builder().config(line).fails_to_start();
+        assert!(output.contains(":1: 'rename-command'") && output.contains(cause), "{output}");
+    }
+}
+
+#[test]
+fn a_server_that_expects_other_machines_says_when_they_cannot_reach_it() {
+    let cases =
+        [("requirepass x", true), ("protected-mode no", true), ("requirepass x\nbind 127.0.0.1", false), ("", false)];
+    for (config, warns) in cases {
+        let mut server = Server::builder().config(config).prepare();
+        server.spawn();
+        server.wait_for_log("Ready to accept");
+        assert_eq!(server.log().contains("No other machine or pod can reach"), warns, "{config}");
+    }
+}
+
+#[test]
+fn user_data_can_be_kept_out_of_the_log() {
+    let source = Server::start();
+    source.client().pipeline(["SET secret-key a-value-that-gets-cut", "SAVE"]);
+    let mut snapshot = fs::read(source.dir().join("dump.rdb")).unwrap();
+    snapshot.truncate(snapshot.len() - 15);
+    for (hides, shown) in [("no", "secret-key"), ("yes", "*redacted*")] {
+        let how = Server::builder().file("dump.rdb", &snapshot).args(&format!("--hide-user-data-from-log {hides}"));
+        let output = how.fails_to_start();
+        assert!(output.contains(&format!("key \"{shown}\"")), "{output}");
+    }
+}
+
+#[test]
+fn the_largest_clients_are_closed_at_maxmemory_clients() {
+    let server = Server::with("--maxmemory 100mb --maxmemory-clients 3%");
+    let [mut small, mut exempt, mut large] = [(); 3].map(|()| server.client());
+    exempt.call("CLIENT NO-EVICT ON").is("OK");
+    for (client, len) in [(&mut exempt, 5_000_000), (&mut small, 200_000)] {
+        client.call("MULTI").is("OK");
+        client.call_with("SET k", &[&vec![b'x'; len]]).is("QUEUED");
+    }
+    large.call("MULTI").is("OK");
+    let value = "x".repeat(100_000);
+    assert!((0..40).any(|_| large.try_call(["SET", "k", &value]).is_err()));
+    [small, exempt].iter_mut().for_each(|client| client.call("EXEC").is("[OK]"));
+    assert_eq!(server.client().info_int("evicted_clients"), 1);
 }

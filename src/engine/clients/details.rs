@@ -28,7 +28,7 @@ pub struct Details {
     pub user: Arc<User>,
     pub library_name: String,
     pub library_version: String,
-    /// Only for display: clients are never evicted.
+    /// Exempt from `maxmemory-clients`.
     pub no_evict: bool,
     /// In milliseconds since the Unix epoch.
     pub connected_at: u64,
@@ -96,7 +96,7 @@ impl Client {
         self.is_blocked.load(Relaxed) || self.is_suspended.load(Relaxed)
     }
 
-    /// The memory that its buffers take.
+    /// The memory that its buffers and its `MULTI` queue take.
     pub fn memory(&self) -> usize {
         self.traffic.buffers.get() as usize + self.mail_len()
     }
@@ -146,7 +146,7 @@ impl Client {
             ("obl", &0),
             ("oll", &0),
             ("omem", &(traffic.unsent.get() + mail)),
-            ("tot-mem", &(memory + activity.queued_bytes)),
+            ("tot-mem", &memory),
             ("events", &if traffic.unsent.get() == 0 { "r" } else { "rw" }),
             ("cmd", &activity.command.unwrap_or("NULL")),
             ("user", &String::from_utf8_lossy(details.user.name())),

@@ -1,6 +1,7 @@
 //! A connection as other connections see it: something to list, send messages to, and close.
 
 mod details;
+mod eviction;
 mod session;
 
 use std::collections::BTreeMap;
@@ -148,6 +149,7 @@ impl Client {
 pub struct Totals {
     pub accepted: u64,
     pub rejected: u64,
+    pub evicted: u64,
     pub received: u64,
     pub sent: u64,
 }
@@ -157,6 +159,8 @@ pub struct Clients {
     register: Mutex<Register>,
     /// The replies that all clients together have left unread.
     pub unsent_bytes: AtomicUsize,
+    /// Under `maxmemory-clients`: what they held when last counted, and all their growth since.
+    memory_bound: AtomicUsize,
 }
 
 #[derive(Default)]

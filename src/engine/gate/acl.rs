@@ -10,15 +10,24 @@ use crate::protocol::{Args, Error, Outcome};
 impl Gate<'_> {
     #[inline]
     pub(super) fn authorize(&self, session: &Session, place: Place, entry: &Entry, args: Args) -> Outcome {
-        session.user.check(entry.id, &entry.spec, args).map_err(|denial| {
+        let is_queued = place == Place::TopLevel && session.multi.is_open();
+        session.user.check(entry.id, &entry.spec, args, (!is_queued).then_some(session.db)).map_err(|denial| {
             session.publish_activity(self.worker.moment.now);
-            let place = if place == Place::TopLevel && session.multi.is_open() { Place::Multi } else { place };
+            let place = if is_queued { Place::Multi } else { place };
             self.deny(&session.client, &session.user, denial, args, place)
         })
     }
 
-    pub(super) fn authorize_waiter(&self, client: &Client, user: &User, entry: &Entry, args: Args) -> Outcome {
-        user.check(entry.id, &entry.spec, args).map_err(|denial| self.deny(client, user, denial, args, Place::TopLevel))
+    pub(super) fn authorize_waiter(
+        &self,
+        client: &Client,
+        user: &User,
+        db: usize,
+        entry: &Entry,
+        args: Args,
+    ) -> Outcome {
+        user.check(entry.id, &entry.spec, args, Some(db))
+            .map_err(|denial| self.deny(client, user, denial, args, Place::TopLevel))
     }
 
     /// `command` is `AUTH` or `HELLO`, for the log.

@@ -37,8 +37,8 @@ pub(super) enum Applicant<'r, 'p> {
     Client(&'r Session, Protocol),
     /// The command passed when it was queued, but the user's rules may have changed.
     Exec(&'r Session),
-    /// Likewise since it blocked.
-    Waiter(&'r Client, &'r User),
+    /// Likewise since it blocked, in this database.
+    Waiter(&'r Client, &'r User, usize),
     Script(&'r Session, &'r mut ScriptPass<'p>),
     Replay,
 }
@@ -81,7 +81,9 @@ impl Gate<'_> {
         let verdict = match applicant {
             Applicant::Client(session, protocol) => self.check_client(session, protocol, entry, args),
             Applicant::Exec(session) => self.authorize(session, Place::Exec, entry, args).map_err(Refusal::Error),
-            Applicant::Waiter(client, user) => self.authorize_waiter(client, user, entry, args).map_err(Refusal::Error),
+            Applicant::Waiter(client, user, db) => {
+                self.authorize_waiter(client, user, db, entry, args).map_err(Refusal::Error)
+            }
             Applicant::Script(session, pass) => self.check_script(session, pass, entry, args).map_err(Refusal::Error),
             Applicant::Replay => entry.check_arity(args).map_err(Refusal::Error),
         };

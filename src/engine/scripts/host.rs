@@ -69,7 +69,7 @@ impl Host for ScriptHost<'_, '_> {
         if !entry.spec.arity.accepts(args.len()) {
             return Err(Error::fixed("ERR Wrong number of args for redis.acl_check_cmd()"));
         }
-        Ok(self.tx.session.user.check(entry.id, &entry.spec, args).is_ok())
+        Ok(self.tx.session.user.check(entry.id, &entry.spec, args, Some(self.tx.session.db)).is_ok())
     }
 
     fn set_propagation(&mut self, Propagation { disk, replicas }: Propagation) {

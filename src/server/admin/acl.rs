@@ -72,8 +72,10 @@ fn get_user(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
         text_field(reply, "commands", selector.command_rules().join(&b' '));
         text_field(reply, "keys", selector.key_rules().join(&b' '));
         text_field(reply, "channels", selector.channel_rules().join(&b' '));
+        selector.database_rule().inspect(|rule| text_field(reply, "databases", rule));
     };
-    reply.map(6);
+    let fields = |selector: &Selector| 3 + usize::from(selector.database_rule().is_some());
+    reply.map(3 + fields(&rules.selectors()[0]));
     reply.bulk(b"flags");
     reply.set(rules.flags().len());
     rules.flags().iter().for_each(|flag| reply.bulk(flag.as_bytes()));
@@ -83,7 +85,7 @@ fn get_user(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
     reply.bulk(b"selectors");
     reply.array(rules.selectors().len() - 1);
     for selector in &rules.selectors()[1..] {
-        reply.map(3);
+        reply.map(fields(selector));
         describe(reply, selector);
     }
     Ok(())
@@ -166,7 +168,7 @@ fn dry_run(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply
     let user = tx.engine.users.get(name).ok_or_else(|| Error::quoting("ERR User '", name, "' not found"))?;
     let entry = tx.engine.table.find(call).ok_or_else(|| Error::quoting("ERR Command '", call[0], "' not found"))?;
     entry.check_arity(call)?;
-    match user.check(entry.id, &entry.spec, call) {
+    match user.check(entry.id, &entry.spec, call, Some(tx.session.db)) {
         Ok(()) => reply.ok(),
         Err(denial) => reply.bulk(&denial.explanation(name, call)),
     }

@@ -28,7 +28,7 @@ pub const FAMILY: Family<ServerFn> = Family {
         own("client|no-touch", 1, no_touch).help("ON | OFF", "Keeps commands from counting as uses of their keys."),
         own("client|no-evict", 1, no_evict)
             .flags(Flags::ADMIN)
-            .help("ON | OFF", "Marks the connection. No client is evicted, with or without the mark."),
+            .help("ON | OFF", "Exempts the connection from maxmemory-clients."),
         restricted("client|list", list)
             .arity(AtLeast(2))
             .help("[TYPE NORMAL | MASTER | REPLICA | PUBSUB] [ID id [id ...]]", "Describes connections."),

@@ -42,7 +42,7 @@ const FLAG_NAMES: &[(Flags, &str)] = &[
 ];
 
 fn top_level(table: &Table) -> impl Iterator<Item = &Entry> {
-    table.entries().iter().filter(|entry| entry.parent.is_none())
+    table.entries().iter().filter(|entry| entry.parent.is_none() && !entry.is_taken_away())
 }
 
 /// The commands named in `COMMAND INFO` or `COMMAND DOCS`, or all of them.
@@ -64,7 +64,8 @@ fn count(_: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> 
 }
 
 fn list(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let mut entries: Vec<_> = tx.engine.table.entries().iter().collect();
+    let all = tx.engine.table.entries();
+    let mut entries: Vec<_> = all.iter().filter(|it| !all[it.parent.unwrap_or(it.id)].is_taken_away()).collect();
     match args[2..] {
         [] => {}
         [filter_by, kind, value] if filter_by.eq_ignore_ascii_case(b"FILTERBY") => match &*Keyword::new(kind) {

@@ -8,7 +8,7 @@ use super::prelude::*;
 use crate::config::{Config, Line, SetError};
 use crate::engine::Stats;
 use crate::server::persistence::answer_once_log_is_switched;
-use crate::server::process::{raise_file_limit, set_log_level};
+use crate::server::process::{configure_log, raise_file_limit};
 use crate::server::tls::Tls;
 
 pub const FAMILY: Family<ServerFn> = Family {
@@ -49,7 +49,8 @@ fn set(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply)
 
     tx.exclusive()?.set_config(config);
     peer.server.replication.configured();
-    set_log_level(tx.config().loglevel);
+    configure_log(tx.config());
+    tx.engine.clients.evict(tx.config());
     if let Some(tls) = tls {
         peer.server.admin.tls.store(Arc::new(tls));
     }

@@ -249,9 +249,9 @@ fn stats(server: &Server, tx: &Transaction, report: &mut Report) {
     report.counter("expired_subkeys", total(|stats| &stats.expired_fields));
     report.counter("expired_keys", total(|stats| &stats.expired_keys));
     report.counter("evicted_keys", total(|stats| &stats.evicted_keys));
+    report.counter("evicted_clients", traffic.evicted);
     report.counter("evicted_scripts", engine.scripts.evicted());
     // Dashboards expect these, and they count what never happens here.
-    report.counter("evicted_clients", 0);
     report.field("total_forks", 0);
     report.field("latest_fork_usec", Figure::time(0, MICROS, "latest_fork_seconds"));
     report.counter("keyspace_hits", total(|stats| &stats.hits));

@@ -1,4 +1,4 @@
-//! What needs a regular look: rates and peak memory for `INFO`, and clients that have gone idle.
+//! What needs a regular look: rates and peak memory for `INFO`, and clients that are idle or too large.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -51,6 +51,7 @@ pub async fn run(server: Arc<Server>) {
     loop {
         server.admin.samples.lock().take(engine);
         tokio::time::sleep(PERIOD).await;
+        engine.clients.evict(&engine.config());
         let timeout = engine.config().timeout;
         // A client that is waiting for the lock is not idle, so queue up behind any that are.
         if !timeout.is_zero() && engine.turn(None).await.state().is_some() {

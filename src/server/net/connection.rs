@@ -224,7 +224,7 @@ impl Connection {
         }
         let (unsent, limit) = (self.wire.output.len(), &config.client_output_buffer_limit.normal);
         traffic.unread.set(held as u64);
-        traffic.buffers.set((job.input.capacity() + job.replies.bytes.capacity() + unsent) as u64);
+        self.wire.server.engine.clients.note_growth(self.wire.count_buffers(job), config);
         if limit.is_exceeded(unsent, &mut self.over_soft_limit_since) && !session.is_subscribed() {
             warn!("Closing client {id}: its {unsent} bytes of unread replies exceed client-output-buffer-limit");
             return Err(io::ErrorKind::QuotaExceeded.into());
@@ -240,8 +240,7 @@ impl Connection {
             self.trim_timer = None;
             job.input.trim();
             job.replies.bytes.shrink_to_fit();
-            let buffers = job.input.capacity() + job.replies.bytes.capacity() + self.wire.output.len();
-            self.wire.client.traffic.buffers.set(buffers as u64);
+            self.wire.count_buffers(job);
         }
     }
 
@@ -269,6 +268,16 @@ impl Wire {
     fn split(&mut self) -> (&mut Output, Outlet<'_>) {
         let (traffic, total_unsent) = (&self.client.traffic, &self.server.engine.clients.unsent_bytes);
         (&mut self.output, Outlet { socket: &mut *self.socket, traffic, total_unsent })
+    }
+
+    /// Returns how much they have grown.
+    #[inline]
+    fn count_buffers(&self, job: &Job) -> usize {
+        let (counter, queued) = (&self.client.traffic.buffers, job.session.multi.held_bytes());
+        let (before, now) =
+            (counter.get(), job.input.capacity() + queued + job.replies.bytes.capacity() + self.output.len());
+        counter.set(now as u64);
+        now.saturating_sub(before as usize)
     }
 
     fn register_here(&mut self) {

@@ -15,13 +15,17 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber};
 
+use super::syslog::Syslog;
 use crate::config::{Config, LogLevel};
+use crate::text::hide_user_data;
 
 static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Notice as u8);
 static IS_REPLICA: AtomicBool = AtomicBool::new(false);
 
-pub fn set_log_level(level: LogLevel) {
-    LEVEL.store(level as u8, Relaxed);
+/// Applies the settings that can change while the server runs.
+pub fn configure_log(config: &Config) {
+    LEVEL.store(config.loglevel as u8, Relaxed);
+    hide_user_data(config.hide_user_data_from_log);
 }
 
 /// Chooses the letter after the process id: `S` on a replica, `M` otherwise.
@@ -33,9 +37,10 @@ pub fn start_log(config: &Config) -> anyhow::Result<()> {
     if let Some(path) = &config.logfile {
         open(path).with_context(|| format!("cannot open the log file {path:?}"))?;
     }
-    set_log_level(config.loglevel);
+    configure_log(config);
     set_log_role(config.replicaof.is_some());
-    Ok(tracing::subscriber::set_global_default(Log { file: config.logfile.clone() })?)
+    let syslog = config.syslog_enabled.then(|| Syslog::new(config)).transpose().context("cannot use syslog")?;
+    Ok(tracing::subscriber::set_global_default(Log { file: config.logfile.clone(), syslog })?)
 }
 
 fn open(path: &Path) -> io::Result<File> {
@@ -53,6 +58,7 @@ fn level_and_mark(metadata: &Metadata<'_>) -> (LogLevel, char) {
 
 struct Log {
     file: Option<PathBuf>,
+    syslog: Option<Syslog>,
 }
 
 impl Subscriber for Log {
@@ -75,10 +81,13 @@ impl Subscriber for Log {
         });
         let role = if IS_REPLICA.load(Relaxed) { 'S' } else { 'M' };
         let time = jiff::Timestamp::now().strftime("%d %b %Y %H:%M:%S%.3f");
-        let mut line = format!("{}:{role} {time} {}", std::process::id(), level_and_mark(event.metadata()).1);
+        let (level, mark) = level_and_mark(event.metadata());
+        let mut line = format!("{}:{role} {time} {mark}", std::process::id());
+        let message_start = line.len();
         for character in message.chars() {
             if character.is_control() { line.extend(character.escape_default()) } else { line.push(character) }
         }
+        self.syslog.iter().for_each(|syslog| syslog.send(level, &line[message_start..]));
         line.push('\n');
         // The file is opened for each line, so that it can be rotated. A log that fails must not stop the server.
         let _ = match &self.file {

@@ -2,6 +2,7 @@
 
 mod daemon;
 mod log;
+mod syslog;
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +15,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::warn;
 
 use crate::config::{Config, Supervised};
-pub use log::{set_log_level, set_log_role, start_log};
+pub use log::{configure_log, set_log_role, start_log};
 
 /// Descriptors kept back from clients, for listeners, data files and the link to a primary.
 const RESERVED_FILES: u64 = 32;
