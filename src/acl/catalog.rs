@@ -34,8 +34,8 @@ impl Categories {
     pub fn of(spec: &Spec, group: Group) -> Self {
         let mut categories = match (group, spec.name) {
             (_, "sort" | "sort_ro") => Self::SET | Self::SORTEDSET | Self::LIST,
-            (_, "role") => Self::ADMIN,
-            (_, "memory|usage") | (Group::Server | Group::Cluster, _) => Self::empty(),
+            (_, "role" | "lastsave") => Self::ADMIN,
+            (_, "memory|usage" | "pubsub|help") | (Group::Server | Group::Cluster, _) => Self::empty(),
             (Group::Keys, _) => Self::KEYSPACE,
             (Group::Strings, _) => Self::STRING,
             (Group::Bitmaps, _) => Self::BITMAP,
@@ -79,7 +79,7 @@ pub const ABSENT_COMMANDS: &[(&str, &str)] = &[
     ),
     ("Vector sets", "vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim"),
     ("Modules", "module|load module|loadex module|unload"),
-    ("Moving keys between servers", "migrate restore-asking trimslots client|import-source"),
+    ("Moving slots between servers", "restore-asking trimslots client|import-source"),
     ("Valkey's extensions for drivers", "client|capa clusterscan"),
     (
         "Diagnostics",

@@ -55,13 +55,15 @@ pub struct Block {
     pub wakes_on_loss: bool,
     /// When to give up and answer with a null array, in milliseconds since the Unix epoch.
     pub deadline: Option<u64>,
+    /// When to run it again, though no key has been written.
+    pub retry_at: Option<u64>,
     /// The arguments to run again with, if not the original ones. The keys keep their positions.
     pub retry_with: Option<Vec<Vec<u8>>>,
 }
 
 impl Block {
     pub fn on(keys: Range<usize>, kind: Kind, deadline: Option<u64>) -> Self {
-        Self { keys, kind, wakes_on_loss: false, deadline, retry_with: None }
+        Self { keys, kind, wakes_on_loss: false, deadline, retry_at: None, retry_with: None }
     }
 }
 

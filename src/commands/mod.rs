@@ -23,6 +23,7 @@ mod streams;
 mod strings;
 mod tx;
 mod vectors;
+mod wrapped;
 
 pub use context::{Block, Context, Notes};
 pub use hashes::EXPIRY_BATCH;
@@ -30,6 +31,7 @@ pub use key_spec::{KeyAccess, Keys};
 pub use keys::{replicate_whole, stock_command};
 pub use spec::{Arity, Channels, Command, Family, Flags, Group, Handler, ReadFn, Spec, WriteFn};
 pub use tx::{EffectSink, ReadTx, WriteTx};
+pub use wrapped::unwrap_effect;
 
 /// Each type's module lists its families.
 const MODULES: &[&[Family]] = &[

@@ -123,6 +123,15 @@ impl EffectSink<'_> {
         }
     }
 
+    /// Adds an effect that changes nothing a stock replica holds. For one of those it is wrapped, so as to pass by.
+    pub fn add_for_moonwake(&mut self, args: Args) {
+        if self.are_for_stock_replicas() {
+            self.add_with(&[b"ECHO"], 1, [super::wrapped::wrap(args)]);
+        } else {
+            self.add(args);
+        }
+    }
+
     /// Replicates nothing, whatever was changed.
     pub fn none(&mut self) {
         self.effects.named = true;

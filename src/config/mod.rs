@@ -15,7 +15,7 @@ mod values;
 
 pub use file::{Line, LoadError, lines_of_words, quote, replace_file};
 pub use kinds::HostName;
-pub use settings::Config;
+pub use settings::{Config, MAX_IDMP_RECEIPTS, MAX_IDMP_SECONDS};
 pub use table::{Effect, SetError, Setting, Traits};
 pub use values::{
     Address, AppendFsync, BindAddress, BufferLimit, BufferLimits, ClientCertificates, DefaultChannels, EventClasses,

@@ -15,6 +15,9 @@ const LIVE: Traits = Traits::LIVE;
 const PROTECTED: Traits = LIVE.union(Traits::PROTECTED);
 const SECRET: Traits = LIVE.union(Traits::SECRET);
 
+pub const MAX_IDMP_SECONDS: i64 = 86_400;
+pub const MAX_IDMP_RECEIPTS: i64 = 10_000;
+
 const PORT: Integer = Integer(0, 65535);
 const COUNT: Integer = Integer(0, INT_MAX);
 
@@ -158,6 +161,10 @@ settings! {
         stream_node_max_entries: usize = "stream-node-max-entries", "100", Integer(0, i64::MAX), LIVE;
         /// The most bytes in a stream's node; 0 is no limit.
         stream_node_max_bytes: usize = "stream-node-max-bytes", "4096", Size(0), LIVE;
+        /// The seconds for which `XADD IDMP` recognises a repeat, unless `XCFGSET` says otherwise.
+        stream_idmp_duration: u32 = "stream-idmp-duration", "100", Integer(1, MAX_IDMP_SECONDS), LIVE;
+        /// Likewise, how many of each producer's latest entries it recognises.
+        stream_idmp_maxsize: u32 = "stream-idmp-maxsize", "100", Integer(1, MAX_IDMP_RECEIPTS), LIVE;
         /// The size past which a HyperLogLog changes to the dense form.
         hll_sparse_max_bytes: usize = "hll-sparse-max-bytes", "3000", Size(0), LIVE;
     }

@@ -63,7 +63,7 @@ choices! {
 bitflags! {
     /// Which keyspace notifications are sent.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct EventClasses: u16 {
+    pub struct EventClasses: u32 {
         const KEYSPACE = 1;
         const KEYEVENT = 1 << 1;
         const GENERIC = 1 << 2;
@@ -78,8 +78,18 @@ bitflags! {
         const MODULE = 1 << 11;
         const KEY_MISS = 1 << 12;
         const NEW_KEY = 1 << 13;
-        /// `GENERIC` to `MODULE`.
-        const ALL = (1 << 12) - (1 << 2);
+        const OVERWRITTEN = 1 << 14;
+        const TYPE_CHANGED = 1 << 15;
+        const ARRAY = 1 << 16;
+        const SUBKEYSPACE = 1 << 17;
+        const SUBKEYEVENT = 1 << 18;
+        const SUBKEYSPACE_ITEM = 1 << 19;
+        const SUBKEYSPACE_EVENT = 1 << 20;
+        /// `GENERIC` to `MODULE`, and `ARRAY`.
+        const ALL = ((1 << 12) - (1 << 2)) | Self::ARRAY.bits();
+        /// The four kinds of channel that name a hash's fields.
+        const SUBKEY_CHANNELS = (1 << 21) - (1 << 17);
+        const CHANNELS = Self::KEYSPACE.bits() | Self::KEYEVENT.bits() | Self::SUBKEY_CHANNELS.bits();
     }
 
     /// How a signal shuts the server down; the same words as `SHUTDOWN` takes.
@@ -102,7 +112,7 @@ bitflags! {
 pub struct EventLetters;
 
 impl EventLetters {
-    const LETTERS: [(u8, EventClasses); 15] = [
+    const LETTERS: [(u8, EventClasses); 22] = [
         (b'A', EventClasses::ALL),
         (b'g', EventClasses::GENERIC),
         (b'$', EventClasses::STRING),
@@ -114,10 +124,17 @@ impl EventLetters {
         (b'e', EventClasses::EVICTED),
         (b't', EventClasses::STREAM),
         (b'd', EventClasses::MODULE),
+        (b'a', EventClasses::ARRAY),
         (b'n', EventClasses::NEW_KEY),
+        (b'o', EventClasses::OVERWRITTEN),
+        (b'c', EventClasses::TYPE_CHANGED),
         (b'K', EventClasses::KEYSPACE),
         (b'E', EventClasses::KEYEVENT),
         (b'm', EventClasses::KEY_MISS),
+        (b'S', EventClasses::SUBKEYSPACE),
+        (b'T', EventClasses::SUBKEYEVENT),
+        (b'I', EventClasses::SUBKEYSPACE_ITEM),
+        (b'V', EventClasses::SUBKEYSPACE_EVENT),
     ];
 }
 
@@ -125,7 +142,7 @@ impl SettingType<EventClasses> for EventLetters {
     fn read(&self, text: &[u8], value: &mut EventClasses) -> Result<(), String> {
         let class = |letter: &u8| Self::LETTERS.iter().find(|(known, _)| known == letter).map(|(_, class)| *class);
         let classes = text.iter().map(class).collect::<Option<_>>();
-        *value = classes.ok_or("Invalid event class character. Use 'Ag$lshzxeKEtmdn'.")?;
+        *value = classes.ok_or("Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'.")?;
         Ok(())
     }
     fn show(&self, value: &EventClasses) -> Vec<u8> {
@@ -139,7 +156,7 @@ impl SettingType<EventClasses> for EventLetters {
         letters
     }
     fn describe(&self) -> String {
-        "letters of `KEAg$lshzxetdmn`".into()
+        "letters of `KESTIVAg$lshzxetdamnoc`".into()
     }
 }
 

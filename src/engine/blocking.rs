@@ -20,6 +20,8 @@ use crate::commands::{Block, Flags};
 use crate::protocol::{Args, Error, Protocol, Reply, RespReply};
 use crate::store::{Interests, KeyName, Kind};
 
+const RETRIED_AT_ONCE: usize = 256;
+
 /// The connection's end of a blocked command.
 pub struct Waiting {
     /// In milliseconds since the Unix epoch.
@@ -54,6 +56,7 @@ struct Waiter {
     keys: Vec<KeyName>,
     kind: Kind,
     wakes_on_loss: bool,
+    retry_at: Option<u64>,
     protocol: Protocol,
     answer: oneshot::Sender<Vec<u8>>,
 }
@@ -64,6 +67,8 @@ pub struct Blocked {
     waiters: HashMap<u64, Waiter>,
     queues: HashMap<KeyName, BTreeSet<u64>>,
     latest_ticket: u64,
+    /// When to try waiters again unasked. One that has left stays here until its time.
+    alarms: BTreeSet<(u64, u64)>,
     /// How many waiters care about a key that is gone.
     waking_on_loss: usize,
 }
@@ -80,6 +85,11 @@ impl Blocked {
     /// The keys whose deletion would wake somebody.
     pub fn keys_waking_on_loss(&self) -> usize {
         self.queues.values().filter(|queue| queue.iter().any(|ticket| self.waiters[ticket].wakes_on_loss)).count()
+    }
+
+    fn wait(&mut self, ticket: u64, waiter: Waiter) {
+        self.alarms.extend(waiter.retry_at.map(|at| (at, ticket)));
+        self.waiters.insert(ticket, waiter);
     }
 
     fn next_in_line(&self, name: &KeyName, after: u64) -> Option<u64> {
@@ -126,7 +136,7 @@ pub(super) fn start(
         store.interests_mut().hold(name);
         blocked.queues.entry(name.clone()).or_default().insert(ticket);
     }
-    let Block { kind, wakes_on_loss, deadline, retry_with, .. } = block;
+    let Block { kind, wakes_on_loss, deadline, retry_at, retry_with, .. } = block;
     let mut args = retry_with.unwrap_or_else(|| args.iter().map(|arg| arg.to_vec()).collect());
     if entry.is_renamed {
         args[0] = entry.declared_word().into();
@@ -134,10 +144,22 @@ pub(super) fn start(
     let (sender, answer) = oneshot::channel();
     client.is_blocked.store(true, std::sync::atomic::Ordering::Relaxed);
     let author = session.cache.as_ref().map(|cache| cache.author(&client)).unwrap_or_default();
-    let waiter =
-        Waiter { entry: entry.id, client, user, author, db, args, keys, kind, wakes_on_loss, protocol, answer: sender };
+    let waiter = Waiter {
+        entry: entry.id,
+        client,
+        user,
+        author,
+        db,
+        args,
+        keys,
+        kind,
+        wakes_on_loss,
+        retry_at,
+        protocol,
+        answer: sender,
+    };
     blocked.waking_on_loss += usize::from(wakes_on_loss);
-    blocked.waiters.insert(ticket, waiter);
+    blocked.wait(ticket, waiter);
     Waiting { deadline, answer, ticket }
 }
 
@@ -166,6 +188,23 @@ pub(super) fn serve(sole: &mut Exclusive) {
             }
         }
     }
+}
+
+/// Tries again a slice of the waiters whose time has come, and returns whether more are due.
+pub(super) fn serve_due(sole: &mut Exclusive) -> bool {
+    let (now, alarms) = (sole.moment().now, &sole.state.blocked.alarms);
+    let due: Vec<_> = alarms.range(..(now, 0)).take(RETRIED_AT_ONCE).copied().collect();
+    if due.is_empty() || !sole.may_delete() {
+        return false;
+    }
+    for (at, ticket) in &due {
+        sole.state.blocked.alarms.remove(&(*at, *ticket));
+        if let Some(name) = sole.state.blocked.waiters.get(ticket).map(|waiter| waiter.keys[0].clone()) {
+            retry(sole, *ticket, &name);
+        }
+    }
+    serve(sole);
+    due.len() == RETRIED_AT_ONCE
 }
 
 /// Runs a waiter's command as a transaction of its own. `None` if nobody behind it can be served either.
@@ -198,8 +237,9 @@ fn retry(sole: &mut Exclusive, ticket: u64, name: &KeyName) -> Option<()> {
     sole.worker.freeze(caller);
     sole.seal();
     sole.deliver_messages();
-    if sole.worker.notes.block.take().is_some() {
-        sole.state.blocked.waiters.insert(ticket, waiter);
+    if let Some(block) = sole.worker.notes.block.take() {
+        sole.state.blocked.alarms.remove(&(waiter.retry_at.unwrap_or(0), ticket));
+        sole.state.blocked.wait(ticket, Waiter { retry_at: block.retry_at, ..waiter });
     } else {
         sole.state.blocked.answer(ticket, waiter, reply, sole.state.store.interests_mut());
     }

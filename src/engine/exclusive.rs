@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::gate::Gate;
 use super::pubsub::Post;
 use super::upkeep::local_keys;
 use super::{Caller, Conditions, Engine, State, Stats, Worker, blocking, invalidation};
@@ -46,6 +47,11 @@ impl<'a> Exclusive<'a> {
     #[inline(always)]
     pub fn write<R>(&mut self, db: usize, change: impl FnOnce(WriteTx) -> R) -> R {
         change(WriteTx::new(&mut self.state.store, &mut self.state.effects, &self.worker.context(self.caller, db)))
+    }
+
+    pub fn check_writable(&self) -> Outcome {
+        let (engine, worker, state) = (self.engine, &*self.worker, Some(&*self.state));
+        Gate { engine, worker, state, frontend: None, over_memory: false }.check_writable()
     }
 
     /// Whether the server may delete keys of its own accord just now.

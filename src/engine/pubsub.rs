@@ -106,6 +106,28 @@ impl Post<'_> {
         }
     }
 
+    fn announce_with_fields(&self, Event { name, db, key, fields }: &Event) {
+        self.announce(name, *db, key);
+        if fields.is_empty() {
+            return;
+        }
+        let send = |class, family: &str, subject: &[&[u8]], payload: &[&[u8]]| {
+            if self.config.notify_keyspace_events.contains(class) {
+                let channel = [format!("__{family}@{db}__:").into_bytes(), subject.concat()].concat();
+                self.broadcast(Subscription::Channel, &channel, &payload.concat());
+            }
+        };
+        let counted = |text: &[u8]| [format!("{}:", text.len()).as_bytes(), text].concat();
+        let (name, list) = (name.as_bytes(), fields.iter().map(|field| counted(field)).collect::<Vec<_>>().join(&b','));
+        send(EventClasses::SUBKEYSPACE, "subkeyspace", &[key], &[name, b"|", &list]);
+        send(EventClasses::SUBKEYEVENT, "subkeyevent", &[name], &[&counted(key), b"|", &list]);
+        // A line end in the key would make the channel's name ambiguous.
+        for field in fields.iter().filter(|_| !key.contains(&b'\n')) {
+            send(EventClasses::SUBKEYSPACE_ITEM, "subkeyspaceitem", &[key, b"\n", field], &[name]);
+        }
+        send(EventClasses::SUBKEYSPACE_EVENT, "subkeyspaceevent", &[name, b"|", key], &[&list]);
+    }
+
     fn broadcast(&self, kind: Subscription, channel: &[u8], payload: &[u8]) {
         for (pattern, clients) in self.channels.audience(kind, channel) {
             // Only the header differs between the protocols, so the rest is encoded once.
@@ -166,10 +188,10 @@ impl Messages {
         let mut events = events.iter().enumerate().peekable();
         for message in std::mem::take(&mut self.0) {
             while let Some((_, event)) = events.next_if(|(index, _)| *index < message.after_events) {
-                post.announce(event.name, event.db, &event.key);
+                post.announce_with_fields(event);
             }
             post.broadcast(message.kind, &message.channel, &message.payload);
         }
-        events.for_each(|(_, event)| post.announce(event.name, event.db, &event.key));
+        events.for_each(|(_, event)| post.announce_with_fields(event));
     }
 }

@@ -67,7 +67,7 @@ impl State {
 
     pub(super) fn configure(&mut self, config: Arc<Config>) {
         let classes = config.notify_keyspace_events;
-        let is_sent = classes.intersects(EventClasses::KEYSPACE | EventClasses::KEYEVENT);
+        let is_sent = classes.intersects(EventClasses::CHANNELS);
         self.store.events().wanted = if is_sent { classes } else { EventClasses::empty() };
         self.eviction.reset();
         self.config = config;

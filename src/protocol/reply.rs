@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{Error, RespReply};
-use crate::text::NumberText;
+use crate::text::{NumberText, parse_float};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -44,6 +44,14 @@ pub trait Reply {
     /// For a caller that may have to take back part of a reply.
     fn as_resp(&mut self) -> Option<&mut RespReply> {
         None
+    }
+
+    /// A number with more digits than a double has.
+    fn decimal(&mut self, text: &[u8]) {
+        match parse_float(text).filter(|_| self.protocol() == Protocol::Resp3) {
+            Some(value) => self.double(value),
+            None => self.bulk(text),
+        }
     }
 
     fn ok(&mut self) {

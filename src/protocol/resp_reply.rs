@@ -154,6 +154,10 @@ impl Reply for RespReply {
         self.line_or_bulk(b',', &NumberText::float(value));
     }
 
+    fn decimal(&mut self, text: &[u8]) {
+        self.line_or_bulk(b',', text);
+    }
+
     fn boolean(&mut self, value: bool) {
         self.bytes.extend_from_slice(if value {
             self.pick(b":1\r\n", b"#t\r\n")

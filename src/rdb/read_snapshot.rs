@@ -2,6 +2,7 @@
 
 use super::format::opcode;
 use super::read_value::ValueReader;
+use super::stream::{PRODUCERS_FIELD, read_producers};
 use super::{Aux, Dialect, Error, Reader, Result};
 use crate::store::{Moment, Record, Store, hash_key};
 
@@ -61,7 +62,12 @@ fn read_records(input: &mut Reader, filler: &mut Filler, libraries: &mut Vec<Vec
             opcode::SIZE_HINT => (filler.declared, _) = (input.length()? as usize, input.length()?),
             opcode::DEADLINE_MILLIS => deadline = Some(input.word()?.cast_signed()),
             opcode::DEADLINE_SECONDS => deadline = Some(i64::from(i32::from_le_bytes(input.array()?)) * 1000),
-            opcode::AUX => aux.push((input.string()?.to_vec(), input.string()?.to_vec())),
+            opcode::AUX => match (input.string()?.to_vec(), input.string()?) {
+                (name, value) if name == PRODUCERS_FIELD => {
+                    values.producers = read_producers(&mut Reader::of_slice(value))?;
+                }
+                (name, value) => aux.push((name, value.to_vec())),
+            },
             opcode::LIBRARY => libraries.push(input.string()?.to_vec()),
             opcode::IDLE => drop(input.length()?),
             opcode::FREQUENCY => drop(input.byte()?),

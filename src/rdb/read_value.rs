@@ -3,6 +3,7 @@
 use super::format::layout::*;
 use super::listpack::{self, Item};
 use super::{Dialect, Error, Reader, Result, ziplist};
+use crate::store::stream::Producers;
 use crate::store::{HashBuilder, ListBuilder, Record, SetBuilder, SortedSetBuilder};
 use crate::text::{NumberText, parse_float};
 
@@ -15,6 +16,8 @@ type Value = Result<Option<Record>>;
 
 pub struct ValueReader {
     dialect: Dialect,
+    /// For the next stream.
+    pub producers: Option<triomphe::Arc<Producers>>,
     /// Copies of strings that are needed after the next thing has been read.
     name: Vec<u8>,
     value: Vec<u8>,
@@ -22,7 +25,7 @@ pub struct ValueReader {
 
 impl ValueReader {
     pub fn new(dialect: Dialect) -> Self {
-        Self { dialect, name: Vec::new(), value: Vec::new() }
+        Self { dialect, producers: None, name: Vec::new(), value: Vec::new() }
     }
 
     #[inline]
@@ -49,7 +52,9 @@ impl ValueReader {
             (REDIS_HASH_DEADLINES, Dialect::Redis) => self.redis_hash(input, key),
             (REDIS_HASH_LISTPACK_DEADLINES, Dialect::Redis) => packed_redis_hash(input, key),
             (STREAM_1 | STREAM_2 | STREAM_3, _) | (STREAM_4 | STREAM_5, Dialect::Redis) => {
-                Ok(Some(Record::large(key, super::stream::read(input, layout)?)))
+                let mut stream = super::stream::read(input, layout)?;
+                stream.producers = stream.producers.or(self.producers.take());
+                Ok(Some(Record::large(key, stream)))
             }
             (EARLY_MODULE | MODULE, _) => Err(Error::Unsupported("a value that belongs to a module")),
             (ARRAY, Dialect::Redis) => Err(Error::Unsupported("an array")),

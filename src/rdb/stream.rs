@@ -6,12 +6,20 @@
 //! entry:    flags | ms − base | seq − base | values, or a field count with names and values | item count
 //! ```
 
+use triomphe::Arc;
+
 use super::format::layout::{
     STREAM_2 as WITH_COUNTERS, STREAM_3 as WITH_ACTIVE_TIMES, STREAM_4 as WITH_PRODUCERS, STREAM_5 as WITH_UNOWNED,
 };
 use super::listpack::{Builder, Items, Text};
 use super::{Error, Reader, Result, Writer};
-use crate::store::stream::{Consumer, Counters, Entries, Group, Node, Pending, Position, Stream, StreamId};
+use crate::config::{MAX_IDMP_RECEIPTS, MAX_IDMP_SECONDS};
+use crate::store::stream::{
+    Consumer, Counters, Entries, Group, Name, Node, Pending, Position, Producers, Receipt, Stream, StreamId, Window,
+};
+
+/// Type 21 has no place for a stream's receipts, so this aux field stands before its key. Other servers pass over it.
+pub const PRODUCERS_FIELD: &[u8] = b"moonwake-producers-1";
 
 const DELETED: i64 = 1;
 const SHARES_NAMES: i64 = 2;
@@ -72,7 +80,7 @@ pub fn read(reader: &mut Reader, type_byte: u8) -> Result<Stream> {
         check(stream.add_group(group).is_some(), "a stream has a group twice")?;
     }
     if type_byte >= WITH_PRODUCERS {
-        skip_producers(reader)?;
+        stream.producers = read_producers(reader)?;
     }
     Ok(stream)
 }
@@ -153,18 +161,42 @@ fn read_group(reader: &mut Reader, type_byte: u8, entries: &Entries) -> Result<G
     Ok(group)
 }
 
-/// What Redis keeps to spot repeated `XADD`s. No entry depends on it.
-fn skip_producers(reader: &mut Reader) -> Result<()> {
-    let _duration_and_size = (reader.length()?, reader.length()?);
+/// `None` if the stream has never been used idempotently, and has Redis's default window.
+pub fn read_producers(reader: &mut Reader) -> Result<Option<Arc<Producers>>> {
+    let (seconds, receipts) = (reader.length()?, reader.length()?);
+    let is_sound =
+        (1..=MAX_IDMP_SECONDS as u64).contains(&seconds) && (1..=MAX_IDMP_RECEIPTS as u64).contains(&receipts);
+    check(is_sound, "a stream's window for repeated entries is out of range")?;
+    let mut producers = Producers::new(Window { seconds: seconds as u32, receipts: receipts as u32 });
     for _ in 0..reader.length()? {
-        reader.string()?;
+        let producer = Name::from(reader.string()?);
         for _ in 0..reader.length()? {
-            reader.string()?;
-            read_id(reader)?;
+            let token = reader.string()?.into();
+            producers.add(Receipt { id: read_id(reader)?, producer: producer.clone(), token }, 0);
         }
     }
-    let _added_and_repeated = (reader.length()?, reader.length()?);
-    Ok(())
+    (producers.added, producers.repeats) = (reader.length()?.min(MAX_COUNT), reader.length()?.min(MAX_COUNT));
+    Ok((producers.added > 0 || (seconds, receipts) != (100, 100)).then(|| Arc::new(producers)))
+}
+
+/// As the end of type 26 has them.
+pub fn pack_producers(producers: &Producers) -> Vec<u8> {
+    let (mut writer, receipts) = (Writer::in_memory(), producers.receipts(0).collect::<Vec<_>>());
+    let by_producer = receipts.chunk_by(|a, b| a.producer == b.producer);
+    writer.length(producers.window.seconds.into());
+    writer.length(producers.window.receipts.into());
+    writer.length(by_producer.clone().count() as u64);
+    for receipts in by_producer {
+        writer.string(&receipts[0].producer);
+        writer.length(receipts.len() as u64);
+        for receipt in receipts {
+            writer.string(&receipt.token);
+            write_id(&mut writer, receipt.id);
+        }
+    }
+    writer.length(producers.added);
+    writer.length(producers.repeats);
+    writer.into_bytes()
 }
 
 pub fn write(writer: &mut Writer, stream: &Stream) {

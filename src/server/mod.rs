@@ -2,6 +2,7 @@
 
 mod admin;
 mod housekeeping;
+mod migrate;
 mod net;
 mod persistence;
 pub mod process;
@@ -45,6 +46,7 @@ const FAMILIES: &[Family<ServerFn>] = &[
     admin::DEBUG,
     admin::INFO,
     admin::OBSERVE,
+    migrate::FAMILY,
     shutdown::FAMILY,
     persistence::FAMILY,
 ];

@@ -134,6 +134,46 @@ impl<'a> OpenKey<'a> {
         }
     }
 
+    /// As [`OpenKey::put`], for a command that replaces the value whole, whatever it was.
+    #[inline]
+    pub fn overwrite(&mut self, record: Record) {
+        if self.log.changes.events.wanted.intersects(EventClasses::OVERWRITTEN | EventClasses::TYPE_CHANGED) {
+            self.notify_overwritten(self.kind(), record.kind());
+        }
+        self.put(record);
+    }
+
+    pub fn kind(&self) -> Option<Kind> {
+        self.record().map(Record::kind)
+    }
+
+    pub fn notify_overwritten(&mut self, old: Option<Kind>, new: Kind) {
+        if old.is_some() {
+            self.notify(EventClasses::OVERWRITTEN, "overwritten");
+        }
+        if old.is_some_and(|old| old != new) {
+            self.notify(EventClasses::TYPE_CHANGED, "type_changed");
+        }
+    }
+
+    /// Names fields for the hash event that is announced next.
+    #[inline(always)]
+    pub fn name_fields(&mut self, names: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        self.log.changes.events.name_fields(names);
+    }
+
+    /// Announces an event about a hash's fields.
+    #[inline(always)]
+    pub fn notify_fields(&mut self, name: &'static str, fields: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        self.name_fields(fields);
+        self.notify(EventClasses::HASH, name);
+    }
+
+    /// Trips `WATCH` without a change, where Redis does.
+    pub fn trip_watchers(&mut self) {
+        self.log.changes.interests.note_write(self.log.db, self.log.key, self.log.hash);
+    }
+
     /// Gives the key another's history of use.
     pub fn copy_usage(&self, from: &Record) {
         if let Some(record) = self.record() {

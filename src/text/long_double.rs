@@ -1,5 +1,7 @@
 //! The 80-bit arithmetic behind Redis's `INCRBYFLOAT`, whose rounding shows in the stored text.
 
+use std::ops::{Add, Sub};
+
 use rustc_apfloat::ieee::X87DoubleExtended as Extended;
 use rustc_apfloat::{Float, Round, Status};
 use smallvec::SmallVec;
@@ -13,10 +15,32 @@ const SCALE: u128 = 10u128.pow(DECIMALS as u32);
 
 pub type DecimalText = SmallVec<[u8; 48]>;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub struct LongDouble(Extended);
 
+impl Add for LongDouble {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self((self.0 + other.0).value)
+    }
+}
+
+impl Sub for LongDouble {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self((self.0 - other.0).value)
+    }
+}
+
 impl LongDouble {
+    pub const ZERO: Self = Self(Extended::ZERO);
+
+    pub fn largest() -> Self {
+        Self(Extended::largest())
+    }
+
     pub fn parse(text: &[u8]) -> Option<Self> {
         if let Some(value) = parse_short_decimal(text) {
             return Some(Self(value));
@@ -36,10 +60,9 @@ impl LongDouble {
         self.0.is_finite()
     }
 
-    /// The sum with 17 decimals, less trailing zeros; `None` if it is not finite.
-    pub fn sum_as_text(self, other: Self) -> Option<DecimalText> {
-        let sum = Some((self.0 + other.0).value).filter(|sum| sum.is_finite())?;
-        let bits = sum.to_bits();
+    /// With 17 decimals, less trailing zeros; `None` if it is not finite.
+    pub fn as_text(self) -> Option<DecimalText> {
+        let bits = self.is_finite().then(|| self.0.to_bits())?;
         let (mantissa, exponent) = (u128::from(bits as u64), (bits >> 64 & 0x7fff) as i32 - 16383 - 63);
         let scaled = shift_right_rounding(mantissa * SCALE, exponent.min(0).unsigned_abs());
         let mut text = DecimalText::from_slice(&NumberText::integer((scaled / SCALE) as u64));
@@ -50,7 +73,7 @@ impl LongDouble {
             text.push(b'.');
             text.extend_from_slice(&padded[1..=end]);
         }
-        if sum.is_negative() && scaled != 0 {
+        if self.0.is_negative() && scaled != 0 {
             text.insert(0, b'-');
         }
         Some(text)
@@ -134,7 +157,7 @@ mod tests {
             ("-1e-30", "0", "0"),
         ] {
             let [a, b] = [a, b].map(|text| LongDouble::parse(text.as_bytes()).unwrap());
-            assert_eq!(str::from_utf8(&a.sum_as_text(b).unwrap()), Ok(expected));
+            assert_eq!(str::from_utf8(&(a + b).as_text().unwrap()), Ok(expected));
         }
         for refused in ["", "-", ".", " 1", "1 ", "nan", "1e5000", "1e-5000", "1e"] {
             assert!(LongDouble::parse(refused.as_bytes()).is_none(), "{refused}");

@@ -1,5 +1,8 @@
 //! Numbers to and from text, without allocating.
 
+use rustc_apfloat::ieee::Double;
+use rustc_apfloat::{Float, Round, Status, StatusAnd};
+
 use std::ops::Deref;
 
 pub use moonwake_resp::parse_integer;
@@ -26,8 +29,11 @@ fn parse_hexadecimal(text: &[u8]) -> Option<f64> {
         [b'+', rest @ ..] | rest => (1.0, rest),
     };
     let [b'0', b'x' | b'X', digits @ ..] = unsigned else { return None };
-    digits.first().filter(|digit| digit.is_ascii_hexdigit())?;
-    Some(sign * u128::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()? as f64)
+    let exponent = if digits.iter().any(|byte| b"pP".contains(byte)) { "" } else { "p0" };
+    let text = format!("0x{}{exponent}", str::from_utf8(digits).ok()?);
+    let StatusAnd { status, value } = Double::from_str_r(&text, Round::NearestTiesToEven).ok()?;
+    let is_lost = value.is_infinite() || value.is_zero() && status != Status::OK;
+    (!is_lost).then(|| sign * f64::from_bits(value.to_bits() as u64))
 }
 
 /// A number's text, held on the stack.

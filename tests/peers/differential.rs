@@ -83,10 +83,10 @@ fn shape(value: &Value) -> Value {
     }
 }
 
-/// Leaves out of a stream's description the idle times, the layout, and the figures for idempotent producers.
+/// Leaves out of a stream's description the idle times and the layout.
 fn without_incidentals(value: &Value) -> Value {
     let is_incidental = |name: &Value| {
-        let starts = ["idle", "inactive", "radix-tree-", "idmp-", "pids-", "iids-", "nacked-"];
+        let starts = ["idle", "inactive", "radix-tree-", "nacked-"];
         starts.iter().any(|start| name.text().starts_with(start))
     };
     match value {

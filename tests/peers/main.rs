@@ -4,12 +4,14 @@
 mod support;
 
 mod applications;
+mod command_table;
 mod configuration;
 mod differential;
 mod generated;
 mod harness;
 mod manual;
 mod moving;
+mod notifications;
 mod replication;
 mod scaling;
 mod sentinel;

@@ -1,6 +1,6 @@
 //! Streams in the payloads of stock servers, and in their replication stream.
 
-use crate::support::{Pair, Program, Server, assert_same_data};
+use crate::support::{Pair, Program, Server, assert_same_data, wait_caught_up};
 
 /// Several nodes, with gaps, mixed field names, and a group at work.
 fn fill(server: &Server) {
@@ -36,4 +36,23 @@ fn idempotent_producers_and_unowned_entries_reach_a_replica_of_redis() {
     pair.assert_same_data();
     let latecomer = Pair { replica: Server::builder().replica_of(&pair.primary).start(), primary: pair.primary };
     latecomer.assert_same_data();
+    let (id, mut promoted) = (latecomer.primary.client().call(repeated), latecomer.replica.client());
+    promoted.call("REPLICAOF NO ONE").is("OK");
+    promoted.call(repeated).is(id.text());
+}
+
+#[test]
+fn a_repeat_is_recognised_after_a_crash_and_on_a_replica_though_a_stock_replica_is_attached() {
+    for peer in Program::PEERS {
+        let mut pair = Pair::of(Server::builder(), peer.builder().args("--propagation-error-behavior panic"));
+        let (own, send) = (Server::builder().replica_of(&pair.primary).start(), "XADD s IDMP producer token * a b");
+        let mut client = pair.primary.client();
+        wait_caught_up(&mut client, &mut own.client());
+        let id = client.call(send).text();
+        wait_caught_up(&mut client, &mut own.client());
+        pair.assert_same_data();
+        own.client().pipeline(["REPLICAOF NO ONE", send])[1].is(&id);
+        pair.primary.crash_and_restart();
+        pair.primary.client().call(send).is(&id);
+    }
 }

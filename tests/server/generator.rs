@@ -4,9 +4,6 @@ use moonwake::commands::{Flags, families};
 
 use crate::support::{Generator, Server};
 
-/// Accepted from a Redis primary for a feature that is absent here, so they never change anything.
-pub const INERT: &[&str] = &["xcfgset", "xidmprecord"];
-
 #[test]
 fn every_command_has_a_template() {
     let mut generator = Generator::new(1);
@@ -21,7 +18,6 @@ fn every_write_command_can_be_made_to_change_data() {
     let (mut client, mut generator) = (server.client(), Generator::new(1));
     let specs = families().flat_map(|family| family.commands).map(|command| command.spec);
     let mut writes: Vec<_> = specs.filter(|spec| spec.flags.contains(Flags::WRITE)).map(|spec| spec.name).collect();
-    writes.retain(|name| !INERT.contains(name));
     for _ in 0..100 {
         client.call("FLUSHALL");
         client.pipeline(generator.fill()).iter().for_each(|reply| _ = reply.succeeds());

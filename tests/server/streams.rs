@@ -118,3 +118,56 @@ fn a_trim_that_minds_references_is_exact_even_with_a_tilde() {
         client.call(format!("XTRIM s {trim}")).is(deleted);
     }
 }
+
+#[test]
+fn a_repeat_is_recognised_on_replicas_and_after_any_restart() {
+    let mut pair =
+        Pair::of(Server::builder().args("--stream-idmp-maxsize 2 --enable-debug-command yes"), Server::builder());
+    let sends = ["XADD s IDMP ann t1 MAXLEN 0 * a 1", "XADD s IDMPAUTO bob * a 1 b 2", "XADD s IDMPAUTO bob * a 2 b 1"];
+    let send_all = |server: &Server| server.client().pipeline(sends).iter().map(|id| id.text()).collect::<Vec<_>>();
+    let ids = send_all(&pair.primary);
+    pair.primary.client().call("XADD s IDMPAUTO bob * b 2 a 1").is(&ids[1]);
+    pair.wait_caught_up();
+    let latecomer = Server::builder().replica_of(&pair.primary).start();
+    latecomer.client().wait_for_info("master_link_status", "up");
+    for replica in [&pair.replica, &latecomer] {
+        replica.client().call("REPLICAOF NO ONE").is("OK");
+        assert_eq!(send_all(replica), ids);
+        assert_eq!(replica.client().call("XINFO STREAM s").field("idmp-maxsize").int(), 2);
+    }
+    pair.primary.crash_and_restart();
+    assert_eq!(send_all(&pair.primary), ids);
+    pair.primary.client().call("DEBUG RELOAD").is("OK");
+    assert_eq!(send_all(&pair.primary), ids);
+    pair.primary.client().pipeline(["XADD s IDMPAUTO bob * a 3", "XLEN s"])[1].is(3);
+    assert_ne!(send_all(&pair.primary)[1], ids[1]);
+}
+
+#[test]
+fn an_undone_entry_is_no_repeat() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.call("XADD s IDMP p first * a 1").succeeds();
+    client
+        .eval("#!lua flags=atomic\nredis.call('XADD', 's', 'IDMP', 'p', 't', '*', 'a', 1) error('no')", "0")
+        .fails_with("ERR");
+    client.pipeline(["XADD s IDMP p t * a 1", "XADD s IDMP p first * a 1", "XLEN s"])[2].is(2);
+}
+
+#[test]
+fn a_group_read_claims_the_longest_idle_entries_before_new_ones() {
+    let pair = Pair::start();
+    let mut client = pair.primary.client();
+    client.pipeline((1..=5).map(|n| format!("XADD s {n} f v")));
+    client.pipeline(["XGROUP CREATE s g 0", "XREADGROUP GROUP g ann COUNT 4 STREAMS s >", "XDEL s 3"]);
+    client.pipeline(["XCLAIM s g ann 0 1 IDLE 700000", "XCLAIM s g ann 0 2 IDLE 800000 RETRYCOUNT 7"]);
+    let reply = client.call("XREADGROUP GROUP g bob CLAIM 600000 STREAMS s >");
+    let rows = reply.items()[0].items()[1].items().iter().map(|row| row.items());
+    let rows: Vec<_> = rows.map(|row| (row[0].text(), row[2].int() / 100_000, row[3].int())).collect();
+    assert_eq!(rows, [("2-0".into(), 8, 7), ("1-0".into(), 7, 2), ("5-0".into(), 0, 0)]);
+
+    client.pipeline(["XACK s g 1 2 5", "XCLAIM s g ann 0 4 IDLE 599900"]);
+    client.call("XREADGROUP GROUP g bob CLAIM 600000 BLOCK 0 STREAMS s >").contains("4-0");
+    client.call("XPENDING s g").is("[2, 3-0, 4-0, [[ann, '1'], [bob, '1']]]");
+    pair.assert_same_data();
+}

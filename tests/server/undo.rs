@@ -35,7 +35,7 @@ fn every_write_command_is_undone() {
     let (mut client, mut generator) = (server.client(), Generator::new(seed));
     let specs = families().flat_map(|family| family.commands).map(|command| command.spec);
     let writes: Vec<_> = specs.filter(|spec| spec.flags.contains(Flags::WRITE)).map(|spec| spec.name).collect();
-    let mut unproven: Vec<_> = writes.iter().filter(|name| !crate::generator::INERT.contains(name)).collect();
+    let mut unproven: Vec<_> = writes.iter().collect();
 
     for _ in 0..100 {
         client.call("FLUSHALL").is("OK");

@@ -145,7 +145,7 @@ fn bitop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let copy = (!is_common && tx.effects().are_for_stock_replicas()).then(|| result.clone());
     let mut opened = tx.open(destination);
     if len > 0 {
-        opened.put(result);
+        opened.overwrite(result);
         opened.notify(EventClasses::STRING, "set");
         copy.inspect(|result| tx.effect(&[b"SET", destination, &Str::view(result, 0).whole()]));
     } else if opened.remove() {

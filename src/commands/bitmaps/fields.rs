@@ -14,14 +14,15 @@ pub const FAMILY: Family = Family {
     group: Group::Bitmaps,
     commands: &[
         Command::write("bitfield", bitfield).arity(AtLeast(2)).keys(&[Keys::First(access)]).deny_oom().help(
-            "key [GET type offset | SET type offset value | INCRBY type offset increment | OVERFLOW WRAP|SAT|FAIL] ...",
+            "key [<GET type offset | SET type offset value | INCRBY type offset increment | \
+             OVERFLOW <WRAP | SAT | FAIL>> ...]",
             "Reads and changes integers of any width inside a string.",
         ),
         Command::read("bitfield_ro", bitfield_ro)
             .arity(AtLeast(2))
             .keys(Keys::READS_FIRST)
             .fast()
-            .help("key [GET type offset] ...", "Reads integers of any width inside a string."),
+            .help("key [GET type offset [GET type offset ...]]", "Reads integers of any width inside a string."),
     ],
 };
 

@@ -109,7 +109,7 @@ fn renew(
         Renewal::At(deadline) => ("hexpire", &[b"HPEXPIREAT", key, &NumberText::integer(deadline), b"FIELDS", count]),
         _ => ("hpersist", &[b"HPERSIST", key, b"FIELDS", count]),
     };
-    hash.notify(EventClasses::HASH, event);
+    hash.notify_fields(event, &changed);
     effects.add_with(head, changed.len(), changed);
 }
 
@@ -184,15 +184,15 @@ fn hsetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
                 _ => Some((value, None)),
             });
         }
-        hash.notify(EventClasses::HASH, "hset");
+        hash.notify_fields("hset", names_of(pairs));
         match renewal {
             Renewal::At(deadline) if context.is_past(deadline) => {
                 names_of(pairs).for_each(|name| _ = hash.remove_field(name));
-                hash.notify(EventClasses::HASH, "hdel");
+                hash.notify_fields("hdel", names_of(pairs));
                 effects.add_with(&[b"HDEL", key], pairs.len(), names_of(pairs));
                 return Ok(());
             }
-            Renewal::At(_) => hash.notify(EventClasses::HASH, "hexpire"),
+            Renewal::At(_) => hash.notify_fields("hexpire", names_of(pairs)),
             _ => {}
         }
         let count = &*NumberText::integer(pairs.len());

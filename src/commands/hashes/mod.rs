@@ -60,7 +60,7 @@ pub(super) fn remove_overdue<'n>(tx: &mut WriteTx, key: &[u8], names: impl IntoI
     overdue.retain(|name| hash.remove_field(name));
     if !overdue.is_empty() {
         overdue.iter().for_each(|_| bump(&notes.expired_fields));
-        hash.notify(EventClasses::HASH, "hexpired");
+        hash.notify_fields("hexpired", &overdue);
         effects.add_with(&[b"HDEL", key], overdue.len(), &overdue);
     }
 }

@@ -49,7 +49,7 @@ fn set(tx: &mut WriteTx, args: Args, command: &str) -> Result<usize, Error> {
     let (pairs, []) = args[2..].as_chunks() else { return Err(Error::wrong_arity(command)) };
     edit(tx, args[1], names_of(pairs), |hash, _| {
         let added = hash.set_all(pairs);
-        hash.notify(EventClasses::HASH, "hset");
+        hash.notify_fields("hset", names_of(pairs));
         Ok(added)
     })
 }
@@ -58,7 +58,7 @@ fn hsetnx(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     edit(tx, args[1], [args[2]], |hash, _| {
         let added = hash.update(args[2], |old| old.is_none().then_some((args[3], None)));
         if added {
-            hash.notify(EventClasses::HASH, "hset");
+            hash.notify_fields("hset", [args[2]]);
         }
         reply.integer(added.into());
         Ok(())
@@ -90,7 +90,7 @@ fn hincrby(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     };
     edit(tx, args[1], [args[2]], |hash, _| {
         reply.integer(add(hash, args[2], add_to, NumberText::integer)?.0);
-        hash.notify(EventClasses::HASH, "hincrby");
+        hash.notify_fields("hincrby", [args[2]]);
         Ok(())
     })
 }
@@ -103,11 +103,11 @@ fn hincrbyfloat(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome 
     let add_to = |old: Option<Item>| {
         let old = old.unwrap_or(b"0"[..].into()).with(LongDouble::parse);
         let old = old.ok_or(Error::fixed("ERR hash value is not a float"))?;
-        old.sum_as_text(increment).ok_or(Error::fixed("ERR increment would produce NaN or Infinity"))
+        (old + increment).as_text().ok_or(Error::fixed("ERR increment would produce NaN or Infinity"))
     };
     edit(tx, key, [name], |hash, effects| {
         let (sum, deadline) = add(hash, name, add_to, |sum| sum)?;
-        hash.notify(EventClasses::HASH, "hincrbyfloat");
+        hash.notify_fields("hincrbyfloat", [name]);
         // The result travels, since another machine might round differently.
         match deadline.is_some() && !effects.are_for_stock_replicas() {
             true => effects.add(&[b"HSETEX", key, b"KEEPTTL", b"FIELDS", b"1", name, &sum]),
@@ -120,7 +120,13 @@ fn hincrbyfloat(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome 
 
 fn hdel(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     edit(tx, args[1], args[2..].iter().copied(), |hash, _| {
-        let removed = args[2..].iter().filter(|name| hash.remove_field(name)).count();
+        let mut removed = 0;
+        for name in &args[2..] {
+            if hash.remove_field(name) {
+                hash.name_fields([name]);
+                removed += 1;
+            }
+        }
         if removed > 0 {
             hash.notify(EventClasses::HASH, "hdel");
         }
@@ -138,7 +144,7 @@ fn hgetdel(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
             removed.extend(hash.remove_field(name).then_some(*name));
         }
         if !removed.is_empty() {
-            hash.notify(EventClasses::HASH, "hdel");
+            hash.notify_fields("hdel", &removed);
             effects.add_with(&[b"HDEL", args[1]], removed.len(), removed);
         }
         Ok(())

@@ -96,6 +96,7 @@ pub(super) fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Ou
         }
         return Ok(());
     }
+    let (replaced, kind) = (opened.kind(), record.kind());
     opened.remove();
     opened.put(record.with_deadline(deadline.map(i64::cast_unsigned)));
     match (opened.record(), context.moment.tracking, options.idle_seconds, options.frequency) {
@@ -106,6 +107,7 @@ pub(super) fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Ou
         _ => {}
     }
     opened.notify(EventClasses::GENERIC, "restore");
+    opened.notify_overwritten(replaced, kind);
     if let Some(record) = copy {
         replicate_whole(&mut tx.effects(), &record.with_deadline(deadline.map(i64::cast_unsigned)));
     } else if let Some(deadline) = deadline.filter(|_| !options.is_absolute) {

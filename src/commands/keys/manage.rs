@@ -59,7 +59,7 @@ pub(in crate::commands) fn store_result(
 ) {
     match result {
         Some(record) => {
-            opened.put(record);
+            opened.overwrite(record);
             opened.notify(class, event);
         }
         None => _ = delete(opened),
@@ -77,11 +77,14 @@ fn relocate(tx: &mut WriteTx, from: &[u8], (db, to): (usize, &[u8]), events: [&'
     let Some(record) = source.record().cloned() else { return };
     source.remove();
     let mut target = tx.open_in(db, to);
+    let replaced = target.kind();
     target.remove();
     target.put(record.renamed(to));
     target.copy_usage(&record);
     tx.notify(EventClasses::GENERIC, events[0], from);
-    tx.open_in(db, to).notify(EventClasses::GENERIC, events[1]);
+    let mut target = tx.open_in(db, to);
+    target.notify(EventClasses::GENERIC, events[1]);
+    target.notify_overwritten(replaced, record.kind());
 }
 
 fn rename_if(tx: &mut WriteTx, args: Args, replaces: bool) -> Result<bool, Error> {
@@ -140,9 +143,11 @@ fn copy(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let mut target = tx.open_in(db, to);
     let source = source.filter(|_| replaces || !target.exists());
     if let Some(source) = &source {
+        let replaced = target.kind();
         target.remove();
         target.put(source.renamed(to));
         target.notify(EventClasses::GENERIC, "copy_to");
+        target.notify_overwritten(replaced, source.kind());
     }
     reply.integer(source.is_some().into());
     Ok(())

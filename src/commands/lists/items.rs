@@ -197,6 +197,7 @@ fn ltrim(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         let kept = Some(between(start, stop, len)).filter(|kept| !kept.is_empty()).unwrap_or_default();
         list.trim(End::Right, len - kept.end);
         list.trim(End::Left, kept.start);
+        list.trip_watchers();
         list.notify(EventClasses::LIST, "ltrim");
     }
     reply.ok();

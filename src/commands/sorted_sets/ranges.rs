@@ -125,7 +125,9 @@ fn zrangestore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let query = Query::parse(&args[3..], None, true)?;
     let (set, mut result) = (read(&tx.reader(), args[2])?, SortedSetBuilder::default());
     set.visit(query.ranks(set), false, |member, score| result.push(member, score));
-    store(tx, args[1], result, "zrangestore", Travels::AsTyped, reply)
+    // Valkey counts a negative offset from the end of a large set.
+    let travels = if query.offset == usize::MAX { Travels::AsResult } else { Travels::AsTyped };
+    store(tx, args[1], result, "zrangestore", travels, reply)
 }
 
 fn count(tx: &ReadTx, args: Args, by: By, reply: &mut dyn Reply) -> Outcome {

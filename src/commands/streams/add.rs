@@ -1,6 +1,7 @@
 //! Adding entries to a stream, and setting where its ids go on from.
 
 use super::ids::{self, Wanted};
+use super::repeats::Sender;
 use super::trim::{self, TrimOptions};
 use crate::commands::prelude::*;
 use crate::store::stream::{Counters, MAX_ENTRY_BYTES, NodeLimits, Stream, StreamId};
@@ -13,30 +14,15 @@ pub const FAMILY: Family = Family {
     group: Group::Streams,
     commands: &[
         adding(Command::write("xadd", xadd)).arity(AtLeast(5)).help(
-            "key [NOMKSTREAM] [KEEPREF | DELREF | ACKED] [<MAXLEN | MINID> [= | ~] threshold [LIMIT count]] \
-             <* | id> field value [field value ...]",
+            "key [NOMKSTREAM] [KEEPREF | DELREF | ACKED] [IDMPAUTO producer | IDMP producer token] \
+             [<MAXLEN | MINID> [= | ~] threshold [LIMIT count]] <* | id> field value [field value ...]",
             "Adds an entry to a stream.",
         ),
         adding(Command::write("xsetid", xsetid))
             .arity(AtLeast(3))
             .help("key last-id [ENTRIESADDED count] [MAXDELETEDID id]", "Sets a stream's last id and counters."),
-        Command::write("xcfgset", ignore_from_primary)
-            .arity(AtLeast(2))
-            .keys(Keys::WRITES_FIRST)
-            .fast()
-            .help("key [IDMP-DURATION seconds] [IDMP-MAXSIZE count]", "Ignored from a primary; refused otherwise."),
-        adding(Command::write("xidmprecord", ignore_from_primary))
-            .arity(Exactly(5))
-            .help("key producer token id", "Ignored from a primary; refused otherwise."),
     ],
 };
-
-const NO_IDEMPOTENCY: Error = Error::fixed("ERR idempotent stream producers (IDMP) are not supported");
-
-/// A Redis primary weeds out repeated entries itself, so a replica has the right data without this state.
-fn ignore_from_primary(tx: &mut WriteTx, _: Args, reply: &mut dyn Reply) -> Outcome {
-    tx.replaying.then(|| reply.ok()).ok_or(NO_IDEMPOTENCY)
-}
 
 #[inline]
 fn next_id(wanted: Wanted, last: StreamId, now: u64) -> Result<StreamId, Error> {
@@ -55,7 +41,7 @@ fn next_id(wanted: Wanted, last: StreamId, now: u64) -> Result<StreamId, Error> 
 }
 
 fn xadd(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (mut options, mut creates, mut idempotent) = (TrimOptions::default(), true, false);
+    let (mut options, mut creates, mut sender) = (TrimOptions::default(), true, None);
     let (mut rest, mut wanted) = (&args[2..], Wanted::Any);
     while let [option, after @ ..] = rest {
         let keyword = Keyword::new(if matches!(option, [b'A'..=b'z', ..]) { option } else { &[] });
@@ -64,8 +50,12 @@ fn xadd(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
                 creates = false;
                 after
             }
-            (b"IDMP", [_, _, after @ ..]) | (b"IDMPAUTO", [_, after @ ..]) => {
-                idempotent = tx.replaying.then_some(true).ok_or(NO_IDEMPOTENCY)?;
+            (b"IDMP", [producer, token, after @ ..]) => {
+                sender = Some(Sender::new(sender, producer, Some(token))?);
+                after
+            }
+            (b"IDMPAUTO", [producer, after @ ..]) => {
+                sender = Some(Sender::new(sender, producer, None)?);
                 after
             }
             (keyword, _) => match options.take(keyword, after)? {
@@ -77,7 +67,10 @@ fn xadd(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
             },
         };
     }
-    let (trim, fields, now) = (options.finish(tx)?, rest, tx.now());
+    if sender.is_some() && wanted != Wanted::Any && !tx.replaying {
+        return Err(Error::fixed("ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs"));
+    }
+    let (trim, fields, now, context) = (options.finish(tx)?, rest, tx.now(), tx.context());
     if fields.is_empty() || fields.len() % 2 == 1 {
         return Err(Error::wrong_arity("xadd"));
     }
@@ -89,8 +82,17 @@ fn xadd(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     let limits = NodeLimits { entries: tx.config.stream_node_max_entries, bytes: tx.config.stream_node_max_bytes };
     let (mut editor, mut effects) = tx.edit_with_effects::<Stream>(args[1])?;
+    let sending = sender.map(|sender| sender.sending(fields));
+    let is_automatic = sending.is_some() && wanted == Wanted::Any;
+    if let Some(sending) = sending.as_ref().filter(|_| is_automatic)
+        && let Some(id) = editor.change(|stream| sending.repeated(stream, context)).flatten()
+    {
+        effects.none();
+        reply.bulk(&id.text());
+        return Ok(());
+    }
     // Redis passes a repeat on too, though it added nothing. Only that keeps its `*`.
-    if (idempotent && wanted == Wanted::Any) || !(creates || editor.exists()) {
+    if (is_automatic && context.replaying) || !(creates || editor.exists()) {
         reply.null();
         return Ok(());
     }
@@ -104,12 +106,15 @@ fn xadd(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
             return trim::trim_for_stock_replicas(stream, args[1], trim, &mut effects) > 0;
         }
         let trimmed = trim.is_some_and(|trim| stream.trim(trim) > 0);
-        let has_newer_options = idempotent || options.names_references();
+        let has_newer_options = sender.is_some() || options.names_references();
         if wanted != Wanted::Exactly(id) || has_newer_options || trim.is_some_and(|trim| trim.whole_nodes.is_some()) {
             trim::replicate(&mut effects, args, trim.map(|trim| (trim, &stream.entries)), &[&text], fields);
         }
         trimmed
     });
+    if let Some(sending) = sending {
+        editor.change(|stream| sending.record(stream, args[1], id, context, &mut effects));
+    }
     editor.notify(EventClasses::STREAM, "xadd");
     if trimmed == Some(true) {
         editor.notify(EventClasses::STREAM, "xtrim");

@@ -120,7 +120,7 @@ fn stream_info(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         _ => return Err(bad_subcommand("XINFO", args[1])),
     };
     let (entries, nodes) = (&stream.entries, stream.entries.nodes().len());
-    reply.map(if full.is_some() { 9 } else { 10 });
+    reply.map(if full.is_some() { 15 } else { 16 });
     field(reply, "length").count(entries.len());
     // Redis's names for the nodes, and for those together with the root of their index.
     field(reply, "radix-tree-keys").count(nodes);
@@ -129,6 +129,7 @@ fn stream_info(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     field(reply, "max-deleted-entry-id").bulk(&entries.counters.max_deleted_id.text());
     field(reply, "entries-added").integer(entries.counters.added as i64);
     field(reply, "recorded-first-entry-id").bulk(&entries.first_id().text());
+    reply_producers(reply, stream, tx);
     if let Some(count) = full {
         reply_entries(field(reply, "entries"), entries.range(StreamId::MIN, StreamId::MAX).take(count));
         field(reply, "groups").array(stream.groups().len());
@@ -143,6 +144,18 @@ fn stream_info(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         }
     }
     Ok(())
+}
+
+/// Six fields.
+fn reply_producers(reply: &mut dyn Reply, stream: &Stream, tx: &ReadTx) {
+    let (window, producers) = (super::repeats::window(stream, tx), stream.producers.as_deref());
+    let names: Vec<_> = producers.iter().flat_map(|all| all.receipts(tx.now())).map(|it| &it.producer).collect();
+    field(reply, "idmp-duration").integer(window.seconds.into());
+    field(reply, "idmp-maxsize").integer(window.receipts.into());
+    field(reply, "pids-tracked").count(names.chunk_by(PartialEq::eq).count());
+    field(reply, "iids-tracked").count(names.len());
+    field(reply, "iids-added").integer(producers.map_or(0, |all| all.added as i64));
+    field(reply, "iids-duplicates").integer(producers.map_or(0, |all| all.repeats as i64));
 }
 
 /// Three fields.

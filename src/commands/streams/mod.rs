@@ -8,19 +8,33 @@ mod groups;
 mod ids;
 mod info;
 mod read;
+mod repeats;
 mod trim;
 
 use super::prelude::*;
 use crate::store::stream::Entry;
 
-pub const FAMILIES: &[Family] =
-    &[add::FAMILY, trim::FAMILY, delete::FAMILY, read::FAMILY, groups::FAMILY, claim::FAMILY, info::FAMILY];
+pub const FAMILIES: &[Family] = &[
+    add::FAMILY,
+    repeats::FAMILY,
+    trim::FAMILY,
+    delete::FAMILY,
+    read::FAMILY,
+    groups::FAMILY,
+    claim::FAMILY,
+    info::FAMILY,
+];
 
 /// Answers with an id and its fields.
 #[inline]
 fn reply_entry(reply: &mut dyn Reply, entry: Entry) {
-    let fields = entry.fields();
     reply.array(2);
+    reply_id_and_fields(reply, entry);
+}
+
+#[inline]
+fn reply_id_and_fields(reply: &mut dyn Reply, entry: Entry) {
+    let fields = entry.fields();
     reply.bulk(&entry.id.text());
     reply.array(fields.len() * 2);
     for (name, value) in fields {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::delivery::{Delivery, Visitor, one_more};
-use super::{ids, no_key_or_group, reply_entries, reply_entry};
+use super::{ids, no_key_or_group, reply_entries, reply_entry, reply_id_and_fields};
 use crate::commands::prelude::*;
 use crate::commands::{Block, Context};
 use crate::protocol::Protocol;
@@ -32,8 +32,9 @@ pub const FAMILY: Family = Family {
             "Returns the entries after an id, or waits for some.",
         ),
         blocking(Command::write("xreadgroup", xreadgroup)).flags(Flags::LOGS_DATA).arity(AtLeast(7)).help(
-            "GROUP group consumer [COUNT count] [BLOCK milliseconds] [NOACK] STREAMS key [key ...] id [id ...]",
-            "Delivers new entries to a consumer, or waits for some; or repeats those pending for it.",
+            "GROUP group consumer [COUNT count] [BLOCK milliseconds] [CLAIM min-idle-ms] [NOACK] \
+             STREAMS key [key ...] id [id ...]",
+            "Delivers idle and new entries to a consumer, or waits for some; or repeats those pending for it.",
         ),
     ],
 };
@@ -49,7 +50,7 @@ fn find_keys(args: Args, visit: &mut dyn FnMut(usize, KeyAccess)) {
                     .for_each(|at| visit(at, KeyAccess::Read));
             }
             b"GROUP" => 3,
-            b"COUNT" | b"BLOCK" => 2,
+            b"COUNT" | b"BLOCK" | b"CLAIM" => 2,
             _ => 1,
         };
     }
@@ -80,6 +81,8 @@ struct Request<'a> {
     /// The group and the consumer.
     reader: Option<(&'a [u8], &'a [u8])>,
     acknowledges: bool,
+    /// With `CLAIM`, how long a pending entry must have been idle.
+    least_idle: Option<u64>,
     /// Positions in the arguments. As many ids follow.
     keys: Range<usize>,
 }
@@ -87,7 +90,8 @@ struct Request<'a> {
 impl<'a> Request<'a> {
     #[inline]
     fn parse(context: &Context, args: Args<'a>, grouped: bool) -> Result<Self, Error> {
-        let mut request = Self { count: usize::MAX, wait: None, reader: None, acknowledges: true, keys: 0..0 };
+        let mut request =
+            Self { count: usize::MAX, wait: None, reader: None, acknowledges: true, least_idle: None, keys: 0..0 };
         let mut rest = args[1..].iter();
         loop {
             let option = Keyword::new(parse::value(&mut rest)?);
@@ -104,7 +108,12 @@ impl<'a> Request<'a> {
                 }
                 (b"GROUP", 2..) => request.reader = Some((parse::value(&mut rest)?, parse::value(&mut rest)?)),
                 (b"NOACK", _) => request.acknowledges = false,
-                (b"CLAIM", 1..) => return Err(Error::fixed("ERR the CLAIM option is not supported; use XAUTOCLAIM")),
+                (b"CLAIM", 1..) => {
+                    let idle = parse::integer(parse::value(&mut rest)?);
+                    let idle = idle.or(Err(Error::fixed("ERR min-idle-time is not an integer or out of range")))?;
+                    let negative = Error::fixed("ERR min-idle-time must be a positive integer");
+                    request.least_idle = Some(idle.try_into().or(Err(negative))?);
+                }
                 _ => return Err(Error::SYNTAX),
             }
         }
@@ -183,7 +192,19 @@ struct Served<'a> {
     after: StreamId,
     len: usize,
     is_history: bool,
+    /// With `CLAIM`, the entries that come before the new ones.
+    claimed: Option<Vec<Claimed>>,
 }
+
+/// An entry as it was before it was claimed.
+struct Claimed {
+    id: StreamId,
+    idle: u64,
+    deliveries: u64,
+}
+
+/// A blocked `CLAIM` looks again at least this often, since nothing wakes it when another client releases an entry.
+const CLAIM_LOOK_MILLIS: u64 = 500;
 
 fn xreadgroup(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let request = Request::parse(tx, args, true)?;
@@ -197,23 +218,32 @@ fn xreadgroup(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     // The reply starts with the number of streams that had something, so it follows all the changes.
     let (mut served, now) = (SmallVec::<[_; 4]>::new(), tx.now());
+    let mut retry_at = request.least_idle.map(|idle| now + idle.min(CLAIM_LOOK_MILLIS));
     for (key, history) in wanted {
         let (mut editor, mut effects) = tx.edit_with_effects::<Stream>(key)?;
         Visitor { key, group, consumer, now }.visit(&mut editor, &mut effects, |delivery| {
+            let least_idle = request.least_idle.filter(|_| history.is_none());
+            let claimed = least_idle.map(|idle| claim(delivery, idle, request.count, now, &mut retry_at));
+            let claims = claimed.as_ref().map_or(0, Vec::len);
             let (after, len) = match history {
                 Some(after) => (after, redeliver(delivery, consumer, after, request.count, now)),
-                None => (delivery.group.position.last_id, deliver(delivery, &request, now)),
+                None => (delivery.group.position.last_id, deliver(delivery, &request, request.count - claims, now)),
             };
-            served.extend((len > 0 || history.is_some()).then_some(Served {
+            served.extend((claims + len > 0 || history.is_some()).then_some(Served {
                 key,
                 after,
                 len,
                 is_history: history.is_some(),
+                claimed,
             }));
         });
     }
     if served.is_empty() {
-        let block = |deadline| Block { wakes_on_loss: true, ..Block::on(request.keys.clone(), Kind::Stream, deadline) };
+        let block = |deadline| Block {
+            wakes_on_loss: true,
+            retry_at,
+            ..Block::on(request.keys.clone(), Kind::Stream, deadline)
+        };
         if !request.wait.is_some_and(|deadline| tx.block(block(deadline))) {
             reply.null_array();
         }
@@ -243,11 +273,32 @@ fn history_start(id: &[u8]) -> Result<Option<StreamId>, Error> {
     }
 }
 
+/// Takes over the entries that have been idle longest. `retry_at` is brought forward to when the next one is due.
+fn claim(delivery: &mut Delivery, least_idle: u64, count: usize, now: u64, retry_at: &mut Option<u64>) -> Vec<Claimed> {
+    let (entries, mut due) = (delivery.group.entries, Vec::new());
+    for (delivered_at, id) in delivery.group.pending_by_idleness().filter(|(_, id)| entries.get(*id).is_some()) {
+        // An entry that was released has no time of delivery, and is due at once.
+        let due_at = if delivered_at == 0 { 0 } else { delivered_at.saturating_add(least_idle) };
+        if due_at > now || due.len() == count {
+            *retry_at = retry_at.map(|at| at.min(due_at));
+            break;
+        }
+        due.push((id, now - delivered_at));
+    }
+    delivery.active = !due.is_empty();
+    let take_over = |(id, idle)| {
+        let deliveries = delivery.group.find_pending(id).map_or(0, |pending| pending.deliveries);
+        delivery.assign(id, now, one_more(deliveries));
+        Claimed { id, idle, deliveries }
+    };
+    due.into_iter().map(take_over).collect()
+}
+
 /// Hands out new entries, and returns how many.
-fn deliver(delivery: &mut Delivery, request: &Request, now: u64) -> usize {
+fn deliver(delivery: &mut Delivery, request: &Request, count: usize, now: u64) -> usize {
     let (entries, mut position, mut len) = (delivery.group.entries, delivery.group.position, 0);
     let first_id = entries.first_id();
-    entries.after(position.last_id).take(request.count).for_each(|entry| {
+    entries.after(position.last_id).take(count).for_each(|entry| {
         position.advance(entry.id, entries, first_id);
         if request.acknowledges {
             delivery.assign(entry.id, now, 1);
@@ -255,7 +306,7 @@ fn deliver(delivery: &mut Delivery, request: &Request, now: u64) -> usize {
         len += 1;
     });
     if len > 0 {
-        delivery.active = request.acknowledges;
+        delivery.active |= request.acknowledges;
         delivery.group.set_position(position);
         delivery.replicate_position();
     }
@@ -279,6 +330,16 @@ fn redeliver(delivery: &mut Delivery, consumer: &[u8], after: StreamId, count: u
 
 fn reply_served(reply: &mut dyn Reply, stream: &Stream, (group, consumer): (&[u8], &[u8]), served: &Served) {
     begin_stream(reply, served.key);
+    if let Some(claimed) = &served.claimed {
+        reply.array(claimed.len() + served.len);
+        let old = claimed.iter().filter_map(|it| Some((stream.entries.get(it.id)?, it.idle, it.deliveries)));
+        let new = stream.entries.after(served.after).take(served.len).map(|entry| (entry, 0, 0));
+        return old.chain(new).for_each(|(entry, idle, deliveries)| {
+            reply.array(4);
+            reply_id_and_fields(reply, entry);
+            [idle, deliveries].into_iter().for_each(|number| reply.integer(number as i64));
+        });
+    }
     reply.array(served.len);
     let Some(group) = served.is_history.then(|| stream.group(group)).flatten() else {
         return stream.entries.after(served.after).take(served.len).for_each(|entry| reply_entry(reply, entry));

@@ -48,7 +48,7 @@ fn incrbyfloat(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let current =
         LongDouble::parse(&counter.view().unwrap_or(StrView::Short(b"0")).whole()).ok_or(Error::NOT_A_FLOAT)?;
     let increment = LongDouble::parse(args[2]).ok_or(Error::NOT_A_FLOAT)?;
-    let sum = current.sum_as_text(increment).ok_or(Error::fixed("ERR increment would produce NaN or Infinity"))?;
+    let sum = (current + increment).as_text().ok_or(Error::fixed("ERR increment would produce NaN or Infinity"))?;
     counter.set(&sum);
     counter.notify(EventClasses::STRING, "incrbyfloat");
     // The result travels, since another machine might round differently.

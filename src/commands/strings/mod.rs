@@ -1,5 +1,6 @@
 //! Commands on strings.
 
+mod bounded;
 mod counters;
 mod get;
 mod lcs;
@@ -12,7 +13,8 @@ use super::Family;
 use crate::protocol::Reply;
 use crate::store::StrView;
 
-pub const FAMILIES: &[Family] = &[get::FAMILY, set::FAMILY, counters::FAMILY, ranges::FAMILY, lcs::FAMILY];
+pub const FAMILIES: &[Family] =
+    &[get::FAMILY, set::FAMILY, counters::FAMILY, bounded::FAMILY, ranges::FAMILY, lcs::FAMILY];
 
 /// Answers with a string, or with null if it is missing.
 #[inline(always)]

@@ -159,7 +159,7 @@ impl<'a> Options<'a> {
 
 #[inline]
 fn store(opened: &mut OpenKey, value: &[u8], deadline: Option<u64>) {
-    opened.put(Record::expiring_string(opened.key(), value, deadline));
+    opened.overwrite(Record::expiring_string(opened.key(), value, deadline));
     opened.notify(EventClasses::STRING, "set");
 }
 
@@ -262,7 +262,8 @@ fn msetnx(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn msetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let count = parse::at_least(1, args[1], Error::fixed("ERR invalid numkeys value"))?;
+    let count = parse::short_integer(args[1]).ok().filter(|count| *count > 0);
+    let count = count.ok_or(Error::fixed("ERR invalid numkeys value"))? as usize;
     let split = args[2..].split_at_checked(count.saturating_mul(2));
     let (items, options) = split.ok_or(Error::fixed("ERR wrong number of key-value pairs"))?;
     let (pairs, options) = (pairs(items, "msetex")?, Options::parse(options)?);

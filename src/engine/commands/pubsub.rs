@@ -27,14 +27,17 @@ pub const FAMILY: Family<EngineFn> = Family {
         membership("subscribe", |tx, args, reply| subscribe(tx, args, reply, Channel))
             .arity(AtLeast(2))
             .channels(Channels::All)
+            .deny_oom()
             .help("channel [channel ...]", "Listens to channels."),
         membership("psubscribe", |tx, args, reply| subscribe(tx, args, reply, Pattern))
             .arity(AtLeast(2))
             .channels(Channels::Patterns)
+            .deny_oom()
             .help("pattern [pattern ...]", "Listens to the channels that match patterns."),
         membership("ssubscribe", |tx, args, reply| subscribe(tx, args, reply, Shard))
             .arity(AtLeast(2))
             .channels(Channels::All)
+            .deny_oom()
             .flags(Flags::SHARDED)
             .help("shardchannel [shardchannel ...]", "Listens to shard channels."),
         membership("unsubscribe", |tx, args, reply| unsubscribe(tx, args, reply, Channel))

@@ -11,6 +11,7 @@ use crate::engine::{Conditions, Engine};
 pub enum PauseCause {
     Client,
     Failover,
+    Migration,
     Shutdown,
 }
 
@@ -21,7 +22,7 @@ pub struct Pause {
     pub until: Option<Instant>,
 }
 
-pub type Pauses = watch::Sender<[Option<Pause>; 3]>;
+pub type Pauses = watch::Sender<[Option<Pause>; PauseCause::Shutdown as usize + 1]>;
 
 impl Engine {
     /// Never shortens or weakens the same cause's earlier pause. To be sure that no write follows, hold a turn.
@@ -37,7 +38,7 @@ impl Engine {
         self.change_pauses(|pauses| pauses[cause as usize] = None);
     }
 
-    fn change_pauses(&self, change: impl FnOnce(&mut [Option<Pause>; 3])) {
+    fn change_pauses(&self, change: impl FnOnce(&mut [Option<Pause>])) {
         self.pauses.send_modify(|pauses| {
             change(pauses);
             self.status.set(Conditions::WRITES_PAUSED, pauses.iter().any(Option::is_some));

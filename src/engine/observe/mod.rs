@@ -20,6 +20,7 @@ fn redacted<'a>(entry: &Entry, args: Args<'a>) -> impl Iterator<Item = &'a [u8]>
         let is_secret = match name {
             "auth" => at > 0,
             "hello" => follows(b"auth", 1) || follows(b"auth", 2),
+            "migrate" => at > 6 && (follows(b"auth", 1) || follows(b"auth2", 1) || follows(b"auth2", 2)),
             "acl|setuser" | "acl|getuser" | "acl|deluser" | "acl|dryrun" => at > 1,
             "config|set" if at % 2 == 0 => at > 1 && Setting::named(arg).is_none(),
             "config|set" => at > 1 && !is_harmless(args[at - 1]),

@@ -14,7 +14,7 @@ pub use self::fragments::purge;
 pub(super) use self::gauge::Gauge;
 pub(super) use self::local_keys::LocalKeys;
 use super::turn::Seated;
-use super::{Conditions, Engine, Exclusive, invalidation};
+use super::{Conditions, Engine, Exclusive, blocking, invalidation};
 
 /// Sees how memory stands. Call it about ten times a second, however many slices there are.
 pub fn look_around(sole: &mut Exclusive) {
@@ -33,6 +33,7 @@ pub fn run_slice(sole: &mut Exclusive) -> bool {
         | eviction::carry_on(sole)
         | fragments::carry_on(sole)
         | invalidation::upkeep(sole)
+        | blocking::serve_due(sole)
 }
 
 /// The same for Lua's garbage, in every worker that is not in use. It needs no turn.

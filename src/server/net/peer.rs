@@ -49,6 +49,8 @@ pub struct Peer {
     /// The replication offset that covers this connection's writes in earlier turns.
     pub(super) write_offset: u64,
     pub(super) suspended: Option<BoxFuture<Answer>>,
+    /// The suspended command writes before it answers.
+    pub(super) will_have_written: bool,
     pub(super) successor: Option<Successor>,
 }
 
@@ -60,6 +62,7 @@ impl Peer {
             introduction: Introduction::default(),
             write_offset: 0,
             suspended: None,
+            will_have_written: false,
             successor: None,
         }
     }
@@ -75,6 +78,12 @@ impl Peer {
     pub fn suspend(&mut self, tx: &mut Transaction, answer: impl Future<Output = Answer> + Send + 'static) {
         tx.then(Next::Suspend);
         self.suspended = Some(Box::pin(answer));
+    }
+
+    /// The same for a command that writes meanwhile. Its answer waits for the log, and `WAIT` counts its writes.
+    pub fn suspend_writer(&mut self, tx: &mut Transaction, answer: impl Future<Output = Answer> + Send + 'static) {
+        self.will_have_written = true;
+        self.suspend(tx, answer);
     }
 
     /// Ends the exchange of commands and replies. Once the replies so far are sent, `successor` has the socket.

@@ -42,6 +42,9 @@ fn poll(job: &mut Job, cx: &mut Context) -> Poll<()> {
             if let Err(error) = ready!(answer.as_mut().poll(cx))(&mut job.replies) {
                 job.replies.error(&error);
             }
+            if std::mem::take(&mut job.peer.will_have_written) {
+                (job.unsettled.wrote, job.peer.write_offset) = (true, job.peer.server.engine.outbox.offset());
+            }
             job.session.client.is_suspended.store(false, Ordering::Relaxed);
         }
         Some(Wait::Key(waiting, timer)) => match Pin::new(&mut waiting.answer).poll(cx) {

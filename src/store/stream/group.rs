@@ -81,6 +81,8 @@ pub struct Group {
     pub name: Name,
     pub position: Position,
     pending: Tree<Pending>,
+    /// The same by time of delivery, once somebody has asked for that order.
+    by_time: Option<Tree<(u64, StreamId)>>,
     /// In order of name.
     pub(super) consumers: Tree<Arc<Consumer>>,
 }
@@ -100,7 +102,7 @@ pub(super) fn find<'a, T>(
 
 impl Group {
     pub fn new(name: &[u8], position: Position) -> Self {
-        Self { name: name.into(), position, pending: Tree::default(), consumers: Tree::default() }
+        Self { name: name.into(), position, pending: Tree::default(), by_time: None, consumers: Tree::default() }
     }
 
     /// In order of id.
@@ -148,6 +150,14 @@ impl Group {
         let found = found.filter(|pending| pending.id == id);
         let owner_of = |pending: Option<&Pending>| Some(self.find_consumer(pending?.owner.as_ref()?).ok()?.0);
         let (old_owner, new_owner, exists) = (owner_of(found), owner_of(new.as_ref()), found.is_some());
+        if let Some(by_time) = &mut self.by_time {
+            if let Some(old) = found {
+                by_time.remove(by_time.seek(|other| *other < (old.delivered_at, id)).0);
+            }
+            if let Some(new) = new.as_ref().map(|new| (new.delivered_at, id)) {
+                by_time.insert(by_time.seek(|other| *other < new).0, new);
+            }
+        }
         if old_owner != new_owner {
             if let Some(ids) = old_owner.map(|owner| &mut self.consumer_mut(owner).pending) {
                 ids.remove(ids.seek(|other| *other < id).0);
@@ -166,8 +176,19 @@ impl Group {
         }
     }
 
+    pub(super) fn index_by_time(&mut self) -> &Tree<(u64, StreamId)> {
+        self.by_time.get_or_insert_with(|| {
+            let mut times: Vec<_> = self.pending.iter().map(|pending| (pending.delivered_at, pending.id)).collect();
+            let mut tree = Tree::default();
+            times.sort_unstable();
+            times.into_iter().for_each(|time| tree.push(time));
+            tree
+        })
+    }
+
     pub(super) fn memory(&self) -> usize {
-        let each_pending = (size_of::<Pending>() + size_of::<StreamId>()) * 5 / 4;
+        let indexed = self.by_time.as_ref().map_or(0, |_| size_of::<(u64, StreamId)>());
+        let each_pending = (size_of::<Pending>() + size_of::<StreamId>() + indexed) * 5 / 4;
         size_of::<Self>() + self.pending.len() * each_pending + self.consumers.len() * 2 * size_of::<Consumer>()
     }
 }

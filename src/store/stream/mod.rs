@@ -6,6 +6,7 @@ mod entries;
 mod group;
 mod id;
 mod node;
+mod producers;
 #[cfg(test)]
 mod tests;
 mod undo;
@@ -15,6 +16,7 @@ pub use entries::{Counters, Entries};
 pub use group::{Consumer, Group, Name, Pending, Position};
 pub use id::{IdText, StreamId};
 pub use node::{Entry, Node};
+pub use producers::{Producers, Receipt, Window};
 use triomphe::Arc;
 pub use writer::{GroupWriter, NodeLimits, References, StreamWriter, Threshold, Trim};
 
@@ -26,6 +28,8 @@ pub const MAX_ENTRY_BYTES: usize = 1 << 30;
 #[derive(Clone, Default)]
 pub struct Stream {
     pub entries: Entries,
+    /// `None` until the stream is first used idempotently.
+    pub producers: Option<Arc<Producers>>,
     /// In order of name.
     groups: Tree<Arc<Group>>,
     /// The rank of the group that was last opened for changes, and the memory of all the others.
@@ -124,11 +128,13 @@ impl Collection for Stream {
 
     fn allocations(&self) -> usize {
         let of_group = |group: &Group| 1 + group.consumers.len() + group.pending().len() / 8;
-        self.entries.nodes.len() + self.groups().map(of_group).sum::<usize>()
+        let receipts = self.producers.as_ref().map_or(0, |producers| producers.memory() / 64);
+        self.entries.nodes.len() + receipts + self.groups().map(of_group).sum::<usize>()
     }
 
     fn memory(&self) -> usize {
-        self.entries.size + self.entries.nodes.overhead() + self.unopened_memory + self.opened_memory()
+        let producers = self.producers.as_ref().map_or(0, |producers| producers.memory());
+        self.entries.size + self.entries.nodes.overhead() + producers + self.unopened_memory + self.opened_memory()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use triomphe::Arc;
 
-use super::{Consumer, Counters, Group, Name, Node, Pending, Position, Stream, StreamId};
+use super::{Consumer, Counters, Group, Name, Node, Pending, Position, Producers, Stream, StreamId};
 
 /// `node`, `group` and `consumer` are ranks, which hold again by the time that a step is undone.
 pub enum Undo {
@@ -16,6 +16,7 @@ pub enum Undo {
     NodeRemoved(usize, Box<Node>),
     /// Words: last id, highest deleted id, entries added.
     Counted,
+    Producers(Option<Arc<Producers>>),
     GroupAdded(usize),
     GroupRemoved(usize, Arc<Group>),
     /// Words: last id, entries read.
@@ -65,6 +66,7 @@ impl Stream {
             Undo::Deleted { node, offset } => entries.change_node(node, |node| node.restore(offset)),
             Undo::NodeRemoved(rank, node) => entries.insert_node(rank, *node),
             Undo::Counted => entries.counters = Counters { last_id: id(0), max_deleted_id: id(2), added: word(4) },
+            Undo::Producers(old) => self.producers = old,
             Undo::GroupAdded(rank) => drop(self.remove_group(rank)),
             Undo::GroupRemoved(rank, group) => self.insert_group(rank, group),
             Undo::Moved { group, knew_read } => {

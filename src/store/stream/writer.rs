@@ -5,13 +5,18 @@
 
 use std::ops::Deref;
 
+use triomphe::Arc;
+
 use super::undo::Undo;
-use super::{Consumer, Counters, Entries, Group, Name, Node, Pending, Position, Stream, StreamId};
+use super::{Consumer, Counters, Entries, Group, Name, Node, Pending, Position, Producers, Stream, StreamId, Window};
 use crate::store::open_key::Changed;
 use crate::text::same_bytes;
 
 /// A node takes no more entries once it is this big, whatever the settings say.
 const MAX_NODE_BYTES: usize = 256 << 20;
+
+/// About what a change to the receipts copies, while undo holds the old ones.
+const COPIED_PATHS: usize = 4096;
 
 /// When to start a new node. Zero is no limit.
 #[derive(Clone, Copy)]
@@ -90,6 +95,14 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
             std::mem::replace(&mut self.stream.entries.counters, counters);
         let words = [last_id.ms, last_id.seq, max_deleted_id.ms, max_deleted_id.seq, added];
         self.changed.report(Undo::Counted, words.map(u64::to_le_bytes).as_flattened());
+    }
+
+    /// Opens the receipts for a change. If the stream has had none, they start with `window`.
+    pub fn producers_mut(&mut self, window: Window) -> &mut Producers {
+        let old = self.stream.producers.clone().filter(|_| self.changed.is_recording());
+        self.changed.retains(COPIED_PATHS);
+        self.changed.report_unwatched(Undo::Producers(old), &[]);
+        Arc::make_mut(self.stream.producers.get_or_insert_with(|| Arc::new(Producers::new(window))))
     }
 
     /// Returns whether there was such an entry.
@@ -275,6 +288,11 @@ impl GroupWriter<'_, '_, '_> {
         let consumer = self.group.consumers.remove(rank);
         self.report(Undo::ConsumerRemoved { group: self.rank, consumer }, []);
         Some(released)
+    }
+
+    /// The pending entries, longest idle first. From now on the group keeps them in that order too.
+    pub fn pending_by_idleness(&mut self) -> impl Iterator<Item = (u64, StreamId)> {
+        self.group.index_by_time().iter().copied()
     }
 
     /// Adds or replaces a pending entry, whose owner must be a consumer of this group.

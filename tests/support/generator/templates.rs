@@ -101,6 +101,11 @@ const STRINGS: &[(Answer, &str)] = &[
     (Exact, "(INCR|DECR) $counter"),
     (Exact, "(INCRBY|DECRBY) $counter $integer"),
     (Exact, "INCRBYFLOAT $counter $float"),
+    (
+        Exact,
+        "INCREX $counter [BYINT $integer] [SATURATE] [LBOUND $small] [UBOUND $integer] [(EXAT $unix [ENX]|PERSIST)]",
+    ),
+    (Exact, "INCREX $counter BYFLOAT $small [SATURATE] [LBOUND $small] [UBOUND $small]"),
     (Exact, "(GETRANGE|SUBSTR) $string $index $index"),
     (Exact, "SETRANGE $string $offset $value"),
     (Exact, "LCS $string $counter [LEN|IDX [MINMATCHLEN $small] [WITHMATCHLEN]]"),
@@ -219,7 +224,7 @@ const GEO: &[(Answer, &str)] = &[
 const STREAMS: &[(Answer, &str)] = &[
     (Exact, "XADD $stream [NOMKSTREAM] [$trim] $new_id {$member $value}"),
     (Exact, "XADD $stream ($new_id|$new_id|$id) f $value"),
-    (Unrepeatable, "XADD stream9 * f $value"),
+    (Unrepeatable, "XADD stream9 [(IDMP $consumer $member|IDMPAUTO $consumer)] * f $value"),
     (Exact, "XLEN $stream"),
     (Exact, "XRANGE $stream (-|$id|$after) (+|$id|$after) [COUNT $count]"),
     (Exact, "XREVRANGE $stream (+|$id|$after) (-|$id|$after) [COUNT $count]"),
@@ -229,6 +234,7 @@ const STREAMS: &[(Answer, &str)] = &[
     (Exact, "XSETID $stream ($id|$next_id) [ENTRIESADDED $count] [MAXDELETEDID $id]"),
     (Exact, "XREAD [COUNT $count] [BLOCK 1] STREAMS ($stream ($id|$|+)|$stream $stream $id 0)"),
     (Exact, "XREADGROUP GROUP $group $consumer [COUNT $count] [BLOCK 1] [NOACK] STREAMS $stream (>|>|0|$id)"),
+    (Unrepeatable, "XREADGROUP GROUP $group $consumer [COUNT $count] CLAIM $idle [NOACK] STREAMS $stream (>|0)"),
     (Exact, "XACK $stream $group {$id}"),
     (Exact, "XACKDEL $stream $group $references IDS #{$id}"),
     (Exact, "XNACK $stream $group (SILENT|FAIL|FATAL) IDS #{$id} [RETRYCOUNT $count] [FORCE]"),
@@ -242,6 +248,6 @@ const STREAMS: &[(Answer, &str)] = &[
     (Timed, "XINFO:STREAM $stream [FULL [COUNT $count]]"),
     (Timed, "XINFO:GROUPS $stream"),
     (Timed, "XINFO:CONSUMERS $stream $group"),
-    (Unrepeatable, "XCFGSET $stream IDMP-MAXSIZE 10"),
-    (Unrepeatable, "XIDMPRECORD $stream producer token $id"),
+    (Exact, "XCFGSET $stream [IDMP-MAXSIZE $count] [IDMP-DURATION $count]"),
+    (Unrepeatable, "XIDMPRECORD $stream $consumer $member $id"),
 ];

@@ -1,8 +1,12 @@
 //! `COMMAND`: the table, in the shapes that drivers and redis-cli read.
 
+mod key_specs;
+mod tips;
+
+use self::key_specs::{KeySpec, fixed_range, flags_in_call};
 use super::prelude::*;
 use crate::acl::Categories;
-use crate::commands::{Arity, Channels, KeyAccess, Keys};
+use crate::commands::{Arity, Keys};
 use crate::engine::{Entry, Table};
 use crate::text::glob_matches_ignoring_case;
 
@@ -33,6 +37,7 @@ const FLAG_NAMES: &[(Flags, &str)] = &[
     (Flags::BLOCKING, "blocking"),
     (Flags::LOADING, "loading"),
     (Flags::STALE, "stale"),
+    (Flags::RUNS_SCRIPT, "skip_monitor"),
     (Flags::SKIP_SLOWLOG, "skip_slowlog"),
     (Flags::FAST, "fast"),
     (Flags::NO_AUTH, "no_auth"),
@@ -53,7 +58,8 @@ fn chosen<'a>(table: &'a Table, args: Args) -> Vec<Option<&'a Entry>> {
     }
 }
 
-fn statuses(reply: &mut dyn Reply, names: &[impl AsRef<str>]) {
+fn statuses(reply: &mut dyn Reply, names: impl IntoIterator<Item = impl AsRef<str>>) {
+    let names: Vec<_> = names.into_iter().collect();
     reply.set(names.len());
     names.iter().for_each(|name| reply.status(name.as_ref().as_bytes()));
 }
@@ -96,11 +102,10 @@ fn info(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -
 }
 
 fn write_info(table: &Table, entry: &Entry, reply: &mut dyn Reply) {
-    let spec = &entry.spec;
-    let (range, has_others) = match spec.flags.contains(Flags::SHARDED) {
-        true => ([1, if spec.channels == Channels::First { 1 } else { -1 }, 1], false),
-        false => fixed_range(spec.keys),
-    };
+    let (spec, key_specs) = (&entry.spec, KeySpec::all_of(&entry.spec));
+    let (range, has_others) = fixed_range(&key_specs);
+    let only_holds_others = !entry.subcommands.is_empty() && !spec.arity.accepts(1);
+    let categories = if only_holds_others { Categories::SLOW } else { Categories::of(spec, entry.group) };
     let flags = FLAG_NAMES.iter().filter(|(flag, _)| spec.flags.contains(*flag)).map(|(_, name)| *name);
     reply.array(10);
     reply.bulk(spec.name.as_bytes());
@@ -108,68 +113,16 @@ fn write_info(table: &Table, entry: &Entry, reply: &mut dyn Reply) {
         Arity::Exactly(count) => count as i64,
         Arity::AtLeast(count) => -(count as i64),
     });
-    statuses(reply, &flags.chain(has_others.then_some("movablekeys")).collect::<Vec<_>>());
+    statuses(reply, flags.chain(has_others.then_some("movablekeys")));
     range.into_iter().for_each(|number| reply.integer(number));
-    statuses(reply, &Categories::of(spec, entry.group).names().map(|name| format!("@{name}")).collect::<Vec<_>>());
-    reply.set(0);
-    reply.set(spec.keys.len());
-    spec.keys.iter().for_each(|keys| write_key_spec(keys, reply));
+    statuses(reply, categories.names().map(|name| format!("@{name}")));
+    let tips: Vec<_> = tips::of(spec.name).split_whitespace().collect();
+    reply.set(tips.len());
+    reply.texts(&tips);
+    reply.set(key_specs.len());
+    key_specs.iter().for_each(|key_spec| key_spec.write(reply));
     reply.array(entry.subcommands.len());
     entry.subcommands.iter().for_each(|id| write_info(table, &table.entries()[*id], reply));
-}
-
-/// The first key, last key and step that cluster clients route by, and whether there can be keys outside them.
-fn fixed_range(keys: &[Keys]) -> ([i64; 3], bool) {
-    let mut range = [0; 3];
-    for keys in keys {
-        range = match (*keys, range) {
-            (Keys::Range { first, last, step, .. }, [0, ..]) => [first as i64, last as i64, step as i64],
-            (Keys::Range { first, last, step: 1, .. }, [start, end, 1]) if first as i64 == end + 1 => {
-                [start, last as i64, 1]
-            }
-            (Keys::First(_), [0, ..]) => [1, 1, 1],
-            _ => return (range, true),
-        };
-    }
-    (range, false)
-}
-
-fn access_flags(access: KeyAccess) -> &'static [&'static str] {
-    match access {
-        KeyAccess::Inspect => &["RO"],
-        KeyAccess::Read => &["RO", "access"],
-        KeyAccess::Write => &["RW", "update"],
-        KeyAccess::ReadWrite => &["RW", "access", "update"],
-    }
-}
-
-fn write_key_spec(keys: &Keys, reply: &mut dyn Reply) {
-    let (access, start, kind, figures) = match *keys {
-        Keys::Range { first, last, step, access } => {
-            let last = if last < 0 { last as i64 } else { last as i64 - first as i64 };
-            (access, Some(first), "range", vec![("lastkey", last), ("keystep", step as i64), ("limit", 0)])
-        }
-        Keys::Counted { at, access } => {
-            (access, Some(at), "keynum", vec![("keynumidx", 0), ("firstkey", 1), ("keystep", 1)])
-        }
-        Keys::First(_) => return write_key_spec(&Keys::at(1, KeyAccess::ReadWrite), reply),
-        // This tells a client to ask `COMMAND GETKEYS`.
-        Keys::Found(_) => (KeyAccess::ReadWrite, None, "unknown", vec![]),
-    };
-    reply.map(3);
-    reply.bulk(b"flags");
-    statuses(reply, access_flags(access));
-    let start = Vec::from_iter(start.map(|index| ("index", index as i64)));
-    for (step, kind, figures) in
-        [("begin_search", if start.is_empty() { kind } else { "index" }, start), ("find_keys", kind, figures)]
-    {
-        reply.bulk(step.as_bytes());
-        reply.map(2);
-        text_field(reply, "type", kind);
-        reply.bulk(b"spec");
-        reply.map(figures.len());
-        figures.into_iter().for_each(|(name, value)| integer_field(reply, name, value));
-    }
 }
 
 fn get_keys(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
@@ -182,7 +135,13 @@ fn get_keys(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
         return Err(Error::fixed("ERR Invalid number of arguments specified for command"));
     }
     let mut keys = Vec::new();
-    spec.for_each_key(call, |position, access| keys.push((call[position], access)));
+    let overruns = |keys: &Keys| match *keys {
+        Keys::Counted { at, .. } => !parse::integer(call[at]).is_ok_and(|count| count < (call.len() - at) as i64),
+        _ => false,
+    };
+    if !spec.keys.iter().any(overruns) {
+        spec.for_each_key(call, |position, access| keys.push((call[position], access)));
+    }
     if keys.is_empty() && !spec.flags.contains(Flags::RUNS_SCRIPT) {
         return Err(Error::fixed("ERR Invalid arguments specified for command"));
     }
@@ -193,7 +152,7 @@ fn get_keys(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
         } else {
             reply.array(2);
             reply.bulk(key);
-            statuses(reply, access_flags(access));
+            statuses(reply, flags_in_call(spec.name, access, call).split(' '));
         }
     }
     Ok(())
