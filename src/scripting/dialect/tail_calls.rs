@@ -13,13 +13,13 @@ enum Results {
 }
 
 pub(super) fn keep_frames(tokens: &[Token], names: &Names, edits: &mut Vec<Edit>, may_go_on: MayGoOn) {
-    let closers = closers(tokens);
+    let closers = closers(tokens, may_go_on);
     for (index, token) in tokens.iter().enumerate().take_while(|_| may_go_on()) {
         if token.text != b"return" {
             continue;
         }
         let (written, arguments) = Path::at(tokens, index + 1);
-        let Some(&Some(last)) = closers.get(arguments) else { continue };
+        let Some(&last @ 1..) = closers.get(arguments) else { continue };
         if !matches!(text_at(tokens, last + 1), b"" | b";" | b"end" | b"else" | b"elseif" | b"until") {
             continue;
         }
@@ -35,15 +35,15 @@ pub(super) fn keep_frames(tokens: &[Token], names: &Names, edits: &mut Vec<Edit>
     }
 }
 
-/// For each token that can start a call's arguments, the index of the token that ends them.
-fn closers(tokens: &[Token]) -> Vec<Option<usize>> {
-    let mut closers = vec![None; tokens.len()];
+/// For each token that can start a call's arguments, the index of the token that ends them. Otherwise 0.
+fn closers(tokens: &[Token], may_go_on: MayGoOn) -> Vec<usize> {
+    let mut closers = vec![0; tokens.len()];
     let mut open = Vec::new();
-    for (index, token) in tokens.iter().enumerate() {
+    for (index, token) in tokens.iter().enumerate().take_while(|_| may_go_on()) {
         match token.text {
             b"(" | b"{" => open.push(index),
-            b")" | b"}" => open.pop().into_iter().for_each(|opener| closers[opener] = Some(index)),
-            _ if matches!(token.kind, TokenKind::QuotedString | TokenKind::LongString) => closers[index] = Some(index),
+            b")" | b"}" => open.pop().into_iter().for_each(|opener| closers[opener] = index),
+            _ if matches!(token.kind, TokenKind::QuotedString | TokenKind::LongString) => closers[index] = index,
             _ => {}
         }
     }

@@ -38,7 +38,7 @@ impl Class {
     pub const ALL: Self = Self([u64::MAX; 4]);
 
     pub fn of(byte: u8) -> Self {
-        Self::range(byte, byte)
+        Self(std::array::from_fn(|word| u64::from(word == usize::from(byte / 64)) << (byte % 64)))
     }
 
     fn range(low: u8, high: u8) -> Self {
