@@ -51,5 +51,5 @@ pub fn prefetch<'c>(store: &Store, commands: impl Iterator<Item = (usize, &'c En
             large.push((members, hash));
         }
     }
-    large.iter().for_each(|(members, hash)| _ = members.guess(*hash));
+    large.iter().for_each(|(members, hash)| members.guess(*hash));
 }

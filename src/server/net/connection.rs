@@ -245,8 +245,8 @@ impl Connection {
     }
 
     /// Drops it, unless a command has named a successor for its socket.
-    pub fn close(self: Box<Self>) {
-        let Self { job, mut wire, .. } = *self;
+    pub fn close(self) {
+        let Self { job, mut wire, .. } = self;
         wire.output.give_up(&wire.client.traffic, &wire.server.engine.clients.unsent_bytes);
         let Some((successor, job)) = job.and_then(|mut job| Some((job.peer.successor.take()?, job))) else { return };
         wire.server.workers.get(wire.server.net.placement.aside()).clone().spawn(async move {

@@ -85,7 +85,8 @@ impl Editor<'_, Hash> {
             self.edit_rows(&edit);
             self.mind_earliest(old, deadline);
         } else {
-            self.rebuild_with(name, &old.value.text().to_vec(), deadline, false);
+            let value = old.value.text().to_vec();
+            self.rebuild_with(name, &value, deadline, false);
         }
     }
 
