@@ -98,6 +98,13 @@ impl Target {
         Self { info: self.info.clone().set_addr(address), tls: self.tls.clone() }
     }
 
+    /// The same server, as the default user with this password or none.
+    pub fn with_password(&self, password: Option<&str>) -> Self {
+        let anonymous = redis::RedisConnectionInfo::default().set_skip_set_lib_name();
+        let settings = password.into_iter().fold(anonymous, |it, password| it.set_password(password));
+        Self { info: self.info.clone().set_redis_settings(settings), tls: self.tls.clone() }
+    }
+
     pub fn host_and_port(&self) -> (&str, u16) {
         match self.info.addr() {
             ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => (host, *port),

@@ -15,6 +15,7 @@ mod notifications;
 mod replication;
 mod scaling;
 mod sentinel;
+mod status;
 mod stock_replicas;
 mod streams;
 mod tables;

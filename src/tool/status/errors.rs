@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::tool::connection::{Fields, Target};
 use crate::tool::functions::errors::{Frame, KeptError, errors_in};
 use crate::tool::functions::{Libraries, Sources, fetch, home_of};
-use crate::tool::topology::{Topology, connect_to_member};
+use crate::tool::topology::{Member, connect_to_member};
 
 #[derive(Serialize)]
 pub struct LatestError {
@@ -22,9 +22,9 @@ pub struct LatestError {
 }
 
 /// Nothing comes from a server that will not tell this user.
-pub fn latest(topology: &Topology) -> Vec<LatestError> {
+pub fn latest(members: &[Member]) -> Vec<LatestError> {
     let has_errors = |info: &Fields| info.records("fnstat_").any(|(_, it)| it.number("errors") > Some(0u64));
-    let members = topology.members.iter().filter(|member| member.info.as_ref().is_ok_and(has_errors));
+    let members = members.iter().filter(|member| member.info.as_ref().is_ok_and(has_errors));
     let mut errors: Vec<_> = members.flat_map(|member| kept_by(&member.target).unwrap_or_default()).collect();
     errors.sort_by_key(|error| std::cmp::Reverse((error.crashed, error.unix_ms)));
     errors

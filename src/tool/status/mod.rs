@@ -1,8 +1,11 @@
 //! `moonwake status`
 
 mod errors;
+mod problems;
 mod report;
 mod screen;
+mod stuck;
+mod survey;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -10,20 +13,23 @@ use std::time::Duration;
 
 use anyhow::Result;
 use report::Report;
+use survey::Survey;
 
 use super::connection::{DEFAULT_URL, Target, Tls};
 use super::output::{BAD, CLEAR_SCREEN, printable};
-use super::topology::Topology;
 
 /// Show a primary, its replicas, their lag, the busiest functions and their latest errors
+///
+/// Exits with 1 if anything is wrong, and says what.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   moonwake status
   moonwake status redis://replica-2:6379 --watch
+  moonwake status redis://sentinel:26379 --master main
   moonwake status --json | jq '.servers[].lag_bytes'")]
 pub struct Status {
-    /// Any member of the topology
+    /// Any member of the topology, or a Sentinel
     #[arg(env = "MOONWAKE_URL", hide_env_values = true, default_value = DEFAULT_URL)]
     url: String,
     /// Refresh every second until interrupted
@@ -32,6 +38,11 @@ pub struct Status {
     /// Print JSON: one line for each refresh
     #[arg(long)]
     json: bool,
+    /// A replica that is further behind than this is unhealthy
+    #[arg(long, default_value_t = 10, value_name = "SECONDS")]
+    max_lag: u64,
+    #[command(flatten)]
+    survey: Survey,
     #[command(flatten)]
     tls: Tls,
 }
@@ -41,21 +52,21 @@ const REFRESH: Duration = Duration::from_secs(1);
 impl Status {
     pub fn run(self) -> Result<ExitCode> {
         let target = Target::parse(&self.url, &self.tls)?;
-        let mut report = Report::new(&Topology::around(&target)?, None);
+        let mut report = Report::new(&self.survey.members(&target)?, None, self.max_lag);
         let mut open = self.show(&self.render(&report)?);
         while self.watch && open {
             std::thread::sleep(REFRESH);
             // A server that restarts should not end the watch.
-            open = match Topology::around(&target) {
-                Ok(topology) => {
-                    report = Report::new(&topology, Some(&report));
+            open = match self.survey.members(&target) {
+                Ok(members) => {
+                    report = Report::new(&members, Some(&report), self.max_lag);
                     self.show(&self.render(&report)?)
                 }
                 Err(error) if self.json => self.show(&serde_json::json!({"error": format!("{error:#}")}).to_string()),
                 Err(error) => self.show(&format!("{BAD}{}{BAD:#}", printable(&format!("{error:#}")))),
             };
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(if report.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
     fn render(&self, report: &Report) -> Result<String> {

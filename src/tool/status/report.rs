@@ -6,12 +6,16 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::errors::{self, LatestError};
+use super::problems;
+use super::stuck::Stuck;
 use crate::tool::connection::Fields;
-use crate::tool::topology::{Member, Topology};
+use crate::tool::topology::Member;
 
 #[derive(Serialize)]
 pub struct Report {
     pub servers: Vec<Server>,
+    /// Empty if the topology is healthy.
+    pub problems: Vec<String>,
     /// Summed over all servers, busiest first: since the last refresh if there was one, or else since the start.
     pub functions: Vec<Function>,
     /// Of all servers: crashes first, and then the newest.
@@ -30,6 +34,8 @@ pub struct Server {
     pub depth: usize,
     /// Why it could not be asked.
     pub error: Option<String>,
+    /// What keeps it from answering.
+    pub stuck: Option<Stuck>,
     pub version: Option<String>,
     /// `up`, `syncing` or `down`.
     pub link: Option<&'static str>,
@@ -63,15 +69,17 @@ pub struct Function {
 }
 
 impl Report {
-    pub fn new(topology: &Topology, previous: Option<&Self>) -> Self {
+    pub fn new(members: &[Member], previous: Option<&Self>, max_lag: u64) -> Self {
         let mut servers = Vec::new();
-        for member in &topology.members {
+        for member in members {
             let address = member.target.to_string();
             let earlier = previous.and_then(|report| report.servers.iter().find(|server| server.address == address));
             servers.push(Server::new(member, member.primary.map(|at| &servers[at]), earlier));
         }
-        let (functions, latest_errors) = (functions(topology, previous), errors::latest(topology));
-        Self { servers, functions, latest_errors, taken: Instant::now() }
+        let problems =
+            members.iter().zip(&servers).flat_map(|(it, server)| problems::of(it, server, max_lag)).collect();
+        let (functions, latest_errors) = (functions(members, previous), errors::latest(members));
+        Self { servers, problems, functions, latest_errors, taken: Instant::now() }
     }
 }
 
@@ -80,7 +88,9 @@ impl Server {
         let (info, listed) = (member.info.as_ref().ok(), member.link.as_ref());
         let text = |name| info?.text(name);
         let number = |name| info?.number::<u64>(name);
-        let is_replica = text("role").map_or(primary.is_some(), |role| role != "master");
+        let stuck = member.info.is_err().then(|| Stuck::on(&member.target)).flatten();
+        let seems_replica = stuck.as_ref().map_or(primary.is_some(), |stuck| stuck.is_replica);
+        let is_replica = text("role").map_or(seems_replica, |role| role != "master");
         let link = match (text("master_link_status"), listed.and_then(|link| link.text("state"))) {
             _ if !is_replica => None,
             (_, Some("stalled")) => Some("down"),
@@ -107,6 +117,7 @@ impl Server {
             follows: primary.map(|primary| primary.address.clone()),
             depth: primary.map_or(0, |primary| primary.depth + 1),
             error: member.info.as_ref().err().map(|error| format!("{error:#}")),
+            stuck,
             version: info.and_then(version),
             link,
             offset,
@@ -126,11 +137,9 @@ fn version(info: &Fields) -> Option<String> {
     ["moonwake", "valkey", "redis"].into_iter().find_map(named)
 }
 
-fn functions(topology: &Topology, previous: Option<&Report>) -> Vec<Function> {
+fn functions(members: &[Member], previous: Option<&Report>) -> Vec<Function> {
     let mut by_name = BTreeMap::<&str, Function>::new();
-    for (name, figures) in
-        topology.members.iter().flat_map(|member| &member.info).flat_map(|info| info.records("fnstat_"))
-    {
+    for (name, figures) in members.iter().flat_map(|member| &member.info).flat_map(|info| info.records("fnstat_")) {
         let function = by_name.entry(name).or_insert_with(|| Function { name: name.to_owned(), ..Function::default() });
         let figure = |name| figures.number::<u64>(name).unwrap_or(0);
         function.calls = function.calls.saturating_add(figure("calls"));

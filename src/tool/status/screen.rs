@@ -1,4 +1,4 @@
-//! A [`Report`] as two tables that fit 80 columns, and a list of errors.
+//! A [`Report`] as two tables that fit 80 columns, with the problems and the latest errors.
 
 use anstyle::Style;
 
@@ -15,16 +15,16 @@ const FRAMES: usize = 3;
 pub fn render(report: &Report) -> String {
     let heading = ["SERVER", "ROLE", "LINK", "LAG", "MEMORY", "KEYS", "OPS/S"];
     let mut lines = table(&heading, 3, report.servers.iter().map(server_row));
-    let errors = report.servers.iter().filter_map(|server| server.error.as_ref());
-    lines.extend(errors.map(|error| format!("{BAD}{}{BAD:#}", printable(error))));
+    lines.extend(report.problems.iter().map(|problem| format!("{BAD}{problem}{BAD:#}")));
     lines.push(String::new());
     let is_ours = |server: &Server| server.version.as_ref().is_some_and(|version| version.starts_with("moonwake"));
+    let all_answered = report.servers.iter().all(|server| server.error.is_none());
     if !report.functions.is_empty() {
         let heading = ["BUSIEST FUNCTIONS", "CALLS", "CALLS/S", "ERRORS", "CRASHES", "UNDONE", "MEAN", "P99"];
         lines.extend(table(&heading, 1, report.functions.iter().take(BUSIEST).map(function_row)));
-    } else if report.servers.iter().any(is_ours) {
+    } else if all_answered && report.servers.iter().any(is_ours) {
         lines.push("No function has been called yet.".into());
-    } else {
+    } else if all_answered {
         lines.push("These servers keep no figures for each function.".into());
     }
     if !report.latest_errors.is_empty() {
@@ -49,6 +49,7 @@ fn error_lines(error: &LatestError) -> impl Iterator<Item = String> {
 
 fn server_row(server: &Server) -> Vec<Cell> {
     let link = match server.link {
+        _ if server.stuck.is_some() => ("stuck".into(), BAD),
         _ if server.error.is_some() => ("no answer".into(), BAD),
         Some(state @ "up") => (state.into(), GOOD),
         Some(state @ "syncing") => (state.into(), NOTICE),

@@ -7,31 +7,13 @@ mod modules;
 mod release;
 mod shadows;
 mod specs;
+mod status;
 mod tutorial;
 mod up;
 
-use crate::support::{Pair, Program, Server, Workspace};
+use crate::support::{Program, Server, Workspace};
 
 const PROGRAM: Program = Program::Moonwake;
-
-#[test]
-fn status_ranks_functions_across_servers() {
-    let pair = Pair::with_library(include_str!("../../../docs/examples/ratelimit.lua"));
-    let (mut primary, mut replica) = pair.clients();
-    primary.call("FCALL rl_allow 1 k 2 60").is(1);
-    primary.call("FCALL rl_allow 1 k").fails_with("ERR usage");
-    primary.call("FCALL rl_peek 1 k").is("'1'");
-    replica.call("FCALL_RO rl_peek 1 k").succeeds();
-
-    let work = Workspace::new();
-    let report = work.run(format!("status --json {}", pair.replica.url())).exits(0).json();
-    let functions = report["functions"].as_array().unwrap();
-    let mut figures: Vec<_> =
-        functions.iter().map(|f| format!("{} {} {}", f["name"], f["calls"], f["errors"])).collect();
-    figures.sort();
-    assert_eq!(figures, [r#""rl_allow" 2 1"#, r#""rl_peek" 2 0"#]);
-    work.run(format!("status {}", pair.primary.url())).says("BUSIEST FUNCTIONS").says("rl_peek");
-}
 
 #[test]
 fn of_deploys_that_saw_the_same_libraries_one_wins() {

@@ -245,7 +245,7 @@ fn status_finds_the_topology_from_any_member() {
     let chained = PROGRAM.builder().replica_of(&pair.replica).start();
     chained.client().wait_for_info("master_link_status", "up");
     let rows = |from: &Server| -> Vec<String> {
-        let report = work.run(format!("status {} --json", from.url())).exits(0).json();
+        let report = work.run(format!("status {} --json", from.url())).json();
         let row =
             |s: &serde_json::Value| format!("{} {} {} {}", s["address"], s["role"], s["link"], s["error"].is_null());
         report["servers"].as_array().unwrap().iter().map(|server| row(server).replace('"', "")).collect()
@@ -258,7 +258,7 @@ fn status_finds_the_topology_from_any_member() {
         assert_eq!(rows(member), healthy);
     }
     let text = work.run(format!("status {}", chained.url()));
-    assert!(!text.says(format!("\n    {bottom}")).out.contains('\x1b'), "colour outside a terminal");
+    assert!(!text.exits(0).says(format!("\n    {bottom}")).out.contains('\x1b'), "colour outside a terminal");
 
     pair.primary.kill();
     let broken = [format!("{top} primary null false"), format!("{middle} replica down true")];
