@@ -1,5 +1,7 @@
-//! What cluster clients see: the slot of a key, and the servers that hold the slots. Plain data, with no I/O.
+//! What cluster clients see: the slot of a key, and the servers that hold the slots, and the coordinator that records them.
 
+pub mod coordinator;
+pub mod etcd;
 mod slots;
 mod topology;
 

@@ -3,6 +3,7 @@
 //! Each is declared once, in `settings.rs` or `inert.rs`; the file reader, `CONFIG` and the manual all read those
 //! tables. A [`Config`] is a plain value: the running server shares one and replaces it whole on a change.
 
+mod coordinator;
 mod file;
 mod inert;
 mod kinds;
@@ -13,6 +14,7 @@ mod table;
 mod tests;
 mod values;
 
+pub use coordinator::{CoordinatorUrl, Name};
 pub use file::{Line, LoadError, lines_of_words, quote, replace_file};
 pub use kinds::HostName;
 pub use settings::{Config, MAX_IDMP_RECEIPTS, MAX_IDMP_SECONDS};

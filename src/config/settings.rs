@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Line;
+use super::coordinator::{CoordinatorUrl, EtcdUrl, Name};
 use super::kinds::Time::{Millis, Seconds};
 use super::kinds::{Directory, File, FileName, HostName, INT_MAX, Integer, Octal, SettingType, Size, Text, YesNo};
 use super::table::{Effect, Setting, Traits};
@@ -235,6 +236,24 @@ settings! {
         min_replicas_to_write: usize = "min-replicas-to-write" | "min-slaves-to-write", "0", COUNT, LIVE;
         /// A replica is healthy if it has acknowledged within this time; 0 turns the check off.
         min_replicas_max_lag: Duration = "min-replicas-max-lag" | "min-slaves-max-lag", "10", Seconds(0), LIVE;
+    }
+    "Failover" {
+        /// The etcd that chooses the primary, and the name that this deployment has there. `etcds://` uses TLS.
+        coordinator: Option<CoordinatorUrl> = "coordinator", "", EtcdUrl, AT_START;
+        /// The shard that this server belongs to. Sentinel clients give it as the master's name.
+        shard: String = "shard", "main", Name, AT_START;
+        /// How long a primary is silent before it is replaced. A silent replica is left behind in half of that.
+        failover_timeout: Duration = "failover-timeout", "2000", Millis(200), AT_START;
+        /// The user that logs in to etcd.
+        coordinator_user: Option<Vec<u8>> = "coordinator-user", "", Text, AT_START;
+        /// That user's password.
+        coordinator_password: Option<Vec<u8>> = "coordinator-password", "", Text, Traits::SECRET;
+        /// The authorities that etcd's certificate is checked against; empty means the system's.
+        coordinator_ca_cert_file: Option<PathBuf> = "coordinator-ca-cert-file", "", File, AT_START;
+        /// The certificate chain that is shown to etcd, in PEM.
+        coordinator_cert_file: Option<PathBuf> = "coordinator-cert-file", "", File, AT_START;
+        /// The private key of that certificate.
+        coordinator_key_file: Option<PathBuf> = "coordinator-key-file", "", File, AT_START;
     }
     "Cluster clients" {
         /// Presents a primary and its replicas as a cluster of one shard, with Redis Cluster's key rules.

@@ -20,11 +20,12 @@ use tracing::{info, warn};
 
 use self::net::Peer;
 use self::process::Process;
+use crate::cluster::coordinator::Coordinator;
 use crate::commands::{Family, Group, Spec};
 use crate::config::Config;
 use crate::engine::{Engine, Transaction};
 use crate::persistence::Persistence;
-use crate::persistence::files::{Disk, LocalDisk};
+use crate::persistence::files::{Disk, LocalDisk, NodeIdentity};
 use crate::protocol::{Args, Outcome, Reply};
 use crate::replication::{Replication, Surroundings};
 
@@ -59,6 +60,9 @@ struct Server {
     net: net::Net,
     persistence: Arc<Persistence>,
     replication: Arc<Replication>,
+    /// From the data directory in cluster mode or with a coordinator, and otherwise the run id.
+    node_id: String,
+    coordinator: Option<Coordinator>,
     admin: admin::Admin,
     shutdown: shutdown::Requests,
 }
@@ -151,12 +155,16 @@ fn warn_if_unreachable(engine: &Engine) {
 impl Server {
     fn new(config: Config, disk: Arc<dyn Disk>, workers: net::Threads) -> anyhow::Result<Arc<Self>> {
         let (admin, net) = (admin::Admin::new(&config)?, net::Net::new(config.worker_threads()));
+        let coordinator = Coordinator::of(&config)?;
+        let is_named = config.cluster_enabled || coordinator.is_some();
+        let identity = is_named.then(|| NodeIdentity::establish(&disk, &config)).transpose()?;
+        let node_id = identity.as_ref().map_or(&admin.run_id, |identity| &identity.id).clone();
         let mut engine = Engine::new(config, commands());
         engine.config().renames.iter().try_for_each(|line| engine.table.rename(line))?;
         let engine = Arc::new(engine);
         let persistence = Arc::new(Persistence::new(&engine, disk, workers.first().clone()));
         let surroundings = Surroundings {
-            node_id: admin.run_id.clone(),
+            node_id: node_id.clone(),
             applier: workers.first().clone(),
             dial: replication::dial,
             show_role: process::set_log_role,
@@ -166,6 +174,8 @@ impl Server {
             handlers: FAMILIES.iter().flat_map(|family| family.commands).map(|command| command.handler).collect(),
             replication,
             shutdown: shutdown::Requests::default(),
+            node_id,
+            coordinator,
             admin,
             workers,
             net,
@@ -184,6 +194,9 @@ impl Server {
         let bookmark = jobs.load(move |bytes, end| _ = backlog.append(bytes, end)).await?;
         self.replication.start(&bookmark).await?;
         jobs.finish_start().await?;
+        if let Some(coordinator) = self.coordinator.clone() {
+            tokio::spawn(async move { coordinator.keep_view().await });
+        }
         self.workers.first().spawn(housekeeping::run(self.clone()));
         Ok(())
     }

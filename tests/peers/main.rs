@@ -7,6 +7,7 @@ mod applications;
 mod command_table;
 mod configuration;
 mod differential;
+mod etcd;
 mod generated;
 mod harness;
 mod manual;

@@ -17,6 +17,7 @@
 mod app;
 mod client;
 mod dataset;
+mod etcd;
 mod generator;
 mod pair;
 mod port;
@@ -33,6 +34,7 @@ mod wait;
 pub use app::run_app;
 pub use client::{Client, Request};
 pub use dataset::{assert_same_data, dataset};
+pub use etcd::EtcdCluster;
 pub use generator::{Answer, Call, Generator};
 pub use pair::{Pair, wait_caught_up};
 pub use port::Port;

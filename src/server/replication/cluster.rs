@@ -96,7 +96,7 @@ fn nodes(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) 
     let (members, mut lines) = (members(peer, tx)?, String::new());
     for (index, ShardMember { id, host, ports, .. }) in members.iter().enumerate() {
         let port = ports.by(transport(peer));
-        let myself = if *id == peer.server.admin.run_id { "myself," } else { "" };
+        let myself = if *id == peer.server.node_id { "myself," } else { "" };
         // There is no cluster bus, so its port is 0.
         let _ = match index {
             0 => writeln!(lines, "{id} {host}:{port}@0 {myself}master - 0 0 0 connected 0-{}", SLOTS - 1),
@@ -120,7 +120,7 @@ fn info(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -
 
 fn myid(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
     members(peer, tx)?;
-    reply.bulk(peer.server.admin.run_id.as_bytes());
+    reply.bulk(peer.server.node_id.as_bytes());
     Ok(())
 }
 

@@ -1,0 +1,243 @@
+//! Requests to etcd: the choice of endpoint, TLS and the login.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use reqwest::{Certificate, Client, Identity, RequestBuilder};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, watch};
+
+use super::wire::{Failure, Response};
+use super::{Error, Result};
+use crate::config::{Config, CoordinatorUrl};
+
+/// etcd checks a password with bcrypt, which is slow on purpose.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// gRPC's codes for a member that cannot serve just now: cancelled, unknown, late, internal and unavailable.
+const PASSING_FAILURES: [i64; 5] = [1, 2, 4, 13, 14];
+const PERMISSION_DENIED: i64 = 7;
+const UNAUTHENTICATED: i64 = 16;
+
+/// Where etcd is, and how to get in.
+#[derive(Clone)]
+pub struct Access {
+    pub url: CoordinatorUrl,
+    pub user: Option<String>,
+    pub password: Option<String>,
+    pub ca_cert_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+}
+
+impl Access {
+    /// With no login, and the system's authorities.
+    pub fn to(url: CoordinatorUrl) -> Self {
+        Self { url, user: None, password: None, ca_cert_file: None, cert_file: None, key_file: None }
+    }
+
+    pub fn of(config: &Config) -> Option<Self> {
+        let text = |bytes: &Option<Vec<u8>>| bytes.as_deref().map(|it| String::from_utf8_lossy(it).into_owned());
+        Some(Self {
+            url: config.coordinator.clone()?,
+            user: text(&config.coordinator_user),
+            password: text(&config.coordinator_password),
+            ca_cert_file: config.coordinator_ca_cert_file.clone(),
+            cert_file: config.coordinator_cert_file.clone(),
+            key_file: config.coordinator_key_file.clone(),
+        })
+    }
+
+    fn client(&self) -> anyhow::Result<Client> {
+        ensure!(self.user.is_some() == self.password.is_some(), "coordinator-user and -password go together");
+        let has_files = [&self.ca_cert_file, &self.cert_file, &self.key_file].iter().any(|file| file.is_some());
+        ensure!(self.url.uses_tls || !has_files, "certificates for etcd are set, but its address is not etcds://");
+        // It fails only if there is a provider already.
+        #[expect(deprecated, reason = "the same provider as for clients")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        builder = builder.connect_timeout(CONNECT_TIMEOUT);
+        let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {path:?}"));
+        if let Some(path) = &self.ca_cert_file {
+            let authorities = Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
+            ensure!(!authorities.is_empty(), "{path:?} holds no PEM certificate");
+            builder = builder.tls_certs_only(authorities);
+        } else if !self.url.uses_tls {
+            builder = builder.tls_certs_only([]);
+        }
+        match (&self.cert_file, &self.key_file) {
+            (None, None) => {}
+            (Some(chain), Some(key)) => {
+                let identity = Identity::from_pem(&[read(chain)?, read(key)?].join(&b'\n'));
+                builder = builder.identity(identity.with_context(|| format!("cannot use {chain:?} with {key:?}"))?);
+            }
+            _ => bail!("coordinator-cert-file and coordinator-key-file go together"),
+        }
+        builder.build().context("cannot set up the client for etcd")
+    }
+}
+
+/// Whether a request that has failed may go to another endpoint.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Repeat {
+    Freely,
+    IfUnsent,
+}
+
+/// Why one endpoint gave no response.
+enum Miss {
+    Unsent(String),
+    Unanswered(String),
+    StaleToken(String),
+    Final(Error),
+}
+
+type Attempt<T> = std::result::Result<T, Miss>;
+
+pub struct Gateway {
+    access: Access,
+    client: Client,
+    /// The endpoint that is asked first.
+    pub preferred: watch::Sender<usize>,
+    /// Empty if etcd asks for no login.
+    token: Mutex<Option<String>>,
+}
+
+impl Gateway {
+    pub fn new(access: Access) -> anyhow::Result<Self> {
+        Ok(Self { client: access.client()?, access, preferred: watch::Sender::new(0), token: Mutex::default() })
+    }
+
+    /// Gives the response, and the endpoint that it came from.
+    pub async fn call(&self, path: &str, body: &Value, repeat: Repeat, limit: Duration) -> Result<(Response, usize)> {
+        let (endpoints, first) = (&self.access.url.endpoints, *self.preferred.borrow());
+        let mut causes = Vec::new();
+        for endpoint in (first..endpoints.len()).chain(0..first) {
+            let mut outcome = self.attempt(endpoint, path, body, limit).await;
+            if let Err(Miss::StaleToken(_)) = outcome {
+                outcome = self.attempt(endpoint, path, body, limit).await;
+            }
+            let (cause, was_sent) = match outcome {
+                Ok(response) => return Ok((response, endpoint)),
+                Err(Miss::Final(error)) => return Err(error),
+                Err(Miss::StaleToken(cause) | Miss::Unsent(cause)) => (cause, false),
+                Err(Miss::Unanswered(cause)) => (cause, true),
+            };
+            self.avoid(endpoint);
+            causes.push(format!("{}: {cause}", endpoints[endpoint]));
+            if was_sent && repeat == Repeat::IfUnsent {
+                return Err(Error::Unanswered(causes.join("; ")));
+            }
+        }
+        Err(Error::Unreachable(causes.join("; ")))
+    }
+
+    fn avoid(&self, endpoint: usize) {
+        let next = (endpoint + 1) % self.access.url.endpoints.len();
+        self.preferred.send_if_modified(|it| *it == endpoint && std::mem::replace(it, next) != next);
+    }
+
+    /// Starts a request whose response is a stream of lines.
+    pub async fn stream(
+        &self,
+        endpoint: usize,
+        path: &str,
+        body: &Value,
+        limit: Duration,
+    ) -> Result<reqwest::Response> {
+        let token = self.token.lock().await.clone().unwrap_or_default();
+        let sent = tokio::time::timeout(limit, self.request(endpoint, path, body, &token).send()).await;
+        let sent = sent.map_err(|_| "timed out".to_owned()).and_then(|sent| sent.map_err(|error| root_cause(&error)));
+        sent.map_err(|cause| Error::Unreachable(format!("{}: {cause}", self.access.url.endpoints[endpoint])))
+    }
+
+    fn request(&self, endpoint: usize, path: &str, body: &Value, token: &str) -> RequestBuilder {
+        let CoordinatorUrl { uses_tls, endpoints, .. } = &self.access.url;
+        let url = format!("http{}://{}/v3/{path}", if *uses_tls { "s" } else { "" }, endpoints[endpoint]);
+        // A member that is cut off from its leader then fails at once, and ends its watches.
+        let request = self.client.post(url).json(body).header("Grpc-Metadata-Hasleader", "true");
+        if token.is_empty() { request } else { request.header("Authorization", token) }
+    }
+
+    async fn attempt(&self, endpoint: usize, path: &str, body: &Value, limit: Duration) -> Attempt<Response> {
+        let token = self.token(endpoint, limit).await?;
+        let failure = match self.exchange(self.request(endpoint, path, body, &token).timeout(limit)).await? {
+            Ok(response) => return Ok(response),
+            Err(failure) => failure,
+        };
+        let lacks_login = failure.code == UNAUTHENTICATED
+            || ["user name is empty", "auth store is old", "invalid auth token"]
+                .iter()
+                .any(|it| failure.message.contains(it));
+        if lacks_login && self.access.user.is_none() {
+            Err(Miss::Final(Error::Denied("it needs coordinator-user and coordinator-password".into())))
+        } else if lacks_login {
+            self.token.lock().await.take_if(|known| *known == token);
+            Err(Miss::StaleToken(failure.message))
+        } else if failure.code == PERMISSION_DENIED {
+            let name = &self.access.url.name;
+            Err(Miss::Final(Error::Denied(format!("the user needs to read and write the prefix /{name}/"))))
+        } else if failure.message == "no leader" {
+            Err(Miss::Unsent(failure.message))
+        } else if PASSING_FAILURES.contains(&failure.code) {
+            Err(Miss::Unanswered(failure.message))
+        } else {
+            Err(Miss::Final(Error::Refused(failure.message)))
+        }
+    }
+
+    async fn token(&self, endpoint: usize, limit: Duration) -> Attempt<String> {
+        let (Some(name), Some(password)) = (&self.access.user, &self.access.password) else { return Ok(String::new()) };
+        let mut token = self.token.lock().await;
+        if let Some(token) = &*token {
+            return Ok(token.clone());
+        }
+        let login = self.request(endpoint, "auth/authenticate", &json!({"name": name, "password": password}), "");
+        let new = match self.exchange(login.timeout(limit.max(LOGIN_TIMEOUT))).await {
+            Ok(Ok(response)) => response.token,
+            // As when etcd has come back empty.
+            Ok(Err(failure)) if failure.message.contains("not enabled") => String::new(),
+            Ok(Err(failure)) if failure.message.contains("authentication failed") => {
+                return Err(Miss::Final(Error::Denied("coordinator-user or coordinator-password is wrong".into())));
+            }
+            Ok(Err(Failure { message: cause, .. })) | Err(Miss::Unanswered(cause)) => return Err(Miss::Unsent(cause)),
+            Err(miss) => return Err(miss),
+        };
+        Ok(token.insert(new).clone())
+    }
+
+    async fn exchange(&self, request: RequestBuilder) -> Attempt<std::result::Result<Response, Failure>> {
+        let missed = |error: reqwest::Error| {
+            let cause = root_cause(&error);
+            if error.is_connect() { Miss::Unsent(cause) } else { Miss::Unanswered(cause + self.hint(&error)) }
+        };
+        let response = request.send().await.map_err(missed)?;
+        let status = response.status();
+        let body = response.bytes().await.map_err(missed)?;
+        let first_line = body.split(|byte| *byte == b'\n').next().unwrap_or_default();
+        Response::parse(first_line).ok_or_else(|| {
+            let text: String = String::from_utf8_lossy(first_line).escape_debug().take(160).collect();
+            Miss::Unanswered(format!("the answer is not that of etcd 3.4 or later ({status}: {text})"))
+        })
+    }
+
+    fn hint(&self, error: &reqwest::Error) -> &'static str {
+        if error.is_timeout() || self.access.url.uses_tls { "" } else { " (is that etcd, and without TLS?)" }
+    }
+
+    pub async fn local_address(&self) -> Option<IpAddr> {
+        let endpoint = &self.access.url.endpoints[*self.preferred.borrow()];
+        let remote = tokio::net::lookup_host(endpoint).await.ok()?.min_by_key(|it| it.is_ipv6())?;
+        // Connecting a UDP socket only picks the route.
+        let socket = std::net::UdpSocket::bind(if remote.is_ipv6() { "[::]:0" } else { "0.0.0.0:0" }).ok()?;
+        socket.connect(remote).and_then(|()| socket.local_addr()).ok().map(|local| local.ip())
+    }
+}
+
+fn root_cause(error: &reqwest::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    if error.is_timeout() { "timed out".into() } else { causes.last().map(ToString::to_string).unwrap_or_default() }
+}
