@@ -219,7 +219,7 @@ impl Selector {
     }
 
     /// The rules that would build this selector.
-    pub(super) fn rules(&self) -> Vec<Vec<u8>> {
+    pub fn rules(&self) -> Vec<Vec<u8>> {
         let reset = if self.all_channels { vec![] } else { vec![b"resetchannels".into()] };
         [self.key_rules(), reset, self.channel_rules(), Vec::from_iter(self.database_rule()), self.command_rules()]
             .concat()

@@ -17,6 +17,7 @@ mod values;
 pub use coordinator::{CoordinatorUrl, Name};
 pub use file::{Line, LoadError, lines_of_words, quote, replace_file};
 pub use kinds::HostName;
+pub use rewrite::line_of;
 pub use settings::{Config, MAX_IDMP_RECEIPTS, MAX_IDMP_SECONDS};
 pub use table::{Effect, SetError, Setting, Traits};
 pub use values::{

@@ -59,16 +59,17 @@ impl Config {
         Ok(text)
     }
 
-    fn differences(&self, other: &Self) -> Vec<&'static Setting> {
+    pub fn differences(&self, other: &Self) -> Vec<&'static Setting> {
         Setting::all().filter(|setting| setting.value(self) != setting.value(other)).collect()
     }
 
-    fn line_for(&self, setting: &Setting) -> String {
+    pub fn line_for(&self, setting: &Setting) -> String {
         line_of(setting.name(), setting.value(self).split(|byte| setting.is_list && *byte == b' '))
     }
 }
 
-fn line_of<'a>(name: &str, words: impl Iterator<Item = &'a [u8]>) -> String {
+/// A line of a config file.
+pub fn line_of<'a>(name: &str, words: impl Iterator<Item = &'a [u8]>) -> String {
     words.fold(name.to_owned(), |line, word| {
         let is_plain = !word.is_empty() && word.iter().all(|byte| byte.is_ascii_graphic() && !b"\"'\\".contains(byte));
         format!("{line} {}", if is_plain { String::from_utf8_lossy(word).into_owned() } else { quote(word) })

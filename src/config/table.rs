@@ -63,6 +63,11 @@ impl Setting {
         (self.show)(config)
     }
 
+    /// The error is the reason for a refusal.
+    pub fn set(&self, config: &mut Config, value: &[u8]) -> Result<(), String> {
+        (self.read)(config, value)
+    }
+
     pub fn allowed_values(&self) -> String {
         (self.describe)()
     }

@@ -112,8 +112,13 @@ impl Target {
         }
     }
 
-    fn uses_tls(&self) -> bool {
+    pub fn uses_tls(&self) -> bool {
         matches!(self.info.addr(), ConnectionAddr::TcpTls { .. })
+    }
+
+    /// The user's name and the password.
+    pub fn credentials(&self) -> (Option<&str>, Option<&str>) {
+        (self.info.redis_settings().username(), self.info.redis_settings().password())
     }
 
     pub fn has_password(&self) -> bool {
@@ -141,7 +146,7 @@ impl Target {
         let link = client.get_connection_with_timeout(CONNECT_TIME).map_err(|error| self.explain(&error))?;
         link.set_write_timeout(Some(REPLY_TIME))?;
         link.set_read_timeout(Some(REPLY_TIME))?;
-        Ok(Connection { link, target: self.clone() })
+        Ok(Connection { link, target: self.clone(), db: self.info.redis_settings().db() })
     }
 
     /// What went wrong, and what to do about it.
@@ -183,6 +188,7 @@ impl fmt::Display for Target {
 pub struct Connection {
     pub link: redis::Connection,
     pub target: Target,
+    db: i64,
 }
 
 impl Connection {
@@ -191,8 +197,39 @@ impl Connection {
     }
 
     pub fn info(&mut self, section: &str) -> Result<Fields> {
-        let text: Vec<u8> = self.ask(redis::cmd("INFO").arg(section))?;
-        Ok(Fields::parse(String::from_utf8_lossy(&text).lines(), ':'))
+        self.ask(redis::cmd("INFO").arg(section))
+    }
+
+    /// Sends the commands together. An error that one of them gets is a reply like any other.
+    pub fn ask_all(&mut self, commands: impl IntoIterator<Item = redis::Cmd>) -> Result<Vec<redis::Value>> {
+        let (mut requests, mut count) = (Vec::new(), 0);
+        for command in commands {
+            command.write_packed_command(&mut requests);
+            count += 1;
+        }
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let sent = self.link.send_packed_command(&requests);
+        let replies = sent.and_then(|()| (0..count).map(|_| self.link.recv_response()).collect());
+        replies.map_err(|error| self.target.explain(&error))
+    }
+
+    /// A server in cluster mode, or a user held to one database, may have no `SELECT`.
+    pub fn select(&mut self, db: u32) -> Result<()> {
+        if i64::from(db) != self.db {
+            self.ask::<()>(redis::cmd("SELECT").arg(db))?;
+            self.db = db.into();
+        }
+        Ok(())
+    }
+
+    /// The next keys of the database. `cursor` starts as `Some(0)`.
+    pub fn scan(&mut self, cursor: &mut Option<u64>, count: usize) -> Result<Option<Vec<Vec<u8>>>> {
+        let Some(position) = *cursor else { return Ok(None) };
+        let (next, keys) = self.ask(redis::cmd("SCAN").arg(position).arg("COUNT").arg(count))?;
+        *cursor = Some(next).filter(|next| *next != 0);
+        Ok(Some(keys))
     }
 }
 
@@ -221,8 +258,14 @@ impl Record {
 #[derive(Default)]
 pub struct Fields(BTreeMap<String, String>);
 
+impl FromRedisValue for Fields {
+    fn from_redis_value(value: redis::Value) -> Result<Self, redis::ParsingError> {
+        Ok(Self::parse(String::from_utf8_lossy(&Vec::<u8>::from_redis_value(value)?).lines(), ':'))
+    }
+}
+
 impl Fields {
-    fn parse<'a>(entries: impl Iterator<Item = &'a str>, separator: char) -> Self {
+    pub fn parse<'a>(entries: impl Iterator<Item = &'a str>, separator: char) -> Self {
         Self(entries.filter_map(|entry| entry.split_once(separator)).map(|(k, v)| (k.into(), v.into())).collect())
     }
 
@@ -232,6 +275,15 @@ impl Fields {
 
     pub fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
         self.text(name)?.parse().ok()
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.text("cluster_enabled") == Some("1")
+    }
+
+    /// Each database that is in use, with its number of keys.
+    pub fn databases(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.records("db").filter_map(|(db, figures)| Some((db.parse().ok()?, figures.number("keys")?)))
     }
 
     /// The lines of the form `PREFIXname:a=1,b=2`, by name.

@@ -7,6 +7,7 @@ mod call;
 mod check_data;
 mod connection;
 mod functions;
+mod migrate;
 mod output;
 mod reply;
 mod status;
@@ -47,6 +48,8 @@ enum Command {
     Status(status::Status),
     #[command(subcommand)]
     Functions(functions::Functions),
+    #[command(subcommand)]
+    Migrate(migrate::Migrate),
     CheckData(check_data::CheckData),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(moonwake completions bash)")]
@@ -66,7 +69,11 @@ pub fn run() -> ExitCode {
         Cli::try_parse_from(masked).err().unwrap_or(error).exit()
     });
     // As with diff(1), 1 is taken by "they differ".
-    let trouble = if matches!(cli.command, Command::Functions(functions::Functions::Diff(_))) { 2 } else { 1 };
+    let trouble = match cli.command {
+        Command::Functions(functions::Functions::Diff(_))
+        | Command::Migrate(migrate::Migrate::Check(_) | migrate::Migrate::Verify(_)) => 2,
+        _ => 1,
+    };
     dispatch(cli.command).unwrap_or_else(|error| {
         output::complain(&error);
         ExitCode::from(trouble)
@@ -79,6 +86,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Call(call) => call.run(),
         Command::Status(status) => status.run(),
         Command::Functions(functions) => functions.run(),
+        Command::Migrate(migrate) => migrate.run(),
         Command::CheckData(check) => check.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressStyle};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const NOTICE: Style = AnsiColor::Yellow.on_default();
@@ -45,6 +46,12 @@ pub fn printable(text: &(impl AsRef<[u8]> + ?Sized)) -> String {
         let _ = write!(shown, "{}", chunk.invalid().escape_ascii());
     }
     shown
+}
+
+/// It is drawn on standard error, if that is a terminal.
+pub fn progress_bar(length: u64, unit: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} {msg}, {eta} left");
+    ProgressBar::new(length).with_style(style.expect("the template is valid")).with_message(unit)
 }
 
 /// `1 library`, `2 libraries`.

@@ -12,6 +12,7 @@ mod generated;
 mod harness;
 mod manual;
 mod moving;
+mod moving_live;
 mod notifications;
 mod replication;
 mod scaling;

@@ -41,7 +41,7 @@ pub use port::Port;
 pub use program::{Program, peer_cache};
 pub use proxy::Proxy;
 pub use reply::{Reply, Value};
-pub use sample::{add_field_deadlines, fill_with_every_type};
+pub use sample::{add_field_deadlines, fill_with_every_type, while_writing};
 pub use server::{Builder, Server};
 pub use tap::Tap;
 pub use tool::{Ran, Running, Workspace};

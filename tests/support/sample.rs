@@ -1,5 +1,7 @@
 //! A dataset with every type of value, in sizes that make Redis and Valkey use each of their encodings.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use super::Client;
 
 const LIBRARY: &str = "#!lua name=sample\nredis.register_function('hello', function() return 'hi' end)";
@@ -39,4 +41,36 @@ pub fn add_field_deadlines(client: &mut Client) {
         client.call(format!("HPEXPIREAT {key} 4102444800456 FIELDS 1 item2")).is("[1]");
         client.call(format!("HPEXPIREAT {key} 4102444900000 FIELDS 1 -1")).is("[1]");
     }
+}
+
+/// Runs `during` while the client changes keys of every type without a pause. Returns how many rounds it wrote, which
+/// is also the value of `counter`.
+pub fn while_writing(mut client: Client, during: impl FnOnce()) -> i64 {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            let mut rounds = 0;
+            while !is_over.load(Ordering::Relaxed) {
+                let n = rounds % 50;
+                let writes = format!(
+                    "SET lock {rounds} PX 900,HINCRBY hash600 hot{n} 1,RPUSH list600 {rounds},LPOP list600,\
+                     SET brief{n} 1 PX 20,ZINCRBY sorted600 0.1 item2,SADD set600 new{n},SPOP set600,DEL lock,\
+                     XADD stream600 MAXLEN 600 * n {n},XREADGROUP GROUP group reader COUNT 1 STREAMS stream600 >"
+                );
+                writes.split(',').for_each(|write| _ = client.call(write));
+                rounds += i64::from(!client.call("INCR counter").is_error());
+            }
+            rounds
+        });
+        let stop = Stop(&is_over);
+        during();
+        drop(stop);
+        writer.join().unwrap()
+    })
 }

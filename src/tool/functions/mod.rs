@@ -24,6 +24,7 @@ mod wrap;
 
 use std::process::ExitCode;
 
+pub use faults::{COMMANDS, spelt};
 pub use library::{Libraries, fetch, home_of};
 pub use modules::Sources;
 pub use project::Project;
