@@ -70,4 +70,23 @@ pub const SHAPES: &[Shape] = &[
     each("stream/events", "XADD events:<key> * type created id <uuid> body <text:120>", &[150, 10_000]),
     each("stream/pending", "XADD tasks:<key> * task <rand>", &[10, 2000])
         .then(&["XGROUP CREATE tasks:<key> workers 0", "XREADGROUP GROUP workers first STREAMS tasks:<key> >"]),
+    // The manual quotes these. Once one has been profiled, rename it and write another.
+    each("fresh/flag", "SET feature:<token:6>:<key> on", &[1]),
+    each("fresh/code", "SET otp:+44<rand><key> <rand> EX 600", &[1]),
+    each("fresh/token", "SET refresh:<token:43> <token:20>.<text:310> PX 900000", &[1]),
+    each("fresh/fragment", "SET html:/shop/<key> <text:1300> EX 600", &[1]).weighing(4),
+    each(
+        "fresh/profile",
+        "HSET profile:<uuid> nick <token:11> born 19<key> city <token:7> bio <text:55> seen <time>",
+        &[1],
+    ),
+    many("fresh/cart", "HSET cart:<key>", "SKU-<hex:6> 2", &[4, 70, 900]),
+    many("fresh/prices", "HSET prices:<key>", "<token:4>/EUR <rand>.<member>", &[250, 30_000]),
+    many("fresh/history", "LPUSH history:<key>", "/item/<rand>?ref=<token:5>", &[8, 300, 40_000]),
+    many("fresh/times", "RPUSH logins:<key>", "<time>", &[6, 700]),
+    many("fresh/emails", "SADD subscribers:<key>", "<token:9>@mail.example", &[3, 90, 8000]),
+    many("fresh/long-ids", "SADD likes:<key>", "17<rand><rand>", &[15, 400, 6000]),
+    many("fresh/ratings", "ZADD elo:<key>", "1<member>.<rand> <token:10>", &[7, 110, 600, 50_000]),
+    many("fresh/nearby", "GEOADD drivers:<key>", "2.<rand> 48.<rand> car<member>", &[25, 4000]),
+    each("fresh/chat", "XADD chat:<key> * from <token:8> text <token:50>", &[5, 90, 6000]),
 ];

@@ -1,6 +1,6 @@
 //! Keeping the data on disk: the files, the commit that appends to the log, and the jobs that rewrite the files.
 //!
-//! No client's thread ever waits for an fsync. Locks are taken in the order directory, keyspace, commit, log.
+//! No client's thread ever waits for an fsync.
 
 mod commit;
 pub mod files;
