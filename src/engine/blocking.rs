@@ -216,6 +216,7 @@ fn retry(sole: &mut Exclusive, ticket: u64, name: &KeyName) -> Option<()> {
         return (kind.is_some() || blocked.waking_on_loss > 0).then_some(());
     }
     let waiter = blocked.waiters.remove(&ticket)?;
+    waiter.client.reserve_place_for_answer();
     let (entry, mut reply) = (&engine.table.entries()[waiter.entry], RespReply::new(waiter.protocol));
     let caller = std::mem::replace(&mut sole.caller, Caller::Client);
     sole.worker.clock.read();
@@ -238,6 +239,7 @@ fn retry(sole: &mut Exclusive, ticket: u64, name: &KeyName) -> Option<()> {
     sole.seal();
     sole.deliver_messages();
     if let Some(block) = sole.worker.notes.block.take() {
+        waiter.client.release_place_for_answer();
         sole.state.blocked.alarms.remove(&(waiter.retry_at.unwrap_or(0), ticket));
         sole.state.blocked.wait(ticket, Waiter { retry_at: block.retry_at, ..waiter });
     } else {

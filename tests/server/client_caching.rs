@@ -115,10 +115,45 @@ fn a_blocked_read_is_tracked_from_its_answer() {
     cache.send("XREAD BLOCK 0 STREAMS s 0");
     writer.wait_for_info("blocked_clients", 1);
     writer.call("XADD s 1 a b").succeeds();
-    let both = [cache.read().text(), cache.read().text()];
-    assert!(both.iter().any(|reply| reply.contains("1-0")) && both.iter().any(|reply| reply.contains("invalidate")));
+    cache.read().is(">[invalidate, [s]]");
+    cache.read().contains("1-0");
     writer.call("XDEL s 1").is(1);
     assert_eq!(heard(&mut cache), ["[s]"]);
+}
+
+#[test]
+fn the_answer_to_a_wait_comes_after_earlier_invalidations() {
+    let pair = Pair::start();
+    let mut writer = pair.primary.client();
+    let mut cache = tracking(&pair.primary, "");
+    cache.call("GET k").is("nil");
+    cache.send("BLPOP queue 0");
+    writer.wait_for_info("blocked_clients", 1);
+    writer.pipeline(["SET k 1", "RPUSH queue job"]);
+    cache.read().is(">[invalidate, [k]]");
+    cache.read().is("[queue, job]");
+
+    pair.wait_caught_up();
+    let (mut cache, mut replica) = (tracking(&pair.replica, ""), pair.replica.client());
+    cache.call("GET k").is("'1'");
+    replica.call("CLIENT PAUSE 100000 WRITE").is("OK");
+    let token = writer.pipeline(["SET k 2", "REPLTOKEN"])[1].text();
+    cache.send(format!("WAITTOKEN {token} 0"));
+    replica.call("CLIENT UNPAUSE").is("OK");
+    cache.read().is(">[invalidate, [k]]");
+    cache.read().is("OK");
+}
+
+#[test]
+fn the_answer_to_a_blocked_read_comes_before_its_own_invalidation() {
+    let server = Server::start();
+    let (mut cache, mut writer) = (tracking(&server, ""), server.client());
+    cache.send("XREAD BLOCK 0 STREAMS s 0");
+    writer.wait_for_info("blocked_clients", 1);
+    writer.pipeline(["XADD s 1 a b", "XADD s 2 a b"]);
+    cache.read().is(">[invalidate, [s]]");
+    cache.read().contains("1-0");
+    cache.read().is(">[invalidate, [s]]");
 }
 
 #[test]

@@ -65,6 +65,8 @@ struct Mailbox {
     mail: RespReply,
     /// The outbox's position when the latest mail was written.
     position: u64,
+    /// Where the answer of a blocked command belongs. The mail behind it may make that answer stale.
+    answer_at: Option<usize>,
     over_soft_limit_since: Option<Instant>,
 }
 
@@ -108,7 +110,7 @@ impl Client {
         if self.signals().contains(Signals::KILL) {
             return;
         }
-        let Mailbox { mail, position: latest, over_soft_limit_since } = &mut *self.mailbox.lock();
+        let Mailbox { mail, position: latest, over_soft_limit_since, .. } = &mut *self.mailbox.lock();
         *latest = position.max(*latest);
         write(mail);
         if limit.is_exceeded(mail.bytes.len(), over_soft_limit_since) {
@@ -123,11 +125,13 @@ impl Client {
         self.mailbox.lock().mail.bytes.len()
     }
 
-    /// Moves the mail to the end of `output`, and returns the position that it has to wait for.
+    /// Moves the mail, up to any answer's place, to the end of `output`. Returns the position that it has to wait for.
     pub fn collect_mail(&self, output: &mut Vec<u8>) -> u64 {
-        let Mailbox { mail, position, .. } = &mut *self.mailbox.lock();
+        let Mailbox { mail, position, answer_at, .. } = &mut *self.mailbox.lock();
         self.clear(Signals::MAIL);
-        if mail.bytes.capacity() <= KEPT_MAILBOX {
+        if let Some(at) = answer_at {
+            output.extend(mail.bytes.drain(..std::mem::take(at).min(mail.bytes.len())));
+        } else if mail.bytes.capacity() <= KEPT_MAILBOX {
             output.append(&mut mail.bytes);
         } else if output.is_empty() {
             *output = std::mem::take(&mut mail.bytes);
@@ -135,6 +139,20 @@ impl Client {
             output.extend(std::mem::take(&mut mail.bytes));
         }
         *position
+    }
+
+    /// Keeps the mail from now on behind the answer that the client's blocked command is about to get.
+    pub(super) fn reserve_place_for_answer(&self) {
+        let mailbox = &mut *self.mailbox.lock();
+        mailbox.answer_at = Some(mailbox.mail.bytes.len());
+    }
+
+    /// For when the answer has been taken, or has not come after all.
+    pub fn release_place_for_answer(&self) {
+        let mailbox = &mut *self.mailbox.lock();
+        if mailbox.answer_at.take().is_some() && !mailbox.mail.bytes.is_empty() {
+            self.signal(Signals::MAIL);
+        }
     }
 
     /// Starts loading what every request touches.

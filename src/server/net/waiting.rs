@@ -21,55 +21,61 @@ pub enum Wait {
     Answer(BoxFuture<Answer>),
 }
 
-/// Adds the answer to the replies if it has come, and any mail behind it.
-pub fn poll_with_mail(job: &mut Job, cx: &mut Context, takes_mail: bool) {
-    // Taken first: mail that was written after the answer may invalidate it, and must not get ahead.
-    let (client, mut mail) = (&job.session.client, Vec::new());
-    let has_mail =
-        takes_mail && !matches!(job.wait, Some(Wait::Leaving(_))) && client.signals().contains(Signals::MAIL);
-    let position = if has_mail { client.collect_mail(&mut mail) } else { 0 };
-    let _ = poll(job, cx);
-    job.replies.bytes.append(&mut mail);
-    job.unsettled.position = job.unsettled.position.max(position);
+/// How a wait has ended.
+enum End {
+    Answered(Answer),
+    /// With the encoded reply, if the command was served.
+    Unblocked(Option<Vec<u8>>),
 }
 
-/// Ready once the job has nothing to wait for. The answer is then among its replies.
-fn poll(job: &mut Job, cx: &mut Context) -> Poll<()> {
+/// Adds to the replies the mail so far, and then the answer if it has come.
+pub fn poll_with_mail(job: &mut Job, cx: &mut Context, takes_mail: bool) {
+    // Polled first, so that the answer overtakes no invalidation that was written before it.
+    let (end, client) = (poll(job, cx), &job.session.client);
+    if (takes_mail || end.is_ready()) && client.signals().contains(Signals::MAIL) {
+        job.unsettled.position = job.unsettled.position.max(client.collect_mail(&mut job.replies.bytes));
+    }
+    let Poll::Ready(end) = end else { return };
     let start = job.replies.bytes.len();
-    match &mut job.wait {
-        None => return Poll::Ready(()),
-        Some(Wait::Answer(answer)) => {
-            if let Err(error) = ready!(answer.as_mut().poll(cx))(&mut job.replies) {
-                job.replies.error(&error);
-            }
-            if std::mem::take(&mut job.peer.will_have_written) {
-                (job.unsettled.wrote, job.peer.write_offset) = (true, job.peer.server.engine.outbox.offset());
-            }
-            job.session.client.is_suspended.store(false, Ordering::Relaxed);
-        }
-        Some(Wait::Key(waiting, timer)) => match Pin::new(&mut waiting.answer).poll(cx) {
-            Poll::Ready(answer) => unblock(job, answer.ok()),
-            Poll::Pending => {
-                if !job.session.client.signals().intersects(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR) {
-                    let Some(deadline) = waiting.deadline else { return Poll::Pending };
-                    let left = || Duration::from_millis(deadline.saturating_sub(unix_millis()));
-                    ready!(timer.get_or_insert_with(|| Box::pin(sleep(left()))).as_mut().poll(cx));
-                }
-                leave_line(job);
-                return poll(job, cx);
-            }
-        },
-        Some(Wait::Leaving(leaving)) => {
-            let answer = ready!(Pin::new(leaving).poll(cx));
-            unblock(job, answer.ok().flatten());
-        }
+    match end {
+        End::Answered(answer) => resume(job, answer),
+        End::Unblocked(answer) => unblock(job, answer),
     }
     if job.replies.bytes.len() > start {
         job.session.filter_reply(&mut job.replies, start);
         job.answered += 1;
     }
     (job.wait, job.unsettled.position) = (None, job.peer.server.engine.outbox.position());
-    Poll::Ready(())
+}
+
+fn poll(job: &mut Job, cx: &mut Context) -> Poll<End> {
+    match &mut job.wait {
+        None => Poll::Pending,
+        Some(Wait::Answer(answer)) => answer.as_mut().poll(cx).map(End::Answered),
+        Some(Wait::Key(waiting, timer)) => {
+            if let Poll::Ready(answer) = Pin::new(&mut waiting.answer).poll(cx) {
+                return Poll::Ready(End::Unblocked(answer.ok()));
+            }
+            if !job.session.client.signals().intersects(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR) {
+                let Some(deadline) = waiting.deadline else { return Poll::Pending };
+                let left = || Duration::from_millis(deadline.saturating_sub(unix_millis()));
+                ready!(timer.get_or_insert_with(|| Box::pin(sleep(left()))).as_mut().poll(cx));
+            }
+            leave_line(job);
+            poll(job, cx)
+        }
+        Some(Wait::Leaving(leaving)) => Pin::new(leaving).poll(cx).map(|answer| End::Unblocked(answer.ok().flatten())),
+    }
+}
+
+fn resume(job: &mut Job, answer: Answer) {
+    if let Err(error) = answer(&mut job.replies) {
+        job.replies.error(&error);
+    }
+    if std::mem::take(&mut job.peer.will_have_written) {
+        (job.unsettled.wrote, job.peer.write_offset) = (true, job.peer.server.engine.outbox.offset());
+    }
+    job.session.client.is_suspended.store(false, Ordering::Relaxed);
 }
 
 fn leave_line(job: &mut Job) {
@@ -89,6 +95,7 @@ fn unblock(job: &mut Job, answer: Option<Vec<u8>>) {
         }
         None => job.replies.null_array(),
     }
+    client.release_place_for_answer();
     client.is_blocked.store(false, Ordering::Relaxed);
     client.clear(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR);
     job.peer.write_offset = job.peer.server.engine.outbox.offset();
