@@ -69,6 +69,27 @@ fn what_arrived_before_a_hang_up_is_run() {
 }
 
 #[test]
+fn a_hang_up_ends_only_a_blocking_commands_wait() {
+    let server = Server::start();
+    let mut observer = server.client();
+    let leave_after = |requests: &str| server.client().send_raw(requests.replace(';', "\r\n"));
+    leave_after("SAVE;INCR n;");
+    observer.wait_for_reply("GET n", "1");
+
+    observer.call("CLIENT PAUSE 100000 WRITE").is("OK");
+    leave_after("INCR n;INCR n;");
+    observer.wait_for_info("blocked_clients", 1);
+    observer.call("CLIENT UNPAUSE").is("OK");
+    observer.wait_for_reply("GET n", "3");
+
+    leave_after("INCR n;BLPOP queue 0;INCR n;");
+    leave_after("INCR n;WAIT 1 0;INCR n;");
+    observer.wait_for_reply("GET n", "5");
+    observer.wait_for_info("connected_clients", 1);
+    observer.call("GET n").is("'5'");
+}
+
+#[test]
 fn unread_replies_have_a_limit_over_all_clients() {
     let server = Server::with("--maxmemory 512mb");
     let (mut observer, mut lazy) = (server.client(), Vec::from_iter((0..6).map(|_| server.client())));

@@ -206,7 +206,7 @@ impl Connection {
             }
             match self.wire.poll_receive(cx, &mut job.input) {
                 Poll::Ready(len) => read += len,
-                Poll::Pending if self.wire.input_ended && (job.wait.is_some() || self.wire.output.is_sent()) => {
+                Poll::Pending if self.wire.input_ended && job.ends_at_hang_up(self.wire.output.is_sent()) => {
                     return Ok(Some(Step::End));
                 }
                 Poll::Pending => return Ok(Some(Step::Idle)),

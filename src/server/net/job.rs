@@ -92,6 +92,17 @@ impl Job {
         entry.is_none_or(|entry| self.session.can_share(entry))
     }
 
+    /// A blocking command is given up with its client. Any other wait, as for `SAVE` or a pause, is seen through.
+    #[cold]
+    pub fn ends_at_hang_up(&self, is_all_sent: bool) -> bool {
+        let latest = || self.peer.server.engine.table.named(self.session.latest_command?.as_bytes());
+        match self.wait {
+            None => is_all_sent,
+            Some(Wait::Answer(_)) => latest().is_none_or(|entry| entry.spec.flags.contains(Flags::BLOCKING)),
+            Some(_) => true,
+        }
+    }
+
     /// Starts loading what another core has just written: first the job itself, and then what it points to.
     #[inline]
     pub fn prefetch(&self) {
