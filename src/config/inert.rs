@@ -220,7 +220,6 @@ pub(super) static FIXED: &[Setting] = fixed! {
     "tls-ciphers" = "", "only forward-secret AEAD ciphers are offered";
     "tls-ciphersuites" = "", "only forward-secret AEAD ciphers are offered";
     "tls-client-key-file-pass" = "", "keys must not be encrypted";
-    "tls-cluster" = "no", "there is no cluster bus";
     "tls-key-file-pass" = "", "keys must not be encrypted";
     "unixsocketgroup" = "", "the socket takes the group of the process, or of a set-group-ID directory";
 };

@@ -300,6 +300,8 @@ settings! {
         tls_auth_clients: ClientCertificates = "tls-auth-clients", "yes", ClientCertificates::KIND, LIVE;
         /// Whether a replica reaches its primary over TLS.
         tls_replication: bool = "tls-replication", "no", YesNo, LIVE;
+        /// Whether `MIGRATE` reaches its target over TLS. It needs `tls-replication`, which a cluster's links follow.
+        tls_cluster: bool = "tls-cluster", "no", YesNo, LIVE;
         /// The versions allowed; empty means both.
         tls_protocols: TlsVersions = "tls-protocols", "", TlsVersions::KIND, LIVE;
     }

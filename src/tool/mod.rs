@@ -63,6 +63,7 @@ pub fn run() -> ExitCode {
     if args.get(1).is_some_and(|first| first == up::SERVE) {
         return up::serve(args[2..].to_vec());
     }
+    let _ = crate::server::tls::provider().as_ref().clone().install_default();
     // The parser's messages quote arguments, so they come from a second try without the passwords.
     let cli = Cli::try_parse_from(&args).unwrap_or_else(|error| {
         let masked = args.iter().map(|arg| connection::without_credentials(&arg.to_string_lossy()));

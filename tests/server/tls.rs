@@ -5,9 +5,10 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::support::{Builder, Port, Server, wait_until};
+use crate::support::{Builder, Port, Server, Workspace, wait_until};
 
 const LEAF: &str = "-addext basicConstraints=CA:FALSE";
+const P521: &str = "ec -pkeyopt ec_paramgen_curve:P-521";
 
 /// An authority `ca`, a certificate `own` that it has signed, and an unrelated, self-signed `stranger`.
 struct Certificates(TempDir);
@@ -129,14 +130,52 @@ fn each_type_of_key_serves_with_its_chain_completed_from_the_ca_file() {
     let certificates = Certificates::make();
     certificates.issue("intermediate", "ca", "");
     certificates.bundle("both", "intermediate ca");
-    for key in ["rsa:2048", "ed25519", "ec -pkeyopt ec_paramgen_curve:P-384"] {
+    for key in ["rsa:2048", "ed25519", "ec -pkeyopt ec_paramgen_curve:P-384", P521] {
         let port = Port::reserve();
         certificates.issue("own", "intermediate", &format!("{LEAF} -newkey {key}"));
         let _server = certificates.server("own", "both").args(&format!("--tls-port {}", port.number)).start();
-        assert!(certificates.can_ping(&port, "-CAfile ca.crt -cert own.crt -key own.key"), "{key}");
+        for version in ["-tls1_2", "-tls1_3"] {
+            let options = format!("{version} -CAfile ca.crt -cert own.crt -key own.key");
+            assert!(certificates.can_ping(&port, &options), "{key} {version}");
+        }
     }
-    certificates.issue("own", "ca", "-newkey ec -pkeyopt ec_paramgen_curve:P-521");
-    assert!(certificates.server("own", "ca").args("--tls-port 1").fails_to_start().contains("not P-521"));
+    certificates.issue("own", "ca", "-newkey ed448");
+    assert!(certificates.server("own", "ca").args("--tls-port 1").fails_to_start().contains("or Ed25519"));
+}
+
+#[test]
+fn an_authority_on_p521_vouches_only_for_what_it_has_signed() {
+    let (certificates, port) = (Certificates::make(), Port::reserve());
+    // Two authorities of one name: only the signature tells them apart.
+    let authority = format!("-newkey {P521}");
+    certificates.issue("ca", "", &authority);
+    certificates.issue("forged", "ca", LEAF);
+    certificates.issue("ca", "", &authority);
+    certificates.issue("own", "ca", &format!("{LEAF} -newkey {P521} -addext subjectAltName=IP:127.0.0.1"));
+    certificates.openssl("ec -in own.key -out sec1.key", "");
+    std::fs::rename(certificates.path("sec1.key"), certificates.path("own.key")).unwrap();
+    let _server = certificates.server("own", "ca").args(&format!("--tls-port {}", port.number)).start();
+    for hash in ["sha256", "sha384", "sha512"] {
+        certificates.issue(hash, "ca", &format!("{LEAF} -{hash}"));
+        assert!(certificates.can_ping(&port, &format!("-tls1_2 -CAfile ca.crt -cert {hash}.crt -key {hash}.key")));
+    }
+    assert!(!certificates.can_ping(&port, "-CAfile ca.crt -cert forged.crt -key forged.key"));
+    let [ca, cert, key] = ["ca.crt", "own.crt", "own.key"].map(|file| certificates.path(file));
+    let status = format!("status rediss://127.0.0.1:{} --cacert {ca} --cert {cert} --key {key}", port.number);
+    Workspace::new().run(status).exits(0).says("primary");
+}
+
+#[test]
+fn migrate_uses_tls_under_tls_cluster() {
+    let (certificates, port) = (Certificates::make(), Port::reserve());
+    let target = certificates.server("own", "ca").args(&format!("--tls-port {}", port.number)).start();
+    let source = certificates.server("own", "ca").start();
+    let mut client = source.client();
+    client.call("CONFIG SET tls-cluster yes").contains("tls-cluster needs tls-replication");
+    client.call("CONFIG SET tls-cluster yes tls-replication yes").is("OK");
+    client.call("SETRANGE k 300000 v").succeeds();
+    client.call(format!("MIGRATE 127.0.0.1 {} k 0 20000", port.number)).is("OK");
+    target.client().call("STRLEN k").is(300001);
 }
 
 #[test]

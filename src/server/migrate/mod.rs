@@ -98,6 +98,7 @@ fn migrate(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Re
     let target = Target {
         host: String::from_utf8_lossy(args[1]).into_owned(),
         port: parse::integer(args[2])?.try_into().or(Err(Error::NOT_AN_INTEGER))?,
+        tls: tx.config().tls_cluster.then(|| peer.server.admin.tls.load_full()),
         login: options.login.iter().map(|word| word.to_vec()).collect(),
         db: index,
         patience: Duration::from_millis(if millis > 0 { millis as u64 } else { 1000 }),

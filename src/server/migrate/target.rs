@@ -1,6 +1,7 @@
 //! The conversation with the server that keys move to.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use moonwake_resp::write_request;
@@ -10,6 +11,8 @@ use tokio::net::TcpStream;
 use crate::engine::unix_millis;
 use crate::protocol::{Error, Outcome};
 use crate::rdb::{Dialect, payload};
+use crate::server::net::Socket;
+use crate::server::tls::Tls;
 use crate::store::Record;
 use crate::text::NumberText;
 
@@ -21,6 +24,7 @@ const MAX_REPLY: u64 = 64 * 1024;
 pub struct Target {
     pub host: String,
     pub port: u16,
+    pub tls: Option<Arc<Tls>>,
     pub login: Vec<Vec<u8>>,
     pub db: i64,
     /// For each step, not for the whole.
@@ -45,7 +49,7 @@ impl Parcel {
 
 pub struct Link<'t> {
     target: &'t Target,
-    socket: BufReader<TcpStream>,
+    socket: BufReader<Box<dyn Socket>>,
 }
 
 impl Target {
@@ -54,10 +58,18 @@ impl Target {
         done.ok_or_else(|| Error::new(format!("IOERR error or timeout {doing}")))
     }
 
+    async fn dial(&self) -> io::Result<Box<dyn Socket>> {
+        let socket = TcpStream::connect((&*self.host, self.port)).await?;
+        socket.set_nodelay(true)?;
+        Ok(match &self.tls {
+            Some(tls) => Box::new(tls.connect(&self.host, socket).await?),
+            None => Box::new(socket),
+        })
+    }
+
     /// No key is sent before the login and the database are accepted.
     pub async fn connect(&self) -> Result<Link<'_>, Error> {
-        let socket = self.step("connecting to the client", TcpStream::connect((&*self.host, self.port))).await?;
-        let _ = socket.set_nodelay(true);
+        let socket = self.step("connecting to the client", self.dial()).await?;
         let (mut link, mut requests) = (Link { target: self, socket: BufReader::new(socket) }, Vec::new());
         if !self.login.is_empty() {
             let words = [&b"AUTH"[..]].into_iter().chain(self.login.iter().map(Vec::as_slice));
@@ -77,7 +89,7 @@ impl Link<'_> {
         while !bytes.is_empty() {
             self.target.step("writing to target instance", self.socket.write_buf(&mut bytes)).await?;
         }
-        Ok(())
+        self.target.step("writing to target instance", self.socket.flush()).await
     }
 
     /// The inner error is the target's.

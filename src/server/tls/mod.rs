@@ -3,6 +3,7 @@
 //! Files are read when a [`Tls`] is built, never during a handshake.
 
 mod certificate;
+mod provider;
 mod trust;
 
 use std::io;
@@ -10,7 +11,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -19,9 +19,10 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use crate::config::{ClientCertificates, Config, TlsVersions};
+pub use provider::provider;
 use trust::Authorities;
 
-const KEY_TYPES: &str = "it must be RSA of 2,048 to 4,096 bits, ECDSA on P-256 or P-384 (not P-521), or Ed25519";
+const KEY_TYPES: &str = "it must be RSA of 2,048 to 4,096 bits, ECDSA on P-256, P-384 or P-521, or Ed25519";
 
 #[derive(Clone, Default)]
 pub struct Tls {
@@ -31,6 +32,7 @@ pub struct Tls {
 
 impl Tls {
     pub fn load(config: &Config) -> anyhow::Result<Self> {
+        ensure!(config.tls_replication || !config.tls_cluster, "tls-cluster needs tls-replication");
         Ok(Self {
             acceptor: (config.tls_port != 0).then(|| acceptor(config)).transpose()?,
             connector: config.tls_replication.then(|| connector(config)).transpose()?,
@@ -41,16 +43,11 @@ impl Tls {
         self.acceptor.as_ref().ok_or_else(|| io::Error::other("tls-port is off"))?.accept(socket).await
     }
 
-    /// Secures a connection to the primary at `host`.
+    /// Secures a connection to the server at `host`.
     pub async fn connect(&self, host: &str, socket: TcpStream) -> io::Result<client::TlsStream<TcpStream>> {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         self.connector.as_ref().ok_or_else(|| io::Error::other("tls-replication is off"))?.connect(name, socket).await
     }
-}
-
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange and P-521, but is small and quick to build")]
-fn provider() -> Arc<CryptoProvider> {
-    ring::default_provider().into()
 }
 
 fn acceptor(config: &Config) -> anyhow::Result<TlsAcceptor> {
@@ -102,7 +99,9 @@ fn identity(
     };
     let key = PrivateKeyDer::from_pem_file(key_path)
         .with_context(|| format!("cannot read an unencrypted private key from {key_path:?}"))?;
-    let key = ring::sign::any_supported_type(&key)
+    let key = provider()
+        .key_provider
+        .load_private_key(key)
         .with_context(|| format!("cannot use the key {key_path:?}: {KEY_TYPES}"))?;
     let mut chain = certificates(chain_path)?;
     // Where the authorities are needed to check a peer, a failure to read them is reported there.
