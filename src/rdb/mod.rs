@@ -18,11 +18,12 @@ mod write_value;
 mod writer;
 mod ziplist;
 
+pub use self::stream::producers_of;
+pub use self::write_snapshot::{Image, VERSION_FIELD, has_field_deadlines, write_snapshot};
 pub use error::{Error, Result};
 pub use format::Dialect;
 pub use read_snapshot::{Loaded, read_leading_aux, read_snapshot};
 pub use reader::Reader;
-pub use write_snapshot::{Image, VERSION_FIELD, has_field_deadlines, write_snapshot};
 pub use writer::Writer;
 
 /// Named facts about a snapshot, in order. A name may repeat.

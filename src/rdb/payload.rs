@@ -1,14 +1,18 @@
 //! What `DUMP` and `FUNCTION DUMP` return: a body, the format version (u16) and a checksum of both (u64).
 
-use super::format::{CHECKSUM, opcode};
+use super::format::{CHECKSUM, layout, opcode};
 use super::read_value::ValueReader;
+use super::stream::{pack_producers, producers_of};
 use super::write_value::{layout_of, write_value};
 use super::{Dialect, Error, Reader, Result, Writer};
 use crate::store::Record;
 
+/// Redis 8.6's, the first in which a stream has its producers.
+const VERSION_WITH_PRODUCERS: u16 = 13;
+
 /// Adds the footer to a body that was written to memory.
-fn seal(mut body: Writer, dialect: Dialect) -> Vec<u8> {
-    body.bytes(&dialect.version().to_le_bytes());
+fn seal(mut body: Writer, version: u16) -> Vec<u8> {
+    body.bytes(&version.to_le_bytes());
     body.checksum();
     body.into_bytes()
 }
@@ -31,13 +35,16 @@ pub fn portable_dialect(payload: &[u8]) -> Option<Dialect> {
     Dialect::of_version(version).ok().filter(|dialect| version <= dialect.version() && *checksum != [0; 8])
 }
 
-/// The payload of `DUMP`. The key and its deadline are not part of it. `for_fields` is used only if needed.
-pub fn dump_value(record: &Record, for_fields: Dialect) -> Vec<u8> {
-    let dialect = if record.has_part_with_deadline() { for_fields } else { Dialect::Common };
-    let mut body = Writer::in_memory();
-    body.byte(layout_of(record, dialect));
+/// The payload of `DUMP`. The key and its deadline are not part of it. `if_needed` is used only for what the common
+/// dialect cannot hold. Of those, only Redis's has a place for a stream's producers.
+pub fn dump_value(record: &Record, if_needed: Dialect) -> Vec<u8> {
+    let dialect = if record.has_part_with_deadline() { if_needed } else { Dialect::Common };
+    let (mut body, producers) = (Writer::in_memory(), producers_of(record).filter(|_| if_needed == Dialect::Redis));
+    body.byte(if producers.is_some() { layout::STREAM_4 } else { layout_of(record, dialect) });
     write_value(&mut body, record, dialect);
-    seal(body, dialect)
+    let Some(producers) = producers else { return seal(body, dialect.version()) };
+    body.bytes(&pack_producers(producers));
+    seal(body, VERSION_WITH_PRODUCERS)
 }
 
 /// The value in a payload of `DUMP`, as a record for `key`.
@@ -56,7 +63,7 @@ pub fn dump_libraries(sources: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Ve
         body.byte(opcode::LIBRARY);
         body.string(source.as_ref());
     }
-    seal(body, Dialect::Common)
+    seal(body, Dialect::Common.version())
 }
 
 /// The library sources in a payload of `FUNCTION DUMP`.

@@ -1,4 +1,4 @@
-//! Streams. Every type from 15 on is read, and type 21 is written.
+//! Streams. Every type from 15 on is read, and type 21 is written, or type 26 in a payload with producers.
 //!
 //! ```text
 //! node count | (base id, listpack) ... | length | last id | first id | highest deleted id | entries added | groups
@@ -17,6 +17,7 @@ use crate::config::{MAX_IDMP_RECEIPTS, MAX_IDMP_SECONDS};
 use crate::store::stream::{
     Consumer, Counters, Entries, Group, Name, Node, Pending, Position, Producers, Receipt, Stream, StreamId, Window,
 };
+use crate::store::{Kind, Record, Type};
 
 /// Type 21 has no place for a stream's receipts, so this aux field stands before its key. Other servers pass over it.
 pub const PRODUCERS_FIELD: &[u8] = b"moonwake-producers-1";
@@ -177,6 +178,11 @@ pub fn read_producers(reader: &mut Reader) -> Result<Option<Arc<Producers>>> {
     }
     (producers.added, producers.repeats) = (reader.length()?.min(MAX_COUNT), reader.length()?.min(MAX_COUNT));
     Ok((producers.added > 0 || (seconds, receipts) != (100, 100)).then(|| Arc::new(producers)))
+}
+
+#[inline]
+pub fn producers_of(record: &Record) -> Option<&Producers> {
+    (record.kind() == Kind::Stream).then(|| Stream::view(record, 0).producers.as_deref()).flatten()
 }
 
 /// As the end of type 26 has them.

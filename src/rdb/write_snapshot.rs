@@ -4,11 +4,10 @@ use std::io::{self, Write};
 use std::time::SystemTime;
 
 use super::format::opcode;
-use super::stream::{PRODUCERS_FIELD, pack_producers};
+use super::stream::{PRODUCERS_FIELD, pack_producers, producers_of};
 use super::write_value::{layout_of, write_value};
 use super::{Aux, Dialect, Writer};
-use crate::store::stream::Stream;
-use crate::store::{Database, Kind, Snapshot, Type};
+use crate::store::{Database, Snapshot};
 
 /// The aux field that marks a snapshot as written by this server.
 pub const VERSION_FIELD: &str = "moonwake-ver";
@@ -69,9 +68,7 @@ fn write_database(out: &mut Writer, index: usize, database: Database, dialect: D
     out.length(database.table().len() as u64);
     out.length(database.volatile_len() as u64);
     database.consume(|record| {
-        if record.kind() == Kind::Stream
-            && let Some(producers) = &Stream::view(record, 0).producers
-        {
+        if let Some(producers) = producers_of(record) {
             out.byte(opcode::AUX);
             out.string(PRODUCERS_FIELD);
             out.string(&pack_producers(producers));

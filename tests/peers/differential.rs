@@ -86,7 +86,7 @@ fn shape(value: &Value) -> Value {
 /// Leaves out of a stream's description the idle times and the layout.
 fn without_incidentals(value: &Value) -> Value {
     let is_incidental = |name: &Value| {
-        let starts = ["idle", "inactive", "radix-tree-", "nacked-"];
+        let starts = ["idle", "inactive", "radix-tree-"];
         starts.iter().any(|start| name.text().starts_with(start))
     };
     match value {

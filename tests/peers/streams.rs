@@ -42,6 +42,23 @@ fn idempotent_producers_and_unowned_entries_reach_a_replica_of_redis() {
 }
 
 #[test]
+fn producers_travel_in_payloads_and_to_the_log_beside_a_stock_replica() {
+    let (mut pair, redis) = (Pair::of(Server::builder(), Program::Valkey.builder()), Program::Redis.start());
+    let (mut client, send) = (pair.primary.client(), "XADD s IDMP producer token * a b");
+    let id = client.call(send).text();
+    client.call(format!("MIGRATE 127.0.0.1 {} s 0 20000", redis.port())).is("OK");
+    redis.client().call(send).is(&id);
+    redis.client().call(format!("MIGRATE 127.0.0.1 {} s 0 20000", pair.primary.port())).is("OK");
+    pair.assert_same_data();
+    pair.primary.crash_and_restart();
+    pair.primary.client().call(send).is(&id);
+
+    let (mut client, valkey) = (pair.primary.client(), Program::Valkey.start());
+    client.call("CONFIG SET rdb-dialect valkey").is("OK");
+    client.call(format!("MIGRATE 127.0.0.1 {} s 0 20000", valkey.port())).is("OK");
+}
+
+#[test]
 fn a_repeat_is_recognised_after_a_crash_and_on_a_replica_though_a_stock_replica_is_attached() {
     for peer in Program::PEERS {
         let mut pair = Pair::of(Server::builder(), peer.builder().args("--propagation-error-behavior panic"));

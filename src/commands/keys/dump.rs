@@ -125,6 +125,15 @@ pub fn replicate_whole(effects: &mut EffectSink, record: &Record) {
         Hash::view(record, 0).iter().for_each(|field| hashes::replicate_field(effects, key, field));
     } else {
         effects.add(&[b"RESTORE", key, b"0", &payload::dump_value(record, Dialect::Common), b"REPLACE"]);
+        if rdb::producers_of(record).is_some() {
+            effects.add_for_moonwake(&[
+                b"RESTORE",
+                key,
+                b"0",
+                &payload::dump_value(record, Dialect::Redis),
+                b"REPLACE",
+            ]);
+        }
     }
     record.deadline().inspect(|deadline| effects.add(&[b"PEXPIREAT", key, &NumberText::integer(*deadline as i64)]));
 }

@@ -171,10 +171,12 @@ fn reply_progress(reply: &mut dyn Reply, group: &stream::Group, entries: &Entrie
 }
 
 fn reply_full_group(reply: &mut dyn Reply, group: &stream::Group, entries: &Entries, count: usize) {
-    reply.map(7);
+    reply.map(8);
     field(reply, "name").bulk(&group.name);
     reply_progress(reply, group, entries);
     field(reply, "pel-count").count(group.pending().len());
+    let owned_count: usize = group.consumers().map(Consumer::pending_len).sum();
+    field(reply, "nacked-count").count(group.pending().len() - owned_count);
     field(reply, "pending").array(group.pending().len().min(count));
     group
         .pending()
