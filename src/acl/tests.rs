@@ -70,3 +70,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_bad_rule_that_may_be_a_password_is_named_by_its_place() {
+    let config = Config::from_text(b"user app on secret ~*", "users.conf").unwrap();
+    let error = users(&Config::default()).load(&config).unwrap_err();
+    assert_eq!(error.to_string(), "users.conf:1: rule 2 after the user's name: Syntax error");
+}

@@ -182,7 +182,7 @@ impl Users {
             let words: Vec<&[u8]> = line.words.iter().map(Vec::as_slice).collect();
             let named = words.split_first().filter(|(name, _)| !name.is_empty() && one_word(name).is_ok());
             let (name, rules) = named.ok_or_else(|| line.error("a user needs a name, without spaces"))?;
-            let rules = self.build(None, rules, config).map_err(|error| line.error(without_secrets(error)))?;
+            let rules = self.build(None, rules, config).map_err(|error| line.error(without_secrets(error, rules)))?;
             // A later file overrides an earlier one, which is how `CONFIG REWRITE` saves a user of an included file.
             loaded.insert(*name, rules);
             if !seen.insert((line.file(), *name)) {
@@ -220,11 +220,14 @@ fn store(by_name: &mut BTreeMap<Vec<u8>, Arc<User>>, name: &[u8], rules: Rules) 
     }
 }
 
-/// Repeats the rule only where it cannot be part of a password.
-fn without_secrets(RuleError { rule, problem }: RuleError) -> String {
+/// Repeats the rule only where it cannot be part of a password, and otherwise gives its place.
+fn without_secrets(RuleError { rule, problem }: RuleError, rules: Args) -> String {
     match (problem, rule.first()) {
         (None, _) => "Unmatched parenthesis in acl selector".into(),
         (Some(problem), Some(b'+' | b'-' | b'~' | b'%' | b'&')) => format!("'{}': {problem}", rule.escape_ascii()),
-        (Some(problem), _) => problem.into(),
+        (Some(problem), _) => match rules.iter().position(|word| **word == *rule) {
+            Some(index) => format!("rule {} after the user's name: {problem}", index + 1),
+            None => problem.into(),
+        },
     }
 }

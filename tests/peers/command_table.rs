@@ -33,9 +33,7 @@ fn table(server: &Server) -> BTreeMap<String, String> {
 #[test]
 fn every_command_that_both_have_is_described_alike() {
     let (ours, redis) = (table(&Server::start()), table(&Program::Redis.start()));
-    // Redis's `DEBUG` has no subcommands.
-    let shared =
-        ours.iter().filter(|(name, _)| *name != "debug").filter_map(|(name, row)| Some((name, row, redis.get(name)?)));
+    let shared = ours.iter().filter_map(|(name, row)| Some((name, row, redis.get(name)?)));
     let differences: Vec<_> = shared.clone().filter(|(_, ours, theirs)| ours != theirs).collect();
     assert!(differences.is_empty(), "{differences:#?}");
     assert!(shared.count() > 300);

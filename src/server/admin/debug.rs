@@ -20,6 +20,7 @@ pub const FAMILY: Family<ServerFn> = Family {
     commands: &[
         debug("debug|sleep", sleep).help("seconds", "Stops the server from answering for a time."),
         debug("debug|log", log).help("message", "Writes to the log."),
+        debug("debug|error", fail).help("text", "Answers with that error, for the tests of drivers."),
         debug("debug|protocol", protocol).help("type", "Returns a sample of a RESP3 type."),
         debug("debug|set-active-expire", set_active_expire)
             .help("0 | 1", "Turns the search for overdue keys off or on."),
@@ -44,6 +45,10 @@ fn log(_: &mut Peer, _: &mut Transaction, args: Args, reply: &mut dyn Reply) -> 
     tracing::warn!("DEBUG LOG: {}", String::from_utf8_lossy(args[2]));
     reply.ok();
     Ok(())
+}
+
+fn fail(_: &mut Peer, _: &mut Transaction, args: Args, _: &mut dyn Reply) -> Outcome {
+    Err(Error::new(args[2].to_vec()))
 }
 
 fn set_active_expire(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {

@@ -6,7 +6,7 @@ mod tips;
 use self::key_specs::{KeySpec, fixed_range, flags_in_call};
 use super::prelude::*;
 use crate::acl::Categories;
-use crate::commands::{Arity, Keys};
+use crate::commands::{Arity, Keys, Spec};
 use crate::engine::{Entry, Table};
 use crate::text::glob_matches_ignoring_case;
 
@@ -102,9 +102,12 @@ fn info(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -
 }
 
 fn write_info(table: &Table, entry: &Entry, reply: &mut dyn Reply) {
-    let (spec, key_specs) = (&entry.spec, KeySpec::all_of(&entry.spec));
+    // In Redis, `DEBUG` is one command, with the flags that its subcommands have here.
+    let is_debug = entry.spec.name == "debug";
+    let spec = &Spec { flags: if is_debug { super::DEBUG_FLAGS } else { entry.spec.flags }, ..entry.spec };
+    let key_specs = KeySpec::all_of(spec);
     let (range, has_others) = fixed_range(&key_specs);
-    let only_holds_others = !entry.subcommands.is_empty() && !spec.arity.accepts(1);
+    let only_holds_others = !entry.subcommands.is_empty() && !spec.arity.accepts(1) && !is_debug;
     let categories = if only_holds_others { Categories::SLOW } else { Categories::of(spec, entry.group) };
     let flags = FLAG_NAMES.iter().filter(|(flag, _)| spec.flags.contains(*flag)).map(|(_, name)| *name);
     reply.array(10);
