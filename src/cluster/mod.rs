@@ -1,9 +1,17 @@
-//! What cluster clients see: the slot of a key, and the servers that hold the slots, and the coordinator that records them.
+//! Key slots, the shards that own them, the decisions by which slots change hands, and the coordinator that records them.
 
 pub mod coordinator;
 pub mod etcd;
+mod holding;
+mod reconcile;
+mod slot_map;
+mod slot_set;
 mod slots;
 mod topology;
 
-pub use slots::{SLOTS, hash_tag, key_slot};
+pub use holding::{Holding, Stage, Transfer};
+pub use reconcile::{Circumstances, Commit, Correction, Recovery, commit, reconcile, recover};
+pub use slot_map::{Allotment, SlotMap};
+pub use slot_set::SlotSet;
+pub use slots::{SLOTS, hash_tag, key_slot, pattern_slot};
 pub use topology::{Ports, ShardMember, Transport};

@@ -1,13 +1,97 @@
 //! Redis Cluster's key slots.
+//!
+//! Every call needs one, and keys are short: a general CRC library spends more on getting started than this does in all.
+
+use crate::text::first_word;
 
 pub const SLOTS: u16 = 16384;
 
+/// The CRC-16/XMODEM of a byte that is followed by 7, 6, … 0 zeros.
+static CRC_TABLES: [[u16; 256]; 8] = {
+    let (mut tables, mut byte) = ([[0; _]; _], 0);
+    while byte < 256 {
+        let (mut crc, mut bit) = ((byte as u16) << 8, 0);
+        while bit < 64 {
+            crc = crc << 1 ^ if crc & 0x8000 != 0 { 0x1021 } else { 0 };
+            tables[7 - bit / 8][byte] = crc;
+            bit += 1;
+        }
+        byte += 1;
+    }
+    tables
+};
+
+#[inline(always)]
+fn crc_of_word(word: u64) -> u16 {
+    CRC_TABLES.iter().zip(word.to_le_bytes()).fold(0, |crc, (table, byte)| crc ^ table[usize::from(byte)])
+}
+
+#[inline(always)]
+fn crc(text: &[u8]) -> u16 {
+    // Zeros in front change nothing, so the odd bytes are taken first, as a whole word.
+    let (odd, words) = text.as_rchunks::<8>();
+    let head = if odd.is_empty() { 0 } else { crc_of_word(first_word(text) << (64 - 8 * odd.len())) };
+    words.iter().fold(head, |crc, word| crc_of_word(u64::from_le_bytes(*word) ^ u64::from(crc.swap_bytes())))
+}
+
+/// Where a byte other than zero first is.
+#[inline(always)]
+fn position(byte: u8, text: &[u8]) -> Option<usize> {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let in_word = |word: u64| {
+        let differences = word ^ (EACH * u64::from(byte));
+        let found = differences.wrapping_sub(EACH) & !differences & (0x80 * EACH);
+        (found != 0).then(|| found.trailing_zeros() as usize / 8)
+    };
+    in_word(first_word(text)).or_else(|| match text.len() {
+        ..=8 => None,
+        len @ ..=16 => Some(len - 8 + in_word(first_word(&text[len - 8..]))?),
+        _ => memchr::memchr(byte, text),
+    })
+}
+
 /// The part of a key that decides its slot: what stands in its first braces, if anything does, or else all of it.
+#[inline(always)]
 pub fn hash_tag(key: &[u8]) -> &[u8] {
-    let inside = memchr::memchr(b'{', key).map(|open| &key[open + 1..]);
-    inside.and_then(|rest| Some(&rest[..memchr::memchr(b'}', rest)?])).filter(|tag| !tag.is_empty()).unwrap_or(key)
+    let inside = position(b'{', key).map(|open| &key[open + 1..]);
+    inside.and_then(|rest| Some(&rest[..position(b'}', rest)?])).filter(|tag| !tag.is_empty()).unwrap_or(key)
 }
 
 pub fn key_slot(key: &[u8]) -> u16 {
-    crc_fast::checksum(crc_fast::CrcAlgorithm::Crc16Xmodem, hash_tag(key)) as u16 % SLOTS
+    crc(hash_tag(key)) % SLOTS
+}
+
+/// The slot of every key that matches a glob pattern, if they all have the same.
+pub fn pattern_slot(pattern: &[u8]) -> Option<u16> {
+    let literal = &pattern[..pattern.iter().position(|byte| b"*?[\\".contains(byte)).unwrap_or(pattern.len())];
+    (literal.len() == pattern.len() || hash_tag(literal) != literal).then(|| key_slot(literal))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_the_definition() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let len = random.usize(..40);
+            let key: Vec<_> = (0..len).map(|_| *b"{}z|\0".get(random.usize(..20)).unwrap_or(&random.u8(..))).collect();
+            let inside = key.iter().position(|byte| *byte == b'{').map(|open| &key[open + 1..]);
+            let tag = inside.and_then(|rest| Some(&rest[..rest.iter().position(|byte| *byte == b'}')?]));
+            let tag = tag.filter(|tag| !tag.is_empty()).unwrap_or(&key);
+            let expected = crc_fast::checksum(crc_fast::CrcAlgorithm::Crc16Xmodem, tag) as u16 % SLOTS;
+            assert_eq!(key_slot(&key), expected, "{}", key.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn a_pattern_has_a_slot_only_if_its_tag_is_certain() {
+        for (pattern, key) in [("{a}*", "a"), ("x{a}?", "a"), ("plain", "plain"), ("{}a", "{}a")] {
+            assert_eq!(pattern_slot(pattern.as_bytes()), Some(key_slot(key.as_bytes())), "{pattern}");
+        }
+        for pattern in ["*", "*{a}", "{a*}", "{}*", "{a", "\\{a}"].map(|pattern| format!("{pattern}*")) {
+            assert_eq!(pattern_slot(pattern.as_bytes()), None, "{pattern}");
+        }
+    }
 }

@@ -14,6 +14,13 @@ pub enum Transport {
     Tls,
 }
 
+impl Transport {
+    /// That of a client which has connected to this port.
+    pub fn of_port(port: Option<u16>, config: &Config) -> Self {
+        if port == Some(config.tls_port) { Self::Tls } else { Self::Plain }
+    }
+}
+
 /// Where clients reach a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ports {

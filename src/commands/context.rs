@@ -10,6 +10,8 @@ use crate::text::{parse_float, parse_integer};
 
 pub struct Context<'a> {
     pub db: usize,
+    /// In cluster mode, the slot of all the command's keys, if the gate has worked it out.
+    pub slot: Option<u16>,
     pub moment: Moment,
     /// False inside `MULTI` and scripts, where a blocking command answers at once.
     pub may_block: bool,

@@ -7,6 +7,7 @@ pub struct Scan<'a> {
     pub cursor: u64,
     pub count: usize,
     pattern: Option<Glob<'a>>,
+    pub pattern_text: &'a [u8],
 }
 
 pub type Rest<'a> = std::slice::Iter<'a, &'a [u8]>;
@@ -18,10 +19,18 @@ impl<'a> Scan<'a> {
         mut other: impl FnMut(&[u8], &mut Rest<'a>) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let mut rest = args.iter();
-        let mut scan = Self { cursor: Self::parse_cursor(parse::value(&mut rest)?)?, count: 10, pattern: None };
+        let mut scan = Self {
+            cursor: Self::parse_cursor(parse::value(&mut rest)?)?,
+            count: 10,
+            pattern: None,
+            pattern_text: b"*",
+        };
         while let Some(option) = rest.next() {
             match &*Keyword::new(option) {
-                b"MATCH" => scan.pattern = Some(Glob::new(parse::value(&mut rest)?)),
+                b"MATCH" => {
+                    scan.pattern_text = parse::value(&mut rest)?;
+                    scan.pattern = Some(Glob::new(scan.pattern_text));
+                }
                 b"COUNT" => match parse::integer(parse::value(&mut rest)?)? {
                     ..=0 => return Err(Error::SYNTAX),
                     count => scan.count = count as usize,

@@ -53,7 +53,7 @@ impl<'a> ReadTx<'a> {
     /// Finds a key without counting that as a use of it.
     #[inline(always)]
     pub fn peek(&self, key: &[u8]) -> Option<&'a Record> {
-        let record = self.keyspace().table().get(key).filter(|record| self.is_live(record));
+        let record = self.keyspace().table().table_for(key, self.slot).get(key).filter(|record| self.is_live(record));
         bump(if record.is_some() { &self.notes.hits } else { &self.notes.misses });
         if record.is_none() && self.config.notify_keyspace_events.contains(EventClasses::KEY_MISS) {
             self.note_missed(key);
@@ -198,8 +198,8 @@ impl<'a> WriteTx<'a> {
 
     #[inline(always)]
     fn open_with_effects<'s>(&'s mut self, db: usize, key: &'s [u8]) -> (OpenKey<'s>, EffectSink<'s>) {
-        let Context { moment, notes, .. } = self.context;
-        let mut opened = self.store.open(db, key, moment);
+        let Context { moment, notes, slot, .. } = self.context;
+        let mut opened = self.store.open_in_slot(db, key, *slot, moment);
         match opened.record() {
             Some(record) if record.is_overdue(moment.horizon) => {
                 opened = expire_key(opened, self.effects, db, notes);

@@ -165,11 +165,25 @@ pub(super) fn start(
 
 /// Ends every blocked write with an error, for a primary that becomes a replica.
 pub fn unblock_writers(sole: &mut Exclusive, error: &Error) {
-    let (entries, State { blocked, store, .. }) = (sole.engine.table.entries(), &mut *sole.state);
-    let writes = |_: &u64, waiter: &mut Waiter| entries[waiter.entry].spec.flags.contains(Flags::WRITE);
-    for (ticket, waiter) in blocked.waiters.extract_if(writes).collect::<Vec<_>>() {
+    let entries = sole.engine.table.entries();
+    let writers =
+        sole.state.blocked.waiters.iter().filter(|(_, it)| entries[it.entry].spec.flags.contains(Flags::WRITE));
+    let refusals = writers.map(|(ticket, _)| (*ticket, error.clone())).collect();
+    refuse(sole.state, refusals);
+}
+
+/// Ends the blocked commands for which `refusal`, given their client and first key, has an error.
+pub(super) fn redirect(state: &mut State, refusal: impl Fn(&State, &Client, &[u8]) -> Option<Error>) {
+    let refusal = |(ticket, it): (&u64, &Waiter)| Some((*ticket, refusal(state, &it.client, &it.keys.first()?.key)?));
+    let refusals = state.blocked.waiters.iter().filter_map(refusal).collect();
+    refuse(state, refusals);
+}
+
+fn refuse(State { blocked, store, .. }: &mut State, refusals: Vec<(u64, Error)>) {
+    for (ticket, error) in refusals {
+        let Some(waiter) = blocked.waiters.remove(&ticket) else { continue };
         let mut reply = RespReply::new(waiter.protocol);
-        reply.error(error);
+        reply.error(&error);
         blocked.answer(ticket, waiter, reply, store.interests_mut());
     }
 }
@@ -194,7 +208,7 @@ pub(super) fn serve(sole: &mut Exclusive) {
 pub(super) fn serve_due(sole: &mut Exclusive) -> bool {
     let (now, alarms) = (sole.moment().now, &sole.state.blocked.alarms);
     let due: Vec<_> = alarms.range(..(now, 0)).take(RETRIED_AT_ONCE).copied().collect();
-    if due.is_empty() || !sole.may_delete() {
+    if due.is_empty() || !sole.may_delete() || sole.state.routing.is_switching(&sole.state.store) {
         return false;
     }
     for (at, ticket) in &due {

@@ -46,6 +46,12 @@ impl<'a> Exclusive<'a> {
     /// Changes the data outside any command. `change` names its own effects.
     #[inline(always)]
     pub fn write<R>(&mut self, db: usize, change: impl FnOnce(WriteTx) -> R) -> R {
+        self.worker.slot.set(None);
+        self.write_admitted(db, change)
+    }
+
+    #[inline(always)]
+    fn write_admitted<R>(&mut self, db: usize, change: impl FnOnce(WriteTx) -> R) -> R {
         change(WriteTx::new(&mut self.state.store, &mut self.state.effects, &self.worker.context(self.caller, db)))
     }
 
@@ -64,7 +70,7 @@ impl<'a> Exclusive<'a> {
     #[inline(always)]
     pub(super) fn run_data(&mut self, handler: Handler, db: usize, args: Args, reply: &mut dyn Reply) -> Outcome {
         match handler {
-            Handler::Write(handler) => self.write(
+            Handler::Write(handler) => self.write_admitted(
                 db,
                 #[inline(always)]
                 |tx| tx.run(handler, args, reply),

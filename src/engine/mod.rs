@@ -11,12 +11,14 @@ mod dispatch;
 mod editions;
 mod exclusive;
 mod gate;
+pub mod handover;
 mod invalidation;
 mod lock;
 mod observe;
 mod prefetch;
 mod pubsub;
 mod replay;
+pub mod routing;
 mod savepoint;
 mod scripts;
 mod state;
@@ -41,11 +43,12 @@ pub use commands::basics::check_client_name;
 pub use commands::read_only::CLUSTER_DISABLED;
 pub use editions::Editions;
 pub use exclusive::Exclusive;
-pub use gate::{Pause, PauseCause};
+pub use gate::{Pause, PauseCause, SlotUse};
 pub use invalidation::Invalidation;
 pub use prefetch::prefetch;
 pub use pubsub::{Channels, Subscription};
 pub use replay::{ReplayError, replay};
+pub use routing::Routing;
 pub use savepoint::Savepoint;
 pub use scripts::{Catalogue, Offline, Scripts, swap_digest};
 use state::Worker;
@@ -72,6 +75,7 @@ const FAMILIES: &[Family<EngineFn>] = &[
     commands::multi::FAMILY,
     commands::read_only::FAMILY,
     commands::pubsub::FAMILY,
+    handover::FAMILY,
     invalidation::FAMILY,
     scripts::CALLS,
     scripts::FUNCTION,
@@ -94,6 +98,8 @@ pub struct Engine {
     pub denials: Mutex<DenialLog>,
     pub monitors: observe::Monitors,
     pub slow_calls: Mutex<observe::SlowCalls>,
+    /// Is told when the holding or the routes have changed.
+    pub slot_changes: watch::Sender<()>,
     pauses: gate::Pauses,
     /// By [`Worker::index`].
     stats: Box<[crossbeam_utils::CachePadded<Stats>]>,
@@ -124,6 +130,7 @@ impl Engine {
             denials: Mutex::default(),
             monitors: observe::Monitors::default(),
             slow_calls: Mutex::default(),
+            slot_changes: watch::Sender::default(),
             pauses: gate::Pauses::default(),
             stats: (0..=spares.end).map(|_| Stats::new(table.entries().len()).into()).collect(),
             lock: lock::Lock::new(State::new(config.clone()), (0..workers).map(seated)),

@@ -16,17 +16,17 @@ const MOST_MEMBERS: usize = 64;
 const WHOLE_TO_READ: usize = 8 * 1024;
 const WHOLE_TO_USE: usize = 2 * 1024;
 
-/// Each command comes with its database.
+/// Each command comes with its database, and in cluster mode perhaps with its slot.
 #[inline]
-pub fn prefetch<'c>(store: &Store, commands: impl Iterator<Item = (usize, &'c Entry, Args<'c>)>) {
+pub fn prefetch<'c>(store: &Store, commands: impl Iterator<Item = (usize, &'c Entry, Args<'c>, Option<u16>)>) {
     let (mut hashes, mut members) = (ArrayVec::<_, MOST_KEYS>::new(), ArrayVec::<_, MOST_MEMBERS>::new());
-    for (db, Entry { spec, .. }, args) in commands {
-        let table = store.databases()[db].table();
+    for (db, Entry { spec, .. }, args, slot) in commands {
+        let keys = store.databases()[db].table();
         if let Some(member) = spec.member.and_then(|position| args.get(usize::from(position))) {
             let _ = members.try_push((hashes.len(), *member));
         }
         spec.for_each_key(args, |position, access| {
-            let hash = hash_key(args[position]);
+            let (table, hash) = (keys.table_for(args[position], slot), hash_key(args[position]));
             table.prefetch_bucket(hash);
             let _ =
                 hashes.try_push((table, hash, access == KeyAccess::Read && !spec.flags.contains(Flags::RUNS_SCRIPT)));

@@ -28,7 +28,10 @@ impl Subscription {
 
 /// One session's subscriptions.
 #[derive(Default)]
-pub struct Subscriptions([HashSet<Arc<[u8]>>; 3]);
+pub struct Subscriptions([HashSet<Arc<[u8]>>; 3], ShardEndings);
+
+/// Counts the times that subscriptions have been ended because their slots had left.
+type ShardEndings = u64;
 
 impl Subscriptions {
     #[inline]
@@ -44,6 +47,16 @@ impl Subscriptions {
         &mut self.0[kind as usize]
     }
 
+    /// Catches up with [`Channels::end_shard_channels`].
+    pub(super) fn drop_ended(&mut self, channels: &Channels, client: u64) {
+        if std::mem::replace(&mut self.1, channels.1) != channels.1 {
+            let lasts = |name: &Arc<[u8]>| {
+                channels.of(Subscription::Shard).get(name).is_some_and(|it| it.contains_key(&client))
+            };
+            self.of_mut(Subscription::Shard).retain(lasts);
+        }
+    }
+
     pub(super) fn take(&mut self) -> impl Iterator<Item = (Subscription, Arc<[u8]>)> {
         let sets = Subscription::ALL.into_iter().zip(std::mem::take(&mut self.0));
         sets.flat_map(|(kind, names)| names.into_iter().map(move |name| (kind, name)))
@@ -54,7 +67,7 @@ type Subscribers = HashMap<u64, Arc<Client>>;
 
 /// Every subscription.
 #[derive(Clone, Default)]
-pub struct Channels([HashMap<Arc<[u8]>, Subscribers>; 3]);
+pub struct Channels([HashMap<Arc<[u8]>, Subscribers>; 3], ShardEndings);
 
 impl Channels {
     pub fn of(&self, kind: Subscription) -> &HashMap<Arc<[u8]>, Subscribers> {
@@ -69,6 +82,31 @@ impl Channels {
         let names = &mut self.0[kind as usize];
         if names.get_mut(name).is_some_and(|clients| clients.remove(&client).is_some() && clients.is_empty()) {
             names.remove(name);
+        }
+    }
+
+    /// Unsubscribes everybody from some shard channels, and tells them, so that they subscribe where those now are.
+    pub(super) fn end_shard_channels(&mut self, has_left: impl Fn(&[u8]) -> bool, config: &Config, position: u64) {
+        let names = &mut self.0[Subscription::Shard as usize];
+        let ended: Vec<_> = names.extract_if(|name, _| has_left(name)).collect();
+        if ended.is_empty() {
+            return;
+        }
+        self.1 += 1;
+        let mut counts = HashMap::<u64, usize>::new();
+        for id in names.values().chain(ended.iter().map(|(_, clients)| clients)).flat_map(Subscribers::keys) {
+            *counts.entry(*id).or_default() += 1;
+        }
+        for (name, client) in
+            ended.iter().flat_map(|(name, clients)| clients.values().map(move |client| (name, client)))
+        {
+            let left = counts.entry(client.id).and_modify(|count| *count -= 1).or_default();
+            client.send(&config.client_output_buffer_limit.pubsub, position, |mail| {
+                mail.push(3);
+                mail.bulk(&Subscription::Shard.word("unsubscribe"));
+                mail.bulk(name);
+                mail.count(*left);
+            });
         }
     }
 

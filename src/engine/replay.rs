@@ -8,7 +8,7 @@ use moonwake_replica::Batch;
 
 use super::gate::Applicant;
 use super::{Caller, Conditions, Entry, Savepoint, Transaction, dispatch, prefetch};
-use crate::commands::{Flags, Handler, stock_command, unwrap_effect};
+use crate::commands::{Flags, stock_command, unwrap_effect};
 use crate::protocol::{Args, Discard, Error};
 use crate::text::UserData;
 
@@ -49,7 +49,7 @@ pub fn replay(tx: &mut Transaction, batch: &Batch, forwards: bool) -> Result<(),
         if range.end > prefetched {
             prefetched = commands.len().min(done + WINDOW);
             let ahead = commands[done..prefetched].iter();
-            let ahead = ahead.filter_map(|(entry, range)| Some((tx.session.db, (*entry)?, &args[range.clone()])));
+            let ahead = ahead.filter_map(|(entry, range)| Some((tx.session.db, (*entry)?, &args[range.clone()], None)));
             tx.access.state().inspect(|state| prefetch(&state.store, ahead));
         }
         done = range.end;
@@ -94,7 +94,7 @@ fn replay_transaction(tx: &mut Transaction, commands: &[Parsed], args: Args) -> 
 fn replay_command(tx: &mut Transaction, entry: Option<&Entry>, args: Args) -> Result<(), Error> {
     let Some(entry) = entry else {
         let (handler, db) = (stock_command(args).ok_or_else(|| tx.engine.table.unknown(args))?, tx.session.db);
-        return tx.exclusive()?.run_data(Handler::Write(handler), db, args, &mut Discard);
+        return tx.exclusive()?.write(db, |tx| tx.run(handler, args, &mut Discard));
     };
     tx.gate().admit(Applicant::Replay, entry, args)?;
     if entry.spec.name == "echo" {

@@ -1,14 +1,16 @@
 //! What the keyspace lock guards, and what each of its seats holds.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::clock::TurnClock;
+use super::gate::SlotUse;
 use super::observe::threshold_nanos;
 use super::pubsub::Messages;
 use super::scripts::Interpreter;
 use super::upkeep::{Eviction, Expiry, Gauge, LocalKeys};
 use super::withheld::Withheld;
-use super::{Blocked, Caller, Catalogue, Channels};
+use super::{Blocked, Caller, Catalogue, Channels, Routing};
 use crate::commands::{Context, Notes};
 use crate::config::{Config, MaxmemoryPolicy};
 use crate::effects::Effects;
@@ -21,6 +23,7 @@ pub struct State {
     pub blocked: Blocked,
     pub channels: Channels,
     pub catalogue: Catalogue,
+    pub routing: Routing,
     pub(super) config: Arc<Config>,
     pub(super) gauge: Gauge,
     pub(super) defragmenter: Defragmenter,
@@ -39,11 +42,12 @@ pub struct State {
 impl State {
     pub(super) fn new(config: Arc<Config>) -> Self {
         let mut state = Self {
-            store: Store::new(config.databases),
+            store: Store::new(&*config),
             effects: Effects::default(),
             blocked: Blocked::default(),
             channels: Channels::default(),
             catalogue: Catalogue::default(),
+            routing: Routing::new(&config),
             config: config.clone(),
             gauge: Gauge::default(),
             defragmenter: Defragmenter::default(),
@@ -62,7 +66,8 @@ impl State {
     /// All that a read-only script can reach, as it is now.
     pub(super) fn copy_for_reading(&self) -> Self {
         let (channels, catalogue, edition) = (self.channels.clone(), self.catalogue.clone(), self.edition);
-        Self { store: self.store.snapshot().into(), channels, catalogue, edition, ..Self::new(self.config.clone()) }
+        let (store, routing) = (self.store.snapshot().into(), self.routing.clone());
+        Self { store, channels, catalogue, routing, edition, ..Self::new(self.config.clone()) }
     }
 
     pub(super) fn configure(&mut self, config: Arc<Config>) {
@@ -99,6 +104,10 @@ pub(super) struct Worker {
     pub slow_nanos: u64,
     /// A transaction has had effects since this was cleared.
     pub wrote: bool,
+    /// In cluster mode: those of the client's request, or of the queued command that `EXEC` has come to.
+    pub call_slots: Cell<SlotUse>,
+    /// In cluster mode: that of the keys of the command that the gate has just admitted, if it knows.
+    pub slot: Cell<Option<u16>>,
 }
 
 impl Worker {
@@ -113,6 +122,8 @@ impl Worker {
             frozen_micros: 0,
             slow_nanos: threshold_nanos(&config),
             wrote: false,
+            call_slots: Cell::default(),
+            slot: Cell::default(),
             config,
         }
     }
@@ -130,11 +141,12 @@ impl Worker {
         self.moment.horizon = if caller == Caller::Replay { 0 } else { self.moment.now };
     }
 
-    /// What a data command is told.
+    /// What the data command that has just been admitted is told.
     #[inline]
     pub fn context(&self, caller: Caller, db: usize) -> Context<'_> {
         let (may_block, replaying) = (caller == Caller::Client, caller == Caller::Replay);
-        Context { db, moment: self.moment, may_block, replaying, config: &self.config, notes: &self.notes }
+        let (slot, config, notes) = (self.slot.get(), &self.config, &self.notes);
+        Context { db, slot, moment: self.moment, may_block, replaying, config, notes }
     }
 }
 

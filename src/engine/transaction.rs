@@ -1,7 +1,7 @@
 //! A session's transactions, each from its start to its commit.
 
 use super::commands::multi;
-use super::gate::{Applicant, Gate, READ_ONLY, Refusal};
+use super::gate::{Applicant, Gate, READ_ONLY, Refusal, SlotUse};
 use super::pubsub::Post;
 use super::turn::Reader;
 use super::upkeep::eviction;
@@ -57,6 +57,8 @@ pub enum Next {
     Proceed,
     /// The request has not run. Try it again once no pause holds back a call with these flags.
     Retry(Flags),
+    /// Likewise, once its slot has changed hands or stayed.
+    AwaitSlot,
     /// The command waits for a key.
     Block(Box<Waiting>),
     /// A command of the frontend will answer later.
@@ -199,6 +201,15 @@ impl<'a> Transaction<'a> {
         }
     }
 
+    /// In cluster mode, call it before each [`Transaction::execute`], with the slots of that request.
+    #[inline]
+    pub fn foresee(&mut self, slots: SlotUse) {
+        self.worker.call_slots.set(slots);
+        if let (true, Some(state)) = (self.session.is_subscribed(), self.access.state()) {
+            self.session.subscriptions.drop_ended(&state.channels, self.session.client.id);
+        }
+    }
+
     /// Serves one request from a client: a whole transaction, unless it is queued or refused.
     #[inline]
     pub fn execute(&mut self, entry: Option<&'a Entry>, args: Args, reply: &mut dyn Reply) -> Next {
@@ -209,6 +220,7 @@ impl<'a> Transaction<'a> {
         self.over_memory = self.config().maxmemory != 0 && !self.make_room(reply);
         match self.gate().admit(Applicant::Client(self.session, reply.protocol()), entry, args) {
             Err(Refusal::Paused(flags)) => return Next::Retry(flags),
+            Err(Refusal::Held) => return Next::AwaitSlot,
             Err(Refusal::Error(error)) => return self.reject(Some(entry), error, reply),
             Ok(()) if self.session.multi.is_open() && !entry.spec.flags.contains(Flags::NOT_QUEUED) => {
                 multi::queue(self, entry, args, reply);
@@ -257,8 +269,8 @@ impl<'a> Transaction<'a> {
         }
         if entry.is_some_and(Entry::is_exec) {
             multi::abandon(self);
-            // Cluster clients act on these two codes.
-            if !matches!(error.code(), b"CROSSSLOT" | b"MOVED") {
+            // Cluster clients act on these codes.
+            if !matches!(error.code(), b"CROSSSLOT" | b"MOVED" | b"CLUSTERDOWN") {
                 let reason = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());
                 error = Error::quoting("EXECABORT Transaction discarded because of: ", reason, "");
             }

@@ -6,6 +6,7 @@ mod error;
 mod format;
 pub mod listpack;
 mod lzf;
+mod parcel;
 pub mod payload;
 mod read_snapshot;
 mod read_value;
@@ -22,7 +23,8 @@ pub use self::stream::producers_of;
 pub use self::write_snapshot::{Image, VERSION_FIELD, has_field_deadlines, write_snapshot};
 pub use error::{Error, Result};
 pub use format::Dialect;
-pub use read_snapshot::{Loaded, read_leading_aux, read_snapshot};
+pub use parcel::Parcel;
+pub use read_snapshot::{Loaded, read_leading_aux, read_parcel, read_snapshot};
 pub use reader::Reader;
 pub use writer::Writer;
 

@@ -7,10 +7,15 @@ use super::format::opcode;
 use super::stream::{PRODUCERS_FIELD, pack_producers, producers_of};
 use super::write_value::{layout_of, write_value};
 use super::{Aux, Dialect, Writer};
-use crate::store::{Database, Snapshot};
+use crate::store::{Database, Record, Snapshot};
 
 /// The aux field that marks a snapshot as written by this server.
 pub const VERSION_FIELD: &str = "moonwake-ver";
+
+/// The aux field with a shard's [`Holding`](crate::cluster::Holding).
+pub(super) const HOLDING_FIELD: &[u8] = b"moonwake-holding";
+/// After this aux field come the keys of a move that has not been committed. Other servers see them as database 1.
+pub(super) const INCOMING_FIELD: &[u8] = b"moonwake-incoming";
 
 /// Everything that a snapshot holds.
 pub struct Image {
@@ -27,7 +32,8 @@ pub fn has_field_deadlines(databases: &[Database]) -> bool {
 
 /// Writes the common dialect if it can, and otherwise `for_fields`. Memory is let go of as it is written.
 pub fn write_snapshot(sink: &mut dyn Write, image: Image, for_fields: Dialect) -> io::Result<()> {
-    let dialect = match (has_field_deadlines(&image.databases), for_fields) {
+    let Snapshot { databases, holding, incoming } = image.databases;
+    let dialect = match (has_field_deadlines(&databases) || has_field_deadlines(incoming.as_slice()), for_fields) {
         (false, _) => Dialect::Common,
         (true, Dialect::Common) => return Err(io::Error::other("RDB version 11 cannot hold a field's deadline")),
         (true, dialect) => dialect,
@@ -35,14 +41,19 @@ pub fn write_snapshot(sink: &mut dyn Write, image: Image, for_fields: Dialect) -
     let mut out = Writer::to_stream(sink);
     out.bytes(dialect.header().as_bytes());
     write_aux(&mut out, &image.aux);
+    holding.inspect(|holding| write_field(&mut out, HOLDING_FIELD, &holding.encode()));
     for source in &image.libraries {
         out.byte(opcode::LIBRARY);
         out.string(source);
     }
-    for (index, database) in image.databases.into_iter().enumerate() {
+    for (index, database) in databases.into_iter().enumerate() {
         if !database.table().is_empty() {
             write_database(&mut out, index, database, dialect)?;
         }
+    }
+    if let Some(incoming) = incoming {
+        write_field(&mut out, INCOMING_FIELD, b"");
+        write_database(&mut out, 1, incoming, dialect)?;
     }
     out.byte(opcode::END);
     out.checksum();
@@ -55,10 +66,14 @@ fn write_aux(out: &mut Writer, more: &Aux) {
         [("redis-ver", crate::protocol::REDIS_VERSION), (VERSION_FIELD, env!("CARGO_PKG_VERSION")), ("ctime", &now)];
     let own = own.into_iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
     for (name, value) in own.chain(more.iter().map(|(name, value)| (&name[..], &value[..]))) {
-        out.byte(opcode::AUX);
-        out.string(name);
-        out.string(value);
+        write_field(out, name, value);
     }
+}
+
+fn write_field(out: &mut Writer, name: &[u8], value: &[u8]) {
+    out.byte(opcode::AUX);
+    out.string(name);
+    out.string(value);
 }
 
 fn write_database(out: &mut Writer, index: usize, database: Database, dialect: Dialect) -> io::Result<()> {
@@ -68,18 +83,21 @@ fn write_database(out: &mut Writer, index: usize, database: Database, dialect: D
     out.length(database.table().len() as u64);
     out.length(database.volatile_len() as u64);
     database.consume(|record| {
-        if let Some(producers) = producers_of(record) {
-            out.byte(opcode::AUX);
-            out.string(PRODUCERS_FIELD);
-            out.string(&pack_producers(producers));
-        }
-        if let Some(deadline) = record.deadline() {
-            out.byte(opcode::DEADLINE_MILLIS);
-            out.word(deadline);
-        }
-        out.byte(layout_of(record, dialect));
-        out.string(record.key());
-        write_value(out, record, dialect);
+        write_key(out, record, dialect);
         out.check()
     })
+}
+
+#[inline(always)]
+pub(super) fn write_key(out: &mut Writer, record: &Record, dialect: Dialect) {
+    if let Some(producers) = producers_of(record) {
+        write_field(out, PRODUCERS_FIELD, &pack_producers(producers));
+    }
+    if let Some(deadline) = record.deadline() {
+        out.byte(opcode::DEADLINE_MILLIS);
+        out.word(deadline);
+    }
+    out.byte(layout_of(record, dialect));
+    out.string(record.key());
+    write_value(out, record, dialect);
 }

@@ -115,6 +115,11 @@ impl<'a> Writer<'a> {
         self.sink.map_or(Ok(()), Write::flush)
     }
 
+    /// How much has been written to memory.
+    pub fn buffered(&self) -> usize {
+        self.buffer.len()
+    }
+
     /// What was written to memory.
     pub fn into_bytes(self) -> Vec<u8> {
         self.buffer

@@ -1,6 +1,7 @@
 //! Moving records out of nearly empty pages, so that the pages can go back to the system.
 
 use super::{KeyName, Record, Store};
+use crate::cluster::SLOTS;
 use crate::memory::slab::{self, Evacuation};
 
 /// Less than this is never worth a pass.
@@ -17,14 +18,15 @@ pub struct Defragmenter {
     is_demanded: bool,
 }
 
-/// Databases and segments are walked backwards, so that a merge never moves a record behind the walk.
+/// Databases, partitions and segments are walked backwards, so that a merge never moves a record behind the walk.
 struct Pass {
     _evacuation: Evacuation,
     /// The slab's bytes in use and wasted, at the start.
     used: usize,
     waste: usize,
     db: usize,
-    /// The segments before this are yet to be visited.
+    /// The partitions before this are yet to be visited; and of the last, the segments before that.
+    partition: u16,
     segment: usize,
     /// Values that one step could not finish, and where each is to go on.
     unfinished: Vec<(KeyName, usize)>,
@@ -60,6 +62,7 @@ impl Defragmenter {
                 used,
                 waste,
                 db,
+                partition: SLOTS,
                 segment,
                 unfinished: Vec::new(),
             });
@@ -90,24 +93,27 @@ impl Pass {
             gained += record.memory();
             next?
         };
-        let db = if let Some((name, from)) = self.unfinished.pop() {
-            let (db, mut place) = (name.db, store.databases[name.db].table.place(&name.key));
-            self.unfinished.extend(place.get_mut().and_then(|record| relocate(record, from)).map(|next| (name, next)));
-            db
+        let partition = if let Some((name, from)) = self.unfinished.pop() {
+            let partition = store.databases[name.db].keys.partition_for(&name.key, None);
+            let next = partition.table.place(&name.key).get_mut().and_then(|record| relocate(record, from));
+            self.unfinished.extend(next.map(|next| (name, next)));
+            partition
         } else {
-            let (db, table) = (self.db, &mut store.databases[self.db].table);
-            let Some(segment) = self.segment.min(table.segment_count()).checked_sub(1) else {
-                (self.db, self.segment) = (db.saturating_sub(1), usize::MAX);
+            let db = self.db;
+            let Some((number, partition)) = store.databases[db].keys.partition_before(self.partition) else {
+                (self.db, self.partition, self.segment) = (db.saturating_sub(1), SLOTS, usize::MAX);
                 return db > 0;
             };
-            self.segment = segment;
-            table.relocate(segment, |record| {
+            let end = if number + 1 == self.partition { self.segment } else { usize::MAX };
+            let segment = end.min(partition.table.segment_count()) - 1;
+            (self.partition, self.segment) = if segment == 0 { (number, usize::MAX) } else { (number + 1, segment) };
+            partition.table.relocate(segment, |record| {
                 let next = relocate(record, 0);
                 self.unfinished.extend(next.map(|next| (KeyName { db, key: record.key().into() }, next)));
             });
-            db
+            partition
         };
-        store.databases[db].tally.reweigh(&mut store.changes.data_bytes, lost, gained);
+        partition.tally.reweigh(&mut store.changes.data_bytes, lost, gained);
         true
     }
 }

@@ -52,12 +52,20 @@ fn check_searches(store: &mut Store, model: &Model, now: u64) {
         store.sample(volatile, usize::MAX, |_, _, record| assert!(sampled.insert(record.key().to_vec())));
         assert_eq!(sampled, expected);
     }
+    let (keys, mut scanned, mut cursor) = (store.databases()[0].table(), Vec::new(), 0);
+    while let next @ 1.. = keys.scan(cursor, 7, None, |record| scanned.push(record.key().to_vec())) {
+        cursor = next;
+    }
+    scanned.sort();
+    assert!(scanned.iter().eq(model.keys()) && keys.len() == model.len());
+    assert_eq!(keys.random().is_some_and(|record| model.contains_key(record.key())), !model.is_empty());
+    assert_eq!(store.databases()[0].volatile_len(), due_before(u64::MAX).len());
     let bytes = store.databases()[0].table().iter().map(|record| record.memory() + Table::BYTES_PER_RECORD);
     assert_eq!(store.data_bytes(), bytes.sum::<usize>());
 }
 
-fn check(keys: u16, changes: usize, length: impl Fn(&mut Rng) -> usize + Copy) {
-    let (mut random, mut store, mut model) = (Rng::with_seed(1), Store::new(1), Model::new());
+fn check(layout: Layout, keys: u16, changes: usize, length: impl Fn(&mut Rng) -> usize + Copy) {
+    let (mut random, mut store, mut model) = (Rng::with_seed(1), Store::new(layout), Model::new());
     for round in 0..60 {
         let before = model.clone();
         let savepoint = (round % 4 > 0).then(|| store.savepoint());
@@ -67,8 +75,10 @@ fn check(keys: u16, changes: usize, length: impl Fn(&mut Rng) -> usize + Copy) {
             model.clear();
         }
         for _ in 0..random.usize(..changes) {
-            let key = random.u16(..keys).to_le_bytes();
-            change(&mut store, &mut model, &mut random, &key, length);
+            // Half the keys share a few slots, and the others have one each.
+            let number = random.u16(..keys);
+            let key = if number % 2 == 0 { format!("{{{}}}{number}", number % 6) } else { number.to_string() };
+            change(&mut store, &mut model, &mut random, key.as_bytes(), length);
         }
         match savepoint {
             Some(savepoint) if random.bool() => {
@@ -86,12 +96,29 @@ fn check(keys: u16, changes: usize, length: impl Fn(&mut Rng) -> usize + Copy) {
 
 #[test]
 fn many_short_strings() {
-    check(1500, 600, |random| random.usize(..40));
+    check(Layout::Databases(1), 1500, 600, |random| random.usize(..40));
+}
+
+#[test]
+fn many_short_strings_by_slot() {
+    check(Layout::Slots, 1500, 600, |random| random.usize(..40));
 }
 
 #[test]
 fn strings_on_both_sides_of_a_piece() {
-    check(3, 12, |random| {
+    check(Layout::Databases(1), 3, 12, |random| {
         [0, 0, 8 << 10, 16 << 10, 60 << 10, 120 << 10][random.usize(..6)].max(3) + random.usize(..6) - 3
     });
+}
+
+#[test]
+fn by_slot_every_key_has_the_same_chance() {
+    let (mut store, moment) = (Store::new(Layout::Slots), Moment::loading(0, Tracking::Recency));
+    let keys = (0..3000).map(|number| format!("{{crowd}}{number}")).chain((0..1000).map(|number| number.to_string()));
+    keys.for_each(|key| drop(store.load(0, Record::string(key.as_bytes(), b""), &moment)));
+    let is_lone = |record: &Record| usize::from(record.key()[0] != b'{');
+    let picked: usize = (0..4000).filter_map(|_| store.databases()[0].table().random()).map(is_lone).sum();
+    let mut sampled = 0;
+    (0..50).for_each(|_| store.sample(false, 80, |_, _, record| sampled += is_lone(record)));
+    assert!((800..1200).contains(&picked) && (800..1200).contains(&sampled), "{picked} and {sampled} of 4000");
 }

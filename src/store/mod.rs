@@ -5,12 +5,13 @@
 
 #[cfg(test)]
 mod collection_tests;
-mod database;
+mod custody;
 mod defragment;
 pub mod digest;
 mod events;
 mod hash;
 mod interests;
+mod keyspace;
 #[cfg(test)]
 mod keyspace_tests;
 mod kinds;
@@ -32,11 +33,13 @@ pub mod tree;
 mod undo;
 mod usage;
 
-pub use database::{Database, Sweep};
+use custody::Custody;
 pub use defragment::Defragmenter;
 pub use events::{Event, EventClasses, Events};
 pub use hash::{Field, Hash, HashBuilder, HashView};
 pub use interests::{Interests, KeyName};
+use keyspace::Partition;
+pub use keyspace::{Database, Keyspace, Sweep};
 pub use kinds::{Collection, Kind, Large, LargeUndo, LargeVariant, Type};
 pub use list::{End, List, ListBuilder, ListView};
 pub use members::Duplicate;
@@ -53,8 +56,45 @@ use triomphe::Arc;
 use undo::{Change, Undo};
 pub use usage::{Moment, Tracking};
 
-/// Every database at one point in time.
-pub type Snapshot = Vec<Database>;
+use crate::cluster::Holding;
+use crate::config::Config;
+
+/// How a store keeps its keys.
+#[derive(Clone, Copy)]
+pub enum Layout {
+    Databases(usize),
+    /// One database, with a partition for each slot.
+    Slots,
+}
+
+impl From<&Config> for Layout {
+    fn from(config: &Config) -> Self {
+        if config.cluster_enabled { Self::Slots } else { Self::Databases(config.databases) }
+    }
+}
+
+impl From<usize> for Layout {
+    fn from(databases: usize) -> Self {
+        Self::Databases(databases)
+    }
+}
+
+/// All the data at one point in time. It stands for its databases.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub databases: Vec<Database>,
+    pub holding: Option<std::sync::Arc<Holding>>,
+    /// The keys of a move that has not been committed.
+    pub incoming: Option<Database>,
+}
+
+impl std::ops::Deref for Snapshot {
+    type Target = [Database];
+
+    fn deref(&self) -> &[Database] {
+        &self.databases
+    }
+}
 
 /// Fewer steps than this are undone in some tens of milliseconds.
 const CHECKPOINT_STEPS: usize = 1 << 16;
@@ -68,6 +108,7 @@ pub struct Store {
     changes: Changes,
     /// Each snapshot has a reference to it.
     hold: Arc<()>,
+    custody: Option<Box<Custody>>,
 }
 
 /// What follows from a change, besides the new data.
@@ -91,8 +132,17 @@ pub struct Savepoint {
 }
 
 impl Store {
-    pub fn new(databases: usize) -> Self {
-        vec![Database::default(); databases].into()
+    pub fn new(layout: impl Into<Layout>) -> Self {
+        Self::of_databases(match layout.into() {
+            Layout::Databases(count) => vec![Database::default(); count],
+            Layout::Slots => vec![Keyspace::new(true).into()],
+        })
+    }
+
+    fn of_databases(databases: Vec<Database>) -> Self {
+        let mut store = Self { databases, changes: Changes::default(), hold: Arc::new(()), custody: None };
+        store.recount_bytes();
+        store
     }
 
     #[inline]
@@ -103,14 +153,27 @@ impl Store {
     /// Looks a key up for writing. An overdue key is still there: the caller decides what becomes of it.
     #[inline(always)]
     pub fn open<'a>(&'a mut self, db: usize, key: &'a [u8], moment: &'a Moment) -> OpenKey<'a> {
-        let Database { table, tally, .. } = &mut self.databases[db];
+        self.open_in_slot(db, key, None, moment)
+    }
+
+    /// The same for a caller that may know the key's slot.
+    #[inline(always)]
+    pub fn open_in_slot<'a>(
+        &'a mut self,
+        db: usize,
+        key: &'a [u8],
+        slot: Option<u16>,
+        moment: &'a Moment,
+    ) -> OpenKey<'a> {
+        let Partition { table, tally, .. } = self.databases[db].keys.partition_for(key, slot);
         OpenKey::new(table.place(key), tally, &mut self.changes, db, key, moment)
     }
 
-    /// Sizes an empty database for a bulk load.
-    pub fn reserve(&mut self, db: usize, keys: usize) {
-        if self.databases[db].table.is_empty() {
-            self.databases[db].table = Table::with_capacity(keys);
+    /// Sizes the table that would hold `key` for a bulk load, if it is empty.
+    pub fn reserve(&mut self, db: usize, key: &[u8], count: usize) {
+        let table = &mut self.databases[db].keys.partition_for(key, None).table;
+        if table.is_empty() {
+            *table = Table::with_capacity(count);
         }
     }
 
@@ -118,16 +181,17 @@ impl Store {
     #[inline]
     pub fn load(&mut self, db: usize, record: Record, moment: &Moment) -> Option<Record> {
         moment.first_use(&record);
-        self.databases[db].load(record, &mut self.changes.data_bytes)
+        self.databases[db].keys.partition_for(record.key(), None).load(record, &mut self.changes.data_bytes)
     }
 
     pub fn flush(&mut self, db: usize, now: u64) {
-        let old = std::mem::take(&mut self.databases[db]);
+        let empty = Keyspace::new(self.databases[db].keys.is_by_slot());
+        let old = std::mem::replace(&mut self.databases[db], empty.into());
         self.changes.interests.note_writes(|name| name.db == db && old.holds(&name.key, now));
         self.changes.trail.add(Mark::Everything, &[]);
-        self.changes.count += old.table.len() as u64;
-        self.changes.data_bytes -= old.tally.bytes;
-        if self.changes.undo.recording && !old.table.is_empty() {
+        self.changes.count += old.keys.len() as u64;
+        self.changes.data_bytes -= old.keys.bytes();
+        if self.changes.undo.recording && !old.keys.is_empty() {
             self.changes.undo.push_for_database(db, Change::Flushed(Box::new(old)));
         }
     }
@@ -148,6 +212,7 @@ impl Store {
     pub fn replace_data(&mut self, loaded: Self, now: u64) {
         assert_eq!(self.databases.len(), loaded.databases.len());
         let old = std::mem::replace(&mut self.databases, loaded.databases);
+        self.custody = loaded.custody;
         self.recount_bytes();
         self.changes.trail.add(Mark::Everything, &[]);
         let new = &self.databases;
@@ -157,13 +222,13 @@ impl Store {
     }
 
     fn recount_bytes(&mut self) {
-        self.changes.data_bytes = self.databases.iter().map(|database| database.tally.bytes).sum();
+        self.changes.data_bytes = self.databases.iter().map(|database| database.keys.bytes()).sum();
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let mut snapshot = self.databases.clone();
-        snapshot.iter_mut().for_each(|database| database.hold = Some(self.hold.clone()));
-        snapshot
+        let copy = |database: &Database| Database { keys: database.keys.clone(), _hold: Some(self.hold.clone()) };
+        let incoming = self.incoming().map(|incoming| copy(&incoming.databases[0]));
+        Snapshot { databases: self.databases.iter().map(copy).collect(), holding: self.holding().cloned(), incoming }
     }
 
     /// About what the keys and values would take if nothing were shared, as after a restart.
@@ -178,16 +243,16 @@ impl Store {
         !self.hold.is_unique() || reclaim::waiting() > 0
     }
 
-    /// See [`Database::sweep`].
+    /// See [`Keyspace::sweep`].
     pub fn sweep(&mut self, db: usize, sweep: &mut Sweep, now: u64, due: impl FnMut(&[u8])) -> bool {
-        self.databases[db].sweep(sweep, now, due)
+        self.databases[db].keys.sweep(sweep, now, due)
     }
 
     /// Visits about `count` keys of each database; with `volatile`, keys that have a deadline.
     #[inline]
     pub fn sample(&mut self, volatile: bool, count: usize, mut visit: impl FnMut(usize, Spot, &Record)) {
         for (db, database) in self.databases.iter_mut().enumerate() {
-            database.sample(volatile, count, |spot, record| visit(db, spot, record));
+            database.keys.sample(volatile, count, |spot, record| visit(db, spot, record));
         }
     }
 
@@ -258,7 +323,7 @@ impl Store {
     #[cold]
     fn consider_checkpoint(&mut self, db: usize) {
         let undo = &mut self.changes.undo;
-        let is_long = undo.steps.len() >= self.databases[db].table.len() / CHECKPOINT_KEYS_PER_STEP;
+        let is_long = undo.steps.len() >= self.databases[db].keys.len() / CHECKPOINT_KEYS_PER_STEP;
         if is_long || undo.held_bytes() >= CHECKPOINT_BYTES {
             (undo.recording, undo.checkpoint) = (false, Some(self.databases.clone()));
         }
@@ -275,7 +340,7 @@ impl Store {
             let db = step.key.db as usize;
             match step.change {
                 Change::Flushed(old) => {
-                    self.changes.data_bytes += old.tally.bytes;
+                    self.changes.data_bytes += old.keys.bytes();
                     self.databases[db] = *old;
                 }
                 Change::SwappedWith(other) => self.databases.swap(db, other),
@@ -290,9 +355,8 @@ impl Store {
 }
 
 impl From<Snapshot> for Store {
-    fn from(databases: Snapshot) -> Self {
-        let mut store = Self { databases, changes: Changes::default(), hold: Arc::new(()) };
-        store.recount_bytes();
-        store
+    fn from(Snapshot { databases, holding, incoming }: Snapshot) -> Self {
+        let incoming = incoming.map(|incoming| Self::of_databases(vec![incoming]));
+        Self { custody: holding.map(|holding| Custody::new(holding, incoming)), ..Self::of_databases(databases) }
     }
 }

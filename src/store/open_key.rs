@@ -5,7 +5,7 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 
-use super::database::{NO_DEADLINE, Tally, word_for};
+use super::keyspace::{NO_DEADLINE, Tally, word_for};
 use super::table::Place;
 use super::undo::{Change, SavedKey};
 use super::{Changes, EventClasses, Kind, LargeVariant, Mark, Moment, Record, Type};

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::database::word_for;
+use super::keyspace::word_for;
 use super::{Collection, Editor, Kind, Record, Type};
 use crate::text::copy_bytes;
 

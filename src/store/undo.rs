@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use super::{Database, LargeUndo, Record, Snapshot};
+use super::{Database, LargeUndo, Record};
 use crate::text::same_bytes;
 
 /// Buffers that have grown past this are let go once a script ends.
@@ -55,7 +55,7 @@ pub(super) struct Undo {
     /// The size of the values that have been stored since the savepoint, whether or not they are still there.
     pub created: usize,
     /// The data as it was after the last step. Nothing is recorded from there on.
-    pub checkpoint: Option<Snapshot>,
+    pub checkpoint: Option<Vec<Database>>,
     /// By a key's hash, the step that may have replaced it whole. Only looking at that step tells.
     replacements: [u32; REPLACEMENTS],
 }

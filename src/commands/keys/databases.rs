@@ -1,5 +1,6 @@
 //! Listing, counting and emptying whole databases.
 
+use crate::cluster::pattern_slot;
 use crate::commands::prelude::*;
 use crate::commands::scan::Scan;
 use crate::text::Glob;
@@ -33,14 +34,23 @@ pub const FAMILY: Family = Family {
     ],
 };
 
+/// The one slot that has to be searched for a pattern.
+fn only_slot(tx: &ReadTx, pattern: &[u8]) -> Option<u16> {
+    tx.keyspace().table().is_by_slot().then(|| pattern_slot(pattern))?
+}
+
 fn keys(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (pattern, array, mut count) = (Glob::new(args[1]), reply.open_array(), 0);
-    tx.keyspace().table().iter().for_each(|record| {
+    let visit = |record: &Record| {
         if pattern.matches(record.key()) && !record.is_overdue(tx.moment.horizon) {
             reply.bulk(record.key());
             count += 1;
         }
-    });
+    };
+    match only_slot(tx, args[1]) {
+        Some(slot) => tx.keyspace().table().of_slot(slot).iter().for_each(visit),
+        None => tx.keyspace().table().iter().for_each(visit),
+    }
     reply.close_array(array, count);
     Ok(())
 }
@@ -53,7 +63,7 @@ fn scan(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         Ok(())
     })?;
     let mut found = smallvec::SmallVec::<[&[u8]; 32]>::new();
-    let next = tx.keyspace().table().scan(scan.cursor, scan.count, |record| {
+    let next = tx.keyspace().table().scan(scan.cursor, scan.count, only_slot(tx, scan.pattern_text), |record| {
         let of_type = type_name.is_none_or(|name| name.eq_ignore_ascii_case(record.kind().name().as_bytes()));
         if scan.matches(record.key()) && tx.is_live(record) && of_type {
             found.push(record.key());

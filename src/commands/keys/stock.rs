@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::{delete, dump};
-use crate::cluster::key_slot;
+use crate::cluster::{SLOTS, key_slot};
 use crate::commands::WriteFn;
 use crate::commands::prelude::*;
 
@@ -22,9 +22,14 @@ pub fn stock_command(args: Args) -> Option<WriteFn> {
 fn remove_slots(tx: &mut WriteTx, ranges: &[[&[u8]; 2]]) -> Outcome {
     let ranges = ranges.iter().map(|[first, last]| Ok(parse::integer(first)?..=parse::integer(last)?));
     let ranges = ranges.collect::<Result<Vec<RangeInclusive<i64>>, Error>>()?;
-    let is_removed = |key: &&[u8]| ranges.iter().any(|slots| slots.contains(&key_slot(key).into()));
-    let keys: Vec<Box<[u8]>> =
-        tx.reader().keyspace().table().iter().map(Record::key).filter(is_removed).map(Box::from).collect();
+    let is_named = |slot: u16| ranges.iter().any(|slots| slots.contains(&slot.into()));
+    let all = tx.reader().keyspace().table();
+    let keys: Vec<Box<[u8]>> = if all.is_by_slot() {
+        let slots = (0..SLOTS).filter(|slot| is_named(*slot));
+        slots.flat_map(|slot| all.of_slot(slot).iter()).map(|record| record.key().into()).collect()
+    } else {
+        all.iter().map(Record::key).filter(|key| is_named(key_slot(key))).map(Box::from).collect()
+    };
     keys.iter().for_each(|key| _ = delete(&mut tx.open(key)));
     Ok(())
 }

@@ -105,9 +105,8 @@ pub struct Watch {
 
 pub fn queue(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Reply) {
     let flags = tx.gate().flags_of_call(tx.session, entry, args);
-    let slots = if tx.config().cluster_enabled { SlotUse::of(entry, args) } else { SlotUse::None };
     let multi = &mut tx.session.multi;
-    multi.slots = multi.slots.and(slots);
+    multi.slots = multi.slots.and(tx.worker.call_slots.get());
     if !multi.doomed {
         multi.needs_exclusive |= !entry.can_share();
         multi.flags_of_any |= flags;

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub(super) use self::pause::Pauses;
 pub use self::pause::{Pause, PauseCause};
-pub(super) use self::slots::SlotUse;
+pub use self::slots::SlotUse;
 use super::scripts::flags_of_script_call;
 use super::{Client, Conditions, Engine, Entry, Frontend, Session, State, Worker};
 use crate::acl::{Place, User};
@@ -58,6 +58,8 @@ pub(super) enum Refusal {
     Error(Error),
     /// A pause holds back calls with these flags. Only a client is ever told so.
     Paused(Flags),
+    /// The call's slot is changing hands. Likewise.
+    Held,
 }
 
 impl From<Error> for Refusal {
@@ -71,6 +73,7 @@ impl From<Refusal> for Error {
         match refusal {
             Refusal::Error(error) => error,
             Refusal::Paused(_) => Error::fixed("ERR Clients are paused"),
+            Refusal::Held => super::routing::UNSETTLED,
         }
     }
 }
@@ -80,12 +83,16 @@ impl Gate<'_> {
     pub(super) fn admit(&self, applicant: Applicant, entry: &Entry, args: Args) -> Result<(), Refusal> {
         let verdict = match applicant {
             Applicant::Client(session, protocol) => self.check_client(session, protocol, entry, args),
-            Applicant::Exec(session) => self.authorize(session, Place::Exec, entry, args).map_err(Refusal::Error),
+            Applicant::Exec(session) => self.check_queued(session, entry, args).map_err(Refusal::Error),
             Applicant::Waiter(client, user, db) => {
+                self.worker.slot.set(None);
                 self.authorize_waiter(client, user, db, entry, args).map_err(Refusal::Error)
             }
             Applicant::Script(session, pass) => self.check_script(session, pass, entry, args).map_err(Refusal::Error),
-            Applicant::Replay => entry.check_arity(args).map_err(Refusal::Error),
+            Applicant::Replay => {
+                self.worker.slot.set(None);
+                entry.check_arity(args).map_err(Refusal::Error)
+            }
         };
         if let Err(Refusal::Error(_)) = verdict {
             self.engine.stats_of(self.worker).commands[entry.id].rejected.add(1);
@@ -109,9 +116,15 @@ impl Gate<'_> {
         let is_unusual = self.over_memory
             || !self.engine.status.conditions().is_empty()
             || session.is_subscribed()
-            || self.worker.config.cluster_enabled
+            || self.worker.config.cluster_enabled && !slots::is_plainly_here(self, entry)
             || self.state.is_none();
         if is_unusual { self.check_conditions(session, protocol, entry, args) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn check_queued(&self, session: &Session, entry: &Entry, args: Args) -> Outcome {
+        self.authorize(session, Place::Exec, entry, args)?;
+        if self.worker.config.cluster_enabled { slots::check_queued(self, entry, args) } else { Ok(()) }
     }
 
     fn check_conditions(
@@ -123,7 +136,7 @@ impl Gate<'_> {
     ) -> Result<(), Refusal> {
         let (flags, status) = (self.flags_of_call(session, entry, args), &self.engine.status);
         if self.worker.config.cluster_enabled {
-            slots::check_client(self, session, entry, args, flags)?;
+            slots::check_client(self, session, entry, flags)?;
         }
         if self.over_memory && flags.contains(Flags::DENY_OOM) {
             return Err(OUT_OF_MEMORY.into());
@@ -179,7 +192,7 @@ impl Gate<'_> {
             return Err(Error::fixed("ERR Can not execute a script with write flag using *_ro command."));
         }
         let read_only = read_only || declared.contains(Declared::NO_WRITES);
-        Ok(ScriptPass { command, declared, read_only, has_written: false, slots: SlotUse::default() })
+        Ok(ScriptPass { command, declared, read_only, has_written: false, slots: self.worker.call_slots.get() })
     }
 
     #[inline(always)]

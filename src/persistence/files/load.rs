@@ -61,7 +61,7 @@ pub fn read_snapshot_file(disk: &Arc<dyn Disk>, name: &str, config: &Config) -> 
 
 /// Gives as much as could be read, and where the snapshot ends.
 fn read_snapshot(disk: &Arc<dyn Disk>, name: &str, config: &Config, progress: &LoadProgress) -> (Loaded, Result<u64>) {
-    let (mut loaded, moment) = (Loaded::empty(config.databases), Moment::loading(unix_millis(), tracking(config)));
+    let (mut loaded, moment) = (Loaded::empty(config), Moment::loading(unix_millis(), tracking(config)));
     let end = disk.require(name).and_then(|file| {
         let mut input = Counted(file.reader_at(0), progress);
         let mut reader = Reader::of_stream(&mut input);

@@ -127,7 +127,7 @@ impl<'a> Recovery<'a> {
     }
 
     fn clear(&self, libraries: Libraries) {
-        self.loader.dataset.replace_keys(Store::new(self.loader.config.databases));
+        self.loader.dataset.replace_keys(Store::new(self.loader.config));
         self.loader.dataset.set_libraries(libraries);
     }
 

@@ -89,7 +89,7 @@ impl Replication {
                     ("repl-offset", offset.to_string()),
                 ];
                 let image = Image {
-                    databases: if variant.libraries_only { Vec::new() } else { data.store.snapshot() },
+                    databases: if variant.libraries_only { Default::default() } else { data.store.snapshot() },
                     libraries: data.catalogue.libraries.sources().map(<[u8]>::to_vec).collect(),
                     aux: aux.map(|(name, value)| (name.into(), value.into())).into(),
                 };

@@ -79,7 +79,7 @@ fn copy_to_disk(mut chunks: mpsc::Receiver<Bytes>, mut file: Temporary) -> io::R
 
 fn decode(mut arrivals: Arrivals, config: &Config) -> anyhow::Result<Decoded> {
     let moment = Moment::loading(unix_millis(), tracking(config));
-    let loaded = rdb::read_snapshot(&mut Reader::of_stream(&mut arrivals), config.databases, &moment)?;
+    let loaded = rdb::read_snapshot(&mut Reader::of_stream(&mut arrivals), config, &moment)?;
     io::copy(&mut arrivals, &mut io::sink())?;
     let stream_db = loaded.aux("repl-stream-db").and_then(parse_integer).map_or(0, |db| db.max(0) as usize);
     if stream_db >= config.databases {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
+use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 use tracing::warn;
 
@@ -11,10 +12,10 @@ use super::waiting::Wait;
 use super::{Answer, Peer};
 use crate::commands::Flags;
 use crate::config::Config;
-use crate::engine::{Engine, Next, Replies, Session, Signals, Transaction, Turn, prefetch};
+use crate::engine::{Engine, Entry, Next, Replies, Session, Signals, SlotUse, Transaction, Turn, prefetch};
 use crate::memory;
 use crate::persistence::Unsettled;
-use crate::protocol::{Reply, RespReply};
+use crate::protocol::{Args, Reply, RespReply};
 use crate::server::Server;
 
 /// Requests whose keys are prefetched together.
@@ -181,16 +182,18 @@ impl Job {
             Next::Close => return self.is_closing = true,
             Next::Block(waiting) => return self.wait = Some(Wait::Key(*waiting, None)),
             Next::Suspend => self.peer.suspended.take().map(Wait::Answer),
-            Next::Retry(flags) => {
-                let released = engine.until_released(flags);
-                Some(Wait::Answer(Box::pin(async {
-                    released.await;
-                    Box::new(|_: &mut dyn Reply| Ok(())) as Answer
-                })))
-            }
+            Next::Retry(flags) => Some(retry_after(engine.until_released(flags))),
+            Next::AwaitSlot => Some(retry_after(engine.until_slots_change())),
         };
         self.session.client.is_suspended.store(self.wait.is_some(), Ordering::Relaxed);
     }
+}
+
+fn retry_after(released: impl Future<Output = ()> + Send + 'static) -> Wait {
+    Wait::Answer(Box::pin(async {
+        released.await;
+        Box::new(|_: &mut dyn Reply| Ok(())) as Answer
+    }))
 }
 
 impl Drop for Job {
@@ -225,8 +228,11 @@ fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, 
     let calls = requests
         .iter()
         .map(|request| (request.entry(table), &args[request.args.start - first..request.args.end - first]));
-    if let ([_, _, ..], Ok(state)) = (requests, tx.state()) {
-        prefetch(&state.store, calls.clone().filter_map(|(entry, args)| Some((tx.session.db, entry?, args))));
+    let mut slots = ArrayVec::<_, WINDOW>::new();
+    if tx.config().cluster_enabled {
+        find_slots(tx, calls.clone(), &mut slots);
+    } else if let ([_, _, ..], Ok(state)) = (requests, tx.state()) {
+        prefetch(&state.store, calls.clone().filter_map(|(entry, args)| Some((tx.session.db, entry?, args, None))));
     }
     let (mut done, mut stop) = (0, None);
     for (entry, args) in calls {
@@ -243,6 +249,9 @@ fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, 
         if signals.contains(Signals::MAIL) {
             tx.session.client.collect_mail(&mut replies.bytes);
         }
+        if let Some(slots) = slots.get(done) {
+            tx.foresee(*slots);
+        }
         let start = replies.bytes.len();
         let next = tx.execute(entry, args, replies);
         // A command that waits is answered later, and a subscription is confirmed whatever `CLIENT REPLY` says.
@@ -251,7 +260,7 @@ fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, 
             let start = if confirms { replies.bytes.len() } else { start };
             tx.session.filter_reply(replies, start);
         }
-        done += usize::from(!matches!(next, Next::Retry(_)));
+        done += usize::from(!matches!(next, Next::Retry(_) | Next::AwaitSlot));
         stop = match next {
             Next::Proceed if replies.size() < budget.output && tx.turn_nanos() < budget.until_nanos => continue,
             Next::Proceed => Some(Stop::Enough),
@@ -262,6 +271,22 @@ fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, 
     drop(args);
     input.advance(done);
     stop
+}
+
+/// Works out each request's slots, and prefetches its keys by them.
+#[inline(never)]
+fn find_slots<'c, 'e: 'c>(
+    tx: &Transaction,
+    calls: impl Iterator<Item = (Option<&'e Entry>, Args<'c>)> + Clone,
+    slots: &mut ArrayVec<SlotUse, WINDOW>,
+) {
+    slots.extend(calls.clone().map(|(entry, args)| entry.map_or(SlotUse::None, |entry| SlotUse::of(entry, args))));
+    if let ([_, _, ..], Ok(state)) = (&slots[..], tx.state()) {
+        let keys = state.store.databases()[0].table();
+        slots.iter().filter_map(|slots| slots.one()).for_each(|slot| keys.of_slot(slot).prefetch_head());
+        let calls = calls.zip(&*slots).filter_map(|((entry, args), slots)| Some((0, entry?, args, Some(slots.one()?))));
+        prefetch(&state.store, calls);
+    }
 }
 
 /// A web page can make a browser post to any port, and the lines of its body would run as inline commands.

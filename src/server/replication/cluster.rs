@@ -32,8 +32,7 @@ pub const FAMILY: Family<ServerFn> = Family {
 
 /// A client is given the ports of the kind that it came by.
 pub fn transport(peer: &Peer) -> Transport {
-    let is_tls = peer.addresses.local.is_some_and(|local| local.port() == peer.server.engine.config().tls_port);
-    if is_tls { Transport::Tls } else { Transport::Plain }
+    Transport::of_port(peer.addresses.local.map(|local| local.port()), &peer.server.engine.config())
 }
 
 pub(super) fn reached_at(peer: &Peer) -> Option<String> {

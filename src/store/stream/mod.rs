@@ -6,6 +6,7 @@ mod entries;
 mod group;
 mod id;
 mod node;
+mod pieces;
 mod producers;
 #[cfg(test)]
 mod tests;

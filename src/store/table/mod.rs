@@ -1,4 +1,4 @@
-//! The keyspace: records by key.
+//! Records by key.
 //!
 //! The table is a row of small hash tables that split one at a time (linear hashing), so it grows without a pause.
 //! A clone shares them, and a write copies only the one it touches.
@@ -100,6 +100,14 @@ impl Table {
         self.segment_for(hash).find(hash, |record| is_named(record, key)).map(|(_, record)| record)
     }
 
+    /// Starts loading the table itself, which is rarely in the cache where each slot has one.
+    #[inline(always)]
+    pub fn prefetch_head(&self) {
+        let start = std::ptr::from_ref(self).addr();
+        crate::memory::prefetch(start);
+        crate::memory::prefetch(start + size_of::<Self>());
+    }
+
     /// Starts loading what leads to a key with this hash. It waits for nothing.
     #[inline(always)]
     pub fn prefetch_bucket(&self, hash: u64) {
@@ -134,7 +142,7 @@ impl Table {
     /// Whatever is there now.
     #[inline]
     pub fn at(&self, spot: Spot) -> Option<&Record> {
-        self.segments.get(spot.segment)?.get(spot.position)
+        self.segments.get(spot.segment)?.get(spot.position as usize)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Record> {
@@ -154,21 +162,21 @@ impl Table {
 
     /// Picks a record, with close to equal chances.
     pub fn random(&self) -> Option<&Record> {
+        self.random_spot().map(|(_, record)| record)
+    }
+
+    pub(super) fn random_spot(&self) -> Option<(Spot, &Record)> {
         if self.is_empty() {
             return None;
         }
         let least_end = if self.segments.len() == 1 { 1 } else { FULL_POSITIONS };
         loop {
-            let segment = &self.segments[fastrand::usize(..self.segments.len())];
-            if let Some(record) = segment.get(fastrand::usize(..segment.end().max(least_end))) {
-                return Some(record);
+            let index = fastrand::usize(..self.segments.len());
+            let position = fastrand::usize(..self.segments[index].end().max(least_end));
+            if let Some(record) = self.segments[index].get(position) {
+                return Some((Spot::new(index, position), record));
             }
         }
-    }
-
-    /// About how many bytes the table takes besides its records.
-    pub fn overhead(&self) -> usize {
-        self.len * Self::BYTES_PER_RECORD
     }
 
     pub(super) fn segment_count(&self) -> usize {
@@ -179,7 +187,7 @@ impl Table {
     #[inline]
     pub(super) fn visit_segment(&self, index: usize, mut visit: impl FnMut(Spot, &Record)) {
         self.segments[index].prefetch_headers();
-        self.segments[index].entries().for_each(|(position, record)| visit(Spot { segment: index, position }, record));
+        self.segments[index].entries().for_each(|(position, record)| visit(Spot::new(index, position), record));
     }
 
     /// Moves a segment out of a page that is being emptied, and offers its records for moving too.

@@ -33,11 +33,26 @@ impl TimedSegments {
 /// Where a record was. After a change to the table there may be another there, or none.
 #[derive(Clone, Copy)]
 pub struct Spot {
-    pub(super) segment: usize,
-    pub(super) position: usize,
+    /// The partition's, which a table leaves at 0.
+    pub(in crate::store) slot: u16,
+    pub(in crate::store) segment: usize,
+    pub(in crate::store) position: u32,
+}
+
+impl Spot {
+    #[inline(always)]
+    pub(super) fn new(segment: usize, position: usize) -> Self {
+        Self { slot: 0, segment, position: position as u32 }
+    }
 }
 
 impl Table {
+    /// False if it has never held a deadline.
+    #[inline(always)]
+    pub(in crate::store) fn may_be_timed(&self) -> bool {
+        !self.timed.0.is_empty()
+    }
+
     /// The last segment before `end` that may hold a deadline.
     pub(in crate::store) fn timed_segment_before(&self, end: usize) -> Option<usize> {
         self.timed.last_before(end)
@@ -53,7 +68,7 @@ impl Table {
     pub(in crate::store) fn review(&mut self, index: usize, mut visit: impl FnMut(Spot, &Record)) {
         let segment = &mut self.segments[index];
         segment.review(|position, record| {
-            visit(Spot { segment: index, position }, record);
+            visit(Spot::new(index, position), record);
             record.next_deadline()
         });
         self.timed.set(index, segment.earliest != u64::MAX);

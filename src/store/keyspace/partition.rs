@@ -1,16 +1,12 @@
-//! One numbered database, and the searches for its overdue keys and for keys to evict.
+//! One table of keys with its running totals, and the searches for its overdue keys and for keys to evict.
 
-use triomphe::Arc;
-
-use super::{Hash, Kind, Record, Spot, Table, Type, reclaim};
+use crate::store::{Hash, Kind, Record, Spot, Table, Type};
 
 /// The word of a record that never expires.
 pub const NO_DEADLINE: u64 = 0;
-/// The segments and keys that one step of a sweep looks at.
-const SWEEP_STEP: usize = 128;
 
 #[inline]
-pub(super) fn word_for(deadline: Option<u64>) -> u64 {
+pub fn word_for(deadline: Option<u64>) -> u64 {
     deadline.map_or(NO_DEADLINE, |deadline| deadline.max(1))
 }
 
@@ -49,12 +45,12 @@ impl Record {
     }
 }
 
-/// Running totals over a database's keys.
+/// Running totals over a partition's keys.
 #[derive(Clone, Default)]
-pub(super) struct Tally {
+pub struct Tally {
     /// Of the keys that have a deadline.
-    volatile: usize,
-    deadline_sum: u128,
+    pub(super) volatile: usize,
+    pub(super) deadline_sum: u128,
     pub bytes: usize,
 }
 
@@ -79,60 +75,20 @@ impl Tally {
     }
 }
 
-/// A clone is a point-in-time copy that shares its memory with the original.
 #[derive(Clone, Default)]
-pub struct Database {
-    pub(super) table: Table,
-    pub(super) tally: Tally,
+pub struct Partition {
+    pub table: Table,
+    pub tally: Tally,
     /// The segment that the last sample ended with.
     sampled: usize,
-    /// In a snapshot, it tells the store that the snapshot still exists.
-    pub(super) hold: Option<Arc<()>>,
 }
 
-/// A walk through a database's segments. It goes backwards, so that a merge never moves a key behind it.
-pub struct Sweep {
-    before: usize,
-}
-
-impl Default for Sweep {
-    fn default() -> Self {
-        Self { before: usize::MAX }
-    }
-}
-
-impl Database {
-    /// Every key, overdue or not.
-    #[inline]
-    pub fn table(&self) -> &Table {
-        &self.table
-    }
-
-    /// Whether the key is there and not overdue.
-    pub fn holds(&self, key: &[u8], now: u64) -> bool {
-        self.table.get(key).is_some_and(|record| !record.is_overdue(now))
-    }
-
-    /// See [`Table::consume`].
-    pub fn consume<E>(mut self, visit: impl FnMut(&Record) -> Result<(), E>) -> Result<(), E> {
-        std::mem::take(&mut self.table).consume(visit)
-    }
-
-    /// How many keys have a deadline.
-    pub fn volatile_len(&self) -> usize {
-        self.tally.volatile
-    }
-
-    /// The mean time that keys with a deadline have left.
-    pub fn average_ttl(&self, now: u64) -> u64 {
-        (self.tally.deadline_sum.checked_div(self.tally.volatile as u128).unwrap_or(0) as u64).saturating_sub(now)
-    }
-
+impl Partition {
     /// Visits about `count` keys, or all if there are fewer; with `volatile`, keys that have a deadline.
     ///
     /// It goes on from the last sample, so every key has its turn.
     #[inline]
-    pub(super) fn sample(&mut self, volatile: bool, count: usize, mut visit: impl FnMut(Spot, &Record)) {
+    pub fn sample(&mut self, volatile: bool, count: usize, mut visit: impl FnMut(Spot, &Record)) {
         let mut wanted = count.min(if volatile { self.tally.volatile } else { self.table.len() });
         while wanted > 0 {
             let mut visit = |spot, record: &Record| {
@@ -154,14 +110,9 @@ impl Database {
         }
     }
 
-    /// Whether any hash has a field that expires. This may look at every key.
-    pub fn has_part_with_deadline(&self) -> bool {
-        self.table.timed().any(Record::has_part_with_deadline)
-    }
-
     /// Stores a record without counting that as a change, and returns the one it replaced.
     #[inline]
-    pub(super) fn load(&mut self, record: Record, all_bytes: &mut usize) -> Option<Record> {
+    pub fn load(&mut self, record: Record, all_bytes: &mut usize) -> Option<Record> {
         let deadline = record.next_deadline();
         let mut place = self.table.place(record.key());
         let old = place.put(record);
@@ -170,17 +121,14 @@ impl Database {
         old
     }
 
-    /// Takes a sweep some microseconds further, and returns whether it has more to do.
-    ///
-    /// `due` gets the keys that are overdue or have an overdue part. They stay due until they are removed.
-    pub(super) fn sweep(&mut self, sweep: &mut Sweep, now: u64, mut due: impl FnMut(&[u8])) -> bool {
-        let mut work = 0;
-        while work < SWEEP_STEP {
-            let Some(index) = self.table.timed_segment_before(sweep.before) else { return false };
-            (sweep.before, work) = (index, work + 1);
+    /// Sweeps the segments before `before` while the budget lasts, and returns whether any may be left.
+    pub fn sweep(&mut self, before: &mut usize, budget: &mut usize, now: u64, mut due: impl FnMut(&[u8])) -> bool {
+        while *budget > 0 {
+            let Some(index) = self.table.timed_segment_before(*before) else { return false };
+            (*before, *budget) = (index, *budget - 1);
             if self.table.may_be_due(index, now) {
                 self.table.review(index, |_, record| {
-                    work += 1;
+                    *budget = budget.saturating_sub(1);
                     if record.next_deadline() < now {
                         due(record.key());
                     }
@@ -188,13 +136,5 @@ impl Database {
             }
         }
         true
-    }
-}
-
-impl Drop for Database {
-    fn drop(&mut self) {
-        if !self.table.is_empty() {
-            reclaim::release(self.table.len(), std::mem::take(&mut self.table));
-        }
     }
 }
