@@ -176,8 +176,7 @@ impl Client {
     /// One field of INFO, from any section.
     #[track_caller]
     pub fn try_info(&mut self, field: &str) -> Option<String> {
-        let info = self.call("INFO everything").succeeds().text();
-        info.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
+        self.call("INFO everything").succeeds().info_field(field)
     }
 
     #[track_caller]

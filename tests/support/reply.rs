@@ -136,6 +136,11 @@ impl Value {
         value
     }
 
+    /// A field of `INFO`'s text.
+    pub fn info_field(&self, name: &str) -> Option<String> {
+        self.text().lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.to_owned()))
+    }
+
     pub fn is_error(&self) -> bool {
         matches!(self, Self::Error(_))
     }

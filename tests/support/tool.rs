@@ -56,9 +56,7 @@ impl Workspace {
     }
 
     pub fn spawn(&self, line: impl AsRef<str>) -> Running {
-        let output = NamedTempFile::new().unwrap();
-        let [out, err] = [(); 2].map(|()| File::options().append(true).open(&output).unwrap());
-        Running { process: self.command(line.as_ref()).stdout(out).stderr(err).spawn().unwrap(), output, heard: 0 }
+        Running::of(&mut self.command(line.as_ref()))
     }
 }
 
@@ -71,7 +69,13 @@ pub struct Running {
 }
 
 impl Running {
-    fn output(&self) -> String {
+    pub fn of(command: &mut Command) -> Self {
+        let output = NamedTempFile::new().unwrap();
+        let [out, err] = [(); 2].map(|()| File::options().append(true).open(&output).unwrap());
+        Self { process: command.stdout(out).stderr(err).spawn().unwrap(), output, heard: 0 }
+    }
+
+    pub fn output(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.output).unwrap()).into_owned()
     }
 
