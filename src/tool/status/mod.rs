@@ -4,6 +4,7 @@ mod errors;
 mod problems;
 mod report;
 mod screen;
+mod shards;
 mod stuck;
 mod survey;
 

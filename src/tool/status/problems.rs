@@ -21,7 +21,7 @@ pub fn of(member: &Member, server: &Server, max_lag: u64) -> Vec<String> {
         (None, Err(error)) => return vec![printable(&format!("{error:#}"))],
         (None, Ok(info)) => {
             let bad = BAD_VALUES.iter().filter(|(field, value, _)| info.text(field) == Some(value));
-            let others = [replication(server, info, max_lag), memory(info)];
+            let others = [replication(server, info, max_lag), coordinator(info), memory(info)];
             bad.map(|(.., trouble)| trouble.to_string()).chain(others.into_iter().flatten()).collect()
         }
     };
@@ -44,6 +44,11 @@ fn replication(server: &Server, info: &Fields, max_lag: u64) -> Option<String> {
         Some(_) if server.follows.is_none() => "is in a circle of replicas, with no primary".into(),
         Some(_) => format!("is {} s behind its primary", server.lag_seconds.filter(|lag| *lag > max_lag)?),
     })
+}
+
+fn coordinator(info: &Fields) -> Option<String> {
+    let cause = info.text("coordinator_error").unwrap_or_default();
+    (info.text("coordinator_status")? == "down").then(|| format!("cannot reach etcd: {cause}"))
 }
 
 /// Under the other policies, a server is meant to be full.

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::errors::{self, LatestError};
 use super::problems;
+use super::shards::{self, Shard};
 use super::stuck::Stuck;
 use crate::tool::connection::Fields;
 use crate::tool::topology::Member;
@@ -14,6 +15,8 @@ use crate::tool::topology::Member;
 #[derive(Serialize)]
 pub struct Report {
     pub servers: Vec<Server>,
+    /// Empty without a coordinator.
+    pub shards: Vec<Shard>,
     /// Empty if the topology is healthy.
     pub problems: Vec<String>,
     /// Summed over all servers, busiest first: since the last refresh if there was one, or else since the start.
@@ -76,10 +79,11 @@ impl Report {
             let earlier = previous.and_then(|report| report.servers.iter().find(|server| server.address == address));
             servers.push(Server::new(member, member.primary.map(|at| &servers[at]), earlier));
         }
-        let problems =
-            members.iter().zip(&servers).flat_map(|(it, server)| problems::of(it, server, max_lag)).collect();
+        let shards = shards::of(members);
+        let of_servers = members.iter().zip(&servers).flat_map(|(it, server)| problems::of(it, server, max_lag));
+        let problems = shards.iter().filter_map(Shard::problem).chain(of_servers).collect();
         let (functions, latest_errors) = (functions(members, previous), errors::latest(members));
-        Self { servers, problems, functions, latest_errors, taken: Instant::now() }
+        Self { servers, shards, problems, functions, latest_errors, taken: Instant::now() }
     }
 }
 

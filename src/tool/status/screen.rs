@@ -15,6 +15,7 @@ const FRAMES: usize = 3;
 pub fn render(report: &Report) -> String {
     let heading = ["SERVER", "ROLE", "LINK", "LAG", "MEMORY", "KEYS", "OPS/S"];
     let mut lines = table(&heading, 3, report.servers.iter().map(server_row));
+    lines.extend(report.shards.iter().map(ToString::to_string));
     lines.extend(report.problems.iter().map(|problem| format!("{BAD}{problem}{BAD:#}")));
     lines.push(String::new());
     let is_ours = |server: &Server| server.version.as_ref().is_some_and(|version| version.starts_with("moonwake"));
