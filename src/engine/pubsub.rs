@@ -48,12 +48,14 @@ impl Subscriptions {
     }
 
     /// Catches up with [`Channels::end_shard_channels`].
-    pub(super) fn drop_ended(&mut self, channels: &Channels, client: u64) {
+    pub(super) fn drop_ended(&mut self, channels: &Channels, client: &Client) {
         if std::mem::replace(&mut self.1, channels.1) != channels.1 {
             let lasts = |name: &Arc<[u8]>| {
-                channels.of(Subscription::Shard).get(name).is_some_and(|it| it.contains_key(&client))
+                channels.of(Subscription::Shard).get(name).is_some_and(|it| it.contains_key(&client.id))
             };
-            self.of_mut(Subscription::Shard).retain(lasts);
+            self.of_mut(Subscription::Shard)
+                .extract_if(|name| !lasts(name))
+                .for_each(|name| client.held_names.remove(&name));
         }
     }
 

@@ -206,7 +206,7 @@ impl<'a> Transaction<'a> {
     pub fn foresee(&mut self, slots: SlotUse) {
         self.worker.call_slots.set(slots);
         if let (true, Some(state)) = (self.session.is_subscribed(), self.access.state()) {
-            self.session.subscriptions.drop_ended(&state.channels, self.session.client.id);
+            self.session.subscriptions.drop_ended(&state.channels, &self.session.client);
         }
     }
 

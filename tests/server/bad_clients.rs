@@ -90,6 +90,24 @@ fn a_hang_up_ends_only_a_blocking_commands_wait() {
 }
 
 #[test]
+fn a_soft_limit_runs_out_in_silence_and_only_for_a_client_that_stays_over_it() {
+    let server = Server::builder().config("client-output-buffer-limit normal 0 1mb 1 pubsub 0 1mb 1\n").start();
+    let [mut writer, mut lazy, mut stalled, mut healthy] = [(); 4].map(|()| server.client());
+    let message = vec![b'x'; 2 << 20];
+    healthy.call("SUBSCRIBE healthy").succeeds();
+    writer.call_with("PUBLISH healthy", &[&message]).is(1);
+    healthy.read().succeeds();
+
+    stalled.call("SUBSCRIBE stalled").succeeds();
+    writer.call_with("SET k", &[&message]).is("OK");
+    lazy.send_raw("GET k\r\n".repeat(10));
+    (0..10).for_each(|_| _ = writer.call_with("PUBLISH stalled", &[&message]));
+    writer.wait_for_info("connected_clients", 2);
+    writer.call_with("PUBLISH healthy", &[&message]).is(1);
+    healthy.read().succeeds();
+}
+
+#[test]
 fn unread_replies_have_a_limit_over_all_clients() {
     let server = Server::with("--maxmemory 512mb");
     let (mut observer, mut lazy) = (server.client(), Vec::from_iter((0..6).map(|_| server.client())));

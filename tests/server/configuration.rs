@@ -174,3 +174,26 @@ fn the_largest_clients_are_closed_at_maxmemory_clients() {
     [small, exempt].iter_mut().for_each(|client| client.call("EXEC").is("[OK]"));
     assert_eq!(server.client().info_int("evicted_clients"), 1);
 }
+
+#[test]
+fn the_names_that_a_client_holds_count_against_maxmemory_clients() {
+    let server = Server::with("--maxmemory-clients 1mb");
+    let mut observer = server.client();
+    let kinds = [
+        ("WATCH", "UNWATCH"),
+        ("SUBSCRIBE", "RESET"),
+        ("PSUBSCRIBE", "PUNSUBSCRIBE {name}"),
+        ("CLIENT TRACKING ON BCAST PREFIX", "CLIENT TRACKING OFF"),
+    ];
+    for (evicted, (hold, release)) in kinds.into_iter().enumerate() {
+        let (mut client, mut names) = (server.client(), (0..).map(|n| format!("{n:04}{}", "x".repeat(20_000))));
+        for name in names.by_ref().take(100) {
+            client.pipeline([format!("{hold} {name}"), release.replace("{name}", &name)]);
+        }
+        let memory = client.call("CLIENT INFO").text();
+        let memory = memory.split(' ').find_map(|field| field.strip_prefix("tot-mem=")?.parse::<usize>().ok());
+        assert!(memory.unwrap() < 500_000, "{hold}");
+        names.take(100).for_each(|name| drop(client.try_call(format!("{hold} {name}"))));
+        observer.wait_for_info("evicted_clients", evicted + 1);
+    }
+}

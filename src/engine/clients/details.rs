@@ -96,9 +96,9 @@ impl Client {
         self.is_blocked.load(Relaxed) || self.is_suspended.load(Relaxed)
     }
 
-    /// The memory that its buffers and its `MULTI` queue take.
+    /// The memory that its buffers, its `MULTI` queue and the names that it listens for take.
     pub fn memory(&self) -> usize {
-        self.traffic.buffers.get() as usize + self.mail_len()
+        self.traffic.buffers.get() as usize + self.mail_len() + self.held_names.bytes()
     }
 
     /// Its line in `CLIENT LIST`, without the line end.

@@ -1,12 +1,38 @@
-//! `maxmemory-clients`: closing the clients whose buffers take the most.
+//! Closing clients for the memory that they hold: the largest at `maxmemory-clients`, and any past a soft limit.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{Clients, Role, Signals};
 use crate::config::Config;
 
 /// Under a lower limit nobody could connect to raise it.
 const LEAST_LIMIT: usize = 128 * 1024;
+
+/// About what the tables of the session and the server take for a name, beyond its bytes.
+const NAME_OVERHEAD: usize = 128;
+
+/// The memory for a client's watches, subscriptions and prefixes.
+#[derive(Default)]
+pub struct HeldNames(AtomicUsize);
+
+impl HeldNames {
+    pub fn add(&self, name: &[u8]) {
+        self.0.fetch_add(name.len() + NAME_OVERHEAD, Relaxed);
+    }
+
+    pub fn remove(&self, name: &[u8]) {
+        self.0.fetch_sub(name.len() + NAME_OVERHEAD, Relaxed);
+    }
+
+    /// For a client that has given them all up.
+    pub(super) fn clear(&self) {
+        self.0.store(0, Relaxed);
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
 
 fn limit(config: &Config) -> Option<usize> {
     config.maxmemory_clients.of(config.maxmemory).map(|limit| limit.max(LEAST_LIMIT))
@@ -18,6 +44,21 @@ impl Clients {
     pub fn note_growth(&self, bytes: usize, config: &Config) {
         if bytes > 0 && limit(config).is_some_and(|limit| self.memory_bound.fetch_add(bytes, Relaxed) + bytes > limit) {
             self.evict(config);
+        }
+    }
+
+    /// Call it now and then: a soft limit's time can run out while nothing more is sent.
+    pub fn check_soft_limits(&self, config: &Config) {
+        let limits = &config.client_output_buffer_limit;
+        for client in self.all() {
+            if client.signals().contains(Signals::MAIL) {
+                // It writes nothing, but judges the mailbox.
+                client.send(&limits.pubsub, 0, |_| {});
+            }
+            if (1..=client.traffic.unsent.get() as usize).contains(&limits.normal.soft) {
+                // Its connection judges its replies.
+                client.wake();
+            }
         }
     }
 

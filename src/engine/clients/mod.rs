@@ -13,6 +13,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 pub use self::details::{Details, Role};
+use self::eviction::HeldNames;
 pub(super) use self::session::{Leftover, Leftovers};
 pub use self::session::{Replies, Session};
 use super::{Counter, unix_millis};
@@ -45,6 +46,7 @@ pub struct Client {
     pub is_suspended: AtomicBool,
     pub details: Mutex<Details>,
     pub traffic: Traffic,
+    pub(super) held_names: HeldNames,
     signals: AtomicU8,
     waker: Mutex<Option<Waker>>,
     mailbox: Mutex<Mailbox>,
@@ -78,11 +80,13 @@ impl Client {
 
     pub fn signal(&self, signals: Signals) {
         let before = Signals::from_bits_retain(self.signals.fetch_or(signals.bits(), Ordering::AcqRel));
-        if !before.contains(signals)
-            && let Some(waker) = &*self.waker.lock()
-        {
-            waker.wake_by_ref();
+        if !before.contains(signals) {
+            self.wake();
         }
+    }
+
+    fn wake(&self) {
+        self.waker.lock().iter().for_each(Waker::wake_by_ref);
     }
 
     #[inline]
@@ -127,7 +131,8 @@ impl Client {
 
     /// Moves the mail, up to any answer's place, to the end of `output`. Returns the position that it has to wait for.
     pub fn collect_mail(&self, output: &mut Vec<u8>) -> u64 {
-        let Mailbox { mail, position, answer_at, .. } = &mut *self.mailbox.lock();
+        let Mailbox { mail, position, answer_at, over_soft_limit_since } = &mut *self.mailbox.lock();
+        *over_soft_limit_since = None;
         self.clear(Signals::MAIL);
         if let Some(at) = answer_at {
             output.extend(mail.bytes.drain(..std::mem::take(at).min(mail.bytes.len())));

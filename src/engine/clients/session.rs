@@ -110,6 +110,7 @@ impl Session {
         engine.leftovers.add(self.watches.drain().map(|(name, _)| Leftover::Watch(name)));
         let id = self.client.id;
         engine.leftovers.add(self.subscriptions.take().map(|(kind, name)| Leftover::Subscription(kind, name, id)));
+        self.client.held_names.clear();
     }
 }
 

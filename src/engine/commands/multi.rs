@@ -130,7 +130,8 @@ fn forget_watches(tx: &mut Transaction) {
     if tx.session.watches.is_empty() {
         return;
     }
-    let names = tx.session.watches.drain().map(|(name, _)| name);
+    let held = &tx.session.client.held_names;
+    let names = tx.session.watches.drain().map(|(name, _)| name).inspect(|name| held.remove(&name.key));
     match &mut tx.access {
         Access::Exclusive(state) => names.for_each(|name| state.store.interests_mut().release(&name)),
         _ => tx.engine.leftovers.add(names.map(Leftover::Watch)),
@@ -205,6 +206,7 @@ fn watch(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
                 version: store.interests_mut().hold(&name),
                 was_present: store.databases()[name.db].holds(&name.key, now),
             };
+            tx.session.client.held_names.add(key);
             tx.session.watches.insert(name, watch);
         }
     }

@@ -79,7 +79,9 @@ fn subscribe(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Subs
     for name in &args[1..] {
         let (name, client) = (Arc::<[u8]>::from(*name), tx.session.client.clone());
         tx.state_mut()?.channels.add(kind, name.clone(), client);
-        tx.session.subscriptions.of_mut(kind).insert(name.clone());
+        if tx.session.subscriptions.of_mut(kind).insert(name.clone()) {
+            tx.session.client.held_names.add(&name);
+        }
         confirm(tx, reply, kind, "subscribe", Some(&name));
     }
     Ok(())
@@ -96,7 +98,9 @@ fn unsubscribe(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Su
     for name in names {
         let client = tx.session.client.id;
         tx.state_mut()?.channels.remove(kind, &name, client);
-        tx.session.subscriptions.of_mut(kind).remove(&name);
+        if tx.session.subscriptions.of_mut(kind).remove(&name) {
+            tx.session.client.held_names.remove(&name);
+        }
         confirm(tx, reply, kind, "unsubscribe", Some(&name));
     }
     Ok(())

@@ -152,6 +152,7 @@ fn start(tx: &mut Transaction, request: &Request) -> Outcome {
     client.details.lock().cache = Some(CacheOptions { scope, redirect, is_redirect_broken: false, skips_own_writes });
     prefixes.iter().for_each(|prefix| invalidation.prefixes.lock().add(prefix.clone(), client));
     cache.scope = scope;
+    prefixes.difference(&cache.prefixes).for_each(|prefix| client.held_names.add(prefix));
     cache.prefixes.extend(prefixes);
     Ok(())
 }

@@ -229,7 +229,10 @@ impl Invalidation {
     /// What the client has read stays in the table until it changes, and is then passed over.
     pub(super) fn stop(&self, client: &Client, cache: Cache) {
         client.details.lock().cache = None;
-        cache.prefixes.iter().for_each(|prefix| self.prefixes.lock().remove(prefix, client.id));
+        for prefix in &cache.prefixes {
+            self.prefixes.lock().remove(prefix, client.id);
+            client.held_names.remove(prefix);
+        }
         self.clients.fetch_sub(1, Relaxed);
     }
 

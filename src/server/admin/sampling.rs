@@ -52,6 +52,7 @@ pub async fn run(server: Arc<Server>) {
         server.admin.samples.lock().take(engine);
         tokio::time::sleep(PERIOD).await;
         engine.clients.evict(&engine.config());
+        engine.clients.check_soft_limits(&engine.config());
         let timeout = engine.config().timeout;
         // A client that is waiting for the lock is not idle, so queue up behind any that are.
         if !timeout.is_zero() && engine.turn(None).await.state().is_some() {
