@@ -320,6 +320,12 @@ settings! {
 }
 
 impl Config {
+    /// Whether the server is part of a cluster that can have several shards.
+    #[inline]
+    pub fn has_shards(&self) -> bool {
+        self.cluster_enabled && self.coordinator.is_some()
+    }
+
     /// `threads`, with 0 resolved.
     pub fn worker_threads(&self) -> usize {
         match self.threads {

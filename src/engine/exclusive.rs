@@ -138,7 +138,11 @@ impl<'a> Exclusive<'a> {
         invalidation::announce(self);
         let events = std::mem::take(&mut self.state.store.events().pending);
         let (channels, position) = (&self.state.channels, self.engine.outbox.position());
-        self.worker.messages.deliver(&events, &Post { channels, config: &self.worker.config, position });
+        self.worker.messages.deliver(
+            &events,
+            &Post { channels, config: &self.worker.config, position },
+            &self.engine.relay,
+        );
     }
 
     /// Moves committed effects to the outbox, and returns the replication offset that covers them.

@@ -17,6 +17,7 @@ mod lock;
 mod observe;
 mod prefetch;
 mod pubsub;
+mod relay;
 mod replay;
 pub mod routing;
 mod savepoint;
@@ -47,10 +48,11 @@ pub use gate::{Pause, PauseCause, SlotUse};
 pub use invalidation::Invalidation;
 pub use prefetch::prefetch;
 pub use pubsub::{Channels, Subscription};
+pub use relay::{Bundle, MAX_RELAY_BYTES, Relay, Spread, deliver_relayed};
 pub use replay::{ReplayError, replay};
 pub use routing::Routing;
 pub use savepoint::Savepoint;
-pub use scripts::{Catalogue, Offline, Scripts, swap_digest};
+pub use scripts::{Catalogue, LibraryChange, Offline, Scripts, adopt_libraries, swap_digest};
 use state::Worker;
 pub use state::{State, tracking};
 pub use stats::{CommandStats, Counter, Stats};
@@ -92,6 +94,7 @@ pub struct Engine {
     pub invalidation: Invalidation,
     pub outbox: Outbox,
     pub editions: Editions,
+    pub relay: Relay,
     pub status: Status,
     pub scripts: Scripts,
     pub users: Users,
@@ -124,6 +127,7 @@ impl Engine {
             invalidation: Invalidation::default(),
             outbox: Outbox::default(),
             editions: Editions::default(),
+            relay: Relay::default(),
             status: Status::default(),
             scripts: Scripts::default(),
             users: Users::new(Catalog::new(table.entries().iter().map(|entry| (&entry.spec, entry.group)))),

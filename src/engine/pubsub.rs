@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hashbrown::{HashMap, HashSet};
 
 use super::Client;
+use super::relay::{Relay, Spread};
 use crate::config::Config;
 use crate::protocol::{Reply, RespReply};
 use crate::store::{Event, EventClasses};
@@ -192,6 +193,8 @@ struct Message {
     kind: Subscription,
     channel: Box<[u8]>,
     payload: Box<[u8]>,
+    /// In a cluster, where else it goes.
+    spread: Option<Spread>,
     /// How many keyspace events came before it.
     after_events: usize,
     /// The size of this message and those before it.
@@ -218,19 +221,33 @@ impl Messages {
         self.0.truncate(len);
     }
 
-    pub fn hold(&mut self, kind: Subscription, channel: &[u8], payload: &[u8], after_events: usize) {
+    pub fn hold(
+        &mut self,
+        kind: Subscription,
+        [channel, payload]: [&[u8]; 2],
+        after_events: usize,
+        spread: Option<Spread>,
+    ) {
         let held_so_far = self.held_bytes() + size_of::<Message>() + channel.len() + payload.len();
-        self.0.push(Message { kind, channel: channel.into(), payload: payload.into(), after_events, held_so_far });
+        self.0.push(Message {
+            kind,
+            channel: channel.into(),
+            payload: payload.into(),
+            spread,
+            after_events,
+            held_so_far,
+        });
     }
 
     /// Sends them and the transaction's events, in the order in which they arose.
-    pub fn deliver(&mut self, events: &[Event], post: &Post) {
+    pub fn deliver(&mut self, events: &[Event], post: &Post, relay: &Relay) {
         let mut events = events.iter().enumerate().peekable();
         for message in std::mem::take(&mut self.0) {
             while let Some((_, event)) = events.next_if(|(index, _)| *index < message.after_events) {
                 post.announce_with_fields(event);
             }
             post.broadcast(message.kind, &message.channel, &message.payload);
+            message.spread.into_iter().for_each(|spread| relay.add(spread, &message.channel, &message.payload));
         }
         events.for_each(|(_, event)| post.announce_with_fields(event));
     }

@@ -17,6 +17,8 @@ pub trait Frontend {
     fn run(&mut self, index: usize, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome;
     /// On a replica, where cluster clients find its primary.
     fn primary_address(&self) -> Option<String>;
+    /// Has the whole cluster make the change, and answers the client later.
+    fn change_libraries(&mut self, tx: &mut Transaction, change: super::LibraryChange);
     /// A script will keep this thread for a while, so whatever else the thread has to do must go elsewhere.
     fn script_runs_long(&mut self);
 }
@@ -293,7 +295,11 @@ impl<'a> Transaction<'a> {
             sole.commit();
         } else if let (true, Some(state)) = (self.worker.messages.any(), self.access.state()) {
             let (channels, position) = (&state.channels, self.engine.outbox.position());
-            self.worker.messages.deliver(&[], &Post { channels, config: &self.worker.config, position });
+            self.worker.messages.deliver(
+                &[],
+                &Post { channels, config: &self.worker.config, position },
+                &self.engine.relay,
+            );
         }
     }
 

@@ -2,10 +2,13 @@
 
 mod admin;
 mod housekeeping;
+mod libraries;
 mod migrate;
 mod net;
+mod node_link;
 mod persistence;
 pub mod process;
+mod relay;
 mod replication;
 mod shutdown;
 pub mod tls;
@@ -47,6 +50,8 @@ const FAMILIES: &[Family<ServerFn>] = &[
     admin::DEBUG,
     admin::INFO,
     admin::OBSERVE,
+    libraries::FAMILY,
+    relay::FAMILY,
     migrate::FAMILY,
     shutdown::FAMILY,
     persistence::FAMILY,
@@ -63,6 +68,9 @@ struct Server {
     /// From the data directory in cluster mode or with a coordinator, and otherwise the run id.
     node_id: String,
     coordinator: Option<Coordinator>,
+    /// In a cluster of shards.
+    libraries: Option<libraries::SharedLibraries>,
+    receipts: relay::Receipts,
     admin: admin::Admin,
     shutdown: shutdown::Requests,
 }
@@ -159,6 +167,8 @@ impl Server {
         let is_named = config.cluster_enabled || coordinator.is_some();
         let identity = is_named.then(|| NodeIdentity::establish(&disk, &config)).transpose()?;
         let node_id = identity.as_ref().map_or(&admin.run_id, |identity| &identity.id).clone();
+        let of_shards = coordinator.as_ref().filter(|_| config.has_shards());
+        let libraries = of_shards.map(|it| libraries::SharedLibraries::open(it, &disk)).transpose()?;
         let mut engine = Engine::new(config, commands());
         engine.config().renames.iter().try_for_each(|line| engine.table.rename(line))?;
         let engine = Arc::new(engine);
@@ -176,6 +186,8 @@ impl Server {
             shutdown: shutdown::Requests::default(),
             node_id,
             coordinator,
+            libraries,
+            receipts: relay::Receipts::default(),
             admin,
             workers,
             net,
@@ -196,6 +208,10 @@ impl Server {
         jobs.finish_start().await?;
         if let Some(coordinator) = self.coordinator.clone() {
             tokio::spawn(async move { coordinator.keep_view().await });
+        }
+        if self.libraries.is_some() {
+            self.workers.first().spawn(libraries::follow(self.clone()));
+            self.workers.first().spawn(relay::run(self.clone()));
         }
         self.workers.first().spawn(housekeeping::run(self.clone()));
         Ok(())

@@ -136,6 +136,17 @@ impl Target {
         with_user.unwrap_or(plain)
     }
 
+    /// `url` with this address, and all else as it is.
+    pub fn in_place_of(&self, url: &str) -> String {
+        let address = redis::parse_redis_url(&format!("redis://{self}"));
+        let moved = redis::parse_redis_url(url).zip(address).and_then(|(mut url, address)| {
+            let is_elsewhere = (url.host_str(), url.port().or(Some(6379))) != (address.host_str(), address.port());
+            url.set_host(address.host_str()).ok().and(url.set_port(address.port()).ok())?;
+            is_elsewhere.then(|| url.to_string())
+        });
+        moved.unwrap_or_else(|| url.to_owned())
+    }
+
     pub fn connect(&self) -> Result<Connection> {
         let client = if self.uses_tls() {
             redis::Client::build_with_tls(self.info.clone(), self.tls.certificates()?)
@@ -163,7 +174,7 @@ impl Target {
                 anyhow!("{self} refused the user or password: correct them {credentials}")
             }
             Some("NOAUTH") => anyhow!("{self} needs a password: give it {credentials}"),
-            Some("NOPERM") => anyhow!("{self}: {detail}: use another user, or widen its ACL rules"),
+            Some("NOPERM") => NotPermitted(format!("{self}: {detail}")).into(),
             Some(code) => anyhow!("{self} replied: {code} {detail}"),
             None if error.is_connection_refusal() => {
                 anyhow!("nothing is listening at {self}: check the address, or start a server with `moonwake up`")
@@ -184,6 +195,10 @@ impl fmt::Display for Target {
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}: use another user, or widen its ACL rules")]
+pub struct NotPermitted(String);
 
 pub struct Connection {
     pub link: redis::Connection,

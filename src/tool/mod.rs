@@ -5,11 +5,13 @@
 
 mod call;
 mod check_data;
+mod cluster;
 mod connection;
 mod functions;
 mod migrate;
 mod output;
 mod reply;
+mod shards;
 mod status;
 mod topology;
 mod up;
@@ -19,6 +21,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+pub use cluster::spread;
 use output::say;
 
 /// Runs, releases and watches Lua functions on moonwake, Redis and Valkey.
@@ -50,6 +53,8 @@ enum Command {
     Functions(functions::Functions),
     #[command(subcommand)]
     Migrate(migrate::Migrate),
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
     CheckData(check_data::CheckData),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(moonwake completions bash)")]
@@ -88,6 +93,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Status(status) => status.run(),
         Command::Functions(functions) => functions.run(),
         Command::Migrate(migrate) => migrate.run(),
+        Command::Cluster(cluster) => cluster.run(),
         Command::CheckData(check) => check.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

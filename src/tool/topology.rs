@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::connection::{Connection, Fields, Target};
+use super::shards::{is_sharded, shards};
 
 /// A member that takes longer is reported as not answering, so that the others are still shown.
 const REPLY_TIME: Duration = Duration::from_secs(3);
@@ -48,7 +49,7 @@ pub fn primary_of(target: &Target, info: &Fields) -> Option<Target> {
 }
 
 /// The attached replicas, leaving out listeners such as `redis-cli --rdb`, which serve no port.
-fn replicas_of(target: &Target, info: &Fields) -> Vec<(Target, Fields)> {
+pub fn replicas_of(target: &Target, info: &Fields) -> Vec<(Target, Fields)> {
     let replica = |(_, link): (_, Fields)| {
         Some((target.sibling(link.text("ip")?, link.number("port").filter(|port| *port != 0)?), link))
     };
@@ -66,6 +67,19 @@ impl Topology {
     pub fn below(start: &Target) -> Result<Self> {
         let mut topology = Self::default();
         topology.add(Member { target: start.clone(), info: Ok(ask(start)?), primary: None, link: None });
+        Ok(topology)
+    }
+
+    /// Every server that has `start`'s libraries: those below it, and in a cluster every other shard as well.
+    pub fn sharing_with(start: &Target) -> Result<Self> {
+        let mut topology = Self::below(start)?;
+        if topology.members[0].info.as_ref().is_ok_and(is_sharded) {
+            for shard in shards(&mut connect_to_member(start)?)? {
+                let Some(target) = shard.members().next() else { continue };
+                let info = shard.primary().and_then(ask);
+                topology.add(Member { target: target.clone(), info, primary: None, link: None });
+            }
+        }
         Ok(topology)
     }
 

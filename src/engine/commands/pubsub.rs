@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Channels, Command, Family, Flags, Group};
 use crate::engine::Subscription::{self, Channel, Pattern, Shard};
-use crate::engine::{Conditions, EngineFn, Transaction};
+use crate::engine::{Caller, Conditions, EngineFn, Spread, Transaction};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::text::glob_matches;
 
@@ -47,7 +47,7 @@ pub const FAMILY: Family<EngineFn> = Family {
         membership("sunsubscribe", |tx, args, reply| unsubscribe(tx, args, reply, Shard))
             .help("[shardchannel ...]", "Stops listening to some shard channels, or all."),
         sender("publish", |tx, args, reply| publish(tx, args, reply, Channel))
-            .help("channel message", "Sends a message to a channel, here and on the replicas."),
+            .help("channel message", "Sends a message to a channel: here, on the replicas and on the other shards."),
         sender("spublish", |tx, args, reply| publish(tx, args, reply, Shard))
             .flags(Flags::SHARDED)
             .help("shardchannel message", "Sends a message to a shard channel, here and on the replicas."),
@@ -108,13 +108,16 @@ fn unsubscribe(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Su
 
 fn publish(tx: &mut Transaction, args: Args, reply: &mut dyn Reply, kind: Subscription) -> Outcome {
     let receivers = tx.state()?.channels.audience(kind, args[1]).map(|(_, clients)| clients.len()).sum();
-    if !tx.engine.status.has(Conditions::REPLICA | Conditions::LOADING | Conditions::DISK_FAILED) {
+    let is_replicated = !tx.engine.status.has(Conditions::REPLICA | Conditions::LOADING | Conditions::DISK_FAILED);
+    if is_replicated {
         let db = tx.session.db;
         tx.state_mut()?.effects.add(Some(db), args);
     }
-    if receivers > 0 {
+    let is_relayed = tx.config().has_shards() && kind == Channel && tx.caller != Caller::Replay;
+    let spread = is_relayed.then_some(if is_replicated { Spread::OtherShards } else { Spread::OtherServers });
+    if receivers > 0 || is_relayed {
         let after_events = tx.state_mut().map_or(0, |state| state.store.events().pending.len());
-        tx.worker.messages.hold(kind, args[1], args[2], after_events);
+        tx.worker.messages.hold(kind, [args[1], args[2]], after_events, spread);
     }
     reply.count(receivers);
     Ok(())

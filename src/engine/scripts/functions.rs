@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::memory_limit;
+use super::sharing::change;
 use super::watchdog::LongRun;
 use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Flags};
@@ -21,13 +22,17 @@ const fn writing(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
 }
 
 pub(super) const COMMANDS: &[Command<EngineFn>] = &[
-    writing("function|load", load)
+    writing("function|load", |tx, args, reply| change(load, tx, args, reply))
         .arity(AtLeast(3))
         .deny_oom()
         .help("[REPLACE] code", "Loads a library, whole or not at all, and returns its name."),
-    writing("function|delete", delete).arity(Exactly(3)).help("library", "Removes a library."),
-    writing("function|flush", flush).arity(AtLeast(2)).help("[ASYNC | SYNC]", "Removes all libraries."),
-    writing("function|restore", restore).arity(AtLeast(3)).deny_oom().help(
+    writing("function|delete", |tx, args, reply| change(delete, tx, args, reply))
+        .arity(Exactly(3))
+        .help("library", "Removes a library."),
+    writing("function|flush", |tx, args, reply| change(flush, tx, args, reply))
+        .arity(AtLeast(2))
+        .help("[ASYNC | SYNC]", "Removes all libraries."),
+    writing("function|restore", |tx, args, reply| change(restore, tx, args, reply)).arity(AtLeast(3)).deny_oom().help(
         "payload [FLUSH | APPEND | REPLACE | SWAP digest [library ...]]",
         "Loads all the libraries of a dump, or none.",
     ),

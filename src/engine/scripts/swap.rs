@@ -9,7 +9,7 @@ use super::functions::{install, libraries, load_library, read_payload};
 use crate::engine::Transaction;
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::rdb::payload::dump_libraries;
-use crate::scripting::{Header, Library, OnClash, sha1_hex};
+use crate::scripting::{Header, Libraries, Library, OnClash, sha1_hex};
 
 /// What `SWAP` is given for libraries with these sources, in name order.
 pub fn swap_digest<'a>(sources: impl Iterator<Item = &'a [u8]>) -> String {
@@ -19,14 +19,26 @@ pub fn swap_digest<'a>(sources: impl Iterator<Item = &'a [u8]>) -> String {
 pub(super) fn swap(tx: &mut Transaction, payload: &[u8], digest: &[u8], names: Args, reply: &mut dyn Reply) -> Outcome {
     let covers = |name: &str| names.is_empty() || names.contains(&name.as_bytes());
     let live = libraries(tx)?.clone();
-    let covered = || live.iter().filter(|library| covers(&library.name));
-    if !swap_digest(covered().map(Library::source)).as_bytes().eq_ignore_ascii_case(digest) {
+    let covered = live.iter().filter(|library| covers(&library.name));
+    if !swap_digest(covered.map(Library::source)).as_bytes().eq_ignore_ascii_case(digest) {
         return Err(Error::fixed("CHANGED The libraries are not those that the digest stands for"));
     }
+    replace(tx, live, covers, read_payload(payload)?)?;
+    reply.ok();
+    Ok(())
+}
 
-    let mut dropped: HashMap<_, _> = covered().map(|library| (library.name.as_str(), library)).collect();
+/// Puts `sources` in the place of those of the `live` libraries that are covered.
+pub(super) fn replace(
+    tx: &mut Transaction,
+    live: Libraries,
+    covers: impl Fn(&str) -> bool,
+    sources: Vec<Vec<u8>>,
+) -> Outcome {
+    let covered = live.iter().filter(|library| covers(&library.name));
+    let mut dropped: HashMap<_, _> = covered.map(|library| (library.name.as_str(), library)).collect();
     let mut loaded = Vec::new();
-    for source in read_payload(payload)? {
+    for source in sources {
         let Header { name, .. } = Header::parse(&source)?;
         if !covers(&name) {
             return Err(Error::new(format!("ERR Library '{name}' is in the payload, but not among those named")));
@@ -49,6 +61,5 @@ pub(super) fn swap(tx: &mut Transaction, payload: &[u8], digest: &[u8], names: A
     effects.into_iter().try_for_each(|effect| install(tx, next.clone(), &effect))?;
     drop(live);
     tx.worker.interpreter.sweep();
-    reply.ok();
     Ok(())
 }

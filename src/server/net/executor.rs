@@ -45,6 +45,10 @@ impl Frontend for Attendant<'_> {
         self.peer.server.replication.primary_address(crate::server::replication::transport(self.peer))
     }
 
+    fn change_libraries(&mut self, tx: &mut Transaction, change: crate::engine::LibraryChange) {
+        crate::server::libraries::change(self.peer, tx, change);
+    }
+
     /// The other jobs go on in a new task, which waits for the lock or answers `BUSY`.
     fn script_runs_long(&mut self) {
         if let Some(executor) = self.executor.take() {

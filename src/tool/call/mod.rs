@@ -10,7 +10,7 @@ use dry_run::DryRun;
 use redis::{FromRedisValue, Value};
 use serde_json::json;
 
-use super::connection::{DEFAULT_URL, Record, Target, Tls};
+use super::connection::{Connection, DEFAULT_URL, Record, Target, Tls};
 use super::functions::Sources;
 use super::functions::errors::traceback_of;
 use super::output::{complain, say_json};
@@ -46,6 +46,32 @@ pub struct Call {
     tls: Tls,
 }
 
+const MAX_REDIRECTIONS: usize = 16;
+
+/// Follows `MOVED` to the server that has the keys.
+fn ask_owner(mut target: Target, request: &[u8]) -> Result<(Connection, Value)> {
+    for _ in 0..MAX_REDIRECTIONS {
+        let mut server = target.connect()?;
+        // A function may take as long as it likes.
+        server.link.set_read_timeout(None)?;
+        let reply = redis::ConnectionLike::req_packed_command(&mut server.link, request);
+        let reply = reply.map_err(|error| target.explain(&error))?;
+        // Outside a cluster, such an error is the function's own.
+        match redirection(&reply, &target).filter(|_| server.info("cluster").ok().is_none_or(|info| info.is_cluster()))
+        {
+            Some(owner) => target = owner,
+            None => return Ok((server, reply)),
+        }
+    }
+    Err(anyhow!("the servers keep sending the call on to each other, last to {target}: see `moonwake status`"))
+}
+
+fn redirection(reply: &Value, from: &Target) -> Option<Target> {
+    let Value::ServerError(error) = reply else { return None };
+    let (host, port) = error.details().filter(|_| error.code() == "MOVED")?.split_once(' ')?.1.rsplit_once(':')?;
+    Some(from.sibling(if host.is_empty() { from.host_and_port().0 } else { host }, port.parse().ok()?))
+}
+
 impl Call {
     pub fn run(self) -> Result<ExitCode> {
         let mut words: Vec<_> = self.words.iter().map(|word| word.as_encoded_bytes()).collect();
@@ -53,17 +79,14 @@ impl Call {
         if keys < words.len() {
             words.remove(keys);
         }
-        let mut server = Target::parse(&self.url, &self.tls)?.connect()?;
-        // A function may take as long as it likes.
-        server.link.set_read_timeout(None)?;
         let command = match (self.trace, self.dry_run) {
             (true, _) => "FCALL_TRACE",
             (_, true) => "FCALL_DRYRUN",
             _ => "FCALL",
         };
         let request = redis::cmd(command).arg(&self.name).arg(keys).arg(words).get_packed_command();
-        let reply = redis::ConnectionLike::req_packed_command(&mut server.link, &request);
-        match reply.map_err(|error| server.target.explain(&error))? {
+        let (mut server, reply) = ask_owner(Target::parse(&self.url, &self.tls)?, &request)?;
+        match reply {
             Value::ServerError(error) => {
                 let text = status_text(&Value::ServerError(error.clone()));
                 let traceback = traceback_of(&mut server, &self.name, text.as_bytes());

@@ -19,10 +19,11 @@ use super::plan::{Change, changes, coloured, differences};
 use super::project::{Problem, Project, refuse};
 use super::shadow::{ShadowOptions, ShadowReport};
 use super::swap::{Swap, swap};
-use super::{backup, files};
+use super::{backup, files, other_shards};
 use crate::scripting;
 use crate::tool::connection::{Connection, REPLY_TIME, Target, Tls};
 use crate::tool::output::{GOOD, NOTICE, STRONG, count, printable, say, say_json, shell_word};
+use crate::tool::shards::is_sharded;
 use crate::tool::topology::{Topology, count_replicas, primary_of};
 
 /// Make each server's libraries equal to those in PATH, in one step per server
@@ -39,7 +40,7 @@ The command of --verify finds its server in MOONWAKE_URL, MOONWAKE_HOST and MOON
 pub struct Deploy {
     /// A folder with all the libraries that a server should have, or one .lua file
     path: PathBuf,
-    /// Primaries, in order: the first is the canary
+    /// Primaries, in order: the first is the canary. Any one server stands for its whole cluster
     #[arg(required = true, value_name = "URL", env = "MOONWAKE_URL", hide_env_values = true)]
     urls: Vec<String>,
     /// Release only this library, and leave the server's others alone. It may be repeated
@@ -196,11 +197,12 @@ impl Deploy {
     }
 
     fn plan<'a>(&self, url: &'a str, wanted: &Libraries) -> Result<Step<'a>> {
-        let target = Target::parse(url, &self.tls)?;
+        let mut target = Target::parse(url, &self.tls)?;
         let mut server = target.connect()?;
         let info = server.info("default")?;
         if let Some(primary) = primary_of(&target, &info) {
-            bail!("{target} is a replica: deploy to its primary, {}", primary.public_url());
+            ensure!(is_sharded(&info), "{target} is a replica: deploy to its primary, {}", primary.public_url());
+            (server, target) = (primary.connect()?, primary);
         }
         if info.text("moonwake_version").is_none() {
             let loaded = scripting::Libraries::from_sources(wanted.values().map(|library| &library.code));
@@ -244,7 +246,7 @@ impl Deploy {
         let moved =
             step.changes.iter().flat_map(|change| change.moved_functions.iter().map(|name| (&change.library, name)));
         if !self.allow_removal && moved.clone().next().is_some() {
-            let members = Topology::below(&step.target)?.members;
+            let members = Topology::sharing_with(&step.target)?.members;
             let figures = || members.iter().flat_map(|member| &member.info).flat_map(|info| info.records("fnstat_"));
             for (library, name) in moved {
                 ensure!(
@@ -282,7 +284,7 @@ impl Deploy {
         let replicas =
             if replicas == 0 { String::new() } else { format!(" and {}", count(replicas, "replica", "replicas")) };
         self.tell(format!("{GOOD}Deployed{GOOD:#} to {}{replicas}.", step.server));
-        Ok(())
+        other_shards::confirm(&mut server, Duration::from_secs(self.timeout.into()), |line| self.tell(line))
     }
 
     fn wait_for(&self, replicas: usize, server: &mut Connection) -> Result<()> {
@@ -311,11 +313,18 @@ impl Deploy {
 
     fn verify(&self, step: &Step) -> Result<()> {
         let Some(line) = &self.verify else { return Ok(()) };
-        let (host, port) = step.target.host_and_port();
+        let others = other_shards::of(&mut step.target.connect()?)?;
+        let others =
+            others.iter().filter_map(|shard| shard.primary.as_ref()).filter(|primary| primary.connect().is_ok());
+        [&step.target].into_iter().chain(others).try_for_each(|target| self.verify_on(line, target, step.url))
+    }
+
+    fn verify_on(&self, line: &str, target: &Target, given_url: &str) -> Result<()> {
+        let (host, port) = target.host_and_port();
         let mut command = Command::new("sh");
         command
             .args(["-c", line])
-            .env("MOONWAKE_URL", step.url)
+            .env("MOONWAKE_URL", target.in_place_of(given_url))
             .env("MOONWAKE_HOST", host)
             .env("MOONWAKE_PORT", port.to_string());
         command.envs(self.tls.files().map(|(name, path)| (format!("MOONWAKE_{}", name.to_uppercase()), path)));
@@ -323,8 +332,8 @@ impl Deploy {
             command.stdout(Stdio::from(std::io::stderr()));
         }
         let status = command.status().context("cannot run --verify")?;
-        ensure!(status.success(), "--verify failed on {} ({status})", step.server);
-        self.tell(format!("{GOOD}Verified{GOOD:#} {}.", step.server));
+        ensure!(status.success(), "--verify failed on {target} ({status})");
+        self.tell(format!("{GOOD}Verified{GOOD:#} {target}."));
         Ok(())
     }
 

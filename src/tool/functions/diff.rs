@@ -12,6 +12,7 @@ use super::plan::{Difference, coloured, differences};
 use super::project::Project;
 use crate::tool::connection::{Target, Tls};
 use crate::tool::output::{BAD, GOOD, NOTICE, STRONG, printable, say, say_json};
+use crate::tool::shards::shards_around;
 use crate::tool::topology::Topology;
 
 /// Compare a folder or a server with others, and with their replicas
@@ -96,7 +97,7 @@ impl Diff {
         if errors.is_empty() { Ok(ExitCode::from(u8::from(!same))) } else { Err(anyhow!(errors.join("; "))) }
     }
 
-    /// The place itself, then its replicas.
+    /// The place itself, then its replicas and the rest of its cluster.
     fn open(&self, place: &str) -> Result<Vec<Side>> {
         if !place.contains("://") {
             let project = Project::read(&files::find(&[PathBuf::from(place)])?)?;
@@ -105,14 +106,18 @@ impl Diff {
         let target = Target::parse(place, &self.tls)?;
         let libraries = |target: &Target| fetch(&mut target.connect()?);
         let mut sides = vec![(target.to_string(), Ok(libraries(&target)?))];
-        if !self.no_replicas {
-            for replica in Topology::below(&target)?.members.into_iter().skip(1) {
-                let found = replica.info.and_then(|_| libraries(&replica.target));
-                sides.push((
-                    replica.target.to_string(),
-                    found.map_err(|error| anyhow!("{error:#} (--no-replicas skips it)")),
-                ));
+        if self.no_replicas {
+            // A user who may only list libraries can still compare one server.
+            for shard in shards_around(&mut target.connect()?).unwrap_or_default() {
+                let name = shard.primary.as_ref().map_or(shard.name.clone(), Target::to_string);
+                sides.extend((name != sides[0].0).then(|| (name, shard.primary().and_then(libraries))));
             }
+            return Ok(sides);
+        }
+        for member in Topology::sharing_with(&target)?.members.into_iter().skip(1) {
+            let advice = if member.primary.is_some() { " (--no-replicas skips it)" } else { "" };
+            let found = member.info.and_then(|_| libraries(&member.target));
+            sides.push((member.target.to_string(), found.map_err(|error| anyhow!("{error:#}{advice}"))));
         }
         Ok(sides)
     }

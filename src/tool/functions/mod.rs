@@ -13,6 +13,7 @@ mod faults;
 mod files;
 mod library;
 mod modules;
+mod other_shards;
 mod plan;
 mod project;
 mod reload;

@@ -79,10 +79,11 @@ impl ShadowOptions {
     ) -> Result<ShadowReport> {
         let (time, mut report) = (Duration::from_secs(self.seconds.unwrap_or(0).into()), ShadowReport::default());
         // Each with whether it is a primary, without which the release cannot go on.
-        let mut shadows = Vec::new();
+        let (mut shadows, mut seen) = (Vec::new(), BTreeSet::new());
         for (primary, libraries) in releases {
             let payload = payload(libraries.values());
-            for member in Topology::below(primary)?.members {
+            let members = Topology::sharing_with(primary)?.members;
+            for member in members.into_iter().filter(|member| seen.insert(member.target.to_string())) {
                 let started = member.info.and_then(|_| self.start(&member.target, &payload, time));
                 let is_primary = member.primary.is_none();
                 shadows.extend(report.tolerate(started, is_primary)?.map(|server| (server, is_primary, *libraries)));

@@ -1,6 +1,7 @@
 //! `moonwake migrate`: moving in from Redis or Valkey, checked before and after.
 
 mod check;
+mod pairing;
 mod stream;
 mod switch;
 mod verify;

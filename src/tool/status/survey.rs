@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::stuck::Stuck;
 use crate::tool::connection::{Connection, Fields, Record, Target};
 use crate::tool::output::printable;
+use crate::tool::shards::{is_sharded, shards};
 use crate::tool::topology::{Member, Topology, connect_to_member};
 
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ impl Survey {
             Ok(topology) if topology.members.iter().flat_map(|member| &member.info).any(is_sentinel) => {
                 self.watched_by(connect_to_member(start)?, start)
             }
-            Ok(topology) => Ok(topology.members),
+            Ok(topology) => with_other_shards(topology.members, start),
             Err(error) if Stuck::on(start).is_some() => Ok(vec![silent(start.clone(), error)]),
             Err(error) => self.sentinel_with_own_password(start).map_or(Err(error), |it| self.watched_by(it, start)),
         }
@@ -60,6 +61,21 @@ impl Survey {
         ensure!(!members.is_empty(), "the Sentinel at {start} watches no primary{others}");
         Ok(members)
     }
+}
+
+fn with_other_shards(mut members: Vec<Member>, start: &Target) -> Result<Vec<Member>> {
+    if members.iter().flat_map(|member| &member.info).any(is_sharded) {
+        for shard in shards(&mut connect_to_member(start)?)? {
+            let place = |members: &[Member], target: &Target| {
+                members.iter().position(|member| member.target.host_and_port() == target.host_and_port())
+            };
+            for target in shard.members() {
+                let primary = shard.primary.as_ref().and_then(|primary| place(&members, primary));
+                attach(&mut members, target.clone(), primary);
+            }
+        }
+    }
+    Ok(members)
 }
 
 fn is_sentinel(info: &Fields) -> bool {

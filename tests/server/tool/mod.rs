@@ -53,10 +53,20 @@ fn a_description_is_part_of_drift() {
 fn help_has_examples_and_shells_have_completions() {
     let work = Workspace::new();
     let nested = ["init", "check", "test", "deploy", "diff", "export", "wrap"].map(|name| format!("functions {name}"));
-    for command in ["", "up", "call", "migrate check", "migrate verify", "migrate switch", "status"]
-        .map(String::from)
-        .iter()
-        .chain(&nested)
+    for command in [
+        "",
+        "up",
+        "call",
+        "cluster rebalance",
+        "cluster remove-shard",
+        "migrate check",
+        "migrate verify",
+        "migrate switch",
+        "status",
+    ]
+    .map(String::from)
+    .iter()
+    .chain(&nested)
     {
         work.run(format!("{command} --help")).exits(0).says("Example");
     }

@@ -1,6 +1,7 @@
 //! `moonwake migrate check`. It sends only commands that read.
 
 mod access;
+mod cluster;
 mod report;
 mod settings;
 mod survey;
@@ -17,6 +18,7 @@ use serde_json::json;
 
 use self::report::Report;
 use self::survey::Survey;
+use super::pairing::is_stock_cluster;
 use super::stream;
 use crate::acl::Users;
 use crate::config::{Config, line_of, quote};
@@ -47,11 +49,28 @@ pub struct Check {
     tls: Tls,
 }
 
+/// How to start the new servers.
+struct Start {
+    /// The lines of a config file, less `masterauth`.
+    config: Vec<String>,
+    /// For a cluster, the further arguments of each shard's first server.
+    shards: Vec<String>,
+}
+
 impl Check {
     pub fn run(self) -> Result<ExitCode> {
         let (source, report) = (Target::parse(&self.source, &self.tls)?, &mut Report::default());
         let target = self.target.as_ref().map(|url| Target::parse(url, &self.tls)).transpose()?;
-        let config = check_pair(&source, target.as_ref(), report)?;
+        let mut server = source.connect()?;
+        let Start { config, shards } = match is_stock_cluster(&server.info("default")?) {
+            true => cluster::check(&mut server, target.as_ref(), report)?,
+            false => {
+                let (mut config, (host, port)) =
+                    (check_pair(&source, target.as_ref(), report)?, source.host_and_port());
+                config.push(format!("{} {port}", line_of("replicaof", [host.as_bytes()].into_iter())));
+                Start { config, shards: Vec::new() }
+            }
+        };
         if let Some(path) = &self.save {
             save(path, &config, &source).with_context(|| format!("cannot write {}", path.display()))?;
         }
@@ -59,18 +78,24 @@ impl Check {
         let config = Vec::from_iter(config.into_iter().chain(reminder));
         if self.json {
             let mut all = serde_json::to_value(&*report)?;
-            (all["ok"], all["config"]) = (json!(report.is_ok()), json!(config));
+            (all["ok"], all["config"], all["shards"]) = (json!(report.is_ok()), json!(config), json!(shards));
             say_json(&all)?;
         } else {
             report.print();
             say!("{STRONG}Config and users to start with{STRONG:#}\n{}\n", config.join("\n"));
+            if !shards.is_empty() {
+                say!(
+                    "{STRONG}Further arguments for each shard, besides --coordinator{STRONG:#}\n{}\n",
+                    shards.join("\n")
+                );
+            }
             report.sum_up();
         }
         Ok(ExitCode::from(u8::from(!report.is_ok())))
     }
 }
 
-/// Gives the lines of a config file, less `masterauth`.
+/// Gives the lines of a config file, less `masterauth` and `replicaof`.
 fn check_pair(source: &Target, target: Option<&Target>, report: &mut Report) -> Result<Vec<String>> {
     let mut source = Survey::of(source, report)?;
     if let Some(primary) = primary_of(source.target(), &source.info) {
@@ -105,7 +130,7 @@ fn check_pair(source: &Target, target: Option<&Target>, report: &mut Report) -> 
             }
         }
     }
-    if !source.info.is_cluster() {
+    if !is_stock_cluster(&source.info) {
         check_followers(&source, if target.is_some() { target_users.as_ref() } else { known_users }, report)?;
     }
     Ok(config_lines(source.target(), &config, &removed, &users))
@@ -154,8 +179,6 @@ fn config_lines(source: &Target, config: &Config, removed: &[&str], users: &User
     let mut lines: Vec<_> = settings::changed(config).map(|setting| config.line_for(setting)).collect();
     lines.extend(removed.iter().map(|name| format!("# rename-command {name} \"\"")));
     lines.extend(users.lines().iter().map(|words| line_of("user", words.iter().map(Vec::as_slice))));
-    let (host, port) = source.host_and_port();
-    lines.push(format!("{} {port}", line_of("replicaof", [host.as_bytes()].into_iter())));
     lines.extend(source.credentials().0.map(|name| line_of("masteruser", [name.as_bytes()].into_iter())));
     lines
 }

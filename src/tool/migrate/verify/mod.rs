@@ -19,6 +19,8 @@ use self::pair::Pair;
 pub use self::probe::shown;
 use self::suspects::Verdict;
 use self::walk::Walk;
+use super::pairing::{Pairing, pairings};
+use crate::cluster::{SlotSet, key_slot};
 use crate::tool::connection::{Target, Tls};
 use crate::tool::functions::fetch;
 use crate::tool::output::{BAD, GOOD, NOTICE, count, printable, progress_bar, say, say_json};
@@ -34,10 +36,13 @@ Example:
 
 Exits 0 if no difference is found, 1 if one is, and 2 on trouble.")]
 pub struct Verify {
-    /// A server's URL
+    /// A server's URL. In a cluster, any one server stands for all
     a: String,
     /// Another's: usually its replica, or its primary
     b: String,
+    /// Compare only these two servers, and not the rest of their clusters
+    #[arg(long)]
+    one_shard: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -135,14 +140,30 @@ impl Verify {
             is_quiet: self.json,
             progress: progress_bar(0, "keys"),
         };
-        let mut pair = Pair::new([a?.connect()?, b?.connect()?])?;
-        let databases = survey(&mut pair, &findings.progress)?;
-        compare_libraries(&mut pair, &mut findings)?;
-        for db in databases {
-            for server in &mut pair.servers {
-                server.select(db).with_context(|| format!("cannot read database {db}"))?;
+        let (a, b) = (a?, b?);
+        let pairings = match self.one_shard {
+            true => vec![Pairing { shard: String::new(), slots: SlotSet::ALL, source: a, target: Some(b) }],
+            false => pairings(&a, &b)?,
+        };
+        let mut work = Vec::new();
+        for Pairing { shard, slots, source, target } in pairings {
+            let Some(target) = target else {
+                let line = format!("{}: no server of B has the slots {slots}", printable(&shard));
+                findings.add(line, json!({"slots": slots, "what": "only in A"}));
+                continue;
+            };
+            let databases = survey(&mut Pair::connect([&source, &target])?, &findings.progress)?;
+            work.push((source, target, slots, databases));
+        }
+        for (source, target, slots, databases) in work {
+            let mut pair = Pair::connect([&source, &target])?;
+            compare_libraries(&mut pair, &mut findings)?;
+            for db in databases {
+                for server in &mut pair.servers {
+                    server.select(db).with_context(|| format!("cannot read database {db}"))?;
+                }
+                Walk::new(&mut pair, &mut findings, db).run(|key| slots.contains(key_slot(key)))?;
             }
-            Walk::new(&mut pair, &mut findings, db).run(|_| true)?;
         }
         findings.progress.finish_and_clear();
         if self.json {
@@ -200,6 +221,10 @@ fn compare_libraries(pair: &mut Pair, findings: &mut Findings) -> Result<()> {
         pair.catch_up()?;
     }
     for (name, what) in lasting.unwrap_or_default() {
+        // Each pair of shards may show the same.
+        if !findings.named.insert(findings.fingerprint(u32::MAX, name.as_bytes(), true)) {
+            continue;
+        }
         findings.add(format!("library {}: {what}", printable(&name)), json!({"library": name, "what": what}));
     }
     Ok(())

@@ -6,7 +6,7 @@ use anyhow::Result;
 use redis::{Cmd, Value};
 
 use super::probe::{Answer, Probe};
-use crate::tool::connection::{Connection, Fields};
+use crate::tool::connection::{Connection, Fields, Target};
 use crate::tool::migrate::stream;
 
 /// Deadlines that were set on each server by itself are about this many milliseconds apart at most.
@@ -31,7 +31,8 @@ pub struct Reading {
 }
 
 impl Pair {
-    pub fn new(mut servers: [Connection; 2]) -> Result<Self> {
+    pub fn connect([a, b]: [&Target; 2]) -> Result<Self> {
+        let mut servers = [a.connect()?, b.connect()?];
         for server in &mut servers {
             // Where they are allowed: reading is not to count as use, and a cluster's replica is to answer itself.
             server.ask_all([redis::cmd("CLIENT").arg("NO-TOUCH").arg("ON").take(), redis::cmd("READONLY")])?;

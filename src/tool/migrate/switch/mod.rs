@@ -1,10 +1,13 @@
 //! `moonwake migrate switch`
 
+mod cluster;
+
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::pairing::is_stock_cluster;
 use super::stream;
 use crate::tool::connection::{Connection, Fields, Target, Tls};
 use crate::tool::output::{GOOD, complain, say};
@@ -16,7 +19,8 @@ use crate::tool::topology::{Topology, primary_of};
 Example:
   moonwake migrate switch redis://old:6379 redis://new:6379
 
-No write is lost. To go back, run it with the two exchanged. It can be run again after an interruption.")]
+No write is lost. To go back, run it with the two exchanged. It can be run again after an interruption.
+From a Redis Cluster it switches every shard, and leaves the old cluster refusing writes.")]
 pub struct Switch {
     /// The primary
     source: String,
@@ -35,6 +39,9 @@ impl Switch {
         let (mut source, mut target) = (source?, target?);
         let (old, new) = (source.info("default")?, target.info("default")?);
         ensure!(old.text("run_id") != new.text("run_id"), "{} and {} are one server", source.target, target.target);
+        if is_stock_cluster(&old) {
+            return cluster::switch(&mut source, &target.target).map(|()| ExitCode::SUCCESS);
+        }
         ensure!(
             stream::is_shared(&old, &new),
             "{} is not following {}: see `moonwake migrate check`",
