@@ -9,16 +9,22 @@ use clap::Parser;
 use common::contender::{Field, settled_cpu_time};
 use common::os;
 use common::report::{self, Row, Sample};
-use common::support::Server;
+use common::support::{Server, fill_with_every_type};
 
 /// Sets an exchange up, and gives what runs it once.
 type Exchange = fn(&Server) -> Box<dyn FnMut() + '_>;
 
-const EXCHANGES: [(&str, Exchange); 4] = [
+const EXCHANGES: [(&str, Exchange); 10] = [
     ("connect-ask-close", |server| Box::new(|| _ = server.client().call("GET key").succeeds())),
     ("publish-to-100", |server| publish(server, 1)),
     ("publish-16-to-100", |server| publish(server, 16)),
     ("hand-jobs-to-20-workers", hand_jobs_over),
+    ("info", |server| ask_for_info(server, "INFO", 50)),
+    ("info-900-clients", |server| ask_for_info(server, "INFO", 900)),
+    ("info-everything", |server| ask_for_info(server, "INFO everything", 50)),
+    ("info-memory", |server| ask_for_info(server, "INFO memory", 50)),
+    ("info-stats", |server| ask_for_info(server, "INFO stats", 50)),
+    ("info-replication", |server| ask_for_info(server, "INFO replication", 50)),
 ];
 
 /// Compares moonwake with Redis and Valkey, each pinned to one core.
@@ -74,4 +80,13 @@ fn hand_jobs_over(server: &Server) -> Box<dyn FnMut() + '_> {
         workers.iter().for_each(|_| drop(producer.call("LPUSH jobs send-the-welcome-mail")));
         workers.iter_mut().for_each(|worker| _ = worker.read().succeeds());
     })
+}
+
+/// From a server that has other clients, data, and figures for a dozen commands.
+fn ask_for_info<'s>(server: &'s Server, request: &'static str, clients: usize) -> Box<dyn FnMut() + 's> {
+    let mut clients = Vec::from_iter((0..clients).map(|_| server.client()));
+    clients.iter_mut().for_each(|client| _ = client.call("PING").succeeds());
+    fill_with_every_type(&mut clients[0]);
+    clients[0].call("FCALL hello 0").is("hi");
+    Box::new(move || _ = clients[0].call(request).succeeds())
 }

@@ -83,7 +83,7 @@ pub const ABSENT_COMMANDS: &[(&str, &str)] = &[
     ("Valkey's extensions for drivers", "client|capa clusterscan"),
     (
         "Diagnostics",
-        "latency|doctor latency|graph latency|histogram memory|doctor memory|malloc-stats pfdebug \
+        "latency|doctor latency|graph memory|doctor memory|malloc-stats pfdebug \
          pfselftest lolwut hotkeys commandlog",
     ),
 ];

@@ -70,7 +70,6 @@ pub(super) static STORED: &[Setting] = stored! {
         "io-threads-do-reads" = "no",
         "jemalloc-bg-thread" = "yes",
         "key-memory-histograms" = "no",
-        "latency-tracking" = "yes",
         "lazyexpire-nested-arbitrary-keys" = "yes",
         "lazyfree-lazy-eviction" = "no",
         "lazyfree-lazy-expire" = "no",
@@ -174,7 +173,6 @@ pub(super) static STORED: &[Setting] = stored! {
     }
     Words => Option<Vec<u8>> {
         "ignore-warnings" = "",
-        "latency-tracking-info-percentiles" = "50 99 99.9",
         "oom-score-adj-values" = "0 200 800",
         "rdma-bind" = "",
     }

@@ -306,7 +306,7 @@ settings! {
         tls_protocols: TlsVersions = "tls-protocols", "", TlsVersions::KIND, LIVE;
     }
     "Monitoring" {
-        /// Serves Prometheus metrics over HTTP on the `bind` interfaces; 0 turns it off.
+        /// Serves Prometheus metrics and health checks over HTTP on the `bind` interfaces; 0 turns it off.
         metrics_port: u16 = "metrics-port", "0", PORT, AT_START;
         /// The microseconds from which a command enters `SLOWLOG`; -1 turns it off.
         slowlog_log_slower_than: i64 = "slowlog-log-slower-than" | "commandlog-execution-slower-than",
@@ -316,6 +316,11 @@ settings! {
             "128", Integer(0, i64::MAX), LIVE;
         /// The time from which a command is recorded for `LATENCY`; 0 turns it off.
         latency_monitor_threshold: Duration = "latency-monitor-threshold", "0", Millis(0), LIVE;
+        /// Whether each command has a histogram of its times. Functions always have one.
+        latency_tracking: bool = "latency-tracking", "yes", YesNo, LIVE;
+        /// Those that `INFO latencystats` gives.
+        latency_tracking_info_percentiles: Vec<f64> = "latency-tracking-info-percentiles",
+            "50 99 99.9", Percentiles, LIVE;
     }
 }
 

@@ -313,6 +313,28 @@ impl SettingType<Vec<SavePoint>> for SavePoints {
     }
 }
 
+pub struct Percentiles;
+
+impl SettingType<Vec<f64>> for Percentiles {
+    const IS_LIST: bool = true;
+
+    fn read(&self, text: &[u8], value: &mut Vec<f64>) -> Result<(), String> {
+        let percent = |word: &str| match word.parse::<f64>() {
+            Ok(percent @ 0.0..=100.0) => Ok(percent.abs()),
+            Ok(_) => Err("latency-tracking-info-percentiles parameters should sit between [0.0,100.0]"),
+            Err(_) => Err("Invalid latency-tracking-info-percentiles parameters"),
+        };
+        *value = words(text)?.into_iter().map(percent).collect::<Result<_, _>>()?;
+        Ok(())
+    }
+    fn show(&self, value: &Vec<f64>) -> Vec<u8> {
+        spaced(value.iter())
+    }
+    fn describe(&self) -> String {
+        "0 to 100 ...".into()
+    }
+}
+
 /// A part of the memory that the server may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MemoryShare {

@@ -76,6 +76,10 @@ impl Outbox {
         self.room.get().map_or(Ok(()), |room| room.reserve(bytes))
     }
 
+    pub fn waiting_bytes(&self) -> usize {
+        self.waiting.lock().bytes.len()
+    }
+
     pub fn trim(&self) {
         self.waiting.lock().trim();
     }

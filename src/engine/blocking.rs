@@ -17,7 +17,7 @@ use super::table::Run;
 use super::{Caller, Client, Engine, Entry, Exclusive, Session, State};
 use crate::acl::User;
 use crate::commands::{Block, Flags};
-use crate::protocol::{Args, Error, Protocol, Reply, RespReply};
+use crate::protocol::{Args, Error, Protocol, RespReply};
 use crate::store::{Interests, KeyName, Kind};
 
 const RETRIED_AT_ONCE: usize = 256;
@@ -56,6 +56,7 @@ struct Waiter {
     keys: Vec<KeyName>,
     kind: Kind,
     wakes_on_loss: bool,
+    has_deadline: bool,
     retry_at: Option<u64>,
     protocol: Protocol,
     answer: oneshot::Sender<Vec<u8>>,
@@ -71,11 +72,16 @@ pub struct Blocked {
     alarms: BTreeSet<(u64, u64)>,
     /// How many waiters care about a key that is gone.
     waking_on_loss: usize,
+    with_deadline: usize,
 }
 
 impl Blocked {
     pub fn client_count(&self) -> usize {
         self.waiters.len()
+    }
+
+    pub fn timed_client_count(&self) -> usize {
+        self.with_deadline
     }
 
     pub fn key_count(&self) -> usize {
@@ -104,6 +110,7 @@ impl Blocked {
 
     fn leave_queues(&mut self, ticket: u64, waiter: &Waiter, interests: &mut Interests) {
         self.waking_on_loss -= usize::from(waiter.wakes_on_loss);
+        self.with_deadline -= usize::from(waiter.has_deadline);
         for name in &waiter.keys {
             interests.release(name);
             if self.queues.get_mut(name).is_some_and(|queue| queue.remove(&ticket) && queue.is_empty()) {
@@ -154,11 +161,13 @@ pub(super) fn start(
         keys,
         kind,
         wakes_on_loss,
+        has_deadline: deadline.is_some(),
         retry_at,
         protocol,
         answer: sender,
     };
     blocked.waking_on_loss += usize::from(wakes_on_loss);
+    blocked.with_deadline += usize::from(deadline.is_some());
     blocked.wait(ticket, waiter);
     Waiting { deadline, answer, ticket }
 }
@@ -169,21 +178,23 @@ pub fn unblock_writers(sole: &mut Exclusive, error: &Error) {
     let writers =
         sole.state.blocked.waiters.iter().filter(|(_, it)| entries[it.entry].spec.flags.contains(Flags::WRITE));
     let refusals = writers.map(|(ticket, _)| (*ticket, error.clone())).collect();
-    refuse(sole.state, refusals);
+    refuse(sole, refusals);
 }
 
 /// Ends the blocked commands for which `refusal`, given their client and first key, has an error.
-pub(super) fn redirect(state: &mut State, refusal: impl Fn(&State, &Client, &[u8]) -> Option<Error>) {
+pub(super) fn redirect(sole: &mut Exclusive, refusal: impl Fn(&State, &Client, &[u8]) -> Option<Error>) {
+    let state = &*sole.state;
     let refusal = |(ticket, it): (&u64, &Waiter)| Some((*ticket, refusal(state, &it.client, &it.keys.first()?.key)?));
     let refusals = state.blocked.waiters.iter().filter_map(refusal).collect();
-    refuse(state, refusals);
+    refuse(sole, refusals);
 }
 
-fn refuse(State { blocked, store, .. }: &mut State, refusals: Vec<(u64, Error)>) {
+fn refuse(sole: &mut Exclusive, refusals: Vec<(u64, Error)>) {
+    let (stats, State { blocked, store, .. }) = (sole.engine.stats_of(sole.worker), &mut *sole.state);
     for (ticket, error) in refusals {
         let Some(waiter) = blocked.waiters.remove(&ticket) else { continue };
         let mut reply = RespReply::new(waiter.protocol);
-        reply.error(&error);
+        stats.answer_error(&error, &mut reply);
         blocked.answer(ticket, waiter, reply, store.interests_mut());
     }
 }

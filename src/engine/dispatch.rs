@@ -16,7 +16,11 @@ pub fn run_timed(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dy
         tx.stats().answer_error(&error, reply);
     }
     let nanos = tx.worker.clock.read() - started;
-    tx.stats().commands[entry.id].nanos.add(nanos);
+    let stats = &tx.stats().commands[entry.id];
+    stats.nanos.add(nanos);
+    if tx.config().latency_tracking {
+        stats.record_time(nanos);
+    }
     if nanos >= tx.worker.slow_nanos {
         tx.engine.slow_calls.lock().record(tx, entry, args, nanos);
     }

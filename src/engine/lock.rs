@@ -50,6 +50,10 @@ impl<S, W> Lock<S, W> {
         self.parallel.load(Ordering::Relaxed)
     }
 
+    pub fn seat_count(&self) -> usize {
+        self.seats.len()
+    }
+
     /// Shared access from `reader`'s seat if there is one and the lock is parallel; otherwise exclusive access.
     #[inline]
     pub fn try_acquire(&self, reader: Option<usize>) -> Option<Guard<'_, S, W>> {

@@ -38,7 +38,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use blocking::{Blocked, Waiting, unblock_writers};
-pub use clients::{Client, Clients, Details, Replies, Role, Session, Signals, Traffic};
+pub use clients::{Client, Clients, CountedAs, Details, Flow, Replies, Role, Session, Signals, Traffic};
 pub use clock::unix_millis;
 pub use commands::basics::check_client_name;
 pub use commands::read_only::CLUSTER_DISABLED;
@@ -55,7 +55,7 @@ pub use savepoint::Savepoint;
 pub use scripts::{Catalogue, LibraryChange, Offline, Scripts, adopt_libraries, swap_digest};
 use state::Worker;
 pub use state::{State, tracking};
-pub use stats::{CommandStats, Counter, Stats};
+pub use stats::{CommandStats, Stats};
 pub use status::{Conditions, Status};
 pub use table::{Entry, Table};
 pub use transaction::{Caller, Frontend, Next, Transaction};

@@ -128,8 +128,8 @@ pub fn follow_change(sole: &mut Exclusive) {
     if sole.state.routing.is_alone() {
         return;
     }
-    let config = &*sole.worker.config;
-    blocking::redirect(sole.state, |State { routing, store, .. }, client, key| {
+    let config = &*sole.worker.config.clone();
+    blocking::redirect(sole, |State { routing, store, .. }, client, key| {
         let slot = key_slot(key);
         Some(routing.redirection(slot, new_owner(routing, store, slot)?, client, config))
     });

@@ -83,6 +83,20 @@ impl State {
         self.gauge.read(&self.store, engine)
     }
 
+    /// For how long that has been over the limit.
+    pub fn millis_over_maxmemory(&self) -> u64 {
+        self.gauge.millis_over_limit
+    }
+
+    pub fn is_defragmenting(&self) -> bool {
+        self.defragmenter.is_running()
+    }
+
+    /// How many keys a writable replica has to expire by itself.
+    pub fn local_key_count(&self) -> usize {
+        self.local_keys.count()
+    }
+
     /// Whether a transaction has changed something and not yet committed.
     pub(super) fn is_half_written(&self) -> bool {
         self.effects.any() || self.store.is_recording() || self.store.change_count() != self.committed_changes

@@ -89,13 +89,16 @@ impl Engine {
     async fn wait_for_turn(&self, reader: Option<usize>) -> Turn<'_> {
         tokio::select! {
             biased;
-            () = self.status.until_busy() => {
-                let mut worker = self.bystander.lock().await;
-                self.start_turn(&mut worker, None);
-                Turn::Bystander(self, Bystander(worker))
-            }
+            () = self.status.until_busy() => self.stand_by().await,
             guard = self.lock.acquire(reader) => Turn::new(self, guard),
         }
+    }
+
+    /// A turn without the keyspace, whoever has that.
+    pub async fn stand_by(&self) -> Turn<'_> {
+        let mut worker = self.bystander.lock().await;
+        self.start_turn(&mut worker, None);
+        Turn::Bystander(self, Bystander(worker))
     }
 
     /// Takes what an exclusive turn leaves behind.
@@ -228,7 +231,9 @@ impl Drop for ExclusiveTurn<'_> {
             std::process::abort();
         }
         engine.collect(state);
-        engine.stats_of(worker).absorb(&worker.notes);
+        let stats = engine.stats_of(worker);
+        stats.absorb(&worker.notes);
+        stats.exclusive_nanos.add(worker.clock.read());
     }
 }
 
@@ -236,7 +241,11 @@ impl Drop for SharedTurn<'_> {
     #[inline]
     fn drop(&mut self) {
         let Hold { engine, view } = &mut self.hold;
-        self.worker.iter().for_each(|worker| engine.stats_of(worker).absorb(&worker.notes));
+        if let Some(worker) = &mut self.worker {
+            let stats = engine.stats_of(worker);
+            stats.absorb(&worker.notes);
+            stats.shared_nanos.add(worker.clock.read());
+        }
         match view {
             View::Live(guard) => *guard.seat() = self.worker.take(),
             View::Detached(_) => engine.spare_workers.lock().push(self.worker.take()),

@@ -57,6 +57,7 @@ impl Replication {
             describe_link(upstream, &config, offset, report);
         }
         report.field("replica_apply_errors", standing.apply_errors);
+        report.field("unexpected_error_replies", Figure::no_metric(standing.apply_errors));
         report.field("connected_slaves", replicas.len());
         if let Some(healthy) = standing.primary.healthy_replicas(&config, now) {
             report.field("min_slaves_good_slaves", healthy);

@@ -3,18 +3,18 @@
 //! Each Lua state counts in a tally of its own, so no cache line is shared.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::latest_errors::{KeptError, LatestErrors};
 use super::{Failure, ProgramKind};
+use crate::figures::{Counter, Distribution, Histogram};
 
-/// Times are kept in units of 128 ns, in four buckets for each doubling, up to about ten minutes.
-const UNIT_BITS: u32 = 7;
-const BUCKETS: usize = 128;
+/// The percentiles cover each Lua state's latest calls: at least this many, and fewer than twice as many.
+const RECENT_CALLS: u64 = 512;
 
 #[derive(Default)]
 pub struct Statistics {
@@ -30,26 +30,12 @@ pub struct Summary {
     pub crashes: u64,
     pub undone: u64,
     pub total: Duration,
+    /// Of the recent calls.
     pub p50: Duration,
     pub p99: Duration,
 }
 
-/// Has one writer, so needs no locked instruction.
 #[derive(Default)]
-struct Counter(AtomicU64);
-
-impl Counter {
-    #[inline]
-    fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-
-    #[inline]
-    fn add(&self, amount: u64) {
-        self.0.store(self.get().wrapping_add(amount), Relaxed);
-    }
-}
-
 #[repr(align(64))]
 struct Tally {
     calls: Counter,
@@ -57,55 +43,49 @@ struct Tally {
     crashes: Counter,
     undone: Counter,
     nanos: Counter,
-    buckets: [Counter; BUCKETS],
+    times: Histogram,
+    /// The times as they stood at the last two multiples of [`RECENT_CALLS`], the earlier first.
+    checkpoints: Mutex<Option<Box<[Distribution; 2]>>>,
     latest_errors: Mutex<LatestErrors>,
 }
 
-fn bucket_of(nanos: u64) -> usize {
-    let units = nanos >> UNIT_BITS;
-    let shift = (units | 4).ilog2() - 2;
-    (4 * shift as usize + (units >> shift) as usize).min(BUCKETS - 1)
-}
-
-fn middle_of(bucket: usize) -> Duration {
-    let shift = (bucket / 4).saturating_sub(1);
-    let lowest = (bucket - 4 * shift) as u64;
-    Duration::from_nanos((2 * lowest + 1) << (shift as u32 + UNIT_BITS - 1))
+impl Tally {
+    #[cold]
+    fn take_checkpoint(&self) {
+        let mut checkpoints = self.checkpoints.lock();
+        let [earlier, later] = &mut **checkpoints.get_or_insert_default();
+        *earlier = std::mem::replace(later, Distribution::of([&self.times]));
+    }
 }
 
 impl Statistics {
     pub(super) fn recorder(&self) -> Recorder {
         let mut tallies = self.tallies.lock();
         // A state that has to compile a program again takes up the tally that it left.
-        let tally = tallies.iter().find(|tally| Arc::strong_count(tally) == 1).cloned().unwrap_or_else(|| {
-            let ([calls, errors, crashes, undone, nanos], latest_errors) = Default::default();
-            let buckets = std::array::from_fn(|_| Counter::default());
-            tallies.push_mut(Arc::new(Tally { calls, errors, crashes, undone, nanos, buckets, latest_errors })).clone()
-        });
-        Recorder(tally)
+        let left = tallies.iter().find(|tally| Arc::strong_count(tally) == 1).cloned();
+        Recorder(left.unwrap_or_else(|| tallies.push_mut(Arc::default()).clone()))
     }
 
     pub fn summary(&self) -> Summary {
-        let tallies = self.tallies.lock();
-        let sum = |counter: &dyn Fn(&Tally) -> &Counter| tallies.iter().map(|tally| counter(tally).get()).sum::<u64>();
-        let calls = sum(&|tally| &tally.calls);
-        let percentile = |percent: u64| {
-            let mut seen = 0;
-            let reached = (0..BUCKETS).find(|&bucket| {
-                seen += sum(&|tally| &tally.buckets[bucket]);
-                seen > 0 && seen * 100 >= calls * percent
-            });
-            reached.map_or(Duration::ZERO, middle_of)
-        };
-        Summary {
-            calls,
-            errors: sum(&|tally| &tally.errors),
-            crashes: sum(&|tally| &tally.crashes),
-            undone: sum(&|tally| &tally.undone),
-            total: Duration::from_nanos(sum(&|tally| &tally.nanos)),
-            p50: percentile(50),
-            p99: percentile(99),
+        let (tallies, mut recent, start) = (self.tallies.lock(), Distribution::default(), Distribution::default());
+        for tally in tallies.iter() {
+            recent.add_since(&tally.times, tally.checkpoints.lock().as_ref().map_or(&start, |both| &both[0]));
         }
+        let sum = |counter: fn(&Tally) -> &Counter| tallies.iter().map(|tally| counter(tally).get()).sum::<u64>();
+        Summary {
+            calls: sum(|tally| &tally.calls),
+            errors: sum(|tally| &tally.errors),
+            crashes: sum(|tally| &tally.crashes),
+            undone: sum(|tally| &tally.undone),
+            total: Duration::from_nanos(sum(|tally| &tally.nanos)),
+            p50: recent.percentile(50.0),
+            p99: recent.percentile(99.0),
+        }
+    }
+
+    /// Of all its calls.
+    pub fn times(&self) -> Distribution {
+        Distribution::of(self.tallies.lock().iter().map(|tally| &tally.times))
     }
 
     /// Some client has named it as `library.function`, and would fail if it moved to another library.
@@ -130,7 +110,9 @@ impl Statistics {
         for tally in self.tallies.lock().iter() {
             let totals = [&tally.calls, &tally.errors, &tally.crashes, &tally.undone, &tally.nanos];
             tally.latest_errors.lock().0.clear();
-            totals.into_iter().chain(&tally.buckets).for_each(|counter| counter.0.store(0, Relaxed));
+            totals.into_iter().for_each(Counter::reset);
+            tally.times.reset();
+            *tally.checkpoints.lock() = None;
         }
     }
 }
@@ -143,7 +125,10 @@ impl Recorder {
     pub fn record_call(&self, nanos: u64) {
         self.0.calls.add(1);
         self.0.nanos.add(nanos);
-        self.0.buckets[bucket_of(nanos)].add(1);
+        self.0.times.record(nanos);
+        if self.0.calls.get().is_multiple_of(RECENT_CALLS) {
+            self.0.take_checkpoint();
+        }
     }
 
     #[cold]
@@ -173,5 +158,17 @@ mod tests {
         assert!((438..=562).contains(&summary.p50.as_micros()) && (867..=1113).contains(&summary.p99.as_micros()));
         statistics.reset();
         assert_eq!(statistics.summary(), Summary::default());
+    }
+
+    #[test]
+    fn percentiles_follow_the_latest_calls() {
+        let statistics = Statistics::default();
+        let recorder = statistics.recorder();
+        for (calls, micros) in [(300_000, 2), (20, 5000), (1024, 3)] {
+            (0..calls).for_each(|_| recorder.record_call(micros * 1000));
+            let p99 = statistics.summary().p99.as_nanos() as u64;
+            assert!(p99.abs_diff(micros * 1000) <= micros * 125, "{p99} ns after calls of {micros} µs");
+        }
+        assert_eq!(statistics.times().count(), 301_044);
     }
 }

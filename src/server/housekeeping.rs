@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Server;
 use crate::engine::upkeep;
 
-const PERIOD: Duration = Duration::from_millis(100);
+pub const PERIOD: Duration = Duration::from_millis(100);
 /// Between slices of a backlog of work, such as a mass expiry. Clients have the lock meanwhile.
 const PAUSE: Duration = Duration::from_millis(1);
 

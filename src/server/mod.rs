@@ -118,12 +118,13 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
             let _first = workers.first().enter();
             net::listeners::bind(&config)?
         };
+        let metrics_listeners = net::listeners::bind_port(config.metrics_port, &config)?;
         let dir = || format!("cannot use the directory {}", config.dir.display());
         let disk = Arc::new(LocalDisk::lock(&config.dir).with_context(dir)?);
         let server = Server::new(config, disk, workers)?;
         server.engine.users.load(&server.engine.config())?;
         warn_if_unreachable(&server.engine);
-        admin::start(&server);
+        admin::start(&server, metrics_listeners);
         let watched = server.clone();
         std::thread::Builder::new().name("watchdog".into()).spawn(move || watched.engine.watch_scripts())?;
         std::thread::Builder::new().name("memory".into()).spawn(|| crate::memory::return_free_pages())?;

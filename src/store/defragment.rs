@@ -71,21 +71,30 @@ impl Defragmenter {
     }
 
     /// Does some microseconds of the pass. It changes no key's contents, so it counts as no change.
-    pub fn step(&mut self, store: &mut Store) {
-        let Some(pass) = self.pass.take_if(|pass| !pass.step(store)) else { return };
+    pub fn step(&mut self, store: &mut Store) -> Looked {
+        let mut looked = Looked::default();
+        let Some(pass) = self.pass.take_if(|pass| !pass.step(store, &mut looked)) else { return looked };
         // What was freed meanwhile, or kept in place by a snapshot, may yet be won by another pass.
         let (waste, freed) = (slab::wasted(), pass.used.saturating_sub(slab::used()));
         let was_futile = waste > pass.waste / 2 && !store.is_holding_more();
         self.stubborn_waste = if was_futile { waste.saturating_sub(freed) } else { 0 };
+        looked
     }
+}
+
+/// The keys that a step has looked at.
+#[derive(Default)]
+pub struct Looked {
+    pub moved: u64,
+    pub left: u64,
 }
 
 impl Pass {
     /// Returns whether there is more to do.
-    fn step(&mut self, store: &mut Store) -> bool {
+    fn step(&mut self, store: &mut Store, looked: &mut Looked) -> bool {
         let (mut lost, mut gained) = (0, 0);
         let mut relocate = |record: &mut Record, from: usize| {
-            record.relocate();
+            *if record.relocate() { &mut looked.moved } else { &mut looked.left } += 1;
             record.as_large()?;
             lost += record.memory();
             let next = record.as_unshared_large().map(|large| large.relocate(from));

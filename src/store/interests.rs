@@ -16,6 +16,8 @@ pub struct KeyName {
 struct Interest {
     name: KeyName,
     holders: usize,
+    /// Those of them that `WATCH` it.
+    watchers: usize,
     /// Counts the committed transactions that wrote the key.
     version: u64,
     listed: bool,
@@ -25,16 +27,48 @@ struct Interest {
 pub struct Interests {
     keys: HashTable<Interest>,
     written: Vec<KeyName>,
+    watched: usize,
 }
 
 impl Interests {
     /// Starts following a key and returns its version. Pair each call with [`Interests::release`].
     pub fn hold(&mut self, name: &KeyName) -> u64 {
+        self.add_holder(name).version
+    }
+
+    /// The same for `WATCH`, to be paired with [`Interests::unwatch`].
+    pub fn watch(&mut self, name: &KeyName) -> u64 {
+        let interest = self.add_holder(name);
+        interest.watchers += 1;
+        let (version, is_first) = (interest.version, interest.watchers == 1);
+        self.watched += usize::from(is_first);
+        version
+    }
+
+    pub fn unwatch(&mut self, name: &KeyName) {
+        if let Some(interest) = self.keys.find_mut(hash_key(&name.key), |held| held.name == *name) {
+            interest.watchers -= 1;
+            self.watched -= usize::from(interest.watchers == 0);
+        }
+        self.release(name);
+    }
+
+    pub fn watched_count(&self) -> usize {
+        self.watched
+    }
+
+    fn add_holder(&mut self, name: &KeyName) -> &mut Interest {
         let entry = self.keys.entry(hash_key(&name.key), |held| held.name == *name, |held| hash_key(&held.name.key));
-        let interest = entry.or_insert_with(|| Interest { name: name.clone(), holders: 0, version: 0, listed: false });
+        let interest = entry.or_insert_with(|| Interest {
+            name: name.clone(),
+            holders: 0,
+            watchers: 0,
+            version: 0,
+            listed: false,
+        });
         let interest = interest.into_mut();
         interest.holders += 1;
-        interest.version
+        interest
     }
 
     pub fn release(&mut self, name: &KeyName) {

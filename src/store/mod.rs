@@ -34,7 +34,7 @@ mod undo;
 mod usage;
 
 use custody::Custody;
-pub use defragment::Defragmenter;
+pub use defragment::{Defragmenter, Looked};
 pub use events::{Event, EventClasses, Events};
 pub use hash::{Field, Hash, HashBuilder, HashView};
 pub use interests::{Interests, KeyName};

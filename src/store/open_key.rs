@@ -254,7 +254,7 @@ impl<'a> OpenKey<'a> {
     ) -> Option<R> {
         self.record()?.as_large()?;
         let record = self.place.get_mut()?;
-        let (old, count) = (record.memory(), self.log.changes.count);
+        let (old, count, had_deadline) = (record.memory(), self.log.changes.count, record.has_part_with_deadline());
         let collection = C::of_mut(record.as_large_mut()?)?;
         let result = change(collection, &mut Changed(&mut self.log, PhantomData));
         let deadline = collection.next_deadline();
@@ -264,13 +264,14 @@ impl<'a> OpenKey<'a> {
         if self.log.changes.count != count {
             self.moment.note_change(record);
         }
-        self.note_part_deadline(deadline);
+        self.note_part_deadline(had_deadline, deadline);
         Some(result)
     }
 
     /// Has the sweep look at this key once a part of it is due.
     #[inline]
-    pub(super) fn note_part_deadline(&mut self, deadline: Option<u64>) {
+    pub(super) fn note_part_deadline(&mut self, had_one: bool, deadline: Option<u64>) {
+        self.tally.exchange_parts(had_one, deadline.is_some());
         if let Some(deadline) = deadline {
             self.place.note_deadline(deadline);
         }
@@ -288,13 +289,15 @@ impl<'a> OpenKey<'a> {
             (Change::Replaced(old), _) => drop(self.exchange(old)),
             (Change::Deadline(old), _) => drop(self.exchange_deadline(old)),
             (Change::Spliced { start, len, count }, Some(record)) => {
-                let old = record.memory();
+                let (old, had_deadline) = (record.memory(), record.has_part_with_deadline());
                 record.resize(start as usize..start as usize + len as usize, bytes.len(), count).copy_from_slice(bytes);
+                self.tally.exchange_parts(had_deadline, record.has_part_with_deadline());
                 self.tally.reweigh(&mut self.log.changes.data_bytes, old, record.memory());
             }
             (Change::Large(step), Some(record)) => {
-                let old = record.memory();
+                let (old, had_deadline) = (record.memory(), record.has_part_with_deadline());
                 record.as_large_mut().expect("steps are undone in order").undo(step, bytes);
+                self.tally.exchange_parts(had_deadline, record.has_part_with_deadline());
                 record.reweigh();
                 self.tally.reweigh(&mut self.log.changes.data_bytes, old, record.memory());
                 let deadline = record.next_deadline();

@@ -12,6 +12,7 @@ const MIN_ALLOCATIONS: usize = 512;
 const MAX_WAITING: usize = 4096;
 
 static WAITING: AtomicUsize = AtomicUsize::new(0);
+static FREED: AtomicUsize = AtomicUsize::new(0);
 
 static RECLAIMER: LazyLock<SyncSender<Box<dyn Send>>> = LazyLock::new(|| {
     let (sender, values) = sync_channel::<Box<dyn Send>>(MAX_WAITING);
@@ -20,6 +21,7 @@ static RECLAIMER: LazyLock<SyncSender<Box<dyn Send>>> = LazyLock::new(|| {
         for value in values {
             drop(value);
             crate::memory::tidy_thread();
+            FREED.fetch_add(1, Ordering::Relaxed);
             WAITING.fetch_sub(1, Ordering::Release);
         }
     });
@@ -40,4 +42,13 @@ pub fn release(allocations: usize, value: impl Send + 'static) {
 /// How many values have yet to be freed.
 pub fn waiting() -> usize {
     WAITING.load(Ordering::Acquire)
+}
+
+/// How many values the other thread has freed.
+pub fn freed() -> usize {
+    FREED.load(Ordering::Relaxed)
+}
+
+pub fn reset_statistics() {
+    FREED.store(0, Ordering::Relaxed);
 }

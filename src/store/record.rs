@@ -435,10 +435,12 @@ impl Record {
 
     /// Moves the record if it should move, unless another owner would keep the old one alive.
     #[inline]
-    pub(super) fn relocate(&mut self) {
-        if self.should_move() && !self.is_shared() {
+    pub(super) fn relocate(&mut self) -> bool {
+        let moves = self.should_move() && !self.is_shared();
+        if moves {
             *self = self.moved();
         }
+        moves
     }
 
     /// Makes `range` of the value `len` bytes long and returns it to be filled. Bytes past the old end start as zero.

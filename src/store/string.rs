@@ -212,7 +212,7 @@ impl Collection for LongString {
 
     fn relocate(&mut self, from: usize) -> Option<usize> {
         const AT_ONCE: usize = 16;
-        self.pieces.iter_mut().skip(from).take(AT_ONCE).for_each(Record::relocate);
+        self.pieces.iter_mut().skip(from).take(AT_ONCE).for_each(|piece| _ = piece.relocate());
         Some(from + AT_ONCE).filter(|next| *next < self.pieces.len())
     }
 }

@@ -342,9 +342,7 @@ fn a_replica_recovers_a_full_sync_and_what_followed() {
 
 #[test]
 fn clients_get_loading_and_see_progress() {
-    // The library keeps the load from ending, however fast the machine.
-    let endless = b"#!lua name=endless\nwhile true do end";
-    let snapshot = [b"REDIS0011\xf5", &[endless.len() as u8][..], endless, b"\xff", &[0; 8]].concat();
+    let snapshot = crate::support::endless_snapshot();
     let mut server = Server::builder().file("dump.rdb", &snapshot).prepare();
     server.spawn();
     let mut client =

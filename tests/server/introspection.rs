@@ -1,9 +1,6 @@
-//! `INFO`, metrics, `COMMAND`, `MONITOR`, `SLOWLOG` and `DEBUG`.
+//! `INFO`, `COMMAND`, `MONITOR`, `SLOWLOG` and `DEBUG`.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
-use crate::support::{Port, Server};
+use crate::support::Server;
 
 const LIBRARY: &str =
     "#!lua name=lib\nredis.register_function('bump', function(keys) return redis.call('INCR', keys[1]) end)";
@@ -28,34 +25,6 @@ fn info_counts_until_it_is_reset() {
     assert!(client.info_int("total_net_input_bytes") < 50);
     assert_eq!((client.try_info("cmdstat_get"), client.info_int("keyspace_hits")), (None, 0));
     assert!(client.info("fnstat_bump").starts_with("calls=0,"));
-}
-
-#[test]
-fn metrics_hold_the_figures_of_info() {
-    let port = Port::reserve();
-    let server = Server::with(&format!("--metrics-port {}", port.number));
-    let mut client = server.client();
-    client.load(LIBRARY);
-    client.call("FCALL bump 1 n").is(1);
-    client.eval(r#"return redis.error_reply('A:"\\ oops')"#, "0");
-    let get = |path: &str| {
-        let (mut socket, mut answer) = (TcpStream::connect(("127.0.0.1", port.number)).unwrap(), String::new());
-        write!(socket, "GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
-        socket.read_to_string(&mut answer).unwrap();
-        answer
-    };
-    let metrics = get("/metrics");
-    for line in [
-        "HTTP/1.1 200 OK",
-        "# TYPE moonwake_function_calls_total counter",
-        r#"moonwake_function_calls_total{function="bump"} 1"#,
-        r#"moonwake_error_replies_by_code_total{code="A_\"\\"} 1"#,
-        r#"moonwake_db_keys{db="0"} 1"#,
-        "moonwake_is_replica 0",
-    ] {
-        assert!(metrics.lines().any(|found| found == line), "no {line} in {metrics}");
-    }
-    assert!(get("/other").starts_with("HTTP/1.1 404"));
 }
 
 #[test]

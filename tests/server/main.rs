@@ -24,6 +24,7 @@ mod manual;
 mod maxmemory;
 mod memory;
 mod migrate;
+mod monitoring;
 mod parallel_reads;
 mod protocol;
 mod pubsub;

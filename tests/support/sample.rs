@@ -74,3 +74,9 @@ pub fn while_writing(mut client: Client, during: impl FnOnce()) -> i64 {
         writer.join().unwrap()
     })
 }
+
+/// A snapshot whose library keeps the load from ending, however fast the machine.
+pub fn endless_snapshot() -> Vec<u8> {
+    let endless = b"#!lua name=endless\nwhile true do end";
+    [b"REDIS0011\xf5", &[endless.len() as u8][..], endless, b"\xff", &[0; 8]].concat()
+}

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Client, Session};
+use super::{Client, CountedAs, Session};
 use crate::acl::User;
 use crate::engine::invalidation::{CacheOptions, Scope};
 use crate::engine::{Subscription, unix_millis};
@@ -68,6 +68,8 @@ impl Activity {
 impl Session {
     #[inline]
     pub fn publish_activity(&self, unix_millis: u64) {
+        self.client.membership.set(CountedAs::Subscribed, self.is_subscribed());
+        self.client.membership.set(CountedAs::Watching, self.watch_count() > 0);
         self.client.details.lock().activity = Activity {
             at: unix_millis,
             subscriptions: Subscription::ALL.map(|kind| self.subscriptions.of(kind).len()),
@@ -88,12 +90,13 @@ impl Client {
     pub fn introduce(&self, role: Role, address: Option<String>) {
         let details = &mut *self.details.lock();
         details.role = role;
+        self.membership.set(CountedAs::Connected, role != Role::Replica);
         details.address = address.unwrap_or(std::mem::take(&mut details.address));
     }
 
     /// Whether it is in a blocking command, in `WAIT` or the like, or held by a pause.
     pub fn is_waiting(&self) -> bool {
-        self.is_blocked.load(Relaxed) || self.is_suspended.load(Relaxed)
+        self.is_blocked.load(Relaxed) || self.membership.has(CountedAs::Suspended)
     }
 
     /// The memory that its buffers, its `MULTI` queue and the names that it listens for take.

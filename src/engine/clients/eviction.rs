@@ -78,7 +78,7 @@ impl Clients {
         while let Some((size, client)) = sizes.pop().filter(|_| total > limit) {
             tracing::warn!("Closing client {}: it holds {size} of {total} bytes, over maxmemory-clients", client.id);
             client.signal(Signals::KILL);
-            self.register.lock().base.evicted += 1;
+            self.totals.evicted.fetch_add(1, Relaxed);
             total -= size;
         }
         self.memory_bound.store(total, Relaxed);

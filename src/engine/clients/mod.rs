@@ -3,6 +3,7 @@
 mod details;
 mod eviction;
 mod session;
+mod totals;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,8 +17,11 @@ pub use self::details::{Details, Role};
 use self::eviction::HeldNames;
 pub(super) use self::session::{Leftover, Leftovers};
 pub use self::session::{Replies, Session};
-use super::{Counter, unix_millis};
+pub use self::totals::{CountedAs, Flow};
+use self::totals::{Membership, Totals};
+use super::unix_millis;
 use crate::config::BufferLimit;
+use crate::figures::Counter;
 use crate::protocol::{Protocol, Reply, RespReply};
 
 /// A mailbox that has grown past this gives its buffer away with the mail.
@@ -42,8 +46,7 @@ pub struct Client {
     pub name: Mutex<Vec<u8>>,
     /// Waiting in a blocking command.
     pub is_blocked: AtomicBool,
-    /// Waiting for anything else, such as replicas or the end of a pause.
-    pub is_suspended: AtomicBool,
+    pub membership: Membership,
     pub details: Mutex<Details>,
     pub traffic: Traffic,
     pub(super) held_names: HeldNames,
@@ -79,6 +82,9 @@ impl Client {
     }
 
     pub fn signal(&self, signals: Signals) {
+        if signals.contains(Signals::KILL) {
+            self.membership.end();
+        }
         let before = Signals::from_bits_retain(self.signals.fetch_or(signals.bits(), Ordering::AcqRel));
         if !before.contains(signals) {
             self.wake();
@@ -120,6 +126,7 @@ impl Client {
         if limit.is_exceeded(mail.bytes.len(), over_soft_limit_since) {
             tracing::warn!("Closing client {}: {} bytes of messages are waiting for it", self.id, mail.bytes.len());
             mail.bytes = Vec::new();
+            self.membership.totals.output_overflows.fetch_add(1, Ordering::Relaxed);
             self.signal(Signals::KILL);
         }
         self.signal(Signals::MAIL);
@@ -167,19 +174,10 @@ impl Client {
     }
 }
 
-/// Figures over all connections, open and closed.
-#[derive(Clone, Copy, Default)]
-pub struct Totals {
-    pub accepted: u64,
-    pub rejected: u64,
-    pub evicted: u64,
-    pub received: u64,
-    pub sent: u64,
-}
-
 #[derive(Default)]
 pub struct Clients {
     register: Mutex<Register>,
+    pub totals: Arc<Totals>,
     /// The replies that all clients together have left unread.
     pub unsent_bytes: AtomicUsize,
     /// Under `maxmemory-clients`: what they held when last counted, and all their growth since.
@@ -190,15 +188,6 @@ pub struct Clients {
 struct Register {
     open: BTreeMap<u64, Arc<Client>>,
     latest_id: u64,
-    /// The totals, less the bytes of the open connections. After a reset that is below zero, so they wrap.
-    base: Totals,
-}
-
-impl Totals {
-    fn with(self, client: &Arc<Client>) -> Self {
-        let Traffic { received, sent, .. } = &client.traffic;
-        Self { received: self.received.wrapping_add(received.get()), sent: self.sent.wrapping_add(sent.get()), ..self }
-    }
 }
 
 impl Clients {
@@ -206,19 +195,19 @@ impl Clients {
     pub fn admit(&self, limit: usize) -> Option<Arc<Client>> {
         let register = &mut *self.register.lock();
         if register.open.len() >= limit {
-            register.base.rejected += 1;
+            self.totals.rejected.fetch_add(1, Ordering::Relaxed);
             return None;
         }
-        register.base.accepted += 1;
+        self.totals.accepted.fetch_add(1, Ordering::Relaxed);
         register.latest_id += 1;
         let details = Mutex::new(Details { connected_at: unix_millis(), ..Details::default() });
-        let client = Client { id: register.latest_id, details, ..Client::default() };
+        let membership = Membership::new(self.totals.clone());
+        let client = Client { id: register.latest_id, details, membership, ..Client::default() };
         Some(register.open.entry(client.id).or_insert(Arc::new(client)).clone())
     }
 
     pub fn remove(&self, id: u64) {
-        let register = &mut *self.register.lock();
-        register.base = register.open.remove(&id).iter().fold(register.base, Totals::with);
+        self.register.lock().open.remove(&id).inspect(|client| client.membership.end());
     }
 
     pub fn get(&self, id: u64) -> Option<Arc<Client>> {
@@ -228,16 +217,5 @@ impl Clients {
     /// Those that have not been told to close.
     pub fn all(&self) -> Vec<Arc<Client>> {
         self.register.lock().open.values().filter(|client| !client.signals().contains(Signals::KILL)).cloned().collect()
-    }
-
-    pub fn totals(&self) -> Totals {
-        let register = self.register.lock();
-        register.open.values().fold(register.base, Totals::with)
-    }
-
-    pub fn reset_totals(&self) {
-        let register = &mut *self.register.lock();
-        let Totals { received, sent, .. } = register.open.values().fold(Totals::default(), Totals::with);
-        register.base = Totals { received: received.wrapping_neg(), sent: sent.wrapping_neg(), ..Totals::default() };
     }
 }

@@ -145,7 +145,7 @@ impl Leftovers {
         self.any.store(false, Ordering::Relaxed);
         for leftover in std::mem::take(&mut *items) {
             match leftover {
-                Leftover::Watch(name) => state.store.interests_mut().release(&name),
+                Leftover::Watch(name) => state.store.interests_mut().unwatch(&name),
                 Leftover::Subscription(kind, name, id) => state.channels.remove(kind, &name, id),
                 Leftover::Waiter(ticket) => state.blocked.stop_waiting(ticket, state.store.interests_mut()),
             }

@@ -133,7 +133,7 @@ fn forget_watches(tx: &mut Transaction) {
     let held = &tx.session.client.held_names;
     let names = tx.session.watches.drain().map(|(name, _)| name).inspect(|name| held.remove(&name.key));
     match &mut tx.access {
-        Access::Exclusive(state) => names.for_each(|name| state.store.interests_mut().release(&name)),
+        Access::Exclusive(state) => names.for_each(|name| state.store.interests_mut().unwatch(&name)),
         _ => tx.engine.leftovers.add(names.map(Leftover::Watch)),
     }
 }
@@ -203,7 +203,7 @@ fn watch(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
         if !tx.session.watches.contains_key(&name) {
             let store = &mut tx.state_mut()?.store;
             let watch = Watch {
-                version: store.interests_mut().hold(&name),
+                version: store.interests_mut().watch(&name),
                 was_present: store.databases()[name.db].holds(&name.key, now),
             };
             tx.session.client.held_names.add(key);

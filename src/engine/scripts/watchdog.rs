@@ -120,6 +120,16 @@ impl Watchdog {
         self.alarms.lock().iter().map(|alarm| alarm.memory_used()).sum()
     }
 
+    /// The name of the script that has been running for longest, if any has for some milliseconds, and that time.
+    pub fn longest_running(&self) -> Option<(String, Duration)> {
+        self.longest_run().map(|run| (run.name(), run.started.elapsed()))
+    }
+
+    /// The time so far of all such scripts together.
+    pub fn running_time(&self) -> Duration {
+        self.long_runs.lock().iter().map(|run| run.started.elapsed()).sum()
+    }
+
     pub(super) fn longest_run(&self) -> Option<MappedMutexGuard<'_, LongRun>> {
         MutexGuard::try_map(self.long_runs.lock(), |runs| runs.first_mut()).ok()
     }

@@ -81,7 +81,10 @@ pub(super) fn sweep(sole: &mut Exclusive) -> bool {
     while has_more && sole.worker.clock.read() - started < allowed {
         has_more = pass.step(sole);
     }
-    pass.worked_nanos += sole.worker.clock.elapsed_nanos() - started;
+    let worked = sole.worker.clock.elapsed_nanos() - started;
+    pass.worked_nanos += worked;
+    sole.stats().sweep_nanos.add(worked);
+    sole.stats().unfinished_sweeps.add(has_more.into());
     pass.paused_micros = sole.worker.clock.unix_micros();
     if has_more {
         sole.state.expiry.pass = Some(pass);

@@ -2,6 +2,7 @@
 
 use crate::engine::Exclusive;
 use crate::memory;
+use crate::store::Looked;
 
 const SLICE_NANOS: u64 = 1_000_000;
 
@@ -15,7 +16,9 @@ pub(super) fn consider(sole: &mut Exclusive) {
 pub(super) fn carry_on(sole: &mut Exclusive) -> bool {
     let started = sole.worker.clock.read();
     while sole.state.defragmenter.is_running() && sole.worker.clock.read() - started < SLICE_NANOS {
-        sole.state.defragmenter.step(&mut sole.state.store);
+        let Looked { moved, left } = sole.state.defragmenter.step(&mut sole.state.store);
+        sole.stats().records_moved.add(moved);
+        sole.stats().records_left.add(left);
     }
     sole.state.defragmenter.is_running()
 }

@@ -19,11 +19,20 @@ pub struct Gauge {
     /// The least that was in large blocks, in the current window and the one before.
     least_in_large_blocks: [usize; 2],
     window: u64,
+    /// When memory was last seen over `maxmemory`, unless it has been seen under since, and for how long it had been.
+    seen_over_limit_at: Option<u64>,
+    pub millis_over_limit: u64,
 }
 
 impl Default for Gauge {
     fn default() -> Self {
-        Self { overhead: 0, least_in_large_blocks: [usize::MAX; 2], window: 0 }
+        Self {
+            overhead: 0,
+            least_in_large_blocks: [usize::MAX; 2],
+            window: 0,
+            seen_over_limit_at: None,
+            millis_over_limit: 0,
+        }
     }
 }
 
@@ -55,5 +64,11 @@ pub(super) fn observe(sole: &mut Exclusive) {
         gauge.least_in_large_blocks = [usize::MAX, gauge.least_in_large_blocks[0]];
     }
     gauge.least_in_large_blocks[0] = gauge.least_in_large_blocks[0].min(memory::in_large_blocks());
-    measure(sole);
+    let (limit, now) = (sole.config().maxmemory, sole.worker.moment.now);
+    let is_over = measure(sole) > limit && limit != 0;
+    let gauge = &mut sole.state.gauge;
+    let earlier = std::mem::replace(&mut gauge.seen_over_limit_at, is_over.then_some(now));
+    let since = earlier.filter(|_| is_over).map_or(0, |earlier| now.saturating_sub(earlier));
+    gauge.millis_over_limit = if is_over { gauge.millis_over_limit + since } else { 0 };
+    sole.stats().millis_over_maxmemory.add(since);
 }

@@ -18,6 +18,10 @@ pub struct LocalKeys {
 }
 
 impl LocalKeys {
+    pub fn count(&self) -> usize {
+        self.deadlines.len()
+    }
+
     /// Files a key under the deadline that it has now, or forgets it.
     fn update(&mut self, store: &Store, name: KeyName) {
         let deadline = store.databases()[name.db].table().get(&name.key).map_or(u64::MAX, Record::next_deadline);

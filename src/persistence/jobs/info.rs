@@ -65,6 +65,8 @@ impl Jobs {
         if ledger.has_log {
             report.field("aof_current_size", ledger.base_size + log.size());
             report.field("aof_base_size", ledger.base_size);
+            report.field("aof_pending_rewrite", Figure::no_metric(ledger.compacting.is_scheduled));
+            report.field("aof_buffer_length", Figure::no_metric(tx.engine.outbox.waiting_bytes()));
             report.field("aof_fsynced_offset", durable.borrow().log.offset);
         }
     }

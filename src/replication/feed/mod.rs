@@ -9,6 +9,7 @@ mod spool;
 
 use std::convert::Infallible;
 use std::io::{self, Cursor};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
@@ -17,6 +18,7 @@ use moonwake_resp::{Limits, Parser};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::codec::{Decoder, FramedRead};
+use tokio_util::io::InspectWriter;
 use tracing::{info, warn};
 
 use self::attach::Attachment;
@@ -50,6 +52,8 @@ impl Feed {
     /// `input` is what has been read from the connection already.
     pub async fn run(self, connection: impl Duplex, input: Vec<u8>) {
         let (Self { attachment, opening, start }, (incoming, outgoing)) = (self, tokio::io::split(connection));
+        let sent = &attachment.replication.engine.clients.totals.replication_sent;
+        let outgoing = InspectWriter::new(outgoing, |bytes| _ = sent.fetch_add(bytes.len() as u64, Relaxed));
         let outcome = tokio::select! {
             biased;
             () = attachment.dropped.cancelled() => return,

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io::{self, Write};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -152,6 +153,7 @@ impl Unsent<'_> {
         let limit = BufferLimit { hard: raise(hard), soft: raise(soft), soft_time };
         match limit.is_exceeded(behind as usize, &mut self.over_soft_limit_since) {
             true => {
+                self.attachment.replication.engine.clients.totals.output_overflows.fetch_add(1, Relaxed);
                 Err(io::Error::other(format!("the {behind} bytes waiting for it exceed client-output-buffer-limit")))
             }
             false => Ok(()),

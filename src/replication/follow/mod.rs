@@ -13,11 +13,13 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use moonwake_replica::{Credentials, Options, Position};
 use parking_lot::MutexGuard;
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -140,7 +142,10 @@ impl Task {
         self.update(|upstream| upstream.stage = LinkStage::Connecting)?;
         let dialing = (self.replication.surroundings.dial)(address.clone(), config.clone());
         let connection = tokio::time::timeout(config.repl_timeout, dialing).await;
-        let mut link = Link::new(connection.map_err(|_| moonwake_replica::Error::Timeout)??, self.options(&config)?);
+        let totals = self.replication.engine.clients.totals.clone();
+        let count = move |bytes: &[u8]| _ = totals.replication_received.fetch_add(bytes.len() as u64, Relaxed);
+        let connection = InspectReader::new(connection.map_err(|_| moonwake_replica::Error::Timeout)??, count);
+        let mut link = Link::new(Box::new(connection), self.options(&config)?);
         self.update(|upstream| upstream.stage = LinkStage::Handshake)?;
         let linked = self.resync(&mut link, address).await?;
         let mut stream =

@@ -86,10 +86,11 @@ fn reset_statistics(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut 
     engine.scripts.reset_statistics(&tx.state()?.catalogue);
     tx.settle_stats();
     engine.stats().for_each(Stats::reset);
-    engine.clients.reset_totals();
+    engine.clients.totals.reset();
+    crate::store::reclaim::reset_statistics();
     server.replication.reset_statistics();
     engine.denials.lock().totals = Default::default();
-    *server.admin.samples.lock() = Default::default();
+    server.admin.samples.lock().reset(server);
     reply.ok();
     Ok(())
 }

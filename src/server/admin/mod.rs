@@ -5,6 +5,7 @@ mod client;
 mod command;
 mod config;
 mod debug;
+mod health;
 mod info;
 #[cfg(test)]
 mod manual;
@@ -14,10 +15,12 @@ mod sampling;
 mod syntax;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use tokio::net::TcpListener;
 
 pub(super) use self::acl::FAMILY as ACL;
 pub(super) use self::client::FAMILY as CLIENT;
@@ -25,7 +28,6 @@ pub(super) use self::command::FAMILY as COMMAND;
 pub(super) use self::config::FAMILY as CONFIG;
 pub(super) use self::debug::{DEBUG_FLAGS, FAMILY as DEBUG};
 pub(super) use self::info::FAMILY as INFO;
-pub(super) use self::metrics::serve_metrics;
 pub(super) use self::observe::FAMILY as OBSERVE;
 use super::tls::Tls;
 use super::{Server, ServerFn};
@@ -39,7 +41,9 @@ pub struct Admin {
     pub tls: ArcSwap<Tls>,
     started: Instant,
     pub run_id: String,
+    memory_at_start: AtomicUsize,
     samples: Mutex<sampling::Samples>,
+    first_thread_cpu: Mutex<sampling::ThreadCpu>,
 }
 
 impl Admin {
@@ -48,13 +52,17 @@ impl Admin {
             tls: ArcSwap::from_pointee(Tls::load(config)?),
             started: Instant::now(),
             run_id: hex::encode([(); 20].map(|()| fastrand::u8(..))),
+            memory_at_start: 0.into(),
             samples: Mutex::default(),
+            first_thread_cpu: Mutex::default(),
         })
     }
 }
 
-/// Starts the tasks that run for the life of the server.
-pub(super) fn start(server: &Arc<Server>) {
+/// Starts the tasks that run for the life of the server. Call it on the control thread.
+pub(super) fn start(server: &Arc<Server>, metrics_listeners: Vec<TcpListener>) {
+    server.admin.memory_at_start.store(crate::memory::used(), Ordering::Relaxed);
+    metrics_listeners.into_iter().for_each(|listener| drop(tokio::spawn(metrics::serve(server.clone(), listener))));
     server.workers.first().spawn(sampling::run(server.clone()));
     let server = server.clone();
     tokio::spawn(async move { server.engine.end_pauses_on_time().await });

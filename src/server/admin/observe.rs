@@ -1,5 +1,7 @@
 //! `MONITOR`, `SLOWLOG` and `LATENCY`.
 
+use std::collections::HashSet;
+
 use super::prelude::*;
 use crate::commands::Command;
 use crate::engine::Caller;
@@ -18,6 +20,9 @@ pub const FAMILY: Family<ServerFn> = Family {
         slowlog("slowlog|reset", forget_slow_calls).arity(Exactly(2)).help("", "Forgets the slow commands."),
         restricted("latency|latest", latest).arity(Exactly(2)).help("", "Returns each event's latest and worst spike."),
         restricted("latency|history", history).arity(Exactly(3)).help("event", "Returns an event's spikes."),
+        restricted("latency|histogram", histograms)
+            .arity(AtLeast(2))
+            .help("[command ...]", "Returns how many calls of each command took up to 1, 2, 4 ... microseconds."),
         restricted("latency|reset", forget_spikes).arity(AtLeast(2)).help("[event ...]", "Forgets spikes."),
     ],
 };
@@ -83,6 +88,31 @@ fn history(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply
         reply.array(2);
         reply.integer(second as i64);
         reply.integer(millis as i64);
+    }
+    Ok(())
+}
+
+fn histograms(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    let (table, mut ids) = (&tx.engine.table, tx.engine.commands_in_use());
+    if args.len() > 2 {
+        let named: HashSet<_> = args[2..].iter().filter_map(|name| Some(table.named(name)?.id)).collect();
+        ids.retain(|id| named.contains(id) || table.entries()[*id].parent.is_some_and(|it| named.contains(&it)));
+    }
+    let timed: Vec<_> = ids.into_iter().filter_map(|id| Some((id, tx.engine.times_of(id)?))).collect();
+    reply.map(timed.len());
+    for (id, times) in timed {
+        let mut buckets: Vec<_> = times.doublings().filter(|(_, below)| *below > 0).collect();
+        buckets.dedup_by_key(|(_, below)| *below);
+        reply.bulk(table.entries()[id].spec.name.as_bytes());
+        reply.map(2);
+        integer_field(reply, "calls", times.count() as i64);
+        reply.bulk(b"histogram_usec");
+        reply.map(buckets.len());
+        for (nanos, below) in buckets {
+            // Redis's bounds are a 128th higher, and dashboards name them: 16, 33, 66, 132.
+            reply.integer(((nanos + nanos / 128 - 1) / 1000) as i64);
+            reply.integer(below as i64);
+        }
     }
     Ok(())
 }

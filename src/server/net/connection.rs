@@ -48,9 +48,8 @@ pub struct Connection {
     wire: Wire,
     /// What the job's replies are waiting for, if that is more than the log's write.
     held: Option<BoxFuture<Outcome>>,
-    /// The one that it was placed by, and the thread that watches its socket.
+    /// The one that it was placed by.
     pub layout: Layout,
-    thread: usize,
     over_soft_limit_since: Option<Instant>,
     trim_timer: Option<Pin<Box<Sleep>>>,
 }
@@ -61,6 +60,8 @@ struct Wire {
     client: Arc<Client>,
     socket: Box<dyn ClientSocket>,
     output: Output,
+    /// The one that watches its socket.
+    thread: usize,
     input_ended: bool,
 }
 
@@ -84,11 +85,10 @@ impl Connection {
     pub fn new(socket: Box<dyn ClientSocket>, thread: usize, session: Session, peer: Peer) -> Self {
         let (server, client) = (peer.server.clone(), session.client.clone());
         Self {
-            wire: Wire { server, client, socket, output: Output::default(), input_ended: false },
+            wire: Wire { server, client, socket, output: Output::default(), thread, input_ended: false },
             job: Some(Box::new(Job::new(session, peer))),
             held: None,
             layout: Layout::Helpers(0),
-            thread,
             over_soft_limit_since: None,
             trim_timer: None,
         }
@@ -96,7 +96,7 @@ impl Connection {
 
     /// Called on the thread that is to serve it from now on.
     pub fn settle_in(&mut self, thread: usize, key: usize, waker: &Waker) {
-        if std::mem::replace(&mut self.thread, thread) != thread {
+        if std::mem::replace(&mut self.wire.thread, thread) != thread {
             self.wire.register_here();
         }
         self.job.iter_mut().for_each(|job| job.home = Home { thread, key });
@@ -220,6 +220,7 @@ impl Connection {
         let held = job.input.waiting_len() + session.multi.held_bytes();
         if held > config.client_query_buffer_limit || session.needs_login && held > MAX_INPUT_BEFORE_LOGIN {
             warn!("Closing client {id}: its {held} bytes of waiting input exceed client-query-buffer-limit");
+            self.wire.server.engine.clients.totals.input_overflows.fetch_add(1, Relaxed);
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         let (unsent, limit) = (self.wire.output.len(), &config.client_output_buffer_limit.normal);
@@ -227,6 +228,7 @@ impl Connection {
         self.wire.server.engine.clients.note_growth(self.wire.count_buffers(job), config);
         if limit.is_exceeded(unsent, &mut self.over_soft_limit_since) && !session.is_subscribed() {
             warn!("Closing client {id}: its {unsent} bytes of unread replies exceed client-output-buffer-limit");
+            self.wire.server.engine.clients.totals.output_overflows.fetch_add(1, Relaxed);
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         Ok(())
@@ -267,7 +269,8 @@ impl Wire {
     #[inline]
     fn split(&mut self) -> (&mut Output, Outlet<'_>) {
         let (traffic, total_unsent) = (&self.client.traffic, &self.server.engine.clients.unsent_bytes);
-        (&mut self.output, Outlet { socket: &mut *self.socket, traffic, total_unsent })
+        let flow = &self.server.net.flows[self.thread];
+        (&mut self.output, Outlet { socket: &mut *self.socket, traffic, flow, total_unsent })
     }
 
     /// Returns how much they have grown.
@@ -329,7 +332,10 @@ impl Wire {
             self.output.give_up(&self.client.traffic, &self.server.engine.clients.unsent_bytes);
             0
         });
+        let flow = &self.server.net.flows[self.thread];
         self.client.traffic.received.add(read as u64);
+        flow.received.add(read as u64);
+        flow.reads.add(1);
         self.input_ended = read == 0;
         Poll::Ready(read)
     }
@@ -340,6 +346,8 @@ fn refuse(job: &mut Job, fault: &dyn std::fmt::Display) {
     let fault = fault.to_string();
     let fault = if job.session.needs_login { fault.replace("invalid", "unauthenticated") } else { fault };
     debug!("Closing client {}: {fault}", job.session.client.id);
-    job.replies.error(&Error::new(format!("ERR Protocol error: {fault}")));
+    let error = Error::new(format!("ERR Protocol error: {fault}"));
+    job.peer.server.engine.count_error(&error);
+    job.replies.error(&error);
     job.is_closing = true;
 }

@@ -12,7 +12,7 @@ use super::waiting::Wait;
 use super::{Answer, Peer};
 use crate::commands::Flags;
 use crate::config::Config;
-use crate::engine::{Engine, Entry, Next, Replies, Session, Signals, SlotUse, Transaction, Turn, prefetch};
+use crate::engine::{CountedAs, Engine, Entry, Next, Replies, Session, Signals, SlotUse, Transaction, Turn, prefetch};
 use crate::memory;
 use crate::persistence::Unsettled;
 use crate::protocol::{Args, Reply, RespReply};
@@ -156,6 +156,7 @@ impl Job {
 
         if replies.size() >= std::mem::replace(&mut replies.limit, usize::MAX) {
             warn!("Closing client {}: its replies exceed client-output-buffer-limit", session.client.id);
+            server.engine.clients.totals.output_overflows.fetch_add(1, Ordering::Relaxed);
             session.client.signal(Signals::KILL);
         }
         // At once, since a long script later in this turn must not keep these replies waiting.
@@ -185,7 +186,7 @@ impl Job {
             Next::Retry(flags) => Some(retry_after(engine.until_released(flags))),
             Next::AwaitSlot => Some(retry_after(engine.until_slots_change())),
         };
-        self.session.client.is_suspended.store(self.wait.is_some(), Ordering::Relaxed);
+        self.session.client.membership.set(CountedAs::Suspended, self.wait.is_some());
     }
 }
 

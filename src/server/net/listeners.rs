@@ -19,7 +19,7 @@ use super::socket::ClientSocket;
 use super::{Addresses, Connection, News, Peer};
 use crate::config::Config;
 use crate::engine::Session;
-use crate::server::{Server, admin};
+use crate::server::Server;
 
 /// After a failed accept, which usually means that file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -35,7 +35,6 @@ const PROTECTED: &str = "-DENIED The server is in protected mode: the default us
 pub enum Service {
     Plain,
     Tls,
-    Metrics,
 }
 
 pub enum Listener {
@@ -55,30 +54,38 @@ impl Drop for SocketFile {
 /// The listeners belong to the runtime that is current, which has to be the first thread's.
 pub fn bind(config: &Config) -> anyhow::Result<(Vec<Listener>, Option<SocketFile>)> {
     let mut listeners = Vec::new();
-    let ports =
-        [(config.port, Service::Plain), (config.tls_port, Service::Tls), (config.metrics_port, Service::Metrics)];
-    for (port, service) in ports.into_iter().filter(|(port, _)| *port != 0) {
-        for address in &config.bind {
-            match address.resolve(port).and_then(|address| listen(address, config.tcp_backlog)) {
-                Ok(listener) => listeners.push(Listener::Tcp(listener, service)),
-                Err(error) if address.optional && error.kind() != ErrorKind::AddrInUse => {
-                    info!("Not listening on {}: {error}", address.host);
-                }
-                // Redis's words, which start-up scripts look for.
-                Err(error) => {
-                    return Err(error).context(format!("Failed listening on port {port} of {}", address.host));
-                }
-            }
-        }
+    for (port, service) in [(config.port, Service::Plain), (config.tls_port, Service::Tls)] {
+        listeners.extend(bind_port(port, config)?.into_iter().map(|listener| Listener::Tcp(listener, service)));
     }
     if let Some(path) = &config.unixsocket {
         let listener = listen_on_path(path, config).with_context(|| format!("Failed listening on {path:?}"))?;
         listeners.push(Listener::Unix(listener));
     }
-    if listeners.iter().all(|listener| matches!(listener, Listener::Tcp(_, Service::Metrics))) {
+    if listeners.is_empty() {
         bail!("there is nothing to listen on: check port and bind");
     }
     Ok((listeners, config.unixsocket.clone().map(SocketFile)))
+}
+
+/// Listens on each of the `bind` interfaces, unless `port` is 0.
+pub fn bind_port(port: u16, config: &Config) -> anyhow::Result<Vec<TcpListener>> {
+    let mut listeners = Vec::new();
+    for address in config.bind.iter().filter(|_| port != 0) {
+        match address.resolve(port).and_then(|address| listen(address, config.tcp_backlog)) {
+            Ok(listener) => listeners.push(listener),
+            Err(error) if address.optional && error.kind() != ErrorKind::AddrInUse => {
+                info!("Not listening on {}: {error}", address.host);
+            }
+            // Redis's words, which start-up scripts look for.
+            Err(error) => return Err(error).context(format!("Failed listening on port {port} of {}", address.host)),
+        }
+    }
+    Ok(listeners)
+}
+
+pub async fn pause_after_failure(error: &io::Error) {
+    warn!("Cannot accept a connection: {error}");
+    tokio::time::sleep(ACCEPT_PAUSE).await;
 }
 
 fn listen(address: SocketAddr, backlog: i32) -> io::Result<TcpListener> {
@@ -122,8 +129,7 @@ impl Listener {
                 outcome = self.accept(&server) => outcome,
             };
             if let Err(error) = outcome {
-                warn!("Cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
+                pause_after_failure(&error).await;
             }
         }
     }
@@ -151,7 +157,6 @@ impl Listener {
             Addresses { remote: Some(remote), local: socket.local_addr().ok(), descriptor: socket.as_raw_fd() };
         match service {
             Service::Plain => welcome(server, Box::new(socket), 0, addresses),
-            Service::Metrics => drop(tokio::spawn(admin::serve_metrics(server.clone(), socket))),
             Service::Tls => {
                 let (server, thread, socket) = (server.clone(), server.net.placement.aside(), socket.into_std()?);
                 server.workers.get(thread).clone().spawn(async move {

@@ -37,10 +37,12 @@ pub use self::socket::Socket;
 pub use self::threads::Threads;
 use super::Server;
 use crate::config::Config;
+use crate::engine::Flow;
 
 pub struct Net {
     /// By thread.
     lanes: Box<[Arc<CachePadded<Lane>>]>,
+    flows: Box<[CachePadded<Flow>]>,
     placement: Placement,
     spare_buffers: SpareBuffers,
 }
@@ -57,7 +59,13 @@ struct Lane {
 impl Net {
     pub fn new(threads: usize) -> Self {
         let lanes = (0..threads).map(|_| Arc::default()).collect();
-        Self { lanes, placement: Placement::new(threads), spare_buffers: SpareBuffers::default() }
+        let flows = (0..threads).map(|_| CachePadded::default()).collect();
+        Self { lanes, flows, placement: Placement::new(threads), spare_buffers: SpareBuffers::default() }
+    }
+
+    /// By thread.
+    pub fn flows(&self) -> impl Iterator<Item = &Flow> + Clone {
+        self.flows.iter().map(|flow| &**flow)
     }
 
     /// Whether a primary's connections are spread over its threads just now.

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio_util::io::poll_write_buf;
 
 use super::Socket;
-use crate::engine::Traffic;
+use crate::engine::{Flow, Traffic};
 use crate::protocol::{Pieces, RespReply};
 
 /// A buffer of this size does not stay with its connection.
@@ -53,8 +53,18 @@ pub struct Output {
 pub struct Outlet<'a> {
     pub socket: &'a mut dyn Socket,
     pub traffic: &'a Traffic,
+    pub flow: &'a Flow,
     /// Over all clients.
     pub total_unsent: &'a AtomicUsize,
+}
+
+impl Outlet<'_> {
+    #[inline]
+    fn count_write(&self, len: usize) {
+        self.traffic.sent.add(len as u64);
+        self.flow.sent.add(len as u64);
+        self.flow.writes.add(1);
+    }
 }
 
 impl Output {
@@ -78,7 +88,7 @@ impl Output {
                 Poll::Ready(Err(_)) => self.is_unheard = true,
                 Poll::Pending => {}
             }
-            outlet.traffic.sent.add(sent as u64);
+            outlet.count_write(sent);
         }
         if sent < size && !self.is_unheard {
             self.set_len(self.len + size - sent, outlet.traffic, outlet.total_unsent);
@@ -125,7 +135,7 @@ impl Output {
             if written == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
-            outlet.traffic.sent.add(written as u64);
+            outlet.count_write(written);
             self.set_len(self.len - written, outlet.traffic, outlet.total_unsent);
         }
         ready!(Pin::new(&mut *outlet.socket).poll_flush(cx))?;

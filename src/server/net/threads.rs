@@ -36,6 +36,16 @@ impl Threads {
     pub fn get(&self, index: usize) -> &Handle {
         &self.runtimes[index]
     }
+
+    /// How long a thread has had work of any kind.
+    pub fn busy_time(&self, index: usize) -> Duration {
+        self.runtimes[index].metrics().worker_total_busy_duration(0)
+    }
+
+    /// How often it has turned to its sockets and timers for more.
+    pub fn cycles(&self, index: usize) -> u64 {
+        self.runtimes[index].metrics().worker_park_count(0)
+    }
 }
 
 /// Moves this thread's other tasks, and its part in serving sockets and timers, to another thread.

@@ -10,7 +10,7 @@ use tokio::time::{Sleep, sleep};
 
 use super::peer::BoxFuture;
 use super::{Answer, Job};
-use crate::engine::{Signals, Waiting, unix_millis};
+use crate::engine::{CountedAs, Signals, Waiting, unix_millis};
 use crate::protocol::{Error, Reply};
 
 pub enum Wait {
@@ -70,12 +70,13 @@ fn poll(job: &mut Job, cx: &mut Context) -> Poll<End> {
 
 fn resume(job: &mut Job, answer: Answer) {
     if let Err(error) = answer(&mut job.replies) {
+        job.peer.server.engine.count_error(&error);
         job.replies.error(&error);
     }
     if std::mem::take(&mut job.peer.will_have_written) {
         (job.unsettled.wrote, job.peer.write_offset) = (true, job.peer.server.engine.outbox.offset());
     }
-    job.session.client.is_suspended.store(false, Ordering::Relaxed);
+    job.session.client.membership.set(CountedAs::Suspended, false);
 }
 
 fn leave_line(job: &mut Job) {
@@ -91,7 +92,9 @@ fn unblock(job: &mut Job, answer: Option<Vec<u8>>) {
     match answer {
         Some(answer) => job.replies.bytes.extend_from_slice(&answer),
         None if client.signals().contains(Signals::UNBLOCK_WITH_ERROR) => {
-            job.replies.error(&Error::fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK"));
+            let error = Error::fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK");
+            job.peer.server.engine.count_error(&error);
+            job.replies.error(&error);
         }
         None => job.replies.null_array(),
     }

@@ -125,9 +125,10 @@ impl Editor<'_, Hash> {
             earliest if earliest == old => earliest_in(small::rows(self.record())),
             earliest => earliest.into_iter().chain(new).min(),
         };
-        if earliest != small::earliest(self.record()) {
+        let before = small::earliest(self.record());
+        if earliest != before {
             self.amend_header(Small::EARLIEST.start, &earliest.unwrap_or(0).to_le_bytes());
-            self.note_part_deadline(earliest);
+            self.note_part_deadline(before.is_some(), earliest);
         }
     }
 

@@ -26,6 +26,8 @@ pub(super) enum Class {
 pub(super) struct BySlot {
     groups: [Group; GROUPS],
     open: Option<u16>,
+    /// The hashes with a field that expires, in all partitions but the open one.
+    partly_volatile: usize,
     /// The latest to be emptied, for a slot whose only key comes and goes.
     spare: Option<Arc<Partition>>,
 }
@@ -49,7 +51,7 @@ struct Cell {
 
 impl Default for BySlot {
     fn default() -> Self {
-        Self { groups: std::array::from_fn(|_| Group::default()), open: None, spare: None }
+        Self { groups: std::array::from_fn(|_| Group::default()), open: None, partly_volatile: 0, spare: None }
     }
 }
 
@@ -62,6 +64,11 @@ fn place_of(slot: u16) -> (usize, usize) {
 #[inline(always)]
 fn counts_of(partition: &Partition) -> [usize; 2] {
     [partition.table.len(), partition.tally.volatile]
+}
+
+#[inline(always)]
+fn partly_volatile_in(partition: Option<&Partition>) -> usize {
+    partition.map_or(0, |partition| partition.tally.partly_volatile)
 }
 
 impl Group {
@@ -109,6 +116,7 @@ impl BySlot {
         if self.open != Some(slot) {
             self.close();
             self.open = Some(slot);
+            self.partly_volatile -= partly_volatile_in(self.get(slot));
         }
         if self.groups[group].cell(index).partition.is_none() {
             std::hint::cold_path();
@@ -123,6 +131,7 @@ impl BySlot {
         let group = &mut self.groups[group];
         let cell = group.cell(index);
         let Some(partition) = &cell.partition else { return };
+        self.partly_volatile += partition.tally.partly_volatile;
         let (counts, may_be_timed) = (counts_of(partition), partition.table.may_be_timed());
         if counts[0] == 0 {
             self.spare = group.set(index, None);
@@ -146,6 +155,10 @@ impl BySlot {
     pub fn count(&self, class: Class) -> usize {
         let (_, now, counted) = self.open_counts(class).unwrap_or_default();
         self.groups.iter().map(|group| group.counts[class as usize]).sum::<usize>() + now - counted
+    }
+
+    pub fn partly_volatile(&self) -> usize {
+        self.partly_volatile + partly_volatile_in(self.open.and_then(|slot| self.get(slot)))
     }
 
     /// The slot of a key that is picked with equal chances.
@@ -229,6 +242,8 @@ impl BySlot {
     fn set(&mut self, slot: u16, partition: Option<Arc<Partition>>) -> Option<Arc<Partition>> {
         self.close();
         let (group, index) = place_of(slot);
+        self.partly_volatile += partly_volatile_in(partition.as_deref());
+        self.partly_volatile -= partly_volatile_in(self.get(slot));
         let has_work = partition.is_some() || self.groups[group].cells.is_some();
         has_work.then(|| self.groups[group].set(index, partition))?
     }

@@ -244,13 +244,18 @@ impl Database {
         self.keys.slots.as_ref().map_or(self.keys.whole.tally.volatile, |slots| slots.count(Class::Volatile))
     }
 
-    /// The mean time that keys with a deadline have left.
+    /// How many hashes have a field that expires.
+    pub fn partly_volatile_len(&self) -> usize {
+        self.keys.slots.as_ref().map_or(self.keys.whole.tally.partly_volatile, |slots| slots.partly_volatile())
+    }
+
+    /// The mean time that keys with a deadline have left. In cluster mode, that of the first slots which have such keys.
     pub fn average_ttl(&self, now: u64) -> u64 {
-        let sum = || self.keys.partitions().map(|partition| partition.tally.deadline_sum).sum::<u128>();
-        match self.volatile_len() {
-            0 => 0,
-            count => ((sum() / count as u128) as u64).saturating_sub(now),
-        }
+        const SAMPLED_SLOTS: usize = 128;
+        let tallies = self.keys.partitions().map(|partition| &partition.tally).filter(|tally| tally.volatile > 0);
+        let (sum, count) = (tallies.take(self.volatile_len().min(SAMPLED_SLOTS)))
+            .fold((0, 0), |(sum, count), tally| (sum + tally.deadline_sum, count + tally.volatile as u128));
+        (sum.checked_div(count).unwrap_or(0) as u64).saturating_sub(now)
     }
 
     /// Whether any hash has a field that expires. This may look at every key.

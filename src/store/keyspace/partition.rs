@@ -51,6 +51,8 @@ pub struct Tally {
     /// Of the keys that have a deadline.
     pub(super) volatile: usize,
     pub(super) deadline_sum: u128,
+    /// The hashes with a field that expires.
+    pub(super) partly_volatile: usize,
     pub bytes: usize,
 }
 
@@ -61,6 +63,18 @@ impl Tally {
         let bytes = |record: Option<&Record>| record.map_or(0, |record| record.memory() + Table::BYTES_PER_RECORD);
         self.reweigh(all_bytes, bytes(old), bytes(new));
         self.exchange_deadline(old.map_or(NO_DEADLINE, Record::word), new.map_or(NO_DEADLINE, Record::word));
+        self.exchange_parts(
+            old.is_some_and(Record::has_part_with_deadline),
+            new.is_some_and(Record::has_part_with_deadline),
+        );
+    }
+
+    /// Notes whether a key had a part with a deadline, and whether it has one now.
+    #[inline(always)]
+    pub fn exchange_parts(&mut self, had: bool, has: bool) {
+        if had != has {
+            self.partly_volatile = self.partly_volatile + usize::from(has) - usize::from(had);
+        }
     }
 
     #[inline(always)]

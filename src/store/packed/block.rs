@@ -81,7 +81,7 @@ impl Block {
     }
 
     pub fn relocate(&mut self) {
-        self.bytes.iter_mut().chain(&mut self.apart).for_each(Record::relocate);
+        self.bytes.iter_mut().chain(&mut self.apart).for_each(|record| _ = record.relocate());
     }
 
     pub fn apart(&self) -> &[Record] {

@@ -12,11 +12,15 @@ const BAD_VALUES: &[(&str, &str, &str)] = &[
     ("aof_last_write_status", "err", "cannot write its log"),
     ("aof_last_bgrewrite_status", "err", "failed to compact its log"),
     ("rdb_last_bgsave_status", "err", "failed to save a snapshot"),
-    ("min_slaves_good_slaves", "0", "has no replica that counts for min-replicas-to-write"),
+    ("obstacle_to_writes", "too-few-replicas", TOO_FEW_REPLICAS),
+    // Stock servers do not say how many they need.
+    ("min_slaves_good_slaves", "0", TOO_FEW_REPLICAS),
 ];
 
+const TOO_FEW_REPLICAS: &str = "has fewer replicas than min-replicas-to-write, and refuses writes";
+
 pub fn of(member: &Member, server: &Server, max_lag: u64) -> Vec<String> {
-    let troubles = match (&server.stuck, &member.info) {
+    let mut troubles = match (&server.stuck, &member.info) {
         (Some(stuck), _) => vec![stuck_in(stuck)],
         (None, Err(error)) => return vec![printable(&format!("{error:#}"))],
         (None, Ok(info)) => {
@@ -25,6 +29,7 @@ pub fn of(member: &Member, server: &Server, max_lag: u64) -> Vec<String> {
             bad.map(|(.., trouble)| trouble.to_string()).chain(others.into_iter().flatten()).collect()
         }
     };
+    troubles.dedup();
     troubles.iter().map(|trouble| format!("{} {}", server.address, printable(trouble))).collect()
 }
 

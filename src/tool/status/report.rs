@@ -49,6 +49,8 @@ pub struct Server {
     pub memory_bytes: Option<u64>,
     pub keys: Option<u64>,
     pub ops_per_second: Option<u64>,
+    /// The share of the last two seconds for which its executor was busy.
+    pub busy: Option<f64>,
     /// Its primary's offsets that it has yet to reach, and when each was seen. The oldest dates its lag.
     #[serde(skip)]
     owed: VecDeque<(Instant, u64)>,
@@ -66,7 +68,7 @@ pub struct Function {
     pub crashes: u64,
     pub undone: u64,
     pub usec: u64,
-    /// The highest of any server.
+    /// Of its latest calls, on the server where it is highest.
     pub p99_usec: u64,
     pub calls_per_second: Option<f64>,
 }
@@ -132,6 +134,7 @@ impl Server {
             keys: info
                 .map(|info| info.records("db").filter_map(|(_, db)| db.number("keys")).fold(0, u64::saturating_add)),
             ops_per_second: number("instantaneous_ops_per_sec"),
+            busy: info.and_then(|info| info.number("executor_busy_ratio")),
         }
     }
 }

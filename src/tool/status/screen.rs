@@ -13,7 +13,7 @@ const LATEST: usize = 5;
 const FRAMES: usize = 3;
 
 pub fn render(report: &Report) -> String {
-    let heading = ["SERVER", "ROLE", "LINK", "LAG", "MEMORY", "KEYS", "OPS/S"];
+    let heading = ["SERVER", "ROLE", "LINK", "LAG", "MEMORY", "KEYS", "OPS/S", "BUSY"];
     let mut lines = table(&heading, 3, report.servers.iter().map(server_row));
     lines.extend(report.shards.iter().map(ToString::to_string));
     lines.extend(report.problems.iter().map(|problem| format!("{BAD}{problem}{BAD:#}")));
@@ -67,6 +67,7 @@ fn server_row(server: &Server) -> Vec<Cell> {
         plain(server.memory_bytes.map(bytes)),
         plain(server.keys.map(|keys| keys.to_string())),
         plain(server.ops_per_second.map(|rate| rate.to_string())),
+        plain(server.busy.map(|share| format!("{:.0}%", 100.0 * share))),
     ]
 }
 

@@ -1,13 +1,27 @@
 //! The figures that describe the server. Each is stated once, with its type, and printed for `INFO` or for Prometheus.
 
+mod counter;
+mod histogram;
+
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+pub use self::counter::Counter;
+pub use self::histogram::{Distribution, Histogram};
+
+/// Those of a histogram's buckets, in seconds: from about a microsecond to 8.6 s.
+static BOUNDS: LazyLock<[String; 24]> = LazyLock::new(|| {
+    std::array::from_fn(|index| ((1u64 << (histogram::FIRST_POWER as usize + index)) as f64 / 1e9).to_string())
+});
 
 #[derive(Clone, Copy)]
 enum Amount<'a> {
     Integer(i64),
     /// With its decimal places in `INFO`.
     Decimal(f64, u8),
+    Percentage(f64),
     Text(&'a str),
     /// A word in `INFO`, and 1 or 0 as a metric.
     Word(&'a str, bool),
@@ -39,6 +53,11 @@ impl<'a> Figure<'a> {
 
     pub fn decimal(number: f64, places: u8) -> Self {
         Self::new(Amount::Decimal(number, places), MetricKind::Gauge)
+    }
+
+    /// For `INFO` alone, with its sign.
+    pub fn percentage(percent: f64) -> Self {
+        Self::new(Amount::Percentage(percent), MetricKind::None)
     }
 
     /// A state, and whether it is the one that `metric` names.
@@ -77,18 +96,23 @@ impl<'a> Figure<'a> {
                 // Far quicker than printing the float.
                 let scale = 10u64.pow(places.into());
                 let (scaled, mut digits) = ((number * scale as f64).round() as u64, itoa::Buffer::new());
-                out.extend([digits.format(scaled / scale), "."]);
+                out.push_str(digits.format(scaled / scale));
+                out.push('.');
                 out.push_str(&digits.format(scale + scaled % scale)[1..]);
             }
+            Amount::Percentage(percent) => {
+                Self::decimal(percent, 2).print(out);
+                out.push('%');
+            }
             Amount::Word(word, _) => out.push_str(word),
-            Amount::Text(text) => push_text(out, text, |_| false),
+            Amount::Text(text) => push_text(out, text, b""),
         }
     }
 
     fn number(self) -> Option<f64> {
         match self.amount {
             Amount::Integer(number) => Some(number as f64),
-            Amount::Decimal(number, _) => Some(number),
+            Amount::Decimal(number, _) | Amount::Percentage(number) => Some(number),
             Amount::Word(_, holds) => Some(u8::from(holds).into()),
             Amount::Text(_) => None,
         }
@@ -114,8 +138,12 @@ impl<'a, T: AsRef<str> + ?Sized> From<&'a T> for Figure<'a> {
 }
 
 /// Keeps a user's text on one line, and free of the `reserved` characters.
-fn push_text(out: &mut String, text: &str, is_reserved: impl Fn(char) -> bool) {
-    out.extend(text.chars().map(|c| if c.is_control() || is_reserved(c) { '_' } else { c }));
+fn push_text(out: &mut String, text: &str, reserved: &[u8]) {
+    let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) && !reserved.contains(&byte);
+    if text.bytes().all(is_plain) {
+        return out.push_str(text);
+    }
+    out.extend(text.chars().map(|c| if c.is_control() || c.is_ascii() && !is_plain(c as u8) { '_' } else { c }));
 }
 
 /// Lines that hold several figures.
@@ -125,6 +153,27 @@ pub struct Rows {
     /// How its metrics' names start, and the label that holds the rest of its name.
     pub metric: &'static str,
     pub label: &'static str,
+}
+
+impl Rows {
+    /// A row's name as it is printed. No two rows may have the same.
+    pub fn name(text: &str) -> String {
+        let mut name = String::new();
+        push_text(&mut name, text, b"#:");
+        name
+    }
+
+    /// What goes between a metric's braces.
+    fn labels(&self, name: &str, figures: &[(&str, Figure)]) -> String {
+        let own = (self.label, Figure::label(name));
+        let labels = [&own].into_iter().chain(figures).filter(|(_, figure)| figure.export == MetricKind::Label);
+        let print = |(name, figure): &(&str, Figure)| {
+            let mut text = String::new();
+            figure.print(&mut text);
+            format!("{name}=\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+        };
+        labels.map(print).collect::<Vec<_>>().join(",")
+    }
 }
 
 pub enum Report {
@@ -151,7 +200,8 @@ impl Report {
     fn add(&mut self, name: &str, figure: Figure) {
         match self {
             Self::Info(out) => {
-                out.extend([name, ":"]);
+                out.push_str(name);
+                out.push(':');
                 figure.print(out);
                 out.push_str("\r\n");
             }
@@ -172,30 +222,43 @@ impl Report {
         }
     }
 
-    pub fn row(&mut self, rows: &Rows, name: impl Display, figures: &[(&'static str, Figure)]) {
-        let mut key = String::new();
-        push_text(&mut key, &name.to_string(), |c| c == '#' || c == ':');
+    pub fn row(&mut self, rows: &Rows, name: impl Display, figures: &[(&str, Figure)]) {
+        let key = Rows::name(&name.to_string());
         match self {
             Self::Info(out) => {
                 out.extend([rows.field, &key]);
                 for (index, (name, figure)) in figures.iter().enumerate() {
-                    out.extend([if index == 0 { ":" } else { "," }, name, "="]);
+                    out.push(if index == 0 { ':' } else { ',' });
+                    out.push_str(name);
+                    out.push('=');
                     figure.print(out);
                 }
                 out.push_str("\r\n");
             }
             Self::Metrics(metrics) => {
-                let (own, mut labels) = ((rows.label, Figure::label(&key)), Vec::new());
-                for (name, figure) in [&own].into_iter().chain(figures).filter(|(_, it)| it.export == MetricKind::Label)
-                {
-                    let mut text = String::new();
-                    figure.print(&mut text);
-                    labels.push(format!("{name}=\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")));
-                }
-                let labels = format!("{{{}}}", labels.join(","));
+                let labels = format!("{{{}}}", rows.labels(&key, figures));
                 figures.iter().for_each(|(name, figure)| add_metric(metrics, rows.metric, name, &labels, *figure));
             }
         }
+    }
+
+    pub fn takes_histograms(&self) -> bool {
+        matches!(self, Self::Metrics(_))
+    }
+
+    /// How long a row's calls took, each and in all.
+    pub fn histogram(&mut self, rows: &Rows, name: &str, times: &Distribution, total: Duration) {
+        let Self::Metrics(metrics) = self else { return };
+        let (metric, labels) =
+            (format!("moonwake_{}duration_seconds", rows.metric), rows.labels(&Rows::name(name), &[]));
+        let heading = || format!("# HELP {metric} How long each {} ran.\n# TYPE {metric} histogram\n", rows.label);
+        let (lines, count) = (metrics.entry(metric.clone()).or_insert_with(heading), times.count());
+        let buckets = BOUNDS.iter().map(String::as_str).zip(times.doublings().map(|(_, below)| below));
+        let start = format!("{metric}_bucket{{{labels},le=\"");
+        for (bound, below) in buckets.chain([("+Inf", count)]) {
+            lines.extend([&start, bound, "\"} ", itoa::Buffer::new().format(below), "\n"]);
+        }
+        let _ = writeln!(lines, "{metric}_sum{{{labels}}} {}\n{metric}_count{{{labels}}} {count}", total.as_secs_f64());
     }
 
     pub fn into_text(self) -> String {
