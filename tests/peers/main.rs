@@ -11,6 +11,7 @@ mod etcd;
 mod generated;
 mod harness;
 mod manual;
+mod monitoring;
 mod moving;
 mod moving_live;
 mod notifications;
