@@ -23,3 +23,4 @@ mod stock_replicas;
 mod streams;
 mod tables;
 mod tool;
+mod upgrade;

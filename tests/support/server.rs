@@ -242,6 +242,11 @@ impl Server {
         self.start_again();
     }
 
+    /// Replaces the program of later starts.
+    pub fn set_program(&mut self, program: &Program) {
+        self.how.program = program.path();
+    }
+
     /// Replaces the arguments of later starts.
     pub fn set_args(&mut self, line: &str) {
         self.how.args = words(line).collect();
