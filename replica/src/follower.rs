@@ -110,6 +110,11 @@ impl Follower {
         self.durable = offset;
     }
 
+    /// Acknowledges the latest batch as soon as it is dealt with, though the primary has not asked.
+    pub fn acknowledge_promptly(&mut self) {
+        self.ack_due = true;
+    }
+
     /// Sends `REPLCONF option value` on a link that is up. Only for a primary that is known to take it without a reply.
     pub fn report(&mut self, option: &str, value: &str) {
         write_request(&mut self.output, &[b"REPLCONF", option.as_bytes(), value.as_bytes()]);

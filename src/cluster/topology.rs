@@ -45,6 +45,16 @@ impl Ports {
         }
     }
 
+    /// With `replica-announce-port` in place of the one that replication uses.
+    pub fn for_replication(config: &Config) -> Self {
+        let ports = Self::of(config);
+        match config.replica_announce_port {
+            0 => ports,
+            port if config.tls_replication && config.tls_port != 0 => Self { tls_port: Some(port), ..ports },
+            port => Self { port, ..ports },
+        }
+    }
+
     pub fn by(self, transport: Transport) -> u16 {
         self.tls_port.filter(|_| transport == Transport::Tls).unwrap_or(self.port)
     }
@@ -73,6 +83,18 @@ impl ShardMember {
     pub fn myself(config: &Config, id: &str, reached_at: Option<String>, offset: u64) -> Self {
         let host = config.cluster_announce_ip.clone().or(reached_at).unwrap_or("127.0.0.1".into());
         Self { id: id.into(), host, ports: Ports::of(config), offset }
+    }
+
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.host, self.ports.port)
+    }
+
+    pub fn addresses<'a>(members: impl IntoIterator<Item = &'a Self>, separator: &str) -> String {
+        members.into_iter().map(Self::address).collect::<Vec<_>>().join(separator)
+    }
+
+    pub fn is_at(&self, other: &Self) -> bool {
+        self.host == other.host && self.ports.port == other.ports.port
     }
 
     /// The message that tells replicas of these members.

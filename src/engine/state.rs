@@ -40,6 +40,12 @@ pub struct State {
 }
 
 impl State {
+    /// Whether it has no keys and no libraries.
+    pub fn is_empty(&self) -> bool {
+        self.catalogue.libraries.iter().len() == 0
+            && self.store.databases().iter().all(|database| database.table().is_empty())
+    }
+
     pub(super) fn new(config: Arc<Config>) -> Self {
         let mut state = Self {
             store: Store::new(&*config),

@@ -25,6 +25,8 @@ bitflags::bitflags! {
         /// Set through [`Status::set_busy`].
         const BUSY = 1 << 7;
         const UPKEEP_OFF = 1 << 8;
+        /// It is or was the primary of a shard, and cannot be sure that it has the latest data.
+        const NOT_SERVING = 1 << 12;
     }
 }
 

@@ -31,6 +31,21 @@ pub struct Unsettled {
     pub wrote: bool,
     /// The [edition](crate::engine::Editions) that they acknowledge, or 0.
     pub edition: u64,
+    pub proof: Proof,
+}
+
+/// What replies need besides the log, on a primary that has a coordinator. Each includes those before it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Proof {
+    /// They say nothing of the data, or come from a replica.
+    #[default]
+    None,
+    /// The in-sync set has the stream up to their position.
+    Confirmation,
+    /// They may have read, so this server must still be the primary as they leave.
+    Lease,
+    /// `min-replicas-to-write` was met when they ran, and must still be if they wrote.
+    Copies,
 }
 
 /// When replies may leave. After an error, writes must not be acknowledged.
@@ -48,7 +63,7 @@ impl Persistence {
 
     /// Every reply passes here. The first one of a round writes the log for all of them.
     #[inline]
-    pub fn release(&self, Unsettled { position, wrote, edition }: Unsettled, config: &Config) -> Release {
+    pub fn release(&self, Unsettled { position, wrote, edition, .. }: Unsettled, config: &Config) -> Release {
         let logged = self.commit.flush_to(position);
         let syncs_always = config.appendfsync == AppendFsync::Always && config.appendonly;
         if !wrote {

@@ -6,6 +6,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// Older ancestors are forgotten, and their tokens time out.
 const MAX_ANCESTORS: usize = 64;
 
@@ -39,7 +41,8 @@ struct Ancestor {
     is_exact: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct History {
     id: ReplicationId,
     /// Newest first, so forks never increase.
@@ -146,6 +149,20 @@ impl fmt::Display for History {
         (self.ancestors.iter()).try_for_each(|Ancestor { id, fork, is_exact }| {
             write!(f, " {id}{}{fork}", if *is_exact { '=' } else { '>' })
         })
+    }
+}
+
+impl From<History> for String {
+    fn from(history: History) -> Self {
+        history.to_string()
+    }
+}
+
+impl TryFrom<String> for History {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Self::parse(text.as_bytes()).ok_or("not a replication history")
     }
 }
 

@@ -56,6 +56,9 @@ impl Replication {
         if let Some(upstream) = &standing.upstream {
             describe_link(upstream, &config, offset, report);
         }
+        if let Some(failover) = &self.failover {
+            failover.report(&config, &self.surroundings.node_id, report);
+        }
         report.field("replica_apply_errors", standing.apply_errors);
         report.field("unexpected_error_replies", Figure::no_metric(standing.apply_errors));
         report.field("connected_slaves", replicas.len());

@@ -7,6 +7,7 @@
 //! keyspace, standing, commit, backlog.
 
 mod backlog;
+mod failover;
 mod feed;
 mod follow;
 mod history;
@@ -29,6 +30,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Notify, watch};
 
 use self::backlog::Backlog;
+pub use self::failover::{Failover, Request, ShardStatus};
 pub use self::feed::SyncRequest;
 pub use self::history::{History, ReplicationId, Token, Verdict};
 pub use self::primary::{Introduction, Profile, Replica, Resyncs};
@@ -63,6 +65,8 @@ pub struct Replication {
     engine: Arc<Engine>,
     persistence: Arc<Persistence>,
     surroundings: Surroundings,
+    /// With a coordinator, which then decides the role.
+    pub failover: Option<Failover>,
     pub backlog: Arc<Backlog>,
     standing: Mutex<Standing>,
     /// Those that get this server's stream, directly or down a chain.
@@ -88,7 +92,12 @@ struct Standing {
 }
 
 impl Replication {
-    pub fn new(engine: Arc<Engine>, persistence: Arc<Persistence>, surroundings: Surroundings) -> Self {
+    pub fn new(
+        engine: Arc<Engine>,
+        persistence: Arc<Persistence>,
+        surroundings: Surroundings,
+        failover: Option<Failover>,
+    ) -> Self {
         let standing = Standing {
             history: History::new(ReplicationId::random()),
             replaced: None,
@@ -108,6 +117,7 @@ impl Replication {
             engine,
             persistence,
             surroundings,
+            failover,
         };
         // Recovery refills it from the log.
         replication.keep_backlog();

@@ -6,6 +6,7 @@ use moonwake_resp::write_request;
 use serde::{Deserialize, Serialize};
 
 use super::History;
+use super::failover::Term;
 use crate::config::Address;
 use crate::scripting::{Program, ScriptCache};
 
@@ -22,6 +23,8 @@ pub struct PrimaryNotes {
     pub successor: Option<Address>,
     /// The sender's `lua-key-order`.
     pub key_order: Option<String>,
+    /// The term in which a coordinator has made the sender the primary.
+    pub term: Option<Term>,
 }
 
 impl PrimaryNotes {

@@ -18,6 +18,9 @@ use crate::protocol::{Error, Outcome};
 pub const DEMOTED: Error =
     Error::fixed("UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)");
 
+pub(super) const COORDINATED: Error =
+    Error::fixed("ERR The coordinator chooses this server's role. To change the primary, use moonwake failover");
+
 impl Replication {
     /// Takes up the role, once the data has been recovered up to `position`.
     pub async fn start(self: &Arc<Self>, position: &Bookmark) -> anyhow::Result<()> {
@@ -45,13 +48,15 @@ impl Replication {
         if role.primary != standing.role_file.line {
             warn!("The role given at run time wins over the replicaof setting, which has not changed since");
         }
-        match role.primary {
-            Some(primary) => {
-                tx.state.effects.stream_db = Some(position.stream_db);
-                // Data with no history, as after a repair, was never that primary's.
-                let is_ordered = role.is_ordered || recovered.is_none();
-                self.take_upstream(standing, tx, Upstream::new(primary, recovered.is_some(), is_ordered));
-            }
+        // Data with no history, as after a repair, was never that primary's.
+        let is_ordered = role.is_ordered || recovered.is_none();
+        let upstream = role.primary.map(|primary| Upstream::new(primary, recovered.is_some(), is_ordered));
+        if upstream.is_some() || self.failover.is_some() {
+            tx.state.effects.stream_db = Some(position.stream_db);
+        }
+        match upstream {
+            _ if self.failover.is_some() => self.begin_coordinated(standing, tx, upstream, recovered.is_some()),
+            Some(upstream) => self.take_upstream(standing, tx, upstream),
             None if recovered.is_some() => self.lead(standing, tx),
             None => {
                 self.set_history(standing, standing.history.clone());
@@ -69,7 +74,15 @@ impl Replication {
         if standing.switchover.is_some() {
             return Err(Error::fixed("ERR REPLICAOF not allowed while failing over."));
         }
+        let is_newcomer = self.failover.as_ref().map(|failover| !failover.has_joined());
         match (primary, &mut standing.upstream) {
+            // It stops following the outsider that `replicaof` named, and so can found the shard on that data.
+            (None, Some(upstream)) if is_newcomer == Some(true) && !upstream.is_coordinated => {
+                let nobody = Upstream::nobody(upstream.can_resume);
+                self.save_as_primary(standing)?;
+                self.take_upstream(standing, tx, nobody);
+            }
+            _ if is_newcomer.is_some() => return Err(COORDINATED),
             (None, None) => return Ok(false),
             (None, Some(_)) => self.promote(standing, tx)?,
             (Some(primary), Some(upstream)) if upstream.is_linked_to(&primary) => return Ok(false),
@@ -89,10 +102,14 @@ impl Replication {
 
     /// It is refused unless the role can be saved, since a restart as a replica would lose the writes to come.
     pub(super) fn promote(&self, standing: &mut Standing, tx: &mut Exclusive) -> Outcome {
-        let saved = standing.role_file.save(&self.persistence.disk, None, false);
-        saved.map_err(|error| Error::new(format!("MISCONF The new role cannot be saved: {error}")))?;
+        self.save_as_primary(standing)?;
         self.lead(standing, tx);
         Ok(())
+    }
+
+    fn save_as_primary(&self, standing: &mut Standing) -> Outcome {
+        let saved = standing.role_file.save(&self.persistence.disk, None, false);
+        saved.map_err(|error| Error::new(format!("MISCONF The new role cannot be saved: {error}")))
     }
 
     pub(super) fn demote(self: &Arc<Self>, standing: &mut Standing, tx: &mut Exclusive, primary: Address) {
@@ -106,7 +123,7 @@ impl Replication {
     }
 
     /// Starts a history of this server's own.
-    fn lead(&self, standing: &mut Standing, tx: &mut Exclusive) {
+    pub(super) fn lead(&self, standing: &mut Standing, tx: &mut Exclusive) {
         let offset = tx.publish_effects();
         // A replica that resumes here may be in any database.
         tx.state.effects.stream_db = None;
@@ -116,15 +133,16 @@ impl Replication {
         info!("This server is a primary, with replication id {}", standing.history.id());
     }
 
-    fn take_upstream(self: &Arc<Self>, standing: &mut Standing, tx: &mut Exclusive, upstream: Upstream) {
+    pub(super) fn take_upstream(self: &Arc<Self>, standing: &mut Standing, tx: &mut Exclusive, upstream: Upstream) {
         tx.publish_effects();
         unblock_writers(tx, &DEMOTED);
         self.keep_backlog();
         let upstream = standing.upstream.insert(upstream);
-        upstream.start(self);
-        let address = upstream.address.clone();
+        if upstream.is_somebody() {
+            info!("This server is a replica of {}", upstream.address);
+            upstream.start(self);
+        }
         self.announce_role(standing, tx);
-        info!("This server is a replica of {address}");
     }
 
     pub(super) fn announce_role(&self, standing: &mut Standing, tx: &mut Exclusive) {
@@ -134,12 +152,15 @@ impl Replication {
         (self.surroundings.show_role)(primary.is_some());
         self.publish(standing);
         let mut config = Config::clone(tx.config());
-        config.replicaof = primary;
+        config.replicaof = primary.filter(|_| standing.upstream.as_ref().is_some_and(|it| !it.is_coordinated));
         tx.set_config(config);
     }
 
     /// Only a promotion must not go ahead without the file. A replica tries again at each resync.
     pub(super) fn save_role(&self, Standing { upstream, role_file, .. }: &mut Standing) {
+        if upstream.as_ref().is_some_and(|upstream| upstream.is_coordinated) {
+            return;
+        }
         let (primary, is_ordered) =
             upstream.as_ref().map_or((None, false), |it| (Some(it.address.clone()), it.is_ordered));
         if let Err(error) = role_file.save(&self.persistence.disk, primary, is_ordered) {

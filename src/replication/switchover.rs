@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
 
+use super::role::COORDINATED;
 use super::{Replication, ReplicationId, Standing, until};
 use crate::config::Address;
 use crate::engine::{Exclusive, Pause, PauseCause};
@@ -59,6 +60,9 @@ impl SwitchoverPlan {
 impl Replication {
     pub fn begin_switchover(self: &Arc<Self>, plan: SwitchoverPlan) -> Outcome {
         let (standing, ended) = (&mut *self.standing.lock(), CancellationToken::new());
+        if self.failover.is_some() {
+            return Err(COORDINATED);
+        }
         plan.check(standing)?;
         info!("Pausing writes for a failover");
         self.engine.pause(PauseCause::Failover, Pause { all: false, until: None });
@@ -76,6 +80,9 @@ impl Replication {
     /// The successor's side. `id` is the history that the old primary names.
     pub fn take_over(&self, tx: &mut Exclusive, id: Option<ReplicationId>) -> Outcome {
         let standing = &mut *self.standing.lock();
+        if self.failover.is_some() {
+            return Err(COORDINATED);
+        }
         if standing.upstream.is_none() {
             return Err(Error::fixed("ERR PSYNC FAILOVER can't be sent to a master."));
         }

@@ -30,7 +30,7 @@ use crate::engine::{Engine, Transaction};
 use crate::persistence::Persistence;
 use crate::persistence::files::{Disk, LocalDisk, NodeIdentity};
 use crate::protocol::{Args, Outcome, Reply};
-use crate::replication::{Replication, Surroundings};
+use crate::replication::{Failover, Replication, Surroundings};
 
 /// Connections wait this long for the data before they are accepted, so that a short load never shows.
 const LOADING_GRACE: Duration = Duration::from_millis(250);
@@ -108,6 +108,7 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
     if config.cluster_enabled {
         config.databases = 1;
     }
+    Failover::complete(&mut config);
     let mut process = Process::start(&mut config)?;
     // Signals have a thread of their own, so that no script can hold them up.
     let control = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -173,6 +174,8 @@ impl Server {
         let mut engine = Engine::new(config, commands());
         engine.config().renames.iter().try_for_each(|line| engine.table.rename(line))?;
         let engine = Arc::new(engine);
+        let failover = coordinator.clone().zip(identity.as_ref());
+        let failover = failover.map(|(it, identity)| Failover::new(&engine, it, &disk, identity)).transpose()?;
         let persistence = Arc::new(Persistence::new(&engine, disk, workers.first().clone()));
         let surroundings = Surroundings {
             node_id: node_id.clone(),
@@ -180,7 +183,7 @@ impl Server {
             dial: replication::dial,
             show_role: process::set_log_role,
         };
-        let replication = Arc::new(Replication::new(engine.clone(), persistence.clone(), surroundings));
+        let replication = Arc::new(Replication::new(engine.clone(), persistence.clone(), surroundings, failover));
         let server = Arc::new(Self {
             handlers: FAMILIES.iter().flat_map(|family| family.commands).map(|command| command.handler).collect(),
             replication,
@@ -203,13 +206,11 @@ impl Server {
     async fn load(self: &Arc<Self>) -> anyhow::Result<()> {
         let (Persistence { commit, jobs, .. }, replication) = (&*self.persistence, self.replication.clone());
         commit.pass_on_to(move |effects, offset| replication.forward(effects, offset));
+        self.replication.start_failover().await?;
         let backlog = self.replication.backlog.clone();
         let bookmark = jobs.load(move |bytes, end| _ = backlog.append(bytes, end)).await?;
         self.replication.start(&bookmark).await?;
         jobs.finish_start().await?;
-        if let Some(coordinator) = self.coordinator.clone() {
-            tokio::spawn(async move { coordinator.keep_view().await });
-        }
         if self.libraries.is_some() {
             self.workers.first().spawn(libraries::follow(self.clone()));
             self.workers.first().spawn(relay::run(self.clone()));

@@ -110,11 +110,15 @@ pub async fn run(server: &Arc<Server>, mut signals: Signals, process: &Process) 
                 warn!("Cannot finish the files: {error:#}");
             }
             if outcome.is_ok() || flags.intersects(ShutdownFlags::FORCE | ShutdownFlags::NOSAVE) {
+                server.replication.stop_failover().await;
                 return process.announce_stopping();
             }
         }
         warn!("The shutdown is called off");
         server.shutdown.0.send_replace(None);
+        if let Some(failover) = &server.replication.failover {
+            failover.stay().await;
+        }
         server.engine.unpause(PauseCause::Shutdown);
     }
 }

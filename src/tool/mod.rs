@@ -7,6 +7,7 @@ mod call;
 mod check_data;
 mod cluster;
 mod connection;
+mod failover;
 mod functions;
 mod migrate;
 mod output;
@@ -49,6 +50,7 @@ enum Command {
     Up(up::Up),
     Call(call::Call),
     Status(status::Status),
+    Failover(failover::Failover),
     #[command(subcommand)]
     Functions(functions::Functions),
     #[command(subcommand)]
@@ -91,6 +93,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Up(up) => up.run(),
         Command::Call(call) => call.run(),
         Command::Status(status) => status.run(),
+        Command::Failover(failover) => failover.run(),
         Command::Functions(functions) => functions.run(),
         Command::Migrate(migrate) => migrate.run(),
         Command::Cluster(cluster) => cluster.run(),

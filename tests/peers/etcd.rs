@@ -50,7 +50,7 @@ async fn swaps_leases_and_watches_outlast_restarts_and_a_dead_endpoint() {
     cluster.ctl(&["put", "/t/d", "1"]);
     cluster.ctl(&["compact", &(watch.revision() + 2).to_string()]);
     until_it_shows(&mut watch, &["/t/a", "/t/c", "/t/d"]).await;
-    assert!(etcd.log_position().await.unwrap().index > watch.revision());
+    assert!(etcd.list_with_position("/t/").await.unwrap().1.unwrap().index > watch.revision());
 
     for (login, key, cause) in [
         (Some(("app", "wrong")), "/t/a", "coordinator-password is wrong"),

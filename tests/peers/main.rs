@@ -8,6 +8,7 @@ mod command_table;
 mod configuration;
 mod differential;
 mod etcd;
+mod failover;
 mod generated;
 mod harness;
 mod manual;

@@ -12,6 +12,8 @@ pub struct ClusterView {
     pub shards: BTreeMap<String, Arc<ShardView>>,
     /// etcd has been read at least once.
     pub is_loaded: bool,
+    /// How often it has been read anew, as after a lost connection.
+    pub reloads: u64,
     /// Why the view may be out of date.
     pub etcd_error: Option<String>,
 }
@@ -21,6 +23,8 @@ pub struct ShardView {
     pub name: String,
     /// 0 until the shard has had a primary.
     pub epoch: u64,
+    /// That of the latest write to its keys.
+    pub revision: i64,
     /// The running servers and the in-sync set. The epoch's primary comes first, whether it lives or not.
     pub members: Vec<MemberView>,
     /// `None` while there is one.
@@ -42,25 +46,33 @@ pub struct MemberView {
 pub struct ShardEntries {
     pub record: Option<ShardRecord>,
     pub reports: Vec<NodeReport>,
+    pub revision: i64,
 }
 
 impl ShardEntries {
     /// `prefix` is the shard's, which all the keys start with.
     pub fn decode<'a>(prefix: &str, entries: impl IntoIterator<Item = &'a Entry>) -> Result<Self, Unreadable> {
-        let mut shard = Self::default();
-        for Entry { key, value, .. } in entries {
+        let (mut shard, mut reports, mut recorded_at) = (Self::default(), Vec::new(), 0);
+        for Entry { key, value, revision } in entries {
             match key.strip_prefix(prefix).unwrap_or_default() {
-                "record" => shard.record = Some(decode(value)?),
-                path if path.starts_with("nodes/") => shard.reports.push(decode(value)?),
+                "record" => (shard.record, recorded_at) = (Some(decode(value)?), *revision),
+                path if path.starts_with("nodes/") => reports.push((decode::<NodeReport>(value)?, *revision)),
                 _ => {}
             }
+            shard.revision = shard.revision.max(*revision);
+        }
+        for (mut report, revision) in reports {
+            // A primary that has just been named counts as active until it says otherwise.
+            let naming = shard.record.as_ref().filter(|it| it.primary.id == report.node.id && revision < recorded_at);
+            report.active_in = naming.map(|record| record.epoch).or(report.active_in);
+            shard.reports.push(report);
         }
         Ok(shard)
     }
 }
 
 impl ShardView {
-    pub fn of(name: &str, ShardEntries { record, reports }: &ShardEntries) -> Self {
+    pub fn of(name: &str, ShardEntries { record, reports, revision }: &ShardEntries) -> Self {
         let epoch = record.as_ref().map_or(0, |record| record.epoch);
         let is_in_sync = |id| record.as_ref().is_some_and(|record| record.has(id));
         let outsiders = reports.iter().map(|report| &report.node).filter(|node| !is_in_sync(&node.id));
@@ -82,7 +94,7 @@ impl ShardView {
                 None => "a primary is being chosen".into(),
             }
         });
-        Self { name: name.to_owned(), epoch, members, why_no_primary }
+        Self { name: name.to_owned(), epoch, revision: *revision, members, why_no_primary }
     }
 
     /// The primary, unless the shard is known to have none.
@@ -116,7 +128,7 @@ impl ClusterView {
         let is_forgotten = by_shard.is_empty();
         self.shards.retain(|name, _| is_forgotten || by_shard.contains_key(name.as_str()));
         by_shard.into_iter().for_each(|(name, entries)| self.set(shards, name, entries));
-        (self.is_loaded, self.etcd_error) = (true, None);
+        (self.is_loaded, self.reloads, self.etcd_error) = (true, self.reloads + 1, None);
     }
 
     pub(super) fn update(&mut self, shards: &str, entries: &BTreeMap<String, Entry>, changed: &[String]) {

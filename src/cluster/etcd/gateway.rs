@@ -229,8 +229,11 @@ impl Gateway {
     }
 
     pub async fn local_address(&self) -> Option<IpAddr> {
-        let endpoint = &self.access.url.endpoints[*self.preferred.borrow()];
-        let remote = tokio::net::lookup_host(endpoint).await.ok()?.min_by_key(|it| it.is_ipv6())?;
+        let mut remotes = Vec::new();
+        for endpoint in &self.access.url.endpoints {
+            remotes.extend(tokio::net::lookup_host(endpoint).await.into_iter().flatten());
+        }
+        let remote = remotes.into_iter().min_by_key(|it| (it.ip().is_loopback(), it.is_ipv6()))?;
         // Connecting a UDP socket only picks the route.
         let socket = std::net::UdpSocket::bind(if remote.is_ipv6() { "[::]:0" } else { "0.0.0.0:0" }).ok()?;
         socket.connect(remote).and_then(|()| socket.local_addr()).ok().map(|local| local.ip())

@@ -163,9 +163,20 @@ impl Etcd {
         self.call("lease/revoke", json!({"ID": id.to_string()}), Repeat::IfUnsent).await.map(drop)
     }
 
-    pub async fn log_position(&self) -> Result<LogPosition> {
-        let status = self.call("maintenance/status", json!({}), Repeat::Freely).await?;
-        Ok(LogPosition { cluster: status.header.cluster_id, index: status.raft_index })
+    /// A listing, and a position that the log had reached by then or later, unless the user may not ask for that.
+    pub async fn list_with_position(&self, prefix: &str) -> Result<(Listing, Option<LogPosition>)> {
+        let call = async |path, request| self.gateway.call(path, &request, Repeat::Freely, self.timeout).await;
+        loop {
+            let (range, endpoint) = call("kv/range", prefix_range(prefix)).await?;
+            let position = match call("maintenance/status", json!({})).await {
+                // That member may lag behind the listing.
+                Ok((_, other)) if other != endpoint => continue,
+                Ok((status, _)) => Some(LogPosition { cluster: status.header.cluster_id, index: status.raft_index }),
+                Err(Error::Denied(_)) => None,
+                Err(error) => return Err(error),
+            };
+            return Ok((range.listing(), position));
+        }
     }
 
     /// The IP address from which this machine reaches etcd.

@@ -55,7 +55,7 @@ pub struct Activity {
     queued: Option<usize>,
     queued_bytes: usize,
     no_touch: bool,
-    command: Option<&'static str>,
+    pub command: Option<&'static str>,
     commands: u64,
 }
 

@@ -81,6 +81,10 @@ impl Session {
         self.subscriptions.any()
     }
 
+    pub fn is_caching(&self) -> bool {
+        self.cache.is_some()
+    }
+
     pub fn is_permitted(&self, permission: Permission) -> bool {
         permission == Permission::Yes || permission == Permission::Local && self.is_local
     }

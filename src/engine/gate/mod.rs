@@ -151,8 +151,9 @@ impl Gate<'_> {
                 entry.spec.name
             ))));
         }
-        if self.is_stale() && !flags.contains(Flags::STALE) {
-            return Err(PRIMARY_DOWN.into());
+        let is_ping = flags.contains(Flags::SUBSCRIBED) && status.has(Conditions::NOT_SERVING);
+        if self.is_stale() && !flags.contains(Flags::STALE) && !is_ping {
+            return Err(self.stale_error().into());
         }
         if status.has(Conditions::LOADING) && !flags.contains(Flags::LOADING) {
             return Err(Error::fixed("LOADING Redis is loading the dataset in memory").into());
@@ -183,7 +184,7 @@ impl Gate<'_> {
             self.check_writable()?;
         }
         if !declared.contains(Declared::ALLOW_STALE) && self.is_stale() {
-            return Err(PRIMARY_DOWN);
+            return Err(self.stale_error());
         }
         if declared.contains(Declared::NO_CLUSTER) && self.worker.config.cluster_enabled {
             return Err(Error::fixed("ERR Can not run script on cluster, 'no-cluster' flag is set."));
@@ -276,10 +277,20 @@ impl Gate<'_> {
         }
     }
 
-    /// Whether this is a replica that has lost its primary and must not serve its data.
+    /// Whether this server is out of touch with its primary or its shard, and must not serve its data.
     #[inline]
     fn is_stale(&self) -> bool {
-        self.engine.status.conditions().contains(Conditions::REPLICA | Conditions::LINK_DOWN)
-            && !self.worker.config.replica_serve_stale_data
+        let conditions = self.engine.status.conditions();
+        conditions.intersects(Conditions::LINK_DOWN | Conditions::NOT_SERVING)
+            && (conditions.contains(Conditions::NOT_SERVING) || !self.worker.config.replica_serve_stale_data)
+    }
+
+    #[cold]
+    fn stale_error(&self) -> Error {
+        match (self.engine.status.has(Conditions::NOT_SERVING), self.worker.config.cluster_enabled) {
+            (true, true) => Error::fixed("CLUSTERDOWN This server may no longer be the primary of its shard"),
+            (true, false) => Error::fixed("MASTERDOWN This server may no longer be the primary. See INFO replication"),
+            (false, _) => PRIMARY_DOWN,
+        }
     }
 }

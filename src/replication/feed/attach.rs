@@ -94,13 +94,14 @@ impl Replication {
                 is_volatile: !self.engine.config().appendonly,
                 replaced,
                 successor: None,
+                term: standing.primary.term,
                 key_order,
             };
         };
         // It is told once, so one that cannot reach the successor comes back and stays.
         let is_redirected = upstream.to_redirect.extract_if(.., |address| *address == profile.address).count() > 0;
         let successor = is_redirected.then(|| upstream.address.clone());
-        PrimaryNotes { is_volatile: !upstream.is_lasting, replaced, successor, key_order }
+        PrimaryNotes { is_volatile: !upstream.is_lasting, replaced, successor, key_order, term: None }
     }
 }
 

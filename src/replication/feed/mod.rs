@@ -159,6 +159,9 @@ async fn listen(attachment: &Attachment, incoming: impl AsyncRead + Unpin) -> io
         if let Some(replica) = standing.primary.replica(*link) {
             replica.hear(feedback, replication.backlog.end(), Instant::now());
         }
+        if let Some((failover, offset)) = replication.failover.as_ref().zip(standing.primary.confirmed()) {
+            failover.confirmations.confirm(offset);
+        }
         match feedback.feeds {
             Some(_) => replication.publish(standing),
             None => replication.acks.notify_waiters(),

@@ -30,6 +30,7 @@ impl Task {
         durable.mark_changed();
         stock_replicas.mark_changed();
         let (start, start_offset) = (engine.outbox.position(), engine.outbox.offset());
+        let confirms = self.update(|upstream| upstream.is_coordinated)?;
         loop {
             self.until_logged(link).await?;
             let event = tokio::select! {
@@ -66,6 +67,9 @@ impl Task {
             let outcome = self.apply(&mut self.turn(link).await?.transaction(&mut session, None), &batch, heard);
             persistence.commit.flush();
             outcome?;
+            if confirms {
+                link.follower().acknowledge_promptly();
+            }
         }
     }
 

@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 pub use self::upstream::{LinkStage, Upstream};
-use super::{Duplex, Introduction, Replication, Standing};
+use super::{Duplex, Failover, Introduction, Replication, Standing};
 use crate::cluster::Ports;
 use crate::config::{Address, Config};
 use crate::engine::{Conditions, Session, Signals};
@@ -49,6 +49,8 @@ enum Break {
          REPLICAOF: name the primary again to take its data, or say NO ONE to serve ours"
     )]
     Unrelated,
+    #[error("it is no longer the primary that the coordinator named")]
+    Deposed,
     #[error("it has handed over to {0}")]
     Redirected(Address),
     #[error("the link was closed by CLIENT KILL")]
@@ -164,12 +166,8 @@ impl Task {
     fn options(&self, config: &Config) -> Result<Options, Break> {
         let (Replication { engine, surroundings, .. }, standing) = (&*self.replication, self.standing()?);
         let can_resume = standing.upstream.as_ref().is_some_and(|upstream| upstream.can_resume);
-        let (mut ports, uses_tls) = (Ports::of(config), config.tls_replication && config.tls_port != 0);
-        match config.replica_announce_port {
-            0 => {}
-            port if uses_tls => ports.tls_port = Some(port),
-            port => ports.port = port,
-        }
+        let (ports, uses_tls) = (Ports::for_replication(config), config.tls_replication && config.tls_port != 0);
+        let member = self.replication.failover.as_ref().and_then(Failover::announced_host);
         let own_port = if uses_tls { config.tls_port } else { config.port };
         let announced = [config.replica_announce_port, config.cluster_announce_port, own_port];
         Ok(Options {
@@ -178,7 +176,7 @@ impl Task {
                 .clone()
                 .map(|password| Credentials { user: config.masteruser.clone(), password }),
             announced_port: announced.into_iter().find(|port| *port != 0),
-            announced_host: config.replica_announce_ip.clone().or(config.cluster_announce_ip.clone()),
+            announced_host: config.replica_announce_ip.clone().or(config.cluster_announce_ip.clone()).or(member),
             capabilities: Introduction::capabilities(&surroundings.node_id, ports),
             resume: can_resume
                 .then(|| Position { id: standing.history.id().to_string(), offset: engine.outbox.offset() }),

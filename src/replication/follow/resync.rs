@@ -43,6 +43,9 @@ impl Task {
                 _ => {}
             }
         };
+        if self.update(|upstream| upstream.term.is_some() && upstream.term != preface.notes.term)? {
+            return Err(Break::Deposed);
+        }
         if let Some(mut successor) = preface.notes.successor.take() {
             if successor.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
                 successor.host.clone_from(&address.host);
@@ -138,10 +141,10 @@ impl Task {
     fn data_to_set_aside(&self, tx: &mut Exclusive, (preface, theirs, offset): Offer) -> Result<Option<Image>, Break> {
         let own_offset = tx.publish_effects();
         let (data, standing) = (&*tx.state, self.standing()?);
-        let libraries: Vec<_> = data.catalogue.libraries.sources().map(<[u8]>::to_vec).collect();
-        if libraries.is_empty() && data.store.databases().iter().all(|database| database.table().is_empty()) {
+        if data.is_empty() {
             return Ok(None);
         }
+        let libraries: Vec<_> = data.catalogue.libraries.sources().map(<[u8]>::to_vec).collect();
         let old = OldData {
             history: &standing.history,
             last_write: standing.primary.last_write(own_offset),

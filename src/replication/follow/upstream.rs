@@ -9,6 +9,7 @@ use super::Task;
 use crate::cluster::ShardMember;
 use crate::config::Address;
 use crate::replication::Replication;
+use crate::replication::failover::Term;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LinkStage {
@@ -26,6 +27,10 @@ pub enum LinkStage {
 /// Dropping it ends the link.
 pub struct Upstream {
     pub address: Address,
+    /// The coordinator chose it, and not `replicaof`.
+    pub is_coordinated: bool,
+    /// The server at that address is followed only while it leads in this term.
+    pub term: Option<Term>,
     /// The data is exactly the history up to the offset.
     pub can_resume: bool,
     /// Somebody has named this primary since the link was last up.
@@ -47,6 +52,8 @@ pub struct Upstream {
 impl Upstream {
     pub fn new(address: Address, can_resume: bool, is_ordered: bool) -> Self {
         Self {
+            is_coordinated: false,
+            term: None,
             is_lasting: false,
             stage: LinkStage::Down,
             down_since: None,
@@ -59,6 +66,23 @@ impl Upstream {
             can_resume,
             is_ordered,
         }
+    }
+
+    pub fn in_term(address: Address, term: Term, can_resume: bool) -> Self {
+        let mut upstream = Self::new(address, can_resume, true);
+        (upstream.is_coordinated, upstream.term) = (true, Some(term));
+        upstream
+    }
+
+    /// For a replica that waits for the coordinator to name its primary.
+    pub fn nobody(can_resume: bool) -> Self {
+        let mut upstream = Self::new(Address { host: "?".into(), port: 0 }, can_resume, false);
+        upstream.is_coordinated = true;
+        upstream
+    }
+
+    pub fn is_somebody(&self) -> bool {
+        !self.is_coordinated || self.term.is_some()
     }
 
     pub fn start(&self, replication: &Arc<Replication>) {

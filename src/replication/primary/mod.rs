@@ -16,6 +16,7 @@ use tracing::warn;
 
 pub use self::replica::{Feedback, Introduction, LinkId, Phase, Profile, Replica};
 pub use self::stock::Screen;
+use super::failover::Term;
 use super::{History, ReplicationId, TICK};
 use crate::cluster::ShardMember;
 use crate::config::Config;
@@ -45,6 +46,10 @@ pub struct Primary {
     pub resyncs: Resyncs,
     /// The stream is this server's own.
     pub leads: bool,
+    /// While a coordinator has it lead: the term, the nodes that must confirm, and how many replicas are in sync.
+    pub term: Option<Term>,
+    pub required: Option<Vec<String>>,
+    pub in_sync: usize,
     replicas: Vec<Replica>,
     links: u64,
     /// The id of the latest full sync taken. As in Redis, older ids cannot be resumed from here.
@@ -70,6 +75,9 @@ impl Primary {
         Self {
             resyncs: Resyncs::default(),
             leads: true,
+            term: None,
+            required: None,
+            in_sync: 0,
             replicas: Vec::new(),
             links: 0,
             synced_as: None,
@@ -90,6 +98,22 @@ impl Primary {
 
     pub fn replica(&mut self, link: LinkId) -> Option<&mut Replica> {
         self.replicas.iter_mut().find(|replica| replica.link == link)
+    }
+
+    /// Nothing is confirmed until it is told who must.
+    pub fn begin_term(&mut self, term: Term, in_sync: usize) {
+        (self.term, self.required, self.in_sync) = (Some(term), None, in_sync);
+    }
+
+    /// What each link has logged, with the node id that it gave.
+    pub fn acks(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.replicas.iter().filter_map(|replica| replica.profile.introduction.node_id.as_deref().zip(replica.applied))
+    }
+
+    /// How far every required node has logged the stream.
+    pub fn confirmed(&self) -> Option<u64> {
+        let ack_of = |id: &str| self.acks().filter(|(node, _)| *node == id).map(|(_, offset)| offset).max();
+        self.term.and(self.required.as_ref())?.iter().try_fold(u64::MAX, |least, id| Some(least.min(ack_of(id)?)))
     }
 
     /// Whether the stream from `from` on suits this replica.
@@ -146,7 +170,8 @@ impl Primary {
     pub fn healthy_replicas(&self, config: &Config, now: Instant) -> Option<usize> {
         let max_lag = config.min_replicas_max_lag.as_secs();
         let healthy = self.replicas.iter().filter(|replica| replica.is_online() && replica.lag_seconds(now) <= max_lag);
-        (config.min_replicas_to_write > 0 && max_lag > 0).then(|| healthy.count())
+        (config.min_replicas_to_write > 0 && max_lag > 0)
+            .then(|| if self.term.is_some() { self.in_sync } else { healthy.count() })
     }
 
     pub fn has_too_few(&self, config: &Config, now: Instant) -> bool {

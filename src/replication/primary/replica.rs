@@ -34,7 +34,7 @@ pub struct Introduction {
     pub(in crate::replication) takes_new_id: bool,
     /// The least that it is, should it be a stock server.
     version: Option<StockServers>,
-    node_id: Option<String>,
+    pub(super) node_id: Option<String>,
     ports: Option<Ports>,
 }
 

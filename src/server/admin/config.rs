@@ -37,6 +37,7 @@ fn set(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply)
         |start: &str| changes.iter().map(|it| it[0]).find(|it| it.to_ascii_lowercase().starts_with(start.as_bytes()));
     let refuse = |name: &[u8], reason| SetError::Refused { name: name.to_vec(), reason };
 
+    crate::replication::Failover::check(&config).map_err(|reason| refuse(changes[0][0], reason.to_owned()))?;
     if let Some(name) = named("maxclients") {
         let room = raise_file_limit(config.maxclients);
         if room < config.maxclients {

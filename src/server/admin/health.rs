@@ -14,6 +14,8 @@ const fn obstacle(condition: Conditions, word: &'static str, explanation: &'stat
     (condition, Obstacle { word, explanation })
 }
 
+const UNSURE: Obstacle = Obstacle { word: "unsure", explanation: "This server may no longer be the primary." };
+
 const TO_READS: &[(Conditions, Obstacle)] = &[
     obstacle(Conditions::LOADING, "loading", "The server is loading its data."),
     obstacle(Conditions::BUSY, "busy", "A script has run for longer than busy-reply-threshold."),
@@ -22,6 +24,7 @@ const TO_READS: &[(Conditions, Obstacle)] = &[
         "link-down",
         "This replica is not following its primary.",
     ),
+    (Conditions::NOT_SERVING, UNSURE),
 ];
 
 const TO_WRITES: &[(Conditions, Obstacle)] = &[
@@ -41,5 +44,7 @@ pub fn obstacle_to_reads(server: &Server) -> Option<Obstacle> {
 }
 
 pub fn obstacle_to_writes(server: &Server) -> Option<Obstacle> {
-    obstacle_to_reads(server).or_else(|| first_of(TO_WRITES, server))
+    // A process that has been frozen has lost its lease before any condition says so.
+    let lapse = || (!server.replication.is_serving()).then_some(UNSURE);
+    obstacle_to_reads(server).or_else(|| first_of(TO_WRITES, server)).or_else(lapse)
 }

@@ -24,7 +24,7 @@ use super::socket::ClientSocket;
 use super::{Job, Peer, waiting};
 use crate::config::Config;
 use crate::engine::{Client, Session, Signals};
-use crate::persistence::Release;
+use crate::persistence::{Proof, Release};
 use crate::protocol::{Error, Outcome, Reply};
 use crate::server::Server;
 
@@ -153,14 +153,13 @@ impl Connection {
                 waiting::poll_with_mail(job, cx, has_room);
             }
             if job.wait.is_none() && has_room && self.wire.client.signals().contains(Signals::MAIL) {
-                job.unsettled.position =
-                    job.unsettled.position.max(self.wire.client.collect_mail(&mut job.replies.bytes));
+                job.collect_mail();
             }
             if job.replies.bytes.is_empty() && !job.unsettled.wrote {
-                job.answered = 0;
+                (job.answered, job.unsettled.proof) = (0, Proof::None);
                 return Poll::Ready(());
             }
-            match around.server.persistence.release(std::mem::take(&mut job.unsettled), around.config) {
+            match around.server.release(std::mem::take(&mut job.unsettled), &self.wire.client, around.config) {
                 Release::Now(outcome) => {
                     self.wire.send(cx, job, outcome);
                     return Poll::Ready(());
@@ -251,7 +250,8 @@ impl Connection {
         let Self { job, mut wire, .. } = self;
         wire.output.give_up(&wire.client.traffic, &wire.server.engine.clients.unsent_bytes);
         let Some((successor, job)) = job.and_then(|mut job| Some((job.peer.successor.take()?, job))) else { return };
-        wire.server.workers.get(wire.server.net.placement.aside()).clone().spawn(async move {
+        let aside = || wire.server.workers.get(wire.server.net.placement.aside()).clone();
+        job.peer.successor_runtime.clone().unwrap_or_else(aside).spawn(async move {
             wire.register_here();
             let (client, mut successor) = (wire.client, pin!(successor(wire.socket, job.input.remainder())));
             poll_fn(|cx| {
@@ -295,9 +295,14 @@ impl Wire {
         let answered = std::mem::take(&mut job.answered);
         if let (Err(error), false) = (outcome, job.replies.bytes.is_empty()) {
             job.replies.truncate(0);
-            job.replies.error(&Error::new(format!("{error}. This write may or may not last")));
-            // One error can stand for only one reply.
-            job.is_closing |= answered != 1 || job.session.is_subscribed();
+            let (is_read, is_unconfirmed) = (error.code() == b"MASTERDOWN", error.code() == b"UNCONFIRMED");
+            job.replies.error(&if is_read {
+                error
+            } else {
+                Error::new(format!("{error}. This write may or may not last"))
+            });
+            // One error can stand for only one reply, and a client should look for its primary anew.
+            job.is_closing |= answered != 1 || job.session.is_subscribed() || is_read || is_unconfirmed;
         }
         job.wants_large_buffer = job.replies.bytes.len() >= LARGE_BUFFER;
         let (output, outlet) = self.split();

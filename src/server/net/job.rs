@@ -129,6 +129,7 @@ impl Job {
         output: usize,
     ) -> Progress {
         let engine = &server.engine;
+        let coordinated = server.replication.failover.as_ref().map(|failover| (failover, self.proof_ahead(engine)));
         let Self { session, peer, input, replies, .. } = self;
         let edition = engine.editions.latest();
         // On a disk that is too full for these requests, this makes the gate refuse their writes.
@@ -167,6 +168,9 @@ impl Job {
             if engine.editions.latest() != edition {
                 self.unsettled.edition = engine.editions.latest();
             }
+        }
+        if let Some((failover, ahead)) = coordinated {
+            self.note_proof(failover, ahead, wrote);
         }
         (self.unsettled.position, self.answered) = (engine.outbox.position(), self.answered + done);
         match stop {

@@ -15,6 +15,7 @@ pub mod listeners;
 mod output;
 mod peer;
 mod placement;
+mod release;
 mod socket;
 mod threads;
 mod waiting;

@@ -52,6 +52,8 @@ pub struct Peer {
     /// The suspended command writes before it answers.
     pub(super) will_have_written: bool,
     pub(super) successor: Option<Successor>,
+    /// Where the successor runs, if not on an I/O worker's thread.
+    pub successor_runtime: Option<tokio::runtime::Handle>,
 }
 
 impl Peer {
@@ -64,6 +66,7 @@ impl Peer {
             suspended: None,
             will_have_written: false,
             successor: None,
+            successor_runtime: None,
         }
     }
 

@@ -9,6 +9,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Sleep, sleep};
 
 use super::peer::BoxFuture;
+use super::release::proof_of_data;
 use super::{Answer, Job};
 use crate::engine::{CountedAs, Signals, Waiting, unix_millis};
 use crate::protocol::{Error, Reply};
@@ -33,7 +34,7 @@ pub fn poll_with_mail(job: &mut Job, cx: &mut Context, takes_mail: bool) {
     // Polled first, so that the answer overtakes no invalidation that was written before it.
     let (end, client) = (poll(job, cx), &job.session.client);
     if (takes_mail || end.is_ready()) && client.signals().contains(Signals::MAIL) {
-        job.unsettled.position = job.unsettled.position.max(client.collect_mail(&mut job.replies.bytes));
+        job.collect_mail();
     }
     let Poll::Ready(end) = end else { return };
     let start = job.replies.bytes.len();
@@ -89,6 +90,10 @@ fn leave_line(job: &mut Job) {
 fn unblock(job: &mut Job, answer: Option<Vec<u8>>) {
     let client = &job.session.client;
     job.unsettled.wrote |= answer.is_some();
+    if job.peer.server.replication.failover.is_some() {
+        let conditions = job.peer.server.engine.status.conditions();
+        job.unsettled.proof = job.unsettled.proof.max(proof_of_data(conditions));
+    }
     match answer {
         Some(answer) => job.replies.bytes.extend_from_slice(&answer),
         None if client.signals().contains(Signals::UNBLOCK_WITH_ERROR) => {

@@ -27,6 +27,11 @@ pub const SYNC: Command<ServerFn> = command("sync", |peer, tx, _, _| attach(peer
 
 fn replconf(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (options, []) = args[1..].as_chunks() else { return Err(Error::SYNTAX) };
+    if let [[option, id]] = options
+        && option.eq_ignore_ascii_case(b"pulse")
+    {
+        return super::shard::open_pulse(peer, tx, id).map(|()| reply.ok());
+    }
     let introduction = &mut peer.introduction;
     for &[option, value] in options {
         match &*Keyword::new(option) {

@@ -3,6 +3,7 @@
 mod attach;
 mod cluster;
 mod role;
+mod shard;
 mod tokens;
 mod wait;
 
@@ -27,6 +28,8 @@ pub const FAMILY: Family<ServerFn> = Family {
         role::SLAVEOF,
         role::ROLE,
         role::FAILOVER,
+        shard::FAILOVER,
+        shard::SKIP_CONFIRMATION,
     ],
 };
 
