@@ -5,9 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Address;
-use crate::persistence::files::{Disk, Result, SealedFormat};
-
-const FORMAT: SealedFormat = SealedFormat { file: "role.cbor", name: "moonwake-role", version: 1 };
+use crate::persistence::files::standing::ROLE as FORMAT;
+use crate::persistence::files::{Disk, Result};
 
 /// A server that has only ever been a primary needs no file.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -232,6 +232,21 @@ fn damage_stops_start_up_until_it_is_repaired() {
 }
 
 #[test]
+fn a_damaged_role_is_found_and_dropped_by_repair() {
+    let (primary, mut server) = (Server::start(), Server::start());
+    server.client().pipeline([format!("REPLICAOF 127.0.0.1 {}", primary.port()), "REPLICAOF NO ONE".into()]);
+    server.client().call("SET kept 1").is("OK");
+    server.kill();
+    change(server.dir().join("role.cbor"), |file| file.truncate(30));
+    let check = format!("check-data {}", server.dir().display());
+    assert!(server.fails_to_start().contains("role.cbor"));
+    Workspace::new().run(&check).exits(1).says("role.cbor");
+    Workspace::new().run(format!("{check} --repair")).exits(0).says("check replicaof");
+    server.start_again();
+    server.client().call("KEYS *").is("[kept]");
+}
+
+#[test]
 fn a_second_server_on_the_directory_is_refused() {
     let first = Server::start();
     let said = Server::builder().args(&format!("--dir {}", first.dir().display())).fails_to_start();

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
+
 use super::dataset::key_count;
 use super::directory::keep_copy;
 use super::error::InFile;
@@ -10,7 +12,7 @@ use super::libraries::{self, read_libraries};
 use super::load::{MAX_NAMED_COMMANDS, read_snapshot_file};
 use super::manifest::{self, Manifest, base_name, number_of, segment_name};
 use super::recovery::{Origin, Recovery, keep_log, read_manifest};
-use super::{Bookmark, Dataset, Disk, FileLoader, LoadProgress, Result};
+use super::{Bookmark, Dataset, Disk, FileLoader, LoadProgress, Result, standing};
 use crate::config::Config;
 use crate::engine::{Conditions, Engine};
 
@@ -37,6 +39,7 @@ pub fn check(disk: &Arc<dyn Disk>, config: &Config) -> Vec<Finding> {
             findings.push(finding);
         }
     }
+    findings.extend(standing::ALL.iter().filter_map(|(format, _)| format.read::<IgnoredAny>(disk).err().map(Err)));
     findings
 }
 
@@ -80,6 +83,15 @@ pub fn repair(disk: &Arc<dyn Disk>, config: &Config, say: &mut dyn FnMut(String)
             None => "The libraries go back to those in the snapshot, if there is one".into(),
         });
     }
+    for (format, consequence) in &standing::ALL {
+        if format.read::<IgnoredAny>(disk).is_err_and(|error| error.is_damage) {
+            if format.file == standing::SHARD.file {
+                become_new_node(disk, say)?;
+            }
+            set_aside(disk, format.file, say)?;
+            say((*consequence).into());
+        }
+    }
     let snapshot = check_snapshot(disk, config);
     // A whole snapshot is a state that the data once had, which a part of a base is not.
     if let (Some(numbers), Some(Ok(snapshot))) = (&manifest.log, &snapshot)
@@ -88,6 +100,7 @@ pub fn repair(disk: &Arc<dyn Disk>, config: &Config, say: &mut dyn FnMut(String)
     {
         say(format!("{error}. Dropped the log, and so every write since {snapshot} was saved"));
         say(format!("Kept {}", keep_log(disk, &manifest, LABEL)?.join(", ")));
+        become_new_node(disk, say)?;
         manifest.log = None;
         manifest::FORMAT.write(disk, &manifest)?;
     }
@@ -110,6 +123,7 @@ fn salvage(loader: FileLoader, manifest: &Manifest, say: &mut dyn FnMut(String))
     if manifest.log.is_some() {
         say(format!("Kept {}", keep_log(recovery.loader.disk, manifest, LABEL)?.join(", ")));
     }
+    become_new_node(recovery.loader.disk, say)?;
     recovery.bookmark = Bookmark::default();
     recovery.arrange_files(Origin::Nothing, &Arc::default(), true)?;
     say(format!("Started a new log on the {} keys that are left", recovery.loader.dataset.key_count()));
@@ -129,9 +143,22 @@ fn rebuild_manifest(disk: &Arc<dyn Disk>, say: &mut dyn FnMut(String)) -> Result
     Ok(manifest)
 }
 
+/// A shard counts on its members to have all that they have confirmed, so one that has lost some must not pass as itself.
+fn become_new_node(disk: &Arc<dyn Disk>, say: &mut dyn FnMut(String)) -> Result<()> {
+    let [node, shard] = [standing::NODE.file, standing::SHARD.file];
+    if disk.find(shard).in_file(shard)?.is_some() && disk.find(node).in_file(node)?.is_some() {
+        say(format!("{node} is now {}: the server joins its shard as a new node", move_away(disk, node)?));
+    }
+    Ok(())
+}
+
 fn set_aside(disk: &Arc<dyn Disk>, name: &str, say: &mut dyn FnMut(String)) -> Result<()> {
+    say(format!("{name} is damaged, and is now {}", move_away(disk, name)?));
+    Ok(())
+}
+
+fn move_away(disk: &Arc<dyn Disk>, name: &str) -> Result<String> {
     let aside = disk.free_name(name, LABEL)?;
     disk.rename(name, &aside).and_then(|()| disk.sync()).in_file(name)?;
-    say(format!("{name} is damaged, and is now {aside}"));
-    Ok(())
+    Ok(aside)
 }

@@ -22,6 +22,7 @@ mod scan;
 mod sealed;
 #[cfg(test)]
 pub mod simulated;
+pub mod standing;
 mod temporary;
 #[cfg(test)]
 mod tests;

@@ -8,10 +8,9 @@ use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use super::error::InFile;
-use super::{Disk, Result, SealedFormat};
+use super::standing::NODE as FORMAT;
+use super::{Disk, Result};
 use crate::config::Config;
-
-const FORMAT: SealedFormat = SealedFormat { file: "node.cbor", name: "moonwake-node", version: 1 };
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeIdentity {
