@@ -32,6 +32,21 @@ redis.register_function{function_name='visits', flags={'no-writes'},
   await Promise.all([primary, replica, listener].map((client) => client.close()));
 }
 
+async function cachedReads() {
+  const url = `redis://127.0.0.1:${primaryPort}`;
+  const writer = await createClient({ url }).connect();
+  const reader = await createClient({ url, RESP: 3, clientSideCache: { ttl: 0, maxEntries: 10 } }).connect();
+  const readTwiceAfterWriting = async (price) => {
+    await writer.set('price', price);
+    await reader.ping();
+    assert.deepEqual([await reader.get('price'), await reader.get('price')], [price, price]);
+  };
+  await readTwiceAfterWriting('1');
+  await readTwiceAfterWriting('2');
+  assert.equal(reader.clientSideCache.stats().hitCount, 2);
+  await Promise.all([writer.close(), reader.close()]);
+}
+
 async function limitersAndLocks() {
   const client = new Redis(primaryPort, '127.0.0.1');
   const limiter = new RateLimiterRedis({ storeClient: client, points: 5, duration: 600 });
@@ -46,4 +61,4 @@ async function limitersAndLocks() {
   await client.quit();
 }
 
-nodeRedis(2).then(() => nodeRedis(3)).then(limitersAndLocks);
+nodeRedis(2).then(() => nodeRedis(3)).then(cachedReads).then(limitersAndLocks);

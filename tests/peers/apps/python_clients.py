@@ -4,6 +4,7 @@ import sys
 
 import limits
 import redis
+from redis.cache import CacheConfig
 
 PRIMARY, REPLICA = map(int, sys.argv[1:])
 
@@ -35,6 +36,17 @@ def redis_py(protocol):
     assert replica.get(key) == b"20"
 
 
+def cached_reads():
+    primary = redis.Redis("127.0.0.1", PRIMARY)
+    replica = redis.Redis("127.0.0.1", REPLICA, protocol=3, cache_config=CacheConfig())
+    for price in (b"1", b"2"):
+        primary.set("price", price)
+        replica.execute_command("WAITTOKEN", primary.execute_command("REPLTOKEN"), 30_000)
+        hits = replica.info()["keyspace_hits"]
+        assert [replica.get("price") for _ in range(3)] == [price] * 3
+        assert replica.info()["keyspace_hits"] == hits + 1, "only the first read reaches the server"
+
+
 def rate_limits():
     storage = limits.storage.storage_from_string(f"redis://127.0.0.1:{PRIMARY}")
     for name, strategy in limits.strategies.STRATEGIES.items():
@@ -45,4 +57,5 @@ def rate_limits():
 
 redis_py(2)
 redis_py(3)
+cached_reads()
 rate_limits()
