@@ -16,12 +16,12 @@ use super::archive::{Archive, Head};
 use super::manifest::{Edition, Manifest};
 use crate::commands::Flags;
 use crate::engine::{Conditions, Session, Transaction, adopt_libraries, swap_digest, unix_millis};
-use crate::persistence::files::{Disk, SealedFormat, Temporary};
+use crate::persistence::files::standing::EDITION as FORMAT;
+use crate::persistence::files::{Disk, Temporary};
 use crate::protocol::{Error, Outcome};
 use crate::scripting::{Libraries, Library};
 use crate::server::Server;
 
-const FORMAT: SealedFormat = SealedFormat { file: "edition.cbor", name: "moonwake-edition", version: 1 };
 /// Each but the last is lost to another shard's change.
 const MAX_ATTEMPTS: usize = 1000;
 
