@@ -4,6 +4,8 @@ pub mod coordinator;
 pub mod etcd;
 mod holding;
 mod reconcile;
+#[cfg(test)]
+mod simulation;
 mod slot_map;
 mod slot_set;
 mod slots;

@@ -5,14 +5,20 @@
 
 use super::{Holding, SlotMap, SlotSet, Stage};
 
+const RECENT_MILLIS: u64 = 30_000;
+
 /// What matters about a shard besides its holding.
 pub struct Circumstances<'a> {
     pub shard: &'a str,
     pub has_keys: bool,
     /// The slots to claim when it first joins, in place of all or none.
     pub wanted: Option<&'a SlotSet>,
-    /// The identity for a new cluster, unless there is reason to wait for an old one to show itself.
-    pub may_found: Option<u64>,
+    /// There is no reason to wait for an older cluster to show itself.
+    pub may_found: bool,
+    /// This server has known the map of its holding's cluster since it started.
+    pub has_been_member: bool,
+    /// In milliseconds since the Unix epoch.
+    pub now: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -31,20 +37,23 @@ pub fn reconcile(map: Option<&SlotMap>, holding: Option<&Holding>, this: &Circum
     // A copy of another shard's files does not bring that shard's slots along.
     match (map, holding.filter(|holding| holding.shard == this.shard)) {
         (Some(map), Some(holding)) if map.cluster == holding.cluster => follow(map, holding),
-        (map, Some(holding)) if map.is_none_or(|map| is_founded_by_mistake(map, holding)) => {
+        (map, Some(holding)) if map.is_none_or(|map| is_founded_by_mistake(map, holding, this)) => {
             Correction::Publish(SlotMap::new(holding.cluster).claimed_by(holding))
         }
         (Some(map), _) => join(map, this),
-        (None, _) => this.may_found.map_or(Correction::AwaitMap, |cluster| {
-            Correction::Publish(SlotMap::new(cluster).joined_by(this.shard, this.wanted.unwrap_or(&SlotSet::ALL)))
-        }),
+        (None, _) if this.may_found => {
+            Correction::Publish(SlotMap::new(this.now).joined_by(this.shard, this.wanted.unwrap_or(&SlotSet::ALL)))
+        }
+        (None, _) => Correction::AwaitMap,
     }
 }
 
-/// A new shard has found etcd empty before the old ones could refill it.
-fn is_founded_by_mistake(map: &SlotMap, holding: &Holding) -> bool {
+/// A new shard has found etcd empty before the old ones could refill it. Files from a cluster that is long gone
+/// must not do the same to one that is in use.
+fn is_founded_by_mistake(map: &SlotMap, holding: &Holding, this: &Circumstances) -> bool {
+    let is_recent = this.now.abs_diff(map.cluster) < RECENT_MILLIS && !holding.slots.is_empty();
     let is_founders = |shard: &super::Allotment| shard.epoch == 1 || shard.slots.is_empty();
-    holding.cluster < map.cluster && map.shards.values().all(is_founders)
+    holding.cluster < map.cluster && (is_recent || this.has_been_member) && map.shards.values().all(is_founders)
 }
 
 fn join(map: &SlotMap, this: &Circumstances) -> Correction {
@@ -112,8 +121,7 @@ pub enum Recovery {
     Thaw,
 }
 
-pub fn recover(source: &str, id: &str, target: Option<&Holding>) -> Recovery {
-    let Some(target) = target else { return Recovery::Thaw };
+pub fn recover(source: &str, id: &str, target: &Holding) -> Recovery {
     match target.adopted.get(source).filter(|adoption| adoption.id == id) {
         Some(adoption) => Recovery::Committed(adoption.epoch),
         None if target.transfer_at(Stage::Ready).is_some_and(|ready| ready.id == id) => Recovery::Commit,

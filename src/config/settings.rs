@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::Line;
 use super::coordinator::{CoordinatorUrl, EtcdUrl, Name};
 use super::kinds::Time::{Millis, Seconds};
-use super::kinds::{Directory, File, FileName, HostName, INT_MAX, Integer, Octal, SettingType, Size, Text, YesNo};
+use super::kinds::{
+    Directory, File, FileName, HostName, INT_MAX, Integer, Octal, SettingType, Size, Text, Words, YesNo,
+};
 use super::table::{Effect, Setting, Traits};
 use super::values::*;
 
@@ -256,8 +258,10 @@ settings! {
         coordinator_key_file: Option<PathBuf> = "coordinator-key-file", "", File, AT_START;
     }
     "Cluster clients" {
-        /// Presents a primary and its replicas as a cluster of one shard, with Redis Cluster's key rules.
+        /// Applies Redis Cluster's key rules. With a `coordinator` shards form a cluster; without, there is one shard.
         cluster_enabled: bool = "cluster-enabled", "no", YesNo, AT_START;
+        /// The slots that a shard claims when it first joins, such as `0-5460 9000`, if they have no owner.
+        shard_slots: Option<Vec<u8>> = "shard-slots", "", Words, AT_START;
         /// The address that cluster clients are given for this server.
         cluster_announce_ip: Option<String> = "cluster-announce-ip", "", HostName, LIVE;
         /// The port that cluster clients are given; 0 means the one it listens on.

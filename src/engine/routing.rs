@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Client, Engine, Exclusive, State, blocking};
+use super::{Client, Engine, Exclusive, State, blocking, unix_millis};
 use crate::cluster::{ShardMember, SlotMap, SlotSet, Stage, Transport, key_slot};
 use crate::config::Config;
 use crate::protocol::Error;
@@ -49,8 +49,10 @@ pub(super) enum Place<'a> {
 }
 
 impl Routing {
-    pub(super) fn new(_config: &Config) -> Self {
-        Self { granted: Box::new(SlotSet::ALL), routes: None, changed_at: 0 }
+    pub(super) fn new(config: &Config) -> Self {
+        let routes = config.has_shards().then(Arc::default);
+        let granted = Box::new(if routes.is_some() { SlotSet::NONE } else { SlotSet::ALL });
+        Self { granted, routes, changed_at: unix_millis() }
     }
 
     /// Whether there is no coordinator, and so no other shard.

@@ -30,6 +30,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Notify, watch};
 
 use self::backlog::Backlog;
+pub use self::backlog::BacklogReader;
 pub use self::failover::{Failover, Request, ShardStatus};
 pub use self::feed::SyncRequest;
 pub use self::history::{History, ReplicationId, Token, Verdict};

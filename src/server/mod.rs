@@ -1,6 +1,7 @@
 //! Sockets, threads and time: what turns the engine into a running server.
 
 mod admin;
+mod cluster;
 mod housekeeping;
 mod libraries;
 mod migrate;
@@ -42,7 +43,10 @@ const FAMILIES: &[Family<ServerFn>] = &[
     // One line for each family.
     replication::FAMILY,
     replication::WAITS,
-    replication::CLUSTER,
+    cluster::TOPOLOGY,
+    cluster::KEYS,
+    cluster::MOVES,
+    cluster::HANDOVER,
     admin::ACL,
     admin::CLIENT,
     admin::COMMAND,
@@ -71,6 +75,7 @@ struct Server {
     /// In a cluster of shards.
     libraries: Option<libraries::SharedLibraries>,
     receipts: relay::Receipts,
+    sharding: Option<Arc<cluster::Sharding>>,
     admin: admin::Admin,
     shutdown: shutdown::Requests,
 }
@@ -166,6 +171,7 @@ impl Server {
     fn new(config: Config, disk: Arc<dyn Disk>, workers: net::Threads) -> anyhow::Result<Arc<Self>> {
         let (admin, net) = (admin::Admin::new(&config)?, net::Net::new(config.worker_threads()));
         let coordinator = Coordinator::of(&config)?;
+        let sharding = cluster::Sharding::new(&config, coordinator.as_ref())?;
         let is_named = config.cluster_enabled || coordinator.is_some();
         let identity = is_named.then(|| NodeIdentity::establish(&disk, &config)).transpose()?;
         let node_id = identity.as_ref().map_or(&admin.run_id, |identity| &identity.id).clone();
@@ -192,6 +198,7 @@ impl Server {
             coordinator,
             libraries,
             receipts: relay::Receipts::default(),
+            sharding,
             admin,
             workers,
             net,
@@ -215,6 +222,7 @@ impl Server {
             self.workers.first().spawn(libraries::follow(self.clone()));
             self.workers.first().spawn(relay::run(self.clone()));
         }
+        cluster::start(self);
         self.workers.first().spawn(housekeeping::run(self.clone()));
         Ok(())
     }

@@ -19,6 +19,7 @@ mod notifications;
 mod replication;
 mod scaling;
 mod sentinel;
+mod sharding;
 mod status;
 mod stock_replicas;
 mod streams;

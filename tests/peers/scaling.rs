@@ -1,9 +1,8 @@
-//! What `docs/scaling.md` recommends: cluster clients, other hosts, and a sharding proxy.
+//! What `docs/scaling.md` recommends: cluster clients, and other hosts.
 
-use std::net::TcpStream;
-use std::process::{Child, Command};
+use std::process::Command;
 
-use crate::support::{Client, Pair, Port, Program, Server, run_app, wait_caught_up, wait_for, wait_until};
+use crate::support::{Pair, Program, Server, run_app, wait_caught_up, wait_until};
 
 const GREET: &str = "#!lua name=greet
 redis.register_function{function_name = 'greet', flags = {'no-writes'},
@@ -39,36 +38,4 @@ fn replicas_on_other_hosts_serve_through_a_partition_and_then_catch_up() {
     let output = Command::new("tests/peers/namespaces").args(programs).output().unwrap();
     let (printed, logs) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(printed.ends_with("during the partition: 1\nafter it: sync_full:1 sync_partial_ok:1\n"), "{printed}{logs}");
-}
-
-struct KilledOnDrop(Child);
-
-impl Drop for KilledOnDrop {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
-#[test]
-fn scripts_with_hash_tags_run_on_two_pairs_behind_nutcracker() {
-    let (pairs, [listen, stats]) = ([Pair::start(), Pair::start()], [Port::reserve(), Port::reserve()]);
-    let mut config = include_str!("../../docs/service/nutcracker.yml").to_owned();
-    for (from, to) in [("22121", listen.number), ("7001", pairs[0].primary.port()), ("7002", pairs[1].primary.port())] {
-        config = config.replace(&format!(":{from}"), &format!(":{to}"));
-    }
-    let path = pairs[0].primary.dir().join("nutcracker.yml");
-    std::fs::write(&path, config).unwrap();
-    let mut command = Command::new("/usr/sbin/nutcracker");
-    command.args(["-a", "127.0.0.1", "-s", &stats.number.to_string(), "-o", "/dev/null", "-c"]).arg(path);
-    let _proxy = KilledOnDrop(command.spawn().expect("install Debian's nutcracker"));
-    let mut client = Client::over(wait_for("it listens", || TcpStream::connect(("127.0.0.1", listen.number)).ok()));
-
-    let transfer = "redis.call('DECRBY', KEYS[1], 5) return redis.call('INCRBY', KEYS[2], 5)";
-    for user in (0..40).map(|n| format!("{{{n}-user}}")) {
-        client.eval(transfer, &format!("2 {user}:checking {user}:savings")).is("5");
-        client.call(format!("MGET {user}:checking {user}:savings")).is("['-5', '5']");
-    }
-    let sizes = pairs.each_ref().map(|pair| pair.primary.client().call("DBSIZE").int());
-    assert!(sizes.iter().all(|size| *size > 0) && sizes[0] + sizes[1] == 80, "{sizes:?}");
-    pairs.iter().for_each(Pair::assert_same_data);
 }

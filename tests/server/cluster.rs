@@ -112,3 +112,57 @@ fn without_the_setting_cluster_commands_are_refused() {
         server.client().call(command).fails_with("ERR This instance has cluster support disabled");
     }
 }
+
+#[test]
+fn the_keys_of_a_slot_are_counted_listed_and_scanned_across_a_restart() {
+    let mut server = Server::with(CLUSTER);
+    let fill = (0..300).flat_map(|number| [format!("SET {{a}}{number} 1"), format!("SET key{number} 1")]);
+    server.client().pipeline(fill.chain(["SET {a}brief 1 PX 1".into(), "SAVE".into()]));
+    server.restart();
+    let mut client = server.client();
+    client.wait_for_reply("CLUSTER COUNTKEYSINSLOT 15495", "300");
+    assert!(
+        client.call("CLUSTER GETKEYSINSLOT 15495 7").texts().iter().filter(|key| key.starts_with("{a}")).count() == 7
+    );
+    client.call("CLUSTER SLOT-STATS ORDERBY KEY-COUNT LIMIT 1").is("[[15495, [key-count, 300]]]");
+    client.call("CLUSTER COUNTKEYSINSLOT 16384").fails_with("ERR Invalid slot");
+    client.call("CLUSTER GETKEYSINSLOT 1 -1").fails_with("ERR Invalid slot or number of keys");
+    for (pattern, count) in [("*", 600), ("{a}*", 300), ("{b}*", 0), ("key7", 1)] {
+        let (mut found, mut cursor) = (0, "0".to_owned());
+        loop {
+            let reply = client.call(["SCAN", &cursor, "MATCH", pattern]);
+            (cursor, found) = (reply.items()[0].text(), found + reply.items()[1].items().len());
+            assert!(cursor.parse::<u64>().unwrap() < 512 << 14);
+            if cursor == "0" {
+                break;
+            }
+        }
+        assert_eq!((found, client.call(["KEYS", pattern]).items().len()), (count, count), "{pattern}");
+    }
+}
+
+#[test]
+fn eviction_takes_the_worst_keys_whichever_slots_they_share() {
+    let server = Server::with("--cluster-enabled yes --maxmemory-policy volatile-ttl");
+    let (mut client, value) = (server.client(), "x".repeat(2000));
+    let set = |(tag, ttl)| (0..1500).map(move |number| (tag, number, ttl));
+    let keys = [("soon", 1000), ("late", 9000)].into_iter().flat_map(set);
+    client.pipeline(keys.map(|(tag, number, ttl)| format!("SET {{{tag}}}{number} {value} EX {ttl}")));
+    while client.call("DBSIZE").int() > 2700 {
+        let used = client.info_int("used_memory");
+        client.call(format!("CONFIG SET maxmemory {}", used - 100_000)).is("OK");
+    }
+    assert!(client.call("KEYS {late}*").items().len() > 1450);
+}
+
+#[test]
+fn changes_of_the_topology_are_refused_by_naming_the_tool() {
+    let server = Server::with(CLUSTER);
+    for request in ["MEET 127.0.0.1 1", "SETSLOT 1 STABLE", "ADDSLOTS 1", "FORGET x", "RESET", "FAILOVER"] {
+        server.client().call(format!("CLUSTER {request}")).fails_with("ERR CLUSTER").contains("moonwake cluster");
+    }
+    server.client().call("CLUSTER MOVESLOTS b 1").contains("need a coordinator");
+    server.client().call("HANDOVER RECORD {} 1").contains("only for the log");
+    server.client().call("HANDOVER KEYS id junk").contains("not receiving");
+    assert!(Server::builder().args("--shard-slots 5-1").fails_to_start().contains("'shard-slots' is wrong"));
+}

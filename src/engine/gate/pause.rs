@@ -4,7 +4,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::commands::Flags;
-use crate::engine::{Conditions, Engine};
+use crate::engine::{Conditions, Engine, ExclusiveTurn};
 
 /// Each has a pause of its own, which the others cannot end.
 #[derive(Clone, Copy)]
@@ -53,6 +53,18 @@ impl Engine {
     pub fn until_released(&self, flags: Flags) -> impl Future<Output = ()> + use<> {
         let mut pauses = self.pauses.subscribe();
         async move { drop(pauses.wait_for(|pauses| !holds_back(pauses, flags)).await) }
+    }
+
+    /// A turn in which the server may write of its own accord. Whoever has paused writes counts on there being none.
+    pub async fn exclusive_unless_paused(&self) -> ExclusiveTurn<'_> {
+        loop {
+            let turn = self.exclusive().await;
+            if !self.status.has(Conditions::WRITES_PAUSED) {
+                return turn;
+            }
+            drop(turn);
+            self.until_released(Flags::WRITE).await;
+        }
     }
 
     /// Runs for ever.

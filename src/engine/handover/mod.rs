@@ -19,9 +19,12 @@ use crate::store::Store;
 
 pub const NO_SUCH_MOVE: Error = Error::fixed("ERR This shard is not receiving that move");
 
+/// Those of every `HANDOVER` command.
+pub const FLAGS: Flags =
+    Flags::WRITE.union(Flags::ADMIN).union(Flags::NO_SCRIPT).union(Flags::NO_MULTI).union(Flags::SKIP_SLOWLOG);
+
 const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
-    let flags = Flags::WRITE.union(Flags::ADMIN).union(Flags::NO_SCRIPT).union(Flags::NO_MULTI);
-    Command::new(name, handler).arity(Exactly(4)).flags(flags.union(Flags::SKIP_SLOWLOG))
+    Command::new(name, handler).arity(Exactly(4)).flags(FLAGS)
 }
 
 pub const FAMILY: Family<EngineFn> = Family {
@@ -38,12 +41,18 @@ pub const FAMILY: Family<EngineFn> = Family {
 pub fn record_holding(sole: &mut Exclusive, holding: Holding, dropped: &SlotSet) {
     let (encoded, dropped_text) = (holding.encode(), dropped.to_string());
     sole.write(0, |mut tx| tx.effects().add_for_moonwake(&[b"HANDOVER", b"RECORD", &encoded, dropped_text.as_bytes()]));
-    sole.state.store.set_holding(holding, dropped);
     // Those who are sent elsewhere wait for this record, so it goes to the outbox first.
     sole.seal();
     sole.publish_effects();
-    routing::follow_change(sole);
+    take_holding(sole, holding, dropped);
     sole.commit();
+}
+
+fn take_holding(sole: &mut Exclusive, holding: Holding, dropped: &SlotSet) {
+    if sole.state.store.holding().is_none_or(|old| **old != holding) {
+        sole.state.store.set_holding(holding, dropped);
+        routing::follow_change(sole);
+    }
 }
 
 fn record(tx: &mut Transaction, args: Args, _: &mut dyn Reply) -> Outcome {
@@ -53,9 +62,7 @@ fn record(tx: &mut Transaction, args: Args, _: &mut dyn Reply) -> Outcome {
     let holding =
         Holding::decode(args[2]).map_err(|cause| Error::new(format!("ERR A shard's record is refused: {cause}")))?;
     let dropped = str::from_utf8(args[3]).ok().and_then(|text| text.parse().ok()).ok_or(Error::SYNTAX)?;
-    let sole = &mut tx.exclusive()?;
-    sole.state.store.set_holding(holding, &dropped);
-    routing::follow_change(sole);
+    take_holding(&mut tx.exclusive()?, holding, &dropped);
     Ok(())
 }
 

@@ -36,16 +36,22 @@ impl Default for Gauge {
     }
 }
 
+/// With the keys of an incoming move, which become data all at once.
+#[inline]
+fn data_bytes(store: &Store) -> usize {
+    store.data_bytes() + store.incoming().map_or(0, Store::data_bytes)
+}
+
 impl Gauge {
     #[inline]
     pub fn read(&self, store: &Store, engine: &Engine) -> usize {
         if store.is_holding_more() {
-            return store.data_bytes() + self.overhead;
+            return data_bytes(store) + self.overhead;
         }
         let [lately, before] = self.least_in_large_blocks;
         let passing = memory::in_large_blocks().saturating_sub(lately.min(before));
         let uncounted = engine.status.uncounted_bytes.load(Relaxed) + engine.clients.unsent_bytes.load(Relaxed);
-        memory::used().saturating_sub(passing + uncounted).max(store.data_bytes())
+        memory::used().saturating_sub(passing + uncounted).max(data_bytes(store))
     }
 }
 
@@ -53,7 +59,7 @@ impl Gauge {
 #[inline]
 pub(super) fn measure(sole: &mut Exclusive) -> usize {
     let counted = sole.state.gauge.read(&sole.state.store, sole.engine);
-    sole.state.gauge.overhead = counted - sole.state.store.data_bytes();
+    sole.state.gauge.overhead = counted - data_bytes(&sole.state.store);
     counted
 }
 

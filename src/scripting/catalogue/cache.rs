@@ -133,7 +133,12 @@ impl ScriptCache {
 
     /// Those from SCRIPT LOAD, in no order.
     pub fn kept(&self) -> impl Iterator<Item = &Arc<Program>> {
-        self.by_digest.iter().filter(|entry| entry.kept.load(Relaxed)).map(|entry| &entry.script)
+        self.all().filter(|(_, is_kept)| *is_kept).map(|(script, _)| script)
+    }
+
+    /// Each with whether it is from SCRIPT LOAD, in no order.
+    pub fn all(&self) -> impl Iterator<Item = (&Arc<Program>, bool)> {
+        self.by_digest.iter().map(|entry| (&entry.script, entry.kept.load(Relaxed)))
     }
 
     /// The size of all sources.

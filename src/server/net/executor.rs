@@ -42,7 +42,7 @@ impl Frontend for Attendant<'_> {
     }
 
     fn primary_address(&self) -> Option<String> {
-        self.peer.server.replication.primary_address(crate::server::replication::transport(self.peer))
+        self.peer.server.replication.primary_address(crate::server::cluster::transport(self.peer))
     }
 
     fn change_libraries(&mut self, tx: &mut Transaction, change: crate::engine::LibraryChange) {

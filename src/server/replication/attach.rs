@@ -90,7 +90,7 @@ fn address_of(peer: &Peer) -> Address {
 fn attach(peer: &mut Peer, tx: &mut Transaction, request: Option<SyncRequest>) -> Outcome {
     let profile = Profile {
         address: address_of(peer),
-        reached_at: super::cluster::reached_at(peer),
+        reached_at: crate::server::cluster::reached_at(peer),
         introduction: peer.introduction.clone(),
         acknowledges: request.is_some(),
     };

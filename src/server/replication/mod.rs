@@ -1,7 +1,6 @@
 //! The commands of replication, and the socket that a replica opens.
 
 mod attach;
-mod cluster;
 mod role;
 mod shard;
 mod tokens;
@@ -11,7 +10,6 @@ use std::sync::Arc;
 
 use tokio::net::TcpStream;
 
-pub use self::cluster::{FAMILY as CLUSTER, transport};
 use super::ServerFn;
 use super::tls::Tls;
 use crate::commands::{Command, Family, Group};

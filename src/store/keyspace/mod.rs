@@ -156,6 +156,11 @@ impl Keyspace {
         self.partitions().map(|partition| partition.tally.bytes).sum()
     }
 
+    /// The same for some slots of a keyspace that is by slot.
+    pub fn bytes_in(&self, wanted: &SlotSet) -> usize {
+        wanted.iter().filter_map(|slot| self.slots.as_ref()?.get(slot)).map(|partition| partition.tally.bytes).sum()
+    }
+
     /// A point-in-time copy of some slots. It takes a step for each slot, however many keys they have.
     pub(super) fn copy_of(&self, wanted: &SlotSet) -> Self {
         Self { whole: Partition::default(), slots: self.slots.as_ref().map(|slots| slots.copy_of(wanted)) }
