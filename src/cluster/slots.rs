@@ -34,30 +34,60 @@ fn crc(text: &[u8]) -> u16 {
     words.iter().fold(head, |crc, word| crc_of_word(u64::from_le_bytes(*word) ^ u64::from(crc.swap_bytes())))
 }
 
+/// Which byte of a word is the first with this value, or 8.
+#[inline(always)]
+fn position_in(word: u64, byte: u8) -> usize {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let differences = word ^ (EACH * u64::from(byte));
+    (differences.wrapping_sub(EACH) & !differences & (0x80 * EACH)).trailing_zeros() as usize / 8
+}
+
 /// Where a byte other than zero first is.
 #[inline(always)]
 fn position(byte: u8, text: &[u8]) -> Option<usize> {
-    const EACH: u64 = 0x0101_0101_0101_0101;
-    let in_word = |word: u64| {
-        let differences = word ^ (EACH * u64::from(byte));
-        let found = differences.wrapping_sub(EACH) & !differences & (0x80 * EACH);
-        (found != 0).then(|| found.trailing_zeros() as usize / 8)
-    };
-    in_word(first_word(text)).or_else(|| match text.len() {
-        ..=8 => None,
-        len @ ..=16 => Some(len - 8 + in_word(first_word(&text[len - 8..]))?),
-        _ => memchr::memchr(byte, text),
-    })
+    let mut start = 0;
+    while start < text.len() {
+        if start > 32 {
+            return Some(start + memchr::memchr(byte, &text[start..])?);
+        }
+        match position_in(first_word(&text[start..]), byte) {
+            8 => start += 8,
+            found => return Some(start + found),
+        }
+    }
+    None
 }
 
 /// The part of a key that decides its slot: what stands in its first braces, if anything does, or else all of it.
 #[inline(always)]
 pub fn hash_tag(key: &[u8]) -> &[u8] {
-    let inside = position(b'{', key).map(|open| &key[open + 1..]);
-    inside.and_then(|rest| Some(&rest[..position(b'}', rest)?])).filter(|tag| !tag.is_empty()).unwrap_or(key)
+    let Some(open) = position(b'{', key) else { return key };
+    match position(b'}', &key[open + 1..]) {
+        Some(len @ 1..) => &key[open + 1..][..len],
+        _ => key,
+    }
 }
 
+#[inline]
 pub fn key_slot(key: &[u8]) -> u16 {
+    // The two commonest kinds stay in registers: a short tag at the front, and a short key without one.
+    if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+        let (first, last) = (u64::from_le_bytes(*first), u64::from_le_bytes(*last));
+        if key[0] == b'{' {
+            let inside = first >> 8 | u64::from(*key.get(8).unwrap_or(&0)) << 56;
+            if let len @ 1..8 = position_in(inside, b'}') {
+                return crc_of_word(inside << (64 - 8 * len)) % SLOTS;
+            }
+        } else if key.len() <= 16 && position_in(first, b'{') == 8 && position_in(last, b'{') == 8 {
+            let head = crc_of_word(first.unbounded_shl(128 - 8 * key.len() as u32));
+            return crc_of_word(last ^ u64::from(head.swap_bytes())) % SLOTS;
+        }
+    }
+    any_slot(key)
+}
+
+#[inline(never)]
+fn any_slot(key: &[u8]) -> u16 {
     crc(hash_tag(key)) % SLOTS
 }
 

@@ -46,7 +46,7 @@ pub use editions::Editions;
 pub use exclusive::Exclusive;
 pub use gate::{Pause, PauseCause, SlotUse};
 pub use invalidation::Invalidation;
-pub use prefetch::prefetch;
+pub use prefetch::{prefetch, prefetch_by_slot};
 pub use pubsub::{Channels, Subscription};
 pub use relay::{Bundle, MAX_RELAY_BYTES, Relay, Spread, deliver_relayed};
 pub use replay::{ReplayError, replay};

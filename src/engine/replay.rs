@@ -49,7 +49,7 @@ pub fn replay(tx: &mut Transaction, batch: &Batch, forwards: bool) -> Result<(),
         if range.end > prefetched {
             prefetched = commands.len().min(done + WINDOW);
             let ahead = commands[done..prefetched].iter();
-            let ahead = ahead.filter_map(|(entry, range)| Some((tx.session.db, (*entry)?, &args[range.clone()], None)));
+            let ahead = ahead.filter_map(|(entry, range)| Some((tx.session.db, (*entry)?, &args[range.clone()])));
             tx.access.state().inspect(|state| prefetch(&state.store, ahead));
         }
         done = range.end;

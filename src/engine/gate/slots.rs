@@ -4,7 +4,7 @@
 
 use super::{Gate, Refusal, ScriptPass};
 use crate::cluster::key_slot;
-use crate::commands::Flags;
+use crate::commands::{Flags, Keys};
 use crate::engine::routing::{self, Place};
 use crate::engine::table::Run;
 use crate::engine::{Conditions, Entry, Session};
@@ -21,8 +21,16 @@ pub enum SlotUse {
 }
 
 impl SlotUse {
-    #[inline]
+    #[inline(always)]
     pub fn of(entry: &Entry, args: Args) -> Self {
+        match (entry.spec.keys, args) {
+            ([Keys::First(_) | Keys::Range { first: 1, last: 1, .. }], [_, key, ..]) => Self::One(key_slot(key)),
+            _ => Self::of_any(entry, args),
+        }
+    }
+
+    #[inline(never)]
+    fn of_any(entry: &Entry, args: Args) -> Self {
         let mut used = Self::None;
         entry.spec.for_each_key(args, |position, _| used = used.and(Self::One(key_slot(args[position]))));
         let channels = if entry.spec.flags.contains(Flags::SHARDED) { entry.spec.channels.among(args) } else { &[] };

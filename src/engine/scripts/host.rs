@@ -59,7 +59,7 @@ impl Host for ScriptHost<'_, '_> {
     fn prefetch(&mut self, calls: &[[&[u8]; 3]]) {
         let entry = calls.first().and_then(|call| self.tx.engine.table.find(call));
         if let Some((entry, state)) = entry.zip(self.tx.access.state()) {
-            prefetch(&state.store, calls.iter().map(|call| (self.tx.session.db, entry, &call[..], None)));
+            prefetch(&state.store, calls.iter().map(|call| (self.tx.session.db, entry, &call[..])));
         }
     }
 

@@ -124,7 +124,7 @@ impl Executor {
                 calls.push((job.session.db, entry, start..args.len()));
             }
         }
-        prefetch(&state.store, calls.iter().map(|(db, entry, range)| (*db, *entry, &args[range.clone()], None)));
+        prefetch(&state.store, calls.iter().map(|(db, entry, range)| (*db, *entry, &args[range.clone()])));
     }
 }
 

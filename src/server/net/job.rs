@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering;
 
-use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 use tracing::warn;
 
@@ -12,10 +11,12 @@ use super::waiting::Wait;
 use super::{Answer, Peer};
 use crate::commands::Flags;
 use crate::config::Config;
-use crate::engine::{CountedAs, Engine, Entry, Next, Replies, Session, Signals, SlotUse, Transaction, Turn, prefetch};
+use crate::engine::{
+    CountedAs, Engine, Next, Replies, Session, Signals, SlotUse, Transaction, Turn, prefetch, prefetch_by_slot,
+};
 use crate::memory;
 use crate::persistence::Unsettled;
-use crate::protocol::{Args, Reply, RespReply};
+use crate::protocol::{Reply, RespReply};
 use crate::server::Server;
 
 /// Requests whose keys are prefetched together.
@@ -233,11 +234,15 @@ fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, 
     let calls = requests
         .iter()
         .map(|request| (request.entry(table), &args[request.args.start - first..request.args.end - first]));
-    let mut slots = ArrayVec::<_, WINDOW>::new();
+    let mut slots = None;
     if tx.config().cluster_enabled {
-        find_slots(tx, calls.clone(), &mut slots);
+        let slots = slots.insert([SlotUse::None; WINDOW]);
+        // While a script is busy, every command that has keys is refused.
+        if let Ok(state) = tx.state() {
+            prefetch_by_slot(&state.store, calls.clone(), slots);
+        }
     } else if let ([_, _, ..], Ok(state)) = (requests, tx.state()) {
-        prefetch(&state.store, calls.clone().filter_map(|(entry, args)| Some((tx.session.db, entry?, args, None))));
+        prefetch(&state.store, calls.clone().filter_map(|(entry, args)| Some((tx.session.db, entry?, args))));
     }
     let (mut done, mut stop) = (0, None);
     for (entry, args) in calls {
@@ -254,8 +259,8 @@ fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, 
         if signals.contains(Signals::MAIL) {
             tx.session.client.collect_mail(&mut replies.bytes);
         }
-        if let Some(slots) = slots.get(done) {
-            tx.foresee(*slots);
+        if let Some(slots) = &slots {
+            tx.foresee(slots[done]);
         }
         let start = replies.bytes.len();
         let next = tx.execute(entry, args, replies);
@@ -276,22 +281,6 @@ fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, 
     drop(args);
     input.advance(done);
     stop
-}
-
-/// Works out each request's slots, and prefetches its keys by them.
-#[inline(never)]
-fn find_slots<'c, 'e: 'c>(
-    tx: &Transaction,
-    calls: impl Iterator<Item = (Option<&'e Entry>, Args<'c>)> + Clone,
-    slots: &mut ArrayVec<SlotUse, WINDOW>,
-) {
-    slots.extend(calls.clone().map(|(entry, args)| entry.map_or(SlotUse::None, |entry| SlotUse::of(entry, args))));
-    if let ([_, _, ..], Ok(state)) = (&slots[..], tx.state()) {
-        let keys = state.store.databases()[0].table();
-        slots.iter().filter_map(|slots| slots.one()).for_each(|slot| keys.of_slot(slot).prefetch_head());
-        let calls = calls.zip(&*slots).filter_map(|((entry, args), slots)| Some((0, entry?, args, Some(slots.one()?))));
-        prefetch(&state.store, calls);
-    }
 }
 
 /// A web page can make a browser post to any port, and the lines of its body would run as inline commands.

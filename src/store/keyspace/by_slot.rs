@@ -83,9 +83,11 @@ impl Group {
 
     #[inline(always)]
     fn set_counts(&mut self, index: usize, new: [usize; 2]) {
-        let new = new.map(|count| count as u32);
+        let new = [new[0] as u32, new[1] as u32];
         let old = std::mem::replace(&mut self.cell(index).counts, new);
-        self.counts = [0, 1].map(|class| self.counts[class] + new[class] as usize - old[class] as usize);
+        for (class, count) in self.counts.iter_mut().enumerate() {
+            *count = *count + new[class] as usize - old[class] as usize;
+        }
     }
 
     fn set(&mut self, index: usize, partition: Option<Arc<Partition>>) -> Option<Arc<Partition>> {
@@ -112,32 +114,42 @@ impl BySlot {
     /// A slot's partition, to be changed. One is made if it has none.
     #[inline(never)]
     pub fn open(&mut self, slot: u16) -> &mut Partition {
-        let (group, index) = place_of(slot);
-        if self.open != Some(slot) {
+        let ((group, index), was_open) = (place_of(slot), self.open == Some(slot));
+        if !was_open {
             self.close();
             self.open = Some(slot);
-            self.partly_volatile -= partly_volatile_in(self.get(slot));
         }
-        if self.groups[group].cell(index).partition.is_none() {
-            std::hint::cold_path();
-            self.groups[group].set(index, Some(self.spare.take().unwrap_or_default()));
+        if self.shared(slot).is_none() {
+            self.fill(slot);
         }
-        Arc::make_mut(self.groups[group].cell(index).partition.as_mut().expect("it has just been made"))
+        let cell = self.groups[group].cell(index);
+        let partition = Arc::make_mut(cell.partition.as_mut().expect("it has just been made"));
+        if !was_open {
+            self.partly_volatile -= partition.tally.partly_volatile;
+        }
+        partition
+    }
+
+    #[cold]
+    fn fill(&mut self, slot: u16) {
+        let (group, index) = place_of(slot);
+        self.groups[group].set(index, Some(self.spare.take().unwrap_or_default()));
     }
 
     #[inline(always)]
     fn close(&mut self) {
-        let Some((group, index)) = self.open.take().map(place_of) else { return };
+        let Some(slot) = self.open.take() else { return };
+        let (group, index) = place_of(slot);
         let group = &mut self.groups[group];
-        let cell = group.cell(index);
-        let Some(partition) = &cell.partition else { return };
-        self.partly_volatile += partition.tally.partly_volatile;
+        let Some(cells) = &group.cells else { return };
+        let Cell { partition: Some(partition), counts: counted } = &cells[index] else { return };
         let (counts, may_be_timed) = (counts_of(partition), partition.table.may_be_timed());
+        self.partly_volatile += partition.tally.partly_volatile;
         if counts[0] == 0 {
             self.spare = group.set(index, None);
             return;
         }
-        if counts != cell.counts.map(|count| count as usize) {
+        if counts[0] != counted[0] as usize || counts[1] != counted[1] as usize {
             group.set_counts(index, counts);
         }
         if may_be_timed {
@@ -211,22 +223,36 @@ impl BySlot {
         })
     }
 
-    fn marked_before(&mut self, end: u16, marks: impl Fn(&Group) -> u128) -> Option<u16> {
+    /// The last slot before `end` that has a mark, and whose partition is wanted.
+    #[inline(always)]
+    fn last_before(
+        &mut self,
+        end: u16,
+        marks: impl Fn(&Group) -> u128,
+        is_wanted: impl Fn(&Partition) -> bool,
+    ) -> Option<u16> {
         self.close();
         let (last, index) = place_of(end.checked_sub(1)?);
-        (0..=last).rev().find_map(|group| {
-            let marks = marks(&self.groups[group]) & u128::MAX >> if group == last { GROUP_LEN - 1 - index } else { 0 };
-            Some((group * GROUP_LEN) as u16 + marks.checked_ilog2()? as u16)
-        })
+        for (at, group) in self.groups[..=last].iter().enumerate().rev() {
+            let Some(cells) = &group.cells else { continue };
+            let mut marks = marks(group) & u128::MAX >> if at == last { GROUP_LEN - 1 - index } else { 0 };
+            while let Some(index) = marks.checked_ilog2() {
+                if cells[index as usize].partition.as_deref().is_some_and(&is_wanted) {
+                    return Some((at * GROUP_LEN) as u16 + index as u16);
+                }
+                marks ^= 1 << index;
+            }
+        }
+        None
     }
 
     pub fn used_before(&mut self, end: u16) -> Option<u16> {
-        self.marked_before(end, |group| group.used)
+        self.last_before(end, |group| group.used, |_| true)
     }
 
-    /// The last slot before `end` that may hold a deadline.
-    pub fn timed_before(&mut self, end: u16) -> Option<u16> {
-        self.marked_before(end, |group| group.timed)
+    /// The last slot before `end` that may hold a deadline before `now`.
+    pub fn due_before(&mut self, end: u16, now: u64) -> Option<u16> {
+        self.last_before(end, |group| group.timed, |partition| partition.table.may_have_due(now))
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = &Partition> {

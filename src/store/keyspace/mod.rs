@@ -45,7 +45,13 @@ impl Default for Sweep {
 #[inline(always)]
 fn slot_of(key: &[u8], known: Option<u16>) -> u16 {
     debug_assert!(known.is_none_or(|slot| slot == key_slot(key)));
-    known.unwrap_or_else(|| key_slot(key))
+    known.unwrap_or_else(|| unknown_slot(key))
+}
+
+/// Out of line, so that the many places that look a key up stay small.
+#[inline(never)]
+fn unknown_slot(key: &[u8]) -> u16 {
+    key_slot(key)
 }
 
 impl Keyspace {
@@ -78,7 +84,8 @@ impl Keyspace {
     /// Only for a keyspace that is by slot.
     #[inline(always)]
     pub fn of_slot(&self, slot: u16) -> &Table {
-        &self.slots.as_ref().and_then(|slots| slots.get(slot)).unwrap_or(&self.whole).table
+        let Some(slots) = &self.slots else { return &self.whole.table };
+        &slots.get(slot).unwrap_or(&self.whole).table
     }
 
     #[inline(always)]
@@ -205,7 +212,7 @@ impl Keyspace {
     pub(super) fn sweep(&mut self, sweep: &mut Sweep, now: u64, mut due: impl FnMut(&[u8])) -> bool {
         let mut budget = SWEEP_STEP;
         let Some(slots) = &mut self.slots else { return self.whole.sweep(&mut sweep.segments, &mut budget, now, due) };
-        while let Some(slot) = slots.timed_before(sweep.partitions) {
+        while let Some(slot) = slots.due_before(sweep.partitions, now) {
             if std::mem::replace(&mut sweep.partitions, slot + 1) != slot + 1 {
                 sweep.segments = usize::MAX;
             }

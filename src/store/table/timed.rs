@@ -53,6 +53,12 @@ impl Table {
         !self.timed.0.is_empty()
     }
 
+    /// A quick look: it is false only if nothing is due before `now`.
+    #[inline(always)]
+    pub(in crate::store) fn may_have_due(&self, now: u64) -> bool {
+        self.segments.len() > 16 || self.segments.iter().any(|segment| segment.earliest < now)
+    }
+
     /// The last segment before `end` that may hold a deadline.
     pub(in crate::store) fn timed_segment_before(&self, end: usize) -> Option<usize> {
         self.timed.last_before(end)
