@@ -105,8 +105,9 @@ mod tests {
     fn agrees_with_the_definition() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let len = random.usize(..40);
+            let len = random.usize(..60);
             let key: Vec<_> = (0..len).map(|_| *b"{}z|\0".get(random.usize(..20)).unwrap_or(&random.u8(..))).collect();
+            let key = if random.u8(..4) == 0 { [b"{", &key[..]].concat() } else { key };
             let inside = key.iter().position(|byte| *byte == b'{').map(|open| &key[open + 1..]);
             let tag = inside.and_then(|rest| Some(&rest[..rest.iter().position(|byte| *byte == b'}')?]));
             let tag = tag.filter(|tag| !tag.is_empty()).unwrap_or(&key);

@@ -40,9 +40,10 @@ pub struct State {
 }
 
 impl State {
-    /// Whether it has no keys and no libraries.
+    /// Whether it has no keys, no libraries and no slots.
     pub fn is_empty(&self) -> bool {
         self.catalogue.libraries.iter().len() == 0
+            && self.store.holding().is_none_or(|holding| holding.slots.is_empty() && holding.transfer.is_none())
             && self.store.databases().iter().all(|database| database.table().is_empty())
     }
 

@@ -18,7 +18,7 @@ pub const FAMILY: Family<EngineFn> = Family {
             .help("", "In cluster mode, lets a replica serve this connection's reads."),
         command("readwrite", |tx, _, reply| choose_reads(tx, false, reply)).help("", "Undoes READONLY."),
         command("asking", |tx, _, reply| choose_reads(tx, tx.session.reads_from_replica, reply))
-            .help("", "Accepted in cluster mode, where it has no effect: slots never move."),
+            .help("", "Accepted in cluster mode, where it has no effect: slots move whole."),
     ],
 };
 

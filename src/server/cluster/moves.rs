@@ -50,7 +50,13 @@ pub const FAMILY: Family<ServerFn> = Family {
         refused("cluster|flushslots", Exactly(2), ""),
         refused("cluster|forget", Exactly(3), "node-id"),
         refused("cluster|meet", AtLeast(4), "ip port [bus-port]"),
-        refused("cluster|migration", AtLeast(4), "action argument [argument ...]"),
+        Command::new("cluster|migration", migration as ServerFn)
+            .arity(AtLeast(4))
+            .flags(Flags::ADMIN.union(Flags::STALE))
+            .help(
+                "STATUS ALL | STATUS ID id",
+                "Returns an empty list, since IMPORT is refused: see CLUSTER MOVESTATUS.",
+            ),
         refused("cluster|replicate", Exactly(3), "node-id"),
         refused("cluster|reset", AtLeast(2), "[HARD | SOFT]").flags(Flags::NO_SCRIPT),
         refused("cluster|set-config-epoch", Exactly(3), "epoch"),
@@ -99,6 +105,13 @@ fn refuse(_: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn Reply) -> 
     let advice = " is not supported: shards join through their coordinator, 'moonwake cluster rebalance' and 'moonwake \
                   cluster remove-shard' move slots, and 'moonwake failover' changes a primary";
     Err(Error::quoting("ERR CLUSTER ", &args[1].to_ascii_uppercase(), advice))
+}
+
+fn migration(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+    match args[2].eq_ignore_ascii_case(b"STATUS") {
+        true => require_cluster_mode(tx).map(|()| reply.array(0)),
+        false => refuse(peer, tx, args, reply),
+    }
 }
 
 fn slotmap(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {

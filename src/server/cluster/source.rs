@@ -12,10 +12,11 @@ use super::link::{Link, Refusal};
 use super::moves::Phase;
 use super::switch::{self, Swap};
 use super::tail::Tail;
-use super::{MOVING, Node, Stored};
+use super::{MOVING, Node, Record, Stored};
 use crate::cluster::{Holding, SlotSet, Stage, Transfer};
 use crate::engine::State;
 use crate::engine::handover::{Load, pack};
+use crate::protocol::Error;
 use crate::server::libraries;
 
 /// The target may be settling the move before this one.
@@ -70,7 +71,7 @@ impl Move {
         Err(failure)
     }
 
-    fn freeze(&self, state: &State) -> Result<Option<super::Record>, crate::protocol::Error> {
+    fn freeze(&self, state: &State) -> Result<Option<Record>, Error> {
         let holding = self.node.sharding.holding_in(state)?;
         if holding.transfer.is_some() || !holding.slots.covers(&self.frozen.slots) {
             return Err(MOVING);

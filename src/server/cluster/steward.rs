@@ -11,8 +11,8 @@ use tracing::{info, warn};
 
 use super::link::Link;
 use super::{MapNews, Node, Stored, switch};
-use crate::cluster::etcd::Change;
-use crate::cluster::{Circumstances, Correction, SlotMap, Stage, Transfer, reconcile};
+use crate::cluster::etcd::{Change, Condition};
+use crate::cluster::{Circumstances, Correction, Holding, SlotMap, Stage, Transfer, reconcile};
 use crate::engine::routing::{self, Routes};
 use crate::engine::{State, unix_millis};
 
@@ -206,9 +206,10 @@ impl Steward {
             Ok(_) if *stage == Stage::Ready => drop(reconcile_with_etcd(node).await?),
             Err(cause) if *stage == Stage::Ready => return Err(cause),
             Err(_) if answered.elapsed() < SOURCE_PATIENCE => return Ok(()),
-            _ => {}
+            Err(cause) => warn!("The source of a move cannot be asked about it: {cause:#}"),
+            Ok(_) => {}
         }
-        let discard = |holding: &crate::cluster::Holding| {
+        let discard = |holding: &Holding| {
             holding
                 .transfer_at(*stage)
                 .inspect(|_| info!("Dropping the keys of a move that the shard {peer} has given up"))?;
@@ -225,7 +226,7 @@ async fn forget_retired(Node { sharding, .. }: &Node, map: Option<&SlotMap>) -> 
     for (name, _) in map.shards.iter().filter(|(_, allotment)| allotment.retired) {
         if view.shards.get(name).is_some_and(|shard| !shard.members.iter().any(|member| member.is_running)) {
             let (key, value, record) = (sharding.map_key(), map.encode(), sharding.coordinator.record_key(name));
-            let unchanged = crate::cluster::etcd::Condition::Holds(&key, &value);
+            let unchanged = Condition::Holds(&key, &value);
             sharding.coordinator.etcd.transact(&[unchanged], &[Change::Delete(&record)]).await?;
         }
     }

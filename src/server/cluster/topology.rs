@@ -14,7 +14,7 @@ use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::server::{Peer, ServerFn};
 
 const fn about_node(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
-    Command::new(name, handler).arity(Exactly(3)).flags(Flags::ADMIN.union(Flags::STALE).union(Flags::SHARES))
+    query(name, handler).arity(Exactly(3)).flags(Flags::ADMIN)
 }
 
 pub const FAMILY: Family<ServerFn> = Family {
@@ -32,9 +32,11 @@ pub const FAMILY: Family<ServerFn> = Family {
         about_node("cluster|replicas", replicas).help("node-id", "Lists a primary's replicas, as CLUSTER NODES does."),
         about_node("cluster|slaves", replicas).help("node-id", "The same as CLUSTER REPLICAS."),
         about_node("cluster|count-failure-reports", failure_reports)
-            .flags(Flags::LOADING)
             .help("node-id", "Returns 1 if the coordinator holds a server for failed, or else 0."),
-        about_node("cluster|saveconfig", saveconfig).arity(Exactly(2)).help("", "Does nothing: each change is saved."),
+        Command::new("cluster|saveconfig", saveconfig as ServerFn)
+            .arity(Exactly(2))
+            .flags(Flags::ADMIN.union(Flags::STALE))
+            .help("", "Does nothing: each change is saved."),
     ],
 };
 
