@@ -38,7 +38,8 @@ pub fn against_standalone(options: &Options) -> Result<table::Rows> {
             loads.push(load::generator(server, 50, &[call], options.keys, Order::Random)?);
         }
         for depth in [1, 32] {
-            let mut cpu = |at: usize| Ok(load::cpu_each(&servers[at], &mut loads[at], Pace::Pipeline(depth), ROUND)?.1);
+            let mut cpu =
+                |at: usize| anyhow::Ok(load::cpu_each(&servers[at], &mut loads[at], Pace::Pipeline(depth), ROUND)?.1);
             let pairs = (0..options.rounds).map(|_| Ok((cpu(0)?, cpu(1)?))).collect::<Result<_>>()?;
             let (alone, slotted) = median(pairs, |(alone, slotted): &(f64, f64)| slotted / alone);
             let cost = format!("{:+.1}%", (slotted / alone - 1.0) * 100.0);
