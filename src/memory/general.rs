@@ -62,13 +62,17 @@ pub fn in_large_blocks() -> usize {
 
 /// Takes back what other threads have freed for this one, and gives free pages to the system: all, or those long idle.
 pub fn collect(all: bool) {
-    unsafe extern "C" {
-        // SAFETY: this is mimalloc's declaration, and any thread may call it at any time.
-        safe fn mi_collect(force: bool);
-    }
     // It does nothing on a thread that has never allocated.
     drop(std::hint::black_box(Box::new(0u8)));
-    mi_collect(all);
+    mimalloc::collect(all);
+}
+
+/// By default mimalloc keeps free pages for four seconds, and for good unless they make up a whole huge page.
+pub fn return_pages_promptly() {
+    // Milliseconds, which it multiplies by four.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 50);
+    // KiB.
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
 }
 
 /// Notes that a block of `new` bytes has taken the place of one of `old` bytes. Either may be none.

@@ -34,6 +34,7 @@ pub fn purge() {
 /// Takes a thread for good.
 pub fn return_free_pages() -> ! {
     huge_pages::hold_off();
+    general::return_pages_promptly();
     loop {
         std::thread::sleep(RETURN_PERIOD);
         if general::used() >= huge_pages::WORTHWHILE {

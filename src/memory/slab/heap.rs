@@ -12,13 +12,16 @@ use super::free_list::FreeList;
 use super::pool::{HUGE_PAGE, Pool};
 use crate::memory::huge_pages;
 
-const PAGE_LENS: [usize; 2] = [64 << 10, HUGE_PAGE];
+const PAGE_LENS: [usize; TIERS] = [64 << 10, 256 << 10, HUGE_PAGE];
+pub const TIERS: usize = 3;
+/// Growing collections pass through every class up to this one, and would leave a huge page half used in each.
+const MIDDLE_END: usize = (8 << 10) + 64;
 const HEADER_LEN: usize = 64;
 
 /// Which of [`PAGE_LENS`] a class uses.
 #[inline(always)]
 fn tier(class: Class) -> usize {
-    usize::from(class.size() > SMALL_END)
+    usize::from(class.size() > SMALL_END) + usize::from(class.size() > MIDDLE_END)
 }
 
 fn blocks_per_page(class: Class) -> usize {
@@ -114,7 +117,7 @@ struct Bin {
 
 pub struct Heap {
     bins: [Bin; CLASSES],
-    pub pools: [Pool; 2],
+    pub pools: [Pool; TIERS],
     /// The bytes of the blocks that are given out.
     pub live: usize,
     /// The bytes of the pages in use that may be resident.
@@ -125,7 +128,7 @@ impl Heap {
     pub const fn new() -> Self {
         Self {
             bins: [const { Bin { with_room: PageList(Vec::new()), evacuating: PageList(Vec::new()), pages: 0 } }; _],
-            pools: [Pool::new(PAGE_LENS[0]), Pool::new(PAGE_LENS[1])],
+            pools: [Pool::new(PAGE_LENS[0]), Pool::new(PAGE_LENS[1]), Pool::new(PAGE_LENS[2])],
             live: 0,
             touched: 0,
         }
@@ -262,7 +265,7 @@ mod tests {
     #[test]
     fn blocks_never_overlap_and_an_evacuation_frees_the_sparse_pages() {
         let (mut heap, mut random, mut blocks) = (Heap::new(), fastrand::Rng::with_seed(1), Vec::new());
-        for lens in [[24, 100, 2000], [100, 2100, 5000], [8, 24, 700]] {
+        for lens in [[24, 100, 2000], [100, 2100, 5000], [8, 24, 9000]] {
             for _ in 0..15_000 {
                 let class = Class::holding(lens[random.usize(..3)]).unwrap();
                 blocks.push(Marked::new(&mut heap, class, random.u8(..)));

@@ -198,7 +198,7 @@ pub(super) fn flush_cache() {
 
 /// Gives free pages back to the system: all, or those that have not been wanted since the last call.
 pub(super) fn return_pages(all: bool) {
-    for tier in 0..2 {
+    for tier in 0..heap::TIERS {
         let idle = HEAP.lock().pools[tier].take_idle(all);
         for pages in idle.return_to_system().chunks(256) {
             HEAP.lock().pools[tier].put_clean(pages);
