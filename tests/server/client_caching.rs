@@ -188,6 +188,21 @@ fn invalidations_go_to_a_resp2_subscriber_until_it_is_gone() {
 }
 
 #[test]
+fn a_redirect_is_broken_as_soon_as_its_target_has_quit() {
+    let server = Server::start();
+    let (mut listener, mut writer) = (server.client3(), server.client());
+    let id = listener.call("CLIENT ID").int();
+    let mut cache = tracking(&server, &format!("REDIRECT {id}"));
+    cache.call("GET k").is("nil");
+    // Its unread replies keep it listed.
+    writer.call("SETRANGE large 20000000 x").succeeds();
+    listener.send_raw("GET large\r\nQUIT\r\n");
+    wait_until("it has quit", || writer.call("CLIENT LIST").text().contains("cmd=quit"));
+    writer.call("SET k 1").is("OK");
+    cache.read().is(format!(">[tracking-redir-broken, {id}]"));
+}
+
+#[test]
 fn the_table_keeps_to_its_limit_and_goes_with_the_last_client() {
     let server = Server::with("--tracking-table-max-keys 10");
     let (mut cache, mut other) = (tracking(&server, ""), server.client());

@@ -36,6 +36,8 @@ bitflags::bitflags! {
         /// Stop blocking as if the timeout had passed.
         const UNBLOCK = 1 << 2;
         const UNBLOCK_WITH_ERROR = 1 << 3;
+        /// It has said `QUIT`, and stays listed only until its last replies are sent.
+        const LEAVING = 1 << 4;
     }
 }
 

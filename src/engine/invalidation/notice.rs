@@ -1,9 +1,11 @@
 //! Getting an invalidation to the connection that is to hear it, in the form that it understands.
 
+use std::sync::Arc;
+
 use super::prefixes::Change;
 use super::{CacheOptions, Scope};
 use crate::config::Config;
-use crate::engine::{Client, Engine};
+use crate::engine::{Client, Engine, Signals};
 use crate::protocol::{Protocol, Reply, RespReply};
 
 pub struct Notifier<'a> {
@@ -61,7 +63,9 @@ impl Notifier<'_> {
 
     /// `None` stands for all keys.
     fn send(&self, client: &Client, options: CacheOptions, keys: Option<&[&[u8]]>) {
-        let target = match options.redirect.map(|id| self.engine.clients.get(id).ok_or(id)).transpose() {
+        let is_listening = |target: &Arc<Client>| !target.signals().intersects(Signals::KILL | Signals::LEAVING);
+        let target = options.redirect.map(|id| self.engine.clients.get(id).filter(is_listening).ok_or(id));
+        let target = match target.transpose() {
             Ok(target) => target,
             Err(gone) => return self.report_broken_redirect(client, gone),
         };

@@ -185,7 +185,10 @@ impl Job {
     fn follow(&mut self, next: Next, engine: &Engine) {
         self.wait = match next {
             Next::Proceed => None,
-            Next::Close => return self.is_closing = true,
+            Next::Close => {
+                self.session.client.signal(Signals::LEAVING);
+                return self.is_closing = true;
+            }
             Next::Block(waiting) => return self.wait = Some(Wait::Key(*waiting, None)),
             Next::Suspend => self.peer.suspended.take().map(Wait::Answer),
             Next::Retry(flags) => Some(retry_after(engine.until_released(flags))),
