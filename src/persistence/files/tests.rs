@@ -295,6 +295,17 @@ fn a_newer_format_is_refused_by_name_and_never_repaired() {
 }
 
 #[test]
+fn a_member_of_a_shard_becomes_a_new_node_only_if_repair_drops_data() {
+    let (files, sizes) = five_transactions(true);
+    for damage in [0, 1] {
+        let disk = changed(&files, SEGMENT, |log| log[sizes[1] + 40] ^= damage);
+        [super::standing::NODE, super::standing::SHARD].iter().for_each(|it| it.write(&disk.shared(), &0).unwrap());
+        repair(&disk.shared(), &Config::default(), &mut |_| {}).unwrap();
+        assert_eq!(disk.files().contains_key("node.cbor"), damage == 0);
+    }
+}
+
+#[test]
 fn repair_keeps_a_copy_and_what_comes_before_the_damage() {
     let (files, sizes) = five_transactions(true);
     let (disk, mut said) = (changed(&files, SEGMENT, |log| log[sizes[1] + 40] ^= 1), String::new());

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::machine::{Holding, Memory};
 use crate::config::Config;
-use crate::persistence::files::{Disk, NodeIdentity, Result, SealedFormat};
+use crate::persistence::files::standing::SHARD as FORMAT;
+use crate::persistence::files::{Disk, NodeIdentity, Result};
 use crate::replication::{Token, Verdict};
 
-const FORMAT: SealedFormat = SealedFormat { file: "shard.cbor", name: "moonwake-shard", version: 1 };
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
