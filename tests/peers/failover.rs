@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::support::{Builder, Client, EtcdCluster, Server, Shard, Workspace, wait_for, wait_until};
+use crate::support::{Builder, Client, EtcdCluster, Http, Server, Shard, Workspace, wait_for, wait_until};
 
 const LIBRARY: &str = "#!lua name=stock
 redis.register_function('take', function(keys) return redis.call('DECR', keys[1]) end)";
@@ -160,7 +160,7 @@ fn nothing_unconfirmed_is_shown_and_only_etcd_can_let_it_through() {
 
 #[test]
 fn a_silent_replica_is_left_behind_and_never_promoted_unless_forced() {
-    let (_etcd, mut shard) = shard_of(2);
+    let (etcd, mut shard) = shard_of(2);
     let ([primary, replica], tool) = (roles(&shard), Workspace::new());
     let mut client = shard.client(primary);
     client.call("CONFIG SET min-replicas-to-write 1").is("OK");
@@ -174,8 +174,13 @@ fn a_silent_replica_is_left_behind_and_never_promoted_unless_forced() {
     shard.nodes[replica].kill();
     shard.client(primary).pipeline(["CONFIG SET min-replicas-to-write 0", "SET k alone"]).last().unwrap().is("OK");
     shard.nodes[primary].kill();
+    let metrics = Http::reserve();
+    shard.nodes[replica].set_args(&format!("--coordinator {} --metrics-port {}", etcd.url("test"), metrics.0.number));
     shard.nodes[replica].start_again();
     until_info(&shard.nodes[replica], "shard_no_primary_reason", "have missed writes");
+    let shown = metrics.get("/metrics");
+    assert!(shown.contains("moonwake_shard_no_primary{reason=\"the running servers have missed writes"), "{shown}");
+    assert!(shown.contains(&format!("port=\"{}\"}} 1", shard.nodes[primary].port())), "{shown}");
     let url = shard.nodes[replica].url();
     tool.run(format!("failover {url}")).exits(1).says("have missed writes");
     tool.run(format!("failover {url} --force")).exits(0).says("may be lost");

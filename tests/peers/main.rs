@@ -11,6 +11,7 @@ mod etcd;
 mod failover;
 mod generated;
 mod harness;
+mod joining;
 mod manual;
 mod monitoring;
 mod moving;

@@ -24,6 +24,14 @@ impl Shard {
         shard
     }
 
+    /// Servers that have been started with the same coordinator, once all are in sync.
+    #[track_caller]
+    pub fn from_running(nodes: Vec<Server>) -> Self {
+        let shard = Self { nodes, login: None };
+        shard.wait_until_whole();
+        shard
+    }
+
     pub fn client(&self, node: usize) -> Client {
         let mut client = self.nodes[node].client();
         self.login.iter().for_each(|login| client.call(login).is("OK"));

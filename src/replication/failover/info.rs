@@ -3,7 +3,7 @@
 use super::{Failover, ShardStatus};
 use crate::cluster::ShardMember;
 use crate::config::Config;
-use crate::figures::{Figure, Report};
+use crate::figures::{Figure, Report, Rows};
 
 impl Failover {
     pub(in crate::replication) fn report(&self, config: &Config, node_id: &str, report: &mut Report) {
@@ -22,14 +22,23 @@ impl Failover {
         report.field("shard_in_sync_count", in_sync().count());
         report.field("shard_is_in_sync", in_sync().any(|member| member.id == node_id));
         report.field("shard_running", &ShardMember::addresses(running, ","));
-        if !is_active {
-            let reason = trouble.as_deref().unwrap_or("the primary is taking over");
-            report.field("shard_no_primary_reason", &reason.replace(char::is_control, " "));
+        let reason = (!is_active).then(|| trouble.as_deref().unwrap_or("the primary is taking over"));
+        if let Some(reason) = reason {
+            report.field("shard_no_primary_reason", reason);
+        }
+        // A metric can hold text only as a label.
+        if let Report::Metrics(_) = report {
+            let rows = |label| Rows { field: "", metric: "shard_", label };
+            for member in in_sync() {
+                let figures = [("host", Figure::label(&member.host)), ("port", Figure::label(member.ports.port))];
+                report.row(&rows("node"), &member.id, &[&figures[..], &[("member_in_sync", true.into())]].concat());
+            }
+            reason.into_iter().for_each(|reason| report.row(&rows("reason"), reason, &[("no_primary", true.into())]));
         }
         let is_up = etcd_error.is_none();
         report.field("coordinator_status", Figure::word(if is_up { "up" } else { "down" }, is_up, "coordinator_up"));
         if let Some(error) = etcd_error {
-            report.field("coordinator_error", &error.replace(char::is_control, " "));
+            report.field("coordinator_error", error);
         }
     }
 }

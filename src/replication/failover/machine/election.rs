@@ -32,9 +32,16 @@ pub fn list<'a>(nodes: impl IntoIterator<Item = &'a ShardMember>) -> String {
 }
 
 /// Whether a new node runs at a member's address and the member nowhere: its directory has been emptied.
-pub fn is_replaced(member: &ShardMember, record: &Record, reports: &[Report]) -> bool {
+fn is_replaced(member: &ShardMember, record: &Record, reports: &[Report]) -> bool {
     let nodes = || reports.iter().map(|report| &report.public.node);
     nodes().all(|node| node.id != member.id) && nodes().any(|node| node.is_at(member) && !record.has(&node.id))
+}
+
+/// Whether the record's primary has voted for a successor, or been wiped.
+pub fn has_stopped(record: &Record, reports: &[Report]) -> bool {
+    let own = reports.iter().find(|report| report.public.node.id == record.primary.id);
+    let basis = own.and_then(|report| report.ballot.as_ref()?.basis);
+    basis.is_some_and(|basis| basis.term == record.term()) || is_replaced(&record.primary, record, reports)
 }
 
 impl<'a> Poll<'a> {
@@ -95,12 +102,13 @@ impl<'a> Poll<'a> {
         let agrees = |ballot: &Ballot| ballot.basis == self.ballot.basis;
         let (members, outsiders): (Vec<Voter>, Vec<Voter>) =
             voters.iter().partition(|(node, ballot)| known.has(&node.id) && agrees(ballot));
+        let is_doubted = self.ballot.basis.is_some_and(|basis| basis.doubt.is_some());
+        // One that has been wiped has no more data, but it may have written a later record.
         let is_missing = |node: &&ShardMember| {
             !voters.iter().any(|(voter, ballot)| voter.id == node.id && agrees(ballot))
-                && !is_replaced(node, known, self.reports)
+                && (is_doubted || !is_replaced(node, known, self.reports))
         };
         let mut missing: Vec<_> = known.members().filter(is_missing).collect();
-        let is_doubted = self.ballot.basis.is_some_and(|basis| basis.doubt.is_some());
         if is_doubted {
             missing.extend(members.iter().flat_map(|(_, ballot)| &ballot.invited).filter(is_missing));
         }
@@ -125,16 +133,22 @@ impl<'a> Poll<'a> {
             .filter(|(node, ballot)| node.id != self.me.id && !ballot.holding.is_ahead_of(&self.ballot.holding));
         let replicas = level.map(|(node, _)| (*node).clone()).collect();
         if pool.is_empty() {
+            if !members.iter().all(|(_, ballot)| ballot.is_final) {
+                return Err(UNDER_WAY.into());
+            }
             let has_more = |(_, ballot): &&Voter| {
                 members.iter().all(|(_, member)| {
                     ballot.holding.is_ahead_of(&member.holding) && !ballot.holding.is_within(&member.holding)
                 })
             };
-            if let Some((node, _)) = outsiders.iter().find(has_more) {
+            // A newcomer is left to the new primary, which may yield to it.
+            if let Some((node, _)) = outsiders.iter().filter(|(_, ballot)| ballot.basis.is_some()).find(has_more) {
                 let node = node.address();
                 return Err(format!("every member has lost writes in a restart, and {node} has more. Use {FORCE}"));
             }
-            pool = members;
+            // Here the second best has lost writes that the best has, so it never gets a turn.
+            let is_best = |(_, own): &Voter| !members.iter().any(|(_, other)| other.holding.is_ahead_of(&own.holding));
+            pool = members.iter().copied().filter(is_best).collect();
         } else {
             pool.retain(|(node, ballot)| ballot.priority > 0 || node.id == known.primary.id);
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::election::{self, Poll};
-use super::records::{Application, Ballot, Basis, Beat, Echo};
+use super::records::{Application, Ballot, Basis, Beat, Echo, Lineage};
 use super::{Action, FromPrimary, Holding, Local, Machine, Record, Role, Term, Time, ToPrimary};
 use crate::cluster::ShardMember;
 
@@ -65,6 +65,11 @@ impl Machine {
 
     pub(super) fn hears_primary(&self) -> bool {
         self.following.heard.is_some_and(|(_, at)| self.now < at + self.timeout / 2)
+    }
+
+    /// Whether another has just been named, and should send its first beat at any moment.
+    pub(super) fn expects_primary(&self) -> bool {
+        !self.is_named() && self.now + self.timeout * 5 / 4 < self.following.patient_until
     }
 
     /// `now` is no earlier than when the message arrived.
@@ -190,7 +195,7 @@ impl Machine {
     fn ballot(&self, local: &Local) -> Ballot {
         let known = self.memory.known.as_ref();
         // A foreign record has taken the place of theirs, which is a loss like any other.
-        let doubt = self.foreign_record().map(|record| record.lineage);
+        let doubt = self.foreign_record().map(|record| record.lineage.founding ^ record.lineage.blank_epoch);
         let follows_outsider = local.follows_outsider && known.is_none();
         // Its offset would have it rewrite its report without end.
         let (offset, last_write) =
@@ -200,6 +205,9 @@ impl Machine {
             holding: Holding { offset, last_write, ..local.holding.clone() },
             is_intact: self.memory.is_intact,
             has_resigned: known.is_some_and(|known| self.memory.led == Some(known.term())),
+            is_final: known.zip(self.contact.reading.as_ref()).is_some_and(|(known, reading)| {
+                known.primary.id == self.me.id || election::has_stopped(known, &reading.reports)
+            }),
             follows_outsider,
             priority: local.priority,
             invited: self.memory.invited.clone(),
@@ -229,10 +237,17 @@ impl Machine {
         if self.now < since + self.timeout * place.rank {
             return Err(election::UNDER_WAY.into());
         }
-        let lineage =
-            known.filter(|_| !ballot.holding.is_blank()).map_or_else(|| self.random.u64(..), |known| known.lineage);
         let term = Term { epoch: known.map_or(0, |known| known.epoch) + 1, run: self.run };
-        Ok(Record::opening(lineage, term, self.me.clone(), place.replicas))
+        Ok(Record::opening(self.lineage_for(term, &ballot.holding), term, self.me.clone(), place.replicas))
+    }
+
+    /// Others give their data up to their own lineage without asking, so a blank server must not claim it.
+    fn lineage_for(&mut self, term: Term, holding: &Holding) -> Lineage {
+        match &self.memory.known {
+            Some(known) if holding.is_blank() => Lineage { blank_epoch: term.epoch, ..known.lineage },
+            Some(known) => known.lineage,
+            None => Lineage { founding: self.random.u64(..), blank_epoch: 0 },
+        }
     }
 
     /// Asks the primary of a foreign record to admit this server, or to yield to it. Gives why it is still outside.
@@ -274,10 +289,8 @@ impl Machine {
         let is_sure = record.is_none() || self.is_record_sure() && self.foreign_record().is_none();
         let next = known.into_iter().chain(record).map(|record| record.epoch).max().unwrap_or(0) + 1;
         let term = Term { epoch: if is_sure { next } else { next.max(unused_epoch) }, run: self.run };
-        // Others give their data up to their own lineage without asking, so a blank server must not claim it.
-        let (lineage, has_predecessor) =
-            (known.filter(|_| !local.holding.is_blank()).map(|it| it.lineage), record.is_some());
-        let record = Record::opening(lineage.unwrap_or_else(|| self.random.u64(..)), term, self.me.clone(), Vec::new());
+        let has_predecessor = record.is_some();
+        let record = Record::opening(self.lineage_for(term, &local.holding), term, self.me.clone(), Vec::new());
         if self.swap(record) && has_predecessor {
             self.following.promised_until = self.now + self.timeout;
         }

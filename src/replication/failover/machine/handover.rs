@@ -17,6 +17,12 @@ pub struct Yielding {
     proposed_at: Option<u64>,
 }
 
+impl Yielding {
+    pub fn is_proposed(&self) -> bool {
+        self.proposed_at.is_some()
+    }
+}
+
 impl Machine {
     pub(super) fn begin_handover(&mut self, target: Option<String>) {
         let Some(lead) = &mut self.lead else { return };
@@ -72,7 +78,8 @@ impl Machine {
             return Ok(());
         };
         let (successor, term) = (level.remove(place), Term { epoch: known.epoch + 1, run });
-        if local.is_paused && !self.is_leaving && !local.is_stuck {
+        // Even if it is leaving, it stays in the set until the successor has shown that it lives.
+        if !local.is_stuck {
             level.push(self.me.clone());
         }
         if self.swap(Record::opening(known.lineage, term, successor, level)) {
@@ -92,8 +99,10 @@ impl Machine {
         let was_our_replica = application.follows_outsider && theirs.history.is_related_to(&ours.history);
         let verdict = if theirs.is_within(ours) || was_our_replica && !would_yield {
             FromPrimary::Admitted(lead.term)
-        } else if would_yield && application.would_lead {
-            lead.yielding.get_or_insert(Yielding { application, proposed_at: None });
+        } else if would_yield {
+            if application.would_lead {
+                lead.yielding.get_or_insert(Yielding { application, proposed_at: None });
+            }
             return;
         } else {
             FromPrimary::Conflict

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::election::{is_replaced, list};
+use super::election::list;
 use super::handover::{Handover, Yielding};
 use super::peer::Peer;
 use super::records::Beat;
@@ -195,7 +195,7 @@ impl Machine {
         let (Some(lead), Some(known)) = (&mut self.lead, &self.memory.known) else { return };
         // One whose swap had no answer is tried again, or dropped, before another is taken.
         let ready = match (&mut lead.joiner, self.memory.invited.first()) {
-            (_, Some(_)) if lead.yielding.is_some() => None,
+            (_, Some(_)) if lead.yielding.as_ref().is_some_and(Yielding::is_proposed) => None,
             (_, Some(invited)) => Some(invited.clone()),
             (Some(joiner), None) => {
                 let goal = *joiner.goal.get_or_insert(local.holding.offset);
@@ -203,7 +203,9 @@ impl Machine {
             }
             (None, None) if self.contact.error.is_some() || lead.handover.is_some() => None,
             (None, None) => {
-                let mut outsiders = lead.peers.values_mut().filter(|peer| !known.has(&peer.node.id));
+                // A wiped server waits until its former self has been dropped.
+                let is_new = |node: &ShardMember| known.members().all(|it| it.id != node.id && !it.is_at(node));
+                let mut outsiders = lead.peers.values_mut().filter(|peer| is_new(&peer.node));
                 if let Some(peer) = outsiders.find(|peer| peer.may_join(self.now, self.timeout)) {
                     peer.note_joining();
                     lead.joiner = Some(Joiner { id: peer.node.id.clone(), goal: None });
@@ -225,16 +227,12 @@ impl Machine {
     /// The record is the latest if no member has led since, which each shows by echoing a later beat.
     fn end_doubt(&mut self) {
         let needs_repair = self.needs_repair();
-        let (Some(lead), Some(known), Some(reading)) = (&mut self.lead, &self.memory.known, &self.contact.reading)
-        else {
-            return;
-        };
+        let (Some(lead), Some(known)) = (&mut self.lead, &self.memory.known) else { return };
         let Some(doubt) = known.doubt.filter(|_| !needs_repair) else { return };
         lead.joiner = None;
         lead.doubt.take_if(|(seen, _)| *seen != doubt);
         let (_, since) = *lead.doubt.get_or_insert((doubt, self.now));
-        if lead.required().all(|peer| peer.has_echoed_since(since) || is_replaced(&peer.node, known, &reading.reports))
-        {
+        if lead.required().all(|peer| peer.has_echoed_since(since)) {
             let sure = known.with_replicas(self.wanted_replicas());
             self.swap(sure);
         }

@@ -19,6 +19,8 @@ mod handover;
 mod lead;
 mod peer;
 mod records;
+#[cfg(test)]
+mod simulation;
 
 use std::time::Duration;
 
@@ -243,7 +245,7 @@ impl Machine {
         let is_member = self.memory.known.as_ref().is_some_and(|known| known.has(&self.me.id));
         match &self.lead {
             Some(lead) => !lead.pauses_writes(),
-            None => !is_member || !self.hears_primary() || self.contact.error.is_some(),
+            None => !is_member || !(self.hears_primary() || self.expects_primary()) || self.contact.error.is_some(),
         }
     }
 
@@ -287,11 +289,12 @@ impl Machine {
     /// The record in etcd, if it is of another lineage than this server's data.
     fn foreign_record(&self) -> Option<&Record> {
         let (reading, known) = (self.contact.reading.as_ref()?, self.memory.known.as_ref());
-        reading.record.as_ref().filter(|record| {
-            known.is_none_or(|known| {
-                known.lineage != record.lineage && !(reading.is_restored && known.epoch > record.epoch)
-            })
-        })
+        let is_from_the_past = |record: &Record, known: &Record| {
+            known.epoch > record.epoch && (reading.is_restored || known.lineage.founding == record.lineage.founding)
+        };
+        let is_foreign =
+            |record: &&Record| known.is_none_or(|it| it.lineage != record.lineage && !is_from_the_past(record, it));
+        reading.record.as_ref().filter(is_foreign)
     }
 
     fn twin(&self) -> Option<&ShardMember> {

@@ -17,13 +17,21 @@ pub struct Term {
     pub run: u64,
 }
 
+/// The same for as long as a shard's data descends from one beginning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// Random, and chosen when the shard is founded.
+    pub founding: u64,
+    /// The latest epoch whose primary had lost everything, or 0.
+    pub blank_epoch: u64,
+}
+
 /// The shard's record, with the fields that only its own servers read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     #[serde(flatten)]
     pub shard: ShardRecord,
-    /// Random, and the same for as long as the shard's data descends from one beginning.
-    pub lineage: u64,
+    pub lineage: Lineage,
     /// Grows with every change of the in-sync set within an epoch.
     pub version: u64,
     /// The process that is to lead. If the primary restarts, it has to be chosen again.
@@ -41,7 +49,7 @@ impl Deref for Record {
 }
 
 impl Record {
-    pub fn opening(lineage: u64, term: Term, primary: ShardMember, replicas: Vec<ShardMember>) -> Self {
+    pub fn opening(lineage: Lineage, term: Term, primary: ShardMember, replicas: Vec<ShardMember>) -> Self {
         let shard = ShardRecord { epoch: term.epoch, primary, replicas };
         Self { shard, lineage, version: 0, run: term.run, doubt: None }
     }
@@ -129,6 +137,8 @@ pub struct Ballot {
     pub is_intact: bool,
     /// It was the primary of that record, and is no longer.
     pub has_resigned: bool,
+    /// It was cast when that primary was known to have stopped, so nothing has been confirmed since.
+    pub is_final: bool,
     /// It replicates a server that is not of the shard.
     pub follows_outsider: bool,
     pub priority: u32,
@@ -221,5 +231,5 @@ pub struct Application {
     /// It would lead, if the shard has nothing that it lacks.
     pub would_lead: bool,
     /// Its own lineage and epoch, if it has been in a shard.
-    pub past: Option<(u64, u64)>,
+    pub past: Option<(Lineage, u64)>,
 }
