@@ -34,6 +34,8 @@ pub struct Routes {
 pub struct Routing {
     /// What the map gives to this shard.
     granted: Box<SlotSet>,
+    /// From `shard-slots`.
+    wanted: Arc<SlotSet>,
     /// `None` without a coordinator.
     routes: Option<Arc<Routes>>,
     /// When the holding or the routes last changed, in milliseconds since the Unix epoch.
@@ -52,7 +54,8 @@ impl Routing {
     pub(super) fn new(config: &Config) -> Self {
         let routes = config.has_shards().then(Arc::default);
         let granted = Box::new(if routes.is_some() { SlotSet::NONE } else { SlotSet::ALL });
-        Self { granted, routes, changed_at: unix_millis() }
+        let wanted = config.shard_slots.as_ref().and_then(|text| str::from_utf8(text).ok()?.parse().ok());
+        Self { granted, wanted: wanted.unwrap_or(SlotSet::ALL).into(), routes, changed_at: unix_millis() }
     }
 
     /// Whether there is no coordinator, and so no other shard.
@@ -67,6 +70,11 @@ impl Routing {
     #[inline(always)]
     pub(super) fn is_here(&self, store: &Store, slot: u16) -> bool {
         store.is_open(slot) && (self.granted.contains(slot) || self.is_map_behind(store))
+    }
+
+    /// Whether the slot is coming in from the server that `replicaof` names, before this one joins the cluster.
+    pub(super) fn is_moving_in(&self, store: &Store, config: &Config, slot: u16) -> bool {
+        config.replicaof.is_some() && store.holding().is_none() && self.wanted.contains(slot)
     }
 
     #[cold]

@@ -6,7 +6,6 @@ mod housekeeping;
 mod libraries;
 mod migrate;
 mod net;
-mod node_link;
 mod persistence;
 pub mod process;
 mod relay;

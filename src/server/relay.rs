@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::warn;
 
-use super::node_link::NodeLink;
+use super::cluster::Link;
 use super::{Peer, Server, ServerFn};
 use crate::cluster::ShardMember;
 use crate::cluster::coordinator::ClusterView;
@@ -25,7 +25,6 @@ use crate::engine::{Bundle, MAX_RELAY_BYTES, Spread, Transaction, deliver_relaye
 use crate::protocol::{Args, Error, Outcome, Reply, parse};
 
 const REQUEST_BYTES: usize = 256 << 10;
-const REPLY_TIME: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A server that has been out of reach for so long does not get the messages of that time.
 const MAX_AGE: Duration = Duration::from_secs(10);
@@ -77,9 +76,15 @@ struct Recipient {
 }
 
 impl Recipient {
-    fn new(server: &Arc<Server>, node: ShardMember, is_in_own_shard: bool) -> Self {
+    fn new(server: &Arc<Server>, shard: &str, node: ShardMember) -> Self {
+        let is_in_own_shard = shard == server.engine.config().shard;
         let ((queue, queued), end) = (mpsc::unbounded_channel(), CancellationToken::new());
-        tokio::spawn(end.clone().run_until_cancelled_owned(send_all(server.clone(), node.clone(), queued)));
+        tokio::spawn(end.clone().run_until_cancelled_owned(send_all(
+            server.clone(),
+            shard.into(),
+            node.clone(),
+            queued,
+        )));
         let room = Arc::new(Semaphore::new(MAX_RELAY_BYTES));
         Self { node, is_in_own_shard, queue, room, is_overflowing: false, _task: end.drop_guard() }
     }
@@ -109,13 +114,14 @@ pub async fn run(server: Arc<Server>) {
     let Some(coordinator) = &server.coordinator else { return };
     let (mut known, mut recipients) = (Arc::<ClusterView>::default(), HashMap::<String, Recipient>::new());
     loop {
-        let backlog = server.engine.relay.take().await;
+        let mut backlog = server.engine.relay.take().await;
         if backlog.lost > 0 {
             warn!("{} published messages came too fast to go to the other servers", backlog.lost);
         }
         // As for subscribers here, a message must not speak of a write that could yet be lost.
-        if backlog.bundles.iter().any(|bundle| bundle.spread == Spread::OtherShards) {
-            let _ = server.persistence.commit.until_logged().await;
+        let is_of_primary = |bundle: &Bundle| bundle.spread == Spread::OtherShards;
+        if backlog.bundles.iter().any(is_of_primary) && server.replication.until_confirmed().await.is_err() {
+            backlog.bundles.retain(|bundle| !is_of_primary(bundle));
         }
         let view = coordinator.view();
         if !Arc::ptr_eq(&view, &known) {
@@ -129,18 +135,17 @@ pub async fn run(server: Arc<Server>) {
 }
 
 fn enlist(server: &Arc<Server>, view: &ClusterView, mut old: HashMap<String, Recipient>) -> HashMap<String, Recipient> {
-    let own_shard = &server.engine.config().shard;
     let members = view.shards.values().flat_map(|shard| shard.members.iter().map(move |member| (shard, &member.node)));
     let others = members.filter(|(_, node)| node.id != server.node_id);
     others
         .map(|(shard, node)| {
             let kept = old.remove(&node.id).filter(|it| (&it.node.host, it.node.ports) == (&node.host, node.ports));
-            (node.id.clone(), kept.unwrap_or_else(|| Recipient::new(server, node.clone(), shard.name == *own_shard)))
+            (node.id.clone(), kept.unwrap_or_else(|| Recipient::new(server, &shard.name, node.clone())))
         })
         .collect()
 }
 
-async fn send_all(server: Arc<Server>, node: ShardMember, mut queue: mpsc::UnboundedReceiver<Queued>) {
+async fn send_all(server: Arc<Server>, shard: String, node: ShardMember, mut queue: mpsc::UnboundedReceiver<Queued>) {
     let (mut link, mut trouble, mut next) = (None, None, Vec::<Queued>::new());
     while let Some(first) = queue.recv().await {
         next.push(first);
@@ -160,11 +165,11 @@ async fn send_all(server: Arc<Server>, node: ShardMember, mut queue: mpsc::Unbou
             let send = async {
                 let mut open = match link.take() {
                     Some(open) => open,
-                    None => NodeLink::to(&node, server.engine.config()).await?,
+                    None => Link::to_member(&shard, &node, server.engine.config()).await?,
                 };
-                open.send(&request).await.map(|()| open)
+                open.call_encoded(&request).await.map(|_| open)
             };
-            match tokio::time::timeout(REPLY_TIME, send).await.unwrap_or_else(|late| Err(late.into())) {
+            match send.await {
                 Ok(open) => (link, trouble, next) = (Some(open), None, Vec::new()),
                 // It may only have been closed as idle.
                 Err(_) if was_linked => {}

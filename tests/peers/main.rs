@@ -4,6 +4,7 @@
 mod support;
 
 mod applications;
+mod cluster_wide;
 mod command_table;
 mod configuration;
 mod differential;

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hasher};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
@@ -17,7 +17,7 @@ use crate::protocol::{Error, Outcome};
 use crate::scripting::catalogue::program::Source;
 use crate::scripting::catalogue::shebang::BYTE_ORDER_MARK;
 use crate::scripting::dialect::Extension;
-use crate::scripting::{Flags, Limits, Program, Vm};
+use crate::scripting::{Flags, Limits, Program, Vm, sha1_hex};
 use crate::store::Tree;
 use crate::text::{first_word, same_bytes};
 
@@ -30,6 +30,7 @@ pub struct Library {
     pub(in crate::scripting) extra_syntax: Option<Extension>,
     /// The globals that it reads while it loads, and that Redis lacks then.
     pub(in crate::scripting) newer_names: BTreeSet<Vec<u8>>,
+    pub(in crate::scripting) sha1: OnceLock<String>,
 }
 
 /// Why some stock servers cannot load a library.
@@ -42,6 +43,11 @@ pub struct StockObstacle {
 impl Library {
     pub fn source(&self) -> &[u8] {
         &self.source.0
+    }
+
+    /// Of its source.
+    pub fn sha1(&self) -> &str {
+        self.sha1.get_or_init(|| sha1_hex(self.source()))
     }
 
     /// What it uses that would keep Redis or Valkey from loading it.

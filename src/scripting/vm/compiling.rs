@@ -130,7 +130,7 @@ impl Vm {
         };
         let functions = registered.iter().map(describe).map(Arc::new).collect();
         self.keep(&source, access, callbacks(registered.into_values()));
-        Ok(Library { name, description, functions, source, extra_syntax, newer_names })
+        Ok(Library { name, description, functions, source, extra_syntax, newer_names, sha1: Default::default() })
     }
 
     /// Drops what was compiled from sources that no catalogue holds any more.

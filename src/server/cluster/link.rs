@@ -1,5 +1,6 @@
-//! A connection to another shard's primary. It is an ordinary client's, made and logged in as a replica's would be.
+//! A connection to another server of the cluster. It is an ordinary client's, made and logged in as a replica's would be.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -7,8 +8,8 @@ use moonwake_resp::write_request;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::Node;
-use crate::cluster::Transport;
-use crate::config::Address;
+use crate::cluster::{ShardMember, Transport};
+use crate::config::{Address, Config};
 use crate::protocol::Args;
 use crate::replication::Duplex;
 use crate::server::replication::dial;
@@ -41,12 +42,16 @@ async fn within<T>(patience: Duration, work: impl Future<Output = std::io::Resul
 }
 
 impl Link {
-    pub async fn to(node: &Node, shard: &str) -> anyhow::Result<Self> {
+    pub(super) async fn to(node: &Node, shard: &str) -> anyhow::Result<Self> {
         let (config, view) = (node.server.engine.config(), node.sharding.coordinator.view());
         let primary = view.shards.get(shard).and_then(|shard| shard.last_primary());
         let primary = primary.with_context(|| format!("the shard {shard} has no primary"))?;
-        let port = primary.ports.by(if config.tls_replication { Transport::Tls } else { Transport::Plain });
-        let address = Address { host: primary.host.clone(), port };
+        Self::to_member(shard, primary, config).await
+    }
+
+    pub async fn to_member(shard: &str, member: &ShardMember, config: Arc<Config>) -> anyhow::Result<Self> {
+        let port = member.ports.by(if config.tls_replication { Transport::Tls } else { Transport::Plain });
+        let address = Address { host: member.host.clone(), port };
         let socket = within(CONNECT_PATIENCE, dial(address.clone(), config.clone())).await;
         let socket = socket.with_context(|| format!("cannot reach the shard {shard} at {address}"))?;
         let mut link = Self { shard: shard.into(), socket: BufReader::new(socket), request: Vec::new(), unanswered: 0 };
@@ -63,6 +68,10 @@ impl Link {
         }
         self.request.clear();
         write_request(&mut self.request, args);
+        self.write().await
+    }
+
+    async fn write(&mut self) -> anyhow::Result<()> {
         let Self { socket, request, .. } = self;
         let writing = within(PATIENCE, async { socket.write_all(request).await.and(socket.flush().await) });
         writing.await.with_context(|| format!("cannot write to the shard {}", self.shard))?;
@@ -82,6 +91,15 @@ impl Link {
     pub async fn call(&mut self, args: Args<'_>) -> anyhow::Result<Vec<u8>> {
         self.drain().await?;
         self.send(args).await?;
+        self.receive().await
+    }
+
+    /// The same for a request that is encoded already.
+    pub async fn call_encoded(&mut self, request: &[u8]) -> anyhow::Result<Vec<u8>> {
+        self.drain().await?;
+        self.request = request.into();
+        self.write().await?;
+        self.request = Vec::new();
         self.receive().await
     }
 

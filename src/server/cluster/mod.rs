@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+pub use self::link::Link;
 use super::{Peer, Server, ServerFn};
 use crate::cluster::coordinator::Coordinator;
 use crate::cluster::etcd::{self, Change, Condition};

@@ -65,7 +65,7 @@ impl Archive {
 
     /// The manifest's sources, taken from `own` where they are the same. `None` if one is gone, as after a later change.
     pub async fn sources(&self, manifest: &Manifest, own: &Libraries) -> Result<Option<Vec<Vec<u8>>>, Error> {
-        let kept = own.iter().filter(|library| manifest.has(&library.name, library.source()));
+        let kept = own.iter().filter(|library| manifest.has(&library.name, library.sha1()));
         let (mut missing, mut sources) = (manifest.libraries.clone(), Vec::new());
         for library in kept {
             missing.remove(&library.name);

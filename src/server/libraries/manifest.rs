@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::scripting::{Libraries, sha1_hex};
+use crate::scripting::Libraries;
 
 const MAX_DELETIONS: usize = 256;
 
@@ -60,7 +60,7 @@ impl Manifest {
         let deletions = base.iter().flat_map(|base| &base.deletions).filter(|(name, _)| !libraries.contains(name));
         Self {
             edition,
-            libraries: libraries.iter().map(|it| (it.name.clone(), list(&it.name, sha1_hex(it.source())))).collect(),
+            libraries: libraries.iter().map(|it| (it.name.clone(), list(&it.name, it.sha1().into()))).collect(),
             deletions: deletions.cloned().collect(),
         }
     }
@@ -70,12 +70,12 @@ impl Manifest {
         self.deletions.drain(..self.deletions.len().saturating_sub(MAX_DELETIONS));
     }
 
-    pub fn has(&self, name: &str, source: &[u8]) -> bool {
-        self.libraries.get(name).is_some_and(|listed| listed.sha1 == sha1_hex(source))
+    pub fn has(&self, name: &str, sha1: &str) -> bool {
+        self.libraries.get(name).is_some_and(|listed| listed.sha1 == sha1)
     }
 
     pub fn describes(&self, libraries: &Libraries) -> bool {
-        self.libraries.len() == libraries.iter().len() && libraries.iter().all(|it| self.has(&it.name, it.source()))
+        self.libraries.len() == libraries.iter().len() && libraries.iter().all(|it| self.has(&it.name, it.sha1()))
     }
 
     /// Its entries that `other` lacks.

@@ -14,16 +14,15 @@ use tracing::{info, warn};
 
 use super::archive::{Archive, Head};
 use super::manifest::{Edition, Manifest};
-use crate::commands::Flags;
-use crate::engine::{Conditions, Session, Transaction, adopt_libraries, swap_digest, unix_millis};
+use crate::engine::{Session, Transaction, adopt_libraries, unix_millis};
 use crate::persistence::files::standing::EDITION as FORMAT;
 use crate::persistence::files::{Disk, Temporary};
 use crate::protocol::{Error, Outcome};
-use crate::scripting::{Libraries, Library};
+use crate::scripting::{Libraries, Library, sha1_hex};
 use crate::server::Server;
 
 /// Each but the last is lost to another shard's change.
-const MAX_ATTEMPTS: usize = 1000;
+pub const MAX_ATTEMPTS: usize = 1000;
 
 pub const CONTENDED: Error = Error::fixed("ERR The cluster's libraries keep changing, or a source is missing in etcd");
 
@@ -31,6 +30,10 @@ pub const CONTENDED: Error = Error::fixed("ERR The cluster's libraries keep chan
 struct Had {
     edition: Edition,
     digest: String,
+}
+
+fn digest(libraries: &Libraries) -> String {
+    sha1_hex(libraries.iter().map(Library::sha1).collect::<String>().as_bytes())
 }
 
 pub struct Mirror {
@@ -44,14 +47,7 @@ pub fn own_libraries(server: &Server) -> Libraries {
 
 /// Runs a transaction of the server's own, once writes are not paused.
 pub async fn transact<T>(server: &Server, work: impl FnOnce(&mut Transaction) -> T) -> T {
-    loop {
-        let mut turn = server.engine.exclusive().await;
-        if !server.engine.status.has(Conditions::WRITES_PAUSED) {
-            return work(&mut turn.transaction(&mut Session::default(), None));
-        }
-        drop(turn);
-        server.engine.until_released(Flags::WRITE).await;
-    }
+    work(&mut server.engine.exclusive_unless_paused().await.transaction(&mut Session::default(), None))
 }
 
 impl Mirror {
@@ -112,7 +108,7 @@ impl Mirror {
 
     /// Libraries that are not quite the edition noted, as after a lost tail of the log, yield to a shard's that are.
     async fn refill(&mut self, server: &Server, own: Libraries, mut edition: Edition) -> (Libraries, Edition) {
-        if self.had.as_ref().is_some_and(|had| had.digest != swap_digest(own.sources())) {
+        if self.had.as_ref().is_some_and(|had| had.digest != digest(&own)) {
             edition.number = edition.number.saturating_sub(1);
             self.note(server, edition, &own).await;
         }
@@ -127,7 +123,7 @@ impl Mirror {
     }
 
     async fn note(&mut self, server: &Server, edition: Edition, own: &Libraries) {
-        let had = Had { edition, digest: swap_digest(own.sources()) };
+        let had = Had { edition, digest: digest(own) };
         if self.had.replace(had.clone()).as_ref() != Some(&had) {
             let disk = server.persistence.disk.clone();
             if let Ok(Err(error)) = spawn_blocking(move || FORMAT.write(&disk, &had)).await {

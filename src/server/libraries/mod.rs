@@ -19,10 +19,10 @@ use tracing::warn;
 
 use self::archive::{Archive, Head};
 use self::manifest::{Edition, Manifest};
-use self::mirror::{CONTENDED, Mirror, own_libraries, transact};
+use self::mirror::{CONTENDED, MAX_ATTEMPTS, Mirror, own_libraries, transact};
 use self::repeats::{Repeats, deleted_name};
+use super::cluster::Link;
 use super::net::Answer;
-use super::node_link::NodeLink;
 use super::{Peer, Server, ServerFn};
 use crate::cluster::coordinator::Coordinator;
 use crate::commands::Arity::Exactly;
@@ -35,8 +35,6 @@ use crate::scripting::Header;
 /// A primary that takes longer to have a change is not waited for. It gets it from etcd when it can.
 const PATIENCE: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(100);
-/// Each but the last is lost to another shard's change.
-const MAX_ATTEMPTS: usize = 1000;
 
 pub const FAMILY: Family<ServerFn> = Family {
     group: Group::Cluster,
@@ -173,8 +171,9 @@ async fn wait_for_other_shards(server: &Server) {
     let others = view.shards.values().filter(|shard| shard.name != config.shard);
     let (config, edition) = (&config, edition.as_bytes());
     join_all(others.filter_map(|shard| Some((&shard.name, shard.primary()?))).map(|(name, primary)| async move {
-        let ask =
-            async { NodeLink::to(primary, config.clone()).await?.call(&[b"CLUSTER", b"SYNCLIBRARIES", edition]).await };
+        let ask = async {
+            Link::to_member(name, primary, config.clone()).await?.call(&[b"CLUSTER", b"SYNCLIBRARIES", edition]).await
+        };
         if let Err(cause) = tokio::time::timeout(PATIENCE, ask).await.unwrap_or_else(|late| Err(late.into())) {
             warn!("Shard {name} has not confirmed the change of the libraries, and will get it from etcd: {cause:#}");
         }

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use super::manifest::{Manifest, Stamp};
 use crate::protocol::{Error, Keyword};
 use crate::rdb::payload::read_libraries;
-use crate::scripting::Header;
+use crate::scripting::{Header, sha1_hex};
 
 /// The changes, by library and edition, that this server has been asked for too.
 #[derive(Default)]
@@ -28,8 +28,10 @@ impl Repeats {
         self.0.retain(|(name, edition)| latest(name).is_some_and(|stamp| stamp.edition == *edition));
 
         let loaded = |source: &Vec<u8>| -> Option<(String, &Stamp)> {
-            let name =
-                Header::parse(source).ok().map(|header| header.name).filter(|name| manifest.has(name, source))?;
+            let name = Header::parse(source)
+                .ok()
+                .map(|header| header.name)
+                .filter(|name| manifest.has(name, &sha1_hex(source)))?;
             latest(&name).map(|stamp| (name, stamp))
         };
         let changes: Option<Vec<_>> = match &*Keyword::new(&words[1]) {
