@@ -16,6 +16,11 @@ pub struct Shard {
 }
 
 impl Shard {
+    /// A server that stands for all the slots.
+    pub fn whole(server: &Target) -> Self {
+        Self { name: String::new(), slots: SlotSet::ALL, primary: Some(server.clone()), others: Vec::new() }
+    }
+
     pub fn primary(&self) -> Result<&Target> {
         self.primary.as_ref().with_context(|| format!("shard {} has no primary", printable(&self.name)))
     }
@@ -27,7 +32,11 @@ impl Shard {
 
 /// Whether the server belongs to a cluster on a coordinator, whose shards share their libraries.
 pub fn is_sharded(info: &Fields) -> bool {
-    info.is_cluster() && info.text("shard_name").is_some()
+    info.is_cluster() && is_coordinated(info)
+}
+
+pub fn is_coordinated(info: &Fields) -> bool {
+    info.text("shard_name").is_some()
 }
 
 /// In order of their first slots.

@@ -152,7 +152,8 @@ fn serves(gate: &Gate, session: &Session, slot: u16, flags: Flags) -> bool {
     let is_here = state.routing.is_here(&state.store, slot);
     match gate.engine.status.has(Conditions::REPLICA) {
         true => {
-            (is_here || state.routing.is_moving_in(&state.store, &gate.worker.config, slot)) && (flags.contains(Flags::SHARDED) || session.reads_from_replica && !flags.contains(Flags::WRITE))
+            (is_here || state.routing.is_moving_in(&state.store, &gate.worker.config, slot))
+                && (flags.contains(Flags::SHARDED) || session.reads_from_replica && !flags.contains(Flags::WRITE))
         }
         false => is_here || state.routing.is_alone(),
     }

@@ -52,7 +52,7 @@ fn parts(server: &mut Connection) -> Result<Vec<Shard>> {
     let is_alone = parts.iter().all(|shard| shard.slots == SlotSet::ALL);
     if is_alone {
         let name = parts.pop().map(|shard| shard.name).unwrap_or_default();
-        return Ok(vec![Shard { name, slots: SlotSet::ALL, primary: Some(server.target.clone()), others: Vec::new() }]);
+        return Ok(vec![Shard { name, ..Shard::whole(&server.target) }]);
     }
     parts.retain(|shard| !shard.slots.is_empty());
     Ok(parts)
@@ -75,5 +75,5 @@ pub fn is_resharding(primary: &mut Connection) -> Result<bool> {
 /// The slots that a follower will claim when it takes over.
 pub fn claimed_slots(follower: &mut Connection) -> Result<SlotSet> {
     let setting: Vec<String> = follower.ask(redis::cmd("CONFIG").arg("GET").arg("shard-slots"))?;
-    Ok(setting.get(1).map_or("", String::as_str).parse()?)
+    setting.get(1).filter(|slots| !slots.is_empty()).map_or(Ok(SlotSet::ALL), |slots| Ok(slots.parse()?))
 }

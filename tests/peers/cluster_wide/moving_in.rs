@@ -1,9 +1,9 @@
-//! From a live Redis Cluster.
+//! From a live Redis Cluster, or to a server with a coordinator.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use super::library;
-use crate::support::{Client, EtcdCluster, Port, Program, Server, Workspace, wait_until};
+use crate::support::{Client, EtcdCluster, Port, Program, Server, Workspace, wait_until, while_writing};
 
 const SLOTS: [&str; 2] = ["0 5000 12000 16383", "5001 11999"];
 /// A hash tag on each shard.
@@ -92,4 +92,21 @@ fn a_redis_cluster_moves_in_with_its_slot_map() {
 #[test]
 fn a_valkey_cluster_moves_in_with_its_slot_map() {
     move_in_from(&Program::Valkey);
+}
+
+#[test]
+fn a_lone_redis_moves_to_a_server_with_a_coordinator() {
+    let (etcd, work) = (EtcdCluster::start(1), Workspace::new());
+    let old = Program::Redis.builder().args("--requirepass pw --repl-diskless-sync-delay 0").start();
+    let args = format!("--requirepass pw --coordinator {}", etcd.url("test"));
+    let new = Server::builder().args(&args).replica_of(&old).start();
+    logged_in(&new).wait_for_info("master_link_status", "up");
+    let written = while_writing(logged_in(&old), || {
+        logged_in(&new).wait_for_reply("EXISTS counter", "1");
+        for command in ["check", "switch"] {
+            work.run(format!("migrate {command} {} {}", url(&old), url(&new))).exits(0);
+        }
+    });
+    logged_in(&new).call("INCR counter").is(written + 1);
+    logged_in(&old).call("INCR counter").fails_with("NOREPLICAS");
 }

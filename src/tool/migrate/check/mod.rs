@@ -24,6 +24,7 @@ use crate::acl::Users;
 use crate::config::{Config, line_of, quote};
 use crate::tool::connection::{Target, Tls};
 use crate::tool::output::{STRONG, count, say, say_json};
+use crate::tool::shards::is_coordinated;
 use crate::tool::topology::{Topology, primary_of};
 
 /// List what would break in a move from Redis or Valkey, and print the config to start with
@@ -130,7 +131,7 @@ fn check_pair(source: &Target, target: Option<&Target>, report: &mut Report) -> 
             }
         }
     }
-    if !is_stock_cluster(&source.info) {
+    if !is_stock_cluster(&source.info) && !target.as_ref().is_some_and(|it| is_coordinated(&it.info)) {
         check_followers(&source, if target.is_some() { target_users.as_ref() } else { known_users }, report)?;
     }
     Ok(config_lines(source.target(), &config, &removed, &users))

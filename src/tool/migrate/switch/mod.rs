@@ -1,6 +1,6 @@
 //! `moonwake migrate switch`
 
-mod cluster;
+mod fence;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use super::pairing::is_stock_cluster;
 use super::stream;
 use crate::tool::connection::{Connection, Fields, Target, Tls};
 use crate::tool::output::{GOOD, complain, say};
+use crate::tool::shards::is_coordinated;
 use crate::tool::topology::{Topology, primary_of};
 
 /// Make a replica the primary, and have the old primary and its other replicas follow it
@@ -20,7 +21,7 @@ Example:
   moonwake migrate switch redis://old:6379 redis://new:6379
 
 No write is lost. To go back, run it with the two exchanged. It can be run again after an interruption.
-From a Redis Cluster it switches every shard, and leaves the old cluster refusing writes.")]
+From a Redis Cluster, or to a server with a coordinator, it leaves the old servers refusing writes instead.")]
 pub struct Switch {
     /// The primary
     source: String,
@@ -39,8 +40,9 @@ impl Switch {
         let (mut source, mut target) = (source?, target?);
         let (old, new) = (source.info("default")?, target.info("default")?);
         ensure!(old.text("run_id") != new.text("run_id"), "{} and {} are one server", source.target, target.target);
-        if is_stock_cluster(&old) {
-            return cluster::switch(&mut source, &target.target).map(|()| ExitCode::SUCCESS);
+        ensure!(!is_coordinated(&old), "{} has a coordinator: use `moonwake failover`", source.target);
+        if is_stock_cluster(&old) || is_coordinated(&new) {
+            return fence::switch(&mut source, &target.target).map(|()| ExitCode::SUCCESS);
         }
         ensure!(
             stream::is_shared(&old, &new),

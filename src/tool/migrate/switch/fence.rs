@@ -1,4 +1,5 @@
-//! The switch from Redis Cluster. Its servers cannot follow ours, so they are made to refuse writes instead.
+//! The switch from Redis Cluster, or to a server with a coordinator. `FAILOVER` works for neither, so the old servers
+//! are made to refuse writes instead.
 
 use std::time::{Duration, Instant};
 
@@ -9,8 +10,8 @@ use crate::cluster::SlotSet;
 use crate::tool::connection::{Connection, Target};
 use crate::tool::migrate::pairing::{Pairing, claimed_slots, is_resharding, pairings};
 use crate::tool::migrate::stream;
-use crate::tool::output::{GOOD, complain, printable, say};
-use crate::tool::shards::{Shard, shards};
+use crate::tool::output::{GOOD, complain, say};
+use crate::tool::shards::{Shard, is_coordinated, shards};
 
 /// More replicas than any primary has. Unlike a pause, this outlasts the tool and tells clients at once.
 const FENCE: [(&str, &str); 2] = [("min-replicas-to-write", "9999"), ("min-replicas-max-lag", "10")];
@@ -20,7 +21,9 @@ const JOIN_TIME: Duration = Duration::from_secs(30);
 type Fenced = (Connection, Vec<String>);
 
 pub fn switch(source: &mut Connection, target: &Target) -> Result<()> {
-    let (old_shards, all) = (shards(source)?, pairings(&source.target, target)?);
+    let all = pairings(&source.target, target)?;
+    let old_shards =
+        if source.info("default")?.is_cluster() { shards(source)? } else { vec![Shard::whole(&source.target)] };
     let mut pending = Vec::new();
     for pairing in &all {
         pending.extend(prepare(pairing)?);
@@ -35,17 +38,17 @@ pub fn switch(source: &mut Connection, target: &Target) -> Result<()> {
         }
         return Err(error);
     }
-    let unfinished = "the old cluster refuses writes, and the new one is not whole: run the switch again";
+    let unfinished = "the old servers refuse writes, and the new ones do not all serve: run the switch again";
     for (_, follower) in &mut pending {
         follower.ask::<()>(cmd("REPLICAOF").arg("NO").arg("ONE")).context(unfinished)?;
     }
     let slots = all.iter().fold(SlotSet::NONE, |slots, pairing| &slots | &pairing.slots);
-    for Pairing { shard, target, .. } in &all {
+    for Pairing { source, target, .. } in &all {
         let target = target.as_ref().context(unfinished)?;
         wait_until_served(target, &slots).context(unfinished)?;
-        say!("{}: {target} has taken over.", printable(shard));
+        say!("{target} has taken over from {source}.");
     }
-    say!("{GOOD}The new cluster serves{GOOD:#}, and the old one refuses writes. Point the clients at {target}.");
+    say!("{GOOD}Switched{GOOD:#}, and the old servers refuse writes. Point the clients at {target}.");
     Ok(())
 }
 
@@ -53,11 +56,13 @@ pub fn switch(source: &mut Connection, target: &Target) -> Result<()> {
 fn prepare(Pairing { shard, slots, source, target }: &Pairing) -> Result<Option<(Connection, Connection)>> {
     let target = target.as_ref().with_context(|| format!("no moonwake server follows {source}, which is {shard}"))?;
     let (mut primary, mut follower) = (source.connect()?, target.connect()?);
-    ensure!(!is_resharding(&mut primary)?, "{source} is moving a slot: let that end first");
-    let (old, new) = (primary.info("replication")?, follower.info("replication")?);
-    ensure!(claimed_slots(&mut follower)? == *slots, "{target} needs --coordinator and --shard-slots {slots}");
+    let (old, new) = (primary.info("default")?, follower.info("default")?);
+    ensure!(!old.is_cluster() || !is_resharding(&mut primary)?, "{source} is moving a slot: let that end first");
+    ensure!(is_coordinated(&new), "{target} needs --coordinator");
+    ensure!(claimed_slots(&mut follower)? == *slots, "{target} needs --shard-slots {slots}");
     if new.text("role") == Some("master") {
-        let is_fenced = old.text("min_slaves_good_slaves").is_some();
+        let is_fenced =
+            primary.ask::<Vec<String>>(cmd("CONFIG").arg("GET").arg(FENCE[0].0))? == [FENCE[0].0, FENCE[0].1];
         ensure!(is_fenced, "{target} does not follow {source}, which still takes writes: see `moonwake migrate check`");
         return Ok(None);
     }
@@ -95,13 +100,17 @@ fn lift_fence((mut server, before): Fenced) {
 
 fn wait_until_served(target: &Target, slots: &SlotSet) -> Result<()> {
     let deadline = Instant::now() + JOIN_TIME;
-    let served = || {
-        let led = shards(&mut target.connect()?)?.into_iter().filter(|shard| shard.primary.is_some());
-        anyhow::Ok(led.fold(SlotSet::NONE, |all, shard| &all | &shard.slots))
+    let serves = || {
+        let mut server = target.connect()?;
+        let info = server.info("default")?;
+        let shards = if info.is_cluster() { shards(&mut server)? } else { vec![Shard::whole(target)] };
+        let led = shards.iter().filter(|shard| shard.primary.is_some()).fold(SlotSet::NONE, |all, it| &all | &it.slots);
+        anyhow::Ok(
+            info.text("role") == Some("master") && info.text("shard_has_primary") == Some("1") && led.covers(slots),
+        )
     };
-    let is_primary = || anyhow::Ok(target.connect()?.info("replication")?.text("role") == Some("master"));
-    while !(is_primary().unwrap_or(false) && served().is_ok_and(|served| served.covers(slots))) {
-        ensure!(Instant::now() < deadline, "{target} does not see every slot served: see `moonwake status`");
+    while !serves().unwrap_or(false) {
+        ensure!(Instant::now() < deadline, "{target} is not serving yet: see `moonwake status`");
         std::thread::sleep(Duration::from_millis(10));
     }
     Ok(())
