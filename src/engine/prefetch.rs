@@ -52,8 +52,7 @@ pub fn prefetch_by_slot<'c, 'e>(
         let mut so_far = SlotUse::None;
         spec.for_each_key(args, |position, access| {
             let (key, slot) = (args[position], key_slot(args[position]));
-            let table = keys.of_slot(slot);
-            table.prefetch_head();
+            let table = keys.prefetch_slot(slot);
             so_far = so_far.and(SlotUse::One(slot));
             let _ = hashes.try_push((table, hash_key(key), is_plain_read(spec, access)));
         });

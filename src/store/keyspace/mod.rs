@@ -9,6 +9,7 @@ use self::by_slot::{BySlot, Class};
 pub(super) use self::partition::{NO_DEADLINE, Partition, Tally, word_for};
 use super::{Record, Spot, Table, reclaim};
 use crate::cluster::{SLOTS, SlotSet, key_slot};
+use crate::memory::prefetch;
 
 /// The segments and keys that one step of a sweep looks at.
 const SWEEP_STEP: usize = 128;
@@ -86,6 +87,18 @@ impl Keyspace {
     pub fn of_slot(&self, slot: u16) -> &Table {
         let Some(slots) = &self.slots else { return &self.whole.table };
         &slots.get(slot).unwrap_or(&self.whole).table
+    }
+
+    /// The same, and it starts loading all of the slot's partition, which is rarely in the cache.
+    #[inline(always)]
+    pub fn prefetch_slot(&self, slot: u16) -> &Table {
+        let Some(slots) = &self.slots else { return &self.whole.table };
+        let partition = slots.get(slot).unwrap_or(&self.whole);
+        // A write also reads the count of owners, which lies just before it.
+        let start = std::ptr::from_ref(partition).addr();
+        let start = start - align_of::<Partition>();
+        (0..=size_of::<Partition>().div_ceil(64)).for_each(|line| prefetch(start + 64 * line));
+        &partition.table
     }
 
     #[inline(always)]

@@ -100,14 +100,6 @@ impl Table {
         self.segment_for(hash).find(hash, |record| is_named(record, key)).map(|(_, record)| record)
     }
 
-    /// Starts loading the table itself, which is rarely in the cache where each slot has one.
-    #[inline(always)]
-    pub fn prefetch_head(&self) {
-        let start = std::ptr::from_ref(self).addr();
-        crate::memory::prefetch(start);
-        crate::memory::prefetch(start + size_of::<Self>());
-    }
-
     /// Starts loading what leads to a key with this hash. It waits for nothing.
     #[inline(always)]
     pub fn prefetch_bucket(&self, hash: u64) {
