@@ -102,7 +102,8 @@ impl Replication {
         let standing = Standing {
             history: History::new(ReplicationId::random()),
             replaced: None,
-            upstream: None,
+            // Nobody may take it for the primary while it loads.
+            upstream: failover.is_some().then(|| follow::Upstream::nobody(false)),
             primary: Primary::new(Instant::now()),
             snapshots: feed::Snapshots::default(),
             switchover: None,

@@ -154,7 +154,8 @@ fn describe_server(tx: &Transaction, reply: &mut dyn Reply) {
     reply.texts(&["id"]);
     reply.integer(tx.session.client.id as i64);
     let mode = if tx.config().cluster_enabled { "cluster" } else { "standalone" };
-    let role = if tx.engine.status.has(Conditions::REPLICA) { "replica" } else { "master" };
+    let is_starting = tx.config().coordinator.is_some() && tx.engine.status.has(Conditions::LOADING);
+    let role = if is_starting || tx.engine.status.has(Conditions::REPLICA) { "replica" } else { "master" };
     reply.texts(&["mode", mode, "role", role, "modules"]);
     reply.array(0);
 }
