@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::gate::Gate;
-use super::pubsub::Post;
+use super::pubsub::{Post, Subscription};
 use super::upkeep::local_keys;
 use super::{Caller, Conditions, Engine, State, Stats, Worker, blocking, invalidation};
 use crate::commands::{Handler, ReadTx, WriteTx};
@@ -143,6 +143,12 @@ impl<'a> Exclusive<'a> {
             &Post { channels, config: &self.worker.config, position },
             &self.engine.relay,
         );
+    }
+
+    /// Sends a message that speaks of no write to this server's subscribers alone, at once.
+    pub fn tell_subscribers(&self, channel: &[u8], payload: &[u8]) {
+        let post = Post { channels: &self.state.channels, config: &self.worker.config, position: 0 };
+        post.broadcast(Subscription::Channel, channel, payload);
     }
 
     /// Moves committed effects to the outbox, and returns the replication offset that covers them.

@@ -169,7 +169,7 @@ impl Post<'_> {
         send(EventClasses::SUBKEYSPACE_EVENT, "subkeyspaceevent", &[name, b"|", key], &[&list]);
     }
 
-    fn broadcast(&self, kind: Subscription, channel: &[u8], payload: &[u8]) {
+    pub fn broadcast(&self, kind: Subscription, channel: &[u8], payload: &[u8]) {
         for (pattern, clients) in self.channels.audience(kind, channel) {
             // Only the header differs between the protocols, so the rest is encoded once.
             let mut body = RespReply::default();

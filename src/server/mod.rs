@@ -10,6 +10,7 @@ mod persistence;
 pub mod process;
 mod relay;
 mod replication;
+mod sentinel;
 mod shutdown;
 pub mod tls;
 
@@ -26,7 +27,7 @@ use self::process::Process;
 use crate::cluster::coordinator::Coordinator;
 use crate::commands::{Family, Group, Spec};
 use crate::config::Config;
-use crate::engine::{Engine, Transaction};
+use crate::engine::{Conditions, Engine, Transaction};
 use crate::persistence::Persistence;
 use crate::persistence::files::{Disk, LocalDisk, NodeIdentity};
 use crate::protocol::{Args, Outcome, Reply};
@@ -79,9 +80,17 @@ struct Server {
     shutdown: shutdown::Requests,
 }
 
+fn families(has_coordinator: bool) -> impl Iterator<Item = &'static Family<ServerFn>> {
+    FAMILIES.iter().chain(has_coordinator.then_some(&sentinel::FAMILY))
+}
+
 /// The commands that the server adds to the engine's.
 pub fn commands() -> impl Iterator<Item = (Group, Spec)> {
-    FAMILIES.iter().flat_map(|family| family.commands.iter().map(|command| (family.group, command.spec)))
+    specs(false)
+}
+
+fn specs(has_coordinator: bool) -> impl Iterator<Item = (Group, Spec)> {
+    families(has_coordinator).flat_map(|family| family.commands.iter().map(|command| (family.group, command.spec)))
 }
 
 /// Runs a server until it is shut down. `args` are redis-server's, without the program's name.
@@ -127,6 +136,8 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
         let dir = || format!("cannot use the directory {}", config.dir.display());
         let disk = Arc::new(LocalDisk::lock(&config.dir).with_context(dir)?);
         let server = Server::new(config, disk, workers)?;
+        // Connections may come before the load has begun, as when etcd is slow to answer.
+        server.engine.status.set(Conditions::LOADING, true);
         server.engine.users.load(&server.engine.config())?;
         warn_if_unreachable(&server.engine);
         admin::start(&server, metrics_listeners);
@@ -176,7 +187,7 @@ impl Server {
         let node_id = identity.as_ref().map_or(&admin.run_id, |identity| &identity.id).clone();
         let of_shards = coordinator.as_ref().filter(|_| config.has_shards());
         let libraries = of_shards.map(|it| libraries::SharedLibraries::open(it, &disk)).transpose()?;
-        let mut engine = Engine::new(config, commands());
+        let mut engine = Engine::new(config, specs(coordinator.is_some()));
         engine.config().renames.iter().try_for_each(|line| engine.table.rename(line))?;
         let engine = Arc::new(engine);
         let failover = coordinator.clone().zip(identity.as_ref());
@@ -190,7 +201,10 @@ impl Server {
         };
         let replication = Arc::new(Replication::new(engine.clone(), persistence.clone(), surroundings, failover));
         let server = Arc::new(Self {
-            handlers: FAMILIES.iter().flat_map(|family| family.commands).map(|command| command.handler).collect(),
+            handlers: families(coordinator.is_some())
+                .flat_map(|family| family.commands)
+                .map(|command| command.handler)
+                .collect(),
             replication,
             shutdown: shutdown::Requests::default(),
             node_id,
@@ -217,6 +231,9 @@ impl Server {
         let bookmark = jobs.load(move |bytes, end| _ = backlog.append(bytes, end)).await?;
         self.replication.start(&bookmark).await?;
         jobs.finish_start().await?;
+        if let Some(coordinator) = self.coordinator.clone() {
+            tokio::spawn(sentinel::announce_changes(self.clone(), coordinator));
+        }
         if self.libraries.is_some() {
             self.workers.first().spawn(libraries::follow(self.clone()));
             self.workers.first().spawn(relay::run(self.clone()));

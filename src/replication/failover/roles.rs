@@ -116,7 +116,7 @@ impl Replication {
         for client in self.engine.clients.all() {
             let (details, is_resp2) = (client.details.lock(), client.protocol() == Protocol::Resp2);
             let awaits_this = client.membership.has(CountedAs::Suspended)
-                && matches!(details.activity.command, Some("shutdown" | "shard|failover"));
+                && matches!(details.activity.command, Some("shutdown" | "shard|failover" | "sentinel|failover"));
             // Cluster clients will be redirected, and subscribers may be waiting to hear of the successor.
             let may_stay = is_all_confirmed && (config.cluster_enabled || is_resp2 && details.activity.is_subscribed());
             if details.role == engine::Role::Normal && !awaits_this && !may_stay {

@@ -43,7 +43,7 @@ fn spelled(command: &str) -> String {
 
 #[test]
 fn the_commands_page_is_current() {
-    let commands = Engine::new(Config::default(), crate::server::commands()).table;
+    let commands = Engine::new(Config::default(), crate::server::specs(true)).table;
     let absent = ABSENT_COMMANDS.iter().map(|(what, names)| {
         let names =
             names.split(' ').inspect(|name| assert!(commands.named(name.as_bytes()).is_none(), "{name} exists"));

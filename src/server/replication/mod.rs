@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use tokio::net::TcpStream;
 
+pub use self::shard::FAILOVER as SHARD_FAILOVER;
 use super::ServerFn;
 use super::tls::Tls;
 use crate::commands::{Command, Family, Group};
