@@ -64,6 +64,8 @@ impl Shard {
         let nodes = view.members.iter().enumerate().map(|(index, member)| {
             let health = match member.is_running {
                 true if member.is_active || index == 0 && view.primary().is_some() => Health::Online,
+                // Also while there is no primary: redis-py forgets for good the servers that are left out.
+                true if index > 0 && member.is_in_sync => Health::Online,
                 true if index > 0 => Health::Loading,
                 _ => Health::Failed,
             };
