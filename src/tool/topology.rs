@@ -45,7 +45,8 @@ fn identity(target: &Target, info: &Result<Fields>) -> String {
 
 /// The address of the primary that `info` names.
 pub fn primary_of(target: &Target, info: &Fields) -> Option<Target> {
-    Some(target.sibling(info.text("master_host")?, info.number("master_port")?))
+    // A node with a coordinator and no primary gives port 0.
+    Some(target.sibling(info.text("master_host")?, info.number("master_port").filter(|port| *port != 0)?))
 }
 
 /// The attached replicas, leaving out listeners such as `redis-cli --rdb`, which serve no port.

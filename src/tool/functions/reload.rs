@@ -52,11 +52,11 @@ impl Reloader {
         Ok(changes(&live, &self.libraries).iter().map(ToString::to_string).collect())
     }
 
-    pub fn reload_if_saved(&mut self, target: &Target) {
+    pub fn reload_if_saved(&mut self, primary: impl FnOnce() -> Result<Target>) {
         if !self.watch.has_changed() {
             return;
         }
-        match self.read().and_then(|libraries| self.load(libraries, target)) {
+        match self.read().and_then(|libraries| self.load(libraries, &primary()?)) {
             Ok(changes) if changes.is_empty() => say!("No library has changed."),
             Ok(changes) => say!("{GOOD}Reloaded{GOOD:#}\n  {}", changes.join("\n  ")),
             Err(error) => say!("{BAD}Not reloaded{BAD:#}, so the old code stays: {}", printable(&format!("{error:#}"))),

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 
 use rustix::process::Signal;
 
-use crate::support::{Client, Port, Running, Server, Workspace, wait_until};
+use crate::support::{Client, Port, Ran, Running, Server, Workspace, wait_until};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/examples");
 
@@ -92,4 +92,14 @@ fn settings_reach_every_server() {
     }
     work.run("up -- --maxmemory lots").exits(1).says("maxmemory");
     work.run("up -- --port 1").exits(1).says("up chooses --port");
+}
+
+#[test]
+fn failover_without_etcd_says_what_to_install() {
+    let (work, ports) = (Workspace::new(), Port::reserve_run(4));
+    for option in ["--failover", "--shards 2"] {
+        Ran::of(work.command(&format!("up {option} --port {}", ports[0].number)).env("PATH", ""))
+            .exits(1)
+            .says("no etcd on the PATH");
+    }
 }
