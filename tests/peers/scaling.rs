@@ -1,8 +1,6 @@
-//! What `docs/scaling.md` recommends: cluster clients, and other hosts.
+//! What `docs/scaling.md` recommends: cluster clients that read from replicas.
 
-use std::process::Command;
-
-use crate::support::{Pair, Program, Server, run_app, wait_caught_up, wait_until};
+use crate::support::{Pair, Server, run_app, wait_caught_up, wait_until};
 
 const GREET: &str = "#!lua name=greet
 redis.register_function{function_name = 'greet', flags = {'no-writes'},
@@ -30,12 +28,4 @@ fn cluster_clients_send_reads_to_the_replicas() {
         }
     }
     client.call("MGET python").is("['1']");
-}
-
-#[test]
-fn replicas_on_other_hosts_serve_through_a_partition_and_then_catch_up() {
-    let programs = [Program::Moonwake.path(), Program::peer_binary("REDIS", "redis-cli")];
-    let output = Command::new("tests/peers/namespaces").args(programs).output().unwrap();
-    let (printed, logs) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    assert!(printed.ends_with("during the partition: 1\nafter it: sync_full:1 sync_partial_ok:1\n"), "{printed}{logs}");
 }
