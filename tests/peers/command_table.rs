@@ -38,3 +38,16 @@ fn every_command_that_both_have_is_described_alike() {
     assert!(differences.is_empty(), "{differences:#?}");
     assert!(shared.count() > 300);
 }
+
+#[test]
+fn commands_date_from_the_same_versions() {
+    let versions = |server: Server| -> BTreeMap<_, _> {
+        let part = |docs: &Value, name: &str| docs.pairs().into_iter().find(|it| it.0.text() == name).map(|it| it.1);
+        let mut all = server.client3().call("COMMAND DOCS").pairs();
+        all.extend(all.clone().iter().filter_map(|(_, docs)| part(docs, "subcommands")).flat_map(|it| it.pairs()));
+        all.iter().filter_map(|(name, docs)| Some((name.text(), part(docs, "since")?.text()))).collect()
+    };
+    let (ours, redis) = (versions(Server::start()), versions(Program::Redis.start()));
+    ours.iter().for_each(|(name, version)| assert_eq!(redis.get(name), Some(version), "{name}"));
+    assert!(ours.len() > 300);
+}

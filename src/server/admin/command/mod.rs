@@ -1,6 +1,7 @@
 //! `COMMAND`: the table, in the shapes that drivers and redis-cli read.
 
 mod key_specs;
+mod since;
 mod tips;
 
 use self::key_specs::{KeySpec, fixed_range, flags_in_call};
@@ -172,8 +173,10 @@ fn write_docs(table: &Table, entries: &[&Entry], reply: &mut dyn Reply) {
     for entry in entries {
         let (arguments, subcommands) = (super::syntax::arguments(entry.spec.syntax), &entry.subcommands);
         reply.bulk(entry.spec.name.as_bytes());
-        reply.map(2 + usize::from(!arguments.is_empty() || !subcommands.is_empty()));
+        let since = since::of(entry.spec.name);
+        reply.map(2 + usize::from(since.is_some()) + usize::from(!arguments.is_empty() || !subcommands.is_empty()));
         text_field(reply, "summary", entry.spec.summary);
+        since.inspect(|version| text_field(reply, "since", version));
         text_field(reply, "group", group_name(entry.group));
         if !subcommands.is_empty() {
             reply.bulk(b"subcommands");
