@@ -99,3 +99,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has turned clients away at maxclients"
+
+  # Only servers with a coordinator have these metrics.
+  - name: moonwake-failover
+    rules:
+      - alert: MoonwakeNoPrimary
+        expr: moonwake_shard_has_primary == 0 and moonwake_loading == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no primary: moonwake status says why"
+
+      - alert: MoonwakeSingleCopy
+        expr: moonwake_shard_in_sync_count < 2 and moonwake_is_replica == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "No replica of {{ $labels.instance }} is in sync, so none could take over"
+
+      - alert: MoonwakeCoordinatorDown
+        expr: moonwake_coordinator_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach etcd, so losing any member of its shard would stop the shard"
+
+      - alert: MoonwakeFailoversRepeat
+        expr: changes(moonwake_shard_epoch[15m]) > 2 and moonwake_is_replica == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The shard of {{ $labels.instance }} has changed its primary three times in 15 minutes"

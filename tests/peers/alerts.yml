@@ -176,3 +176,53 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: "a"}
             exp_annotations: {summary: "a has turned clients away at maxclients"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'moonwake_shard_has_primary{instance="a"}', values: 0x20}
+      - {series: 'moonwake_shard_has_primary{instance="b"}', values: 1x19 0}
+      - {series: 'moonwake_loading{instance="a"}', values: 0x20}
+      - {series: 'moonwake_loading{instance="b"}', values: 0x20}
+    alert_rule_test:
+      - alertname: MoonwakeNoPrimary
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "a"}
+            exp_annotations: {summary: "a has no primary: moonwake status says why"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'moonwake_shard_in_sync_count{instance="a"}', values: 1x20}
+      - {series: 'moonwake_shard_in_sync_count{instance="b"}', values: 2x20}
+      - {series: 'moonwake_is_replica{instance="a"}', values: 0x20}
+      - {series: 'moonwake_is_replica{instance="b"}', values: 0x20}
+    alert_rule_test:
+      - alertname: MoonwakeSingleCopy
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "a"}
+            exp_annotations: {summary: "No replica of a is in sync, so none could take over"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'moonwake_coordinator_up{instance="a"}', values: 0x20}
+      - {series: 'moonwake_coordinator_up{instance="b"}', values: 1x20}
+    alert_rule_test:
+      - alertname: MoonwakeCoordinatorDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "a"}
+            exp_annotations: {summary: "a cannot reach etcd, so losing any member of its shard would stop the shard"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'moonwake_shard_epoch{instance="a"}', values: 1+1x20}
+      - {series: 'moonwake_shard_epoch{instance="b"}', values: 1x15 2x4}
+      - {series: 'moonwake_is_replica{instance="a"}', values: 0x20}
+      - {series: 'moonwake_is_replica{instance="b"}', values: 0x20}
+    alert_rule_test:
+      - alertname: MoonwakeFailoversRepeat
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "a"}
+            exp_annotations: {summary: "The shard of a has changed its primary three times in 15 minutes"}

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Http, Pair, Ran, Server, Workspace, fill_with_every_type, wait_until};
+use crate::support::{EtcdCluster, Http, Pair, Ran, Server, Workspace, fill_with_every_type, wait_for, wait_until};
 
 const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/service/alerts.yml");
 
@@ -87,9 +87,11 @@ fn each_alert_fires_when_it_should() {
 
 #[test]
 fn every_query_of_the_dashboard_and_the_alerts_finds_its_metrics() {
-    let ports = [(); 3].map(|()| Http::reserve());
+    let ports = [(); 4].map(|()| Http::reserve());
     let builder = |at: usize| ports[at].as_metrics_port(Server::builder()).args("--maxmemory 1gb");
     let (pair, stuck) = (Pair::of(builder(0), builder(1)), builder(2).args("--busy-reply-threshold 20").start());
+    let etcd = EtcdCluster::start(1);
+    let _coordinated = builder(3).args(&format!("--coordinator {}", etcd.url("test"))).start();
     let (mut client, mut caller) = (pair.primary.client(), stuck.client());
     fill_with_every_type(&mut client);
     client.load(LIBRARY);
@@ -115,4 +117,21 @@ fn every_query_of_the_dashboard_and_the_alerts_finds_its_metrics() {
         work.write("metrics", http.get("/metrics"));
         Ran::of(promtool(&["check", "metrics"]).stdin(File::open(work.path("metrics")).unwrap())).exits(0);
     }
+}
+
+#[test]
+fn a_load_balancer_follows_a_failover() {
+    let (etcd, ports) = (EtcdCluster::start(1), [(); 2].map(|()| Http::reserve()));
+    let node = Server::builder().args(&format!("--coordinator {}", etcd.url("test")));
+    let nodes = ports.each_ref().map(|http| http.as_metrics_port(node.clone()).start());
+    let succeeds = |at: usize, path| ports[at].request("GET", path).0 == 200;
+    let old = wait_for("one is the primary", || (0..2).find(|at| succeeds(*at, "/primary")));
+    let new = 1 - old;
+    wait_until("the other is in sync", || ports[new].metric("moonwake_shard_in_sync_count") == Some(2.0));
+    wait_until("it is a ready replica", || succeeds(new, "/readyz") && !succeeds(new, "/primary"));
+
+    nodes[old].pause();
+    wait_until("it has taken over", || succeeds(new, "/primary"));
+    nodes[old].resume();
+    assert!(!succeeds(old, "/primary"), "a deposed primary asks for writes");
 }

@@ -69,8 +69,11 @@ pub fn work(server: &Server, tx: &Transaction, report: &mut Report) {
     report.counter("evicted_scripts", engine.scripts.evicted());
     let over_limit = total(engine, |stats| &stats.millis_over_maxmemory);
     report.counter("total_eviction_exceeded_time", Figure::time(over_limit, 1000, "over_maxmemory_seconds"));
-    report.counter("active_defrag_hits", total(engine, |stats| &stats.records_moved));
-    report.counter("active_defrag_misses", total(engine, |stats| &stats.records_left));
+    let (moved, left) = (total(engine, |stats| &stats.records_moved), total(engine, |stats| &stats.records_left));
+    report.counter("active_defrag_hits", moved);
+    report.counter("active_defrag_misses", left);
+    report.field("active_defrag_key_hits", Figure::no_metric(moved));
+    report.field("active_defrag_key_misses", Figure::no_metric(left));
     // Dashboards expect these, and they count what never happens here.
     report.field("total_forks", 0);
     report.field("latest_fork_usec", Figure::time(0, MICROS, "latest_fork_seconds"));
