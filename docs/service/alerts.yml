@@ -111,7 +111,7 @@ groups:
           summary: "{{ $labels.instance }} has no primary: moonwake status says why"
 
       - alert: MoonwakeSingleCopy
-        expr: moonwake_shard_in_sync_count < 2 and moonwake_is_replica == 0
+        expr: moonwake_shard_in_sync_members < 2 and moonwake_is_replica == 0
         for: 2m
         labels: {severity: warning}
         annotations:

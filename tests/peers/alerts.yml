@@ -192,8 +192,8 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'moonwake_shard_in_sync_count{instance="a"}', values: 1x20}
-      - {series: 'moonwake_shard_in_sync_count{instance="b"}', values: 2x20}
+      - {series: 'moonwake_shard_in_sync_members{instance="a"}', values: 1x20}
+      - {series: 'moonwake_shard_in_sync_members{instance="b"}', values: 2x20}
       - {series: 'moonwake_is_replica{instance="a"}', values: 0x20}
       - {series: 'moonwake_is_replica{instance="b"}', values: 0x20}
     alert_rule_test:

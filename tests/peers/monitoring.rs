@@ -127,7 +127,7 @@ fn a_load_balancer_follows_a_failover() {
     let succeeds = |at: usize, path| ports[at].request("GET", path).0 == 200;
     let old = wait_for("one is the primary", || (0..2).find(|at| succeeds(*at, "/primary")));
     let new = 1 - old;
-    wait_until("the other is in sync", || ports[new].metric("moonwake_shard_in_sync_count") == Some(2.0));
+    wait_until("the other is in sync", || ports[new].metric("moonwake_shard_in_sync_members") == Some(2.0));
     wait_until("it is a ready replica", || succeeds(new, "/readyz") && !succeeds(new, "/primary"));
 
     nodes[old].pause();

@@ -19,7 +19,7 @@ impl Failover {
         report.field("shard_has_primary", *is_active);
         report.field("shard_primary", &primary.unwrap_or_default());
         report.field("shard_in_sync", &ShardMember::addresses(in_sync(), ","));
-        report.field("shard_in_sync_count", in_sync().count());
+        report.field("shard_in_sync_count", Figure::from(in_sync().count()).named("shard_in_sync_members"));
         report.field("shard_is_in_sync", in_sync().any(|member| member.id == node_id));
         report.field("shard_running", &ShardMember::addresses(running, ","));
         let reason = (!is_active).then(|| trouble.as_deref().unwrap_or("the primary is taking over"));
