@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::Line;
@@ -337,8 +338,10 @@ impl Config {
 
     /// `threads`, with 0 resolved.
     pub fn worker_threads(&self) -> usize {
+        /// Finding out reads several files, which takes longer than all of `INFO`.
+        static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
         match self.threads {
-            0 => std::thread::available_parallelism().map_or(1, usize::from),
+            0 => *CORES,
             threads => threads,
         }
     }
