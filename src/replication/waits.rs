@@ -29,9 +29,6 @@ impl Replication {
 
     /// Gives the replicas up to `shutdown-timeout` to get every write. Stop the writes first.
     pub async fn drain(&self) {
-        if let Some(failover) = &self.failover {
-            failover.leave().await;
-        }
         let offset = self.standing.lock().primary.last_write(self.engine.outbox.offset());
         let is_behind = |it: &Replica| it.profile.acknowledges && it.is_online() && !it.has_applied(offset);
         let all_have_it = || self.count_replicas(is_behind) == 0;

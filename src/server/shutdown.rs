@@ -93,14 +93,23 @@ pub async fn requested(server: &Server, signals: &mut Signals) {
 pub async fn run(server: &Arc<Server>, mut signals: Signals, process: &Process) {
     loop {
         requested(server, &mut signals).await;
-        server.engine.pause(PauseCause::Shutdown, Pause { all: false, until: None });
+        let pause = || server.engine.pause(PauseCause::Shutdown, Pause { all: false, until: None });
+        let wind_down = async {
+            // Not yet paused, it goes on confirming its primary's writes until it is out of the in-sync set.
+            if let Some(failover) = &server.replication.failover {
+                failover.leave().await;
+            }
+            pause();
+            server.replication.drain().await;
+        };
         let mut requests = server.shutdown.0.subscribe();
         tokio::select! {
             biased;
             _ = requests.wait_for(|request| request.is_none_or(|flags| flags.contains(ShutdownFlags::NOW))) => {}
             () = signalled(server, &mut signals) => {}
-            () = server.replication.drain() => {}
+            () = wind_down => {}
         }
+        pause();
         let request = *requests.borrow();
         if let Some(flags) = request {
             let asks = flags.intersects(ShutdownFlags::SAVE | ShutdownFlags::NOSAVE);

@@ -177,7 +177,7 @@ impl Failover {
     }
 
     /// Hands over, or leaves the in-sync set, so that stopping holds up nobody.
-    pub(super) async fn leave(&self) {
+    pub async fn leave(&self) {
         let mut statuses = self.statuses();
         self.send(Event::Leaving(true)).await;
         if timeout(self.timeout * 2, statuses.wait_for(|status| status.has_left)).await.is_err() {
