@@ -309,6 +309,10 @@ impl Machine {
             self.following.begin_term(now, self.timeout);
             self.step_down(Some(record.term()));
             self.forced_epoch = None;
+            // An old primary that wakes would send it writes that the new one lacks, and so cost it a full sync.
+            if matches!(self.role, Role::Replica(..)) && record.run != self.run {
+                self.role = Role::Standby;
+            }
         }
         let known = self.memory.known.as_ref();
         if known.map(|known| (known.term(), known.version)) != Some((record.term(), record.version)) {
