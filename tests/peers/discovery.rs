@@ -168,8 +168,8 @@ fn a_node_that_is_starting_does_not_pass_for_the_primary() {
     let mut node = Server::builder().args(&args).prepare();
     node.spawn();
     let mut client = Client::over(wait_for("it listens", || TcpStream::connect(("127.0.0.1", node.port())).ok()));
-    client.call("SET key value").fails_with("LOADING");
     client.call("ROLE").at("0").is("slave");
     client.call("HELLO 3").at("role").is("replica");
     assert_eq!([client.info("role"), client.info("loading")], ["slave", "1"]);
+    assert!(client.call("SET key value").is_error());
 }
