@@ -238,12 +238,14 @@ impl<'a> OpenKey<'a> {
         let record = self.place.get_mut().expect("editors create a key before they splice it");
         let change = || Change::Spliced { start: range.start as u32, len: len as u32, count: record.count() as u8 };
         self.log.write(change, &record.value()[range.clone()]);
-        self.log.note_created(len.saturating_sub(range.len()));
         self.moment.note_change(record);
-        let old = record.allocated();
-        record.resize(range.clone(), len, count);
-        self.tally.reweigh(&mut self.log.changes.data_bytes, old, record.allocated());
-        record.value_mut(range.start..range.start + len)
+        if len != range.len() || record.is_shared() {
+            self.log.note_created(len.saturating_sub(range.len()));
+            let old = record.allocated();
+            record.resize(range.clone(), len, count);
+            self.tally.reweigh(&mut self.log.changes.data_bytes, old, record.allocated());
+        }
+        record.resize(range.start..range.start + len, len, count)
     }
 
     /// Runs `change` on the large collection, if the key holds one. It must report each thing that it changes.

@@ -266,7 +266,7 @@ impl Record {
     }
 
     #[inline(always)]
-    fn is_shared(&self) -> bool {
+    pub(super) fn is_shared(&self) -> bool {
         self.header().owners.load(Ordering::Acquire) != 1
     }
 
