@@ -9,6 +9,10 @@
 //! not fit in the header. The pieces of long strings and large collections are records too, with no key.
 #![allow(unsafe_code)]
 
+mod shape;
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::slice;
@@ -16,6 +20,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, Ordering, fence};
 
 use triomphe::Arc;
 
+use self::shape::Shape;
 use super::{Kind, Large, reclaim};
 use crate::memory::slab::{self, Class};
 use crate::memory::{prefetch, prefetch_range};
@@ -26,8 +31,6 @@ pub const MAX_LEN: usize = u32::MAX as usize;
 const HEADER_LEN: usize = size_of::<Header>();
 const SHORT_WORD_LEN: usize = 6;
 const FULL_WORD_LEN: usize = 8;
-/// From a value of this length on, a key has room for a deadline, so that giving it one copies little.
-const ALWAYS_WORDED: usize = 512;
 /// In the place of the key's length, it says that [`Lengths`] follow the word.
 const LONG: u8 = u8::MAX;
 /// The parts of the tag.
@@ -58,47 +61,6 @@ struct Outside {
     large: Arc<Large>,
     /// Its memory, as of the last [`Record::reweigh`].
     weight: usize,
-}
-
-/// Where the parts of a record lie.
-#[derive(Clone, Copy)]
-struct Shape {
-    word_len: usize,
-    is_long: bool,
-    key_len: usize,
-    value_len: usize,
-}
-
-impl Shape {
-    #[inline(always)]
-    fn fitting(word: u64, key_len: usize, value_len: usize) -> Self {
-        let word_len = match word >> (8 * SHORT_WORD_LEN) {
-            0 if word == 0 && (value_len < ALWAYS_WORDED || key_len == 0) => 0,
-            0 => SHORT_WORD_LEN,
-            _ => FULL_WORD_LEN,
-        };
-        Self { word_len, is_long: key_len >= LONG.into() || value_len > u16::MAX.into(), key_len, value_len }
-    }
-
-    #[inline(always)]
-    fn key_start(self) -> usize {
-        HEADER_LEN + self.word_len + if self.is_long { size_of::<Lengths>() } else { 0 }
-    }
-
-    #[inline(always)]
-    fn value_start(self) -> usize {
-        self.key_start() + self.key_len
-    }
-
-    #[inline(always)]
-    fn outside_start(self) -> usize {
-        self.value_start().next_multiple_of(align_of::<Outside>())
-    }
-
-    #[inline(always)]
-    fn len(self, is_large: bool) -> usize {
-        if is_large { self.outside_start() + size_of::<Outside>() } else { self.value_start() + self.value_len }
-    }
 }
 
 pub struct Record(NonNull<Header>);
@@ -570,41 +532,6 @@ impl Drop for Record {
                 reclaim::release(if large.is_unique() { large.allocations() } else { 0 }, large);
             }
             slab::free(self.0.cast(), self.header().class, || self.shape().len(self.is_large()));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// On both sides of each change of layout.
-    fn length(random: &mut fastrand::Rng) -> usize {
-        let near = if random.u8(..100) == 0 { 65_500 } else { [0, 0, 0, 230, 480][random.usize(..5)] };
-        near + random.usize(..60)
-    }
-
-    #[test]
-    fn the_word_and_the_value_change_without_disturbing_the_rest() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..2_000 {
-            let (key, mut value, mut word) = (vec![b'k'; length(&mut random)], vec![7; length(&mut random)], 0);
-            let mut record = Record::packed(Kind::List, &key, &value, 3);
-            for _ in 0..8 {
-                let before = random.bool().then(|| (record.clone(), value.clone(), word));
-                if random.bool() {
-                    word = [0, 1, (1 << 48) - 1, 1 << 48, u64::MAX][random.usize(..5)];
-                    record.set_word(word);
-                } else {
-                    let (start, len, byte) = (random.usize(..=value.len()), length(&mut random), random.u8(..));
-                    let range = start..random.usize(start..=value.len());
-                    record.resize(range.clone(), len, 3).fill(byte);
-                    value.splice(range, vec![byte; len]);
-                }
-                assert_eq!((record.key(), record.value(), record.word()), (&key[..], &value[..], word));
-                assert_eq!((record.kind(), record.count()), (Kind::List, 3));
-                before.inspect(|(clone, value, word)| assert_eq!((clone.value(), clone.word()), (&value[..], *word)));
-            }
         }
     }
 }
