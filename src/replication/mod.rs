@@ -3,8 +3,7 @@
 //! An offset counts stream bytes from the start of a history, so offset 100 lies between bytes 100 and 101.
 //!
 //! The role, the history and the data change together, in an exclusive turn and under [`Replication::standing`].
-//! Heartbeats need only the latter, so they go on while a script holds the keyspace. Locks are taken in the order
-//! keyspace, standing, commit, backlog.
+//! Heartbeats need only the latter, so they go on while a script holds the keyspace.
 
 mod backlog;
 mod failover;
