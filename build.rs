@@ -40,6 +40,8 @@ fn build(out: &Path) -> Result<()> {
         if is_checked {
             env::set_var("TARGET_CFLAGS", "-fsanitize=address");
         }
+        // One unit, in which calls between LuaJIT's files can be inlined.
+        env::set_var("LJCORE_O", "ljamalg.o");
         // The library alone, without LuaJIT's own command.
         env::set_var("TARGET_T", "libluajit.a");
     }

@@ -1,14 +1,17 @@
 //! Error replies.
 
-use std::borrow::Cow;
 use std::fmt;
+
+use crate::text::SlimCow;
 
 /// How a command ended. After an error it has written nothing to its reply.
 pub type Outcome = Result<(), Error>;
 
 /// The text of an error reply, starting with its code, as in `ERR syntax error`.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Error(Cow<'static, [u8]>);
+pub struct Error(SlimCow);
+
+const _: () = assert!(size_of::<Outcome>() == 2 * size_of::<usize>());
 
 impl Error {
     pub const SYNTAX: Self = Self::fixed("ERR syntax error");
@@ -20,11 +23,11 @@ impl Error {
     pub const NO_SUCH_KEY: Self = Self::fixed("ERR no such key");
 
     pub const fn fixed(text: &'static str) -> Self {
-        Self(Cow::Borrowed(text.as_bytes()))
+        Self(SlimCow::borrowed(text.as_bytes()))
     }
 
     pub fn new(text: impl Into<Vec<u8>>) -> Self {
-        Self(Cow::Owned(text.into()))
+        Self(SlimCow::owned(text.into().into()))
     }
 
     /// `before`, a user's bytes, then `after`.

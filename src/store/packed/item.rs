@@ -140,8 +140,13 @@ impl<'a> Coded<'a> {
 
     #[inline(always)]
     pub fn new(text: &'a [u8], label: &[u8]) -> Self {
-        let labelled = if label.is_empty() { None } else { Self::labelled(text, label) };
-        labelled.or_else(|| Self::compact(text, CODED)).unwrap_or_else(|| Self::plain(text))
+        // No closures here: they are not inlined, and their results then pass through memory.
+        if !label.is_empty()
+            && let Some(labelled) = Self::labelled(text, label)
+        {
+            return labelled;
+        }
+        if let Some(compact) = Self::compact(text, CODED) { compact } else { Self::plain(text) }
     }
 
     /// Bytes as they are, for a column that is never searched.
@@ -189,8 +194,12 @@ impl<'a> Coded<'a> {
         if !same_bytes(start, label) {
             return None;
         }
-        let short = || Self { head: LABELLED + REST + rest.len() as u8, text: rest, ..Self::EMPTY };
-        Self::compact(rest, LABELLED).or_else(|| (rest.len() < usize::from(64 - REST)).then(short))
+        match Self::compact(rest, LABELLED) {
+            None if rest.len() < usize::from(64 - REST) => {
+                Some(Self { head: LABELLED + REST + rest.len() as u8, text: rest, ..Self::EMPTY })
+            }
+            compact => compact,
+        }
     }
 
     #[inline(always)]
