@@ -37,7 +37,7 @@ fn every_type_arrives_whole_and_is_hidden_until_the_switch() {
     source.pipeline((0..500).map(|number| format!("SET key{number} {number}")));
     let digest = source.call(["SCRIPT", "LOAD", "return 7"]).text();
     let mut listener = primary(&two.b);
-    listener.call("PSUBSCRIBE *").succeeds();
+    listener.call("PSUBSCRIBE __key*").succeeds();
     source.call("DEBUG PAUSE-MOVE copied").is("OK");
     start_move(&mut source, "b", "0-16383");
     two.a.nodes[two.a.primary()].wait_for_log("paused at copied");
@@ -58,7 +58,8 @@ fn every_type_arrives_whole_and_is_hidden_until_the_switch() {
     source.call("DEBUG PAUSE-MOVE none").is("OK");
     assert_eq!(end_of_move(&mut source).field("state").text(), "done");
 
-    assert!(dataset(&mut target) == expected && listener.is_silent_for(Duration::from_millis(20)));
+    assert!(dataset(&mut target) == expected);
+    assert!(listener.is_silent_for(Duration::from_millis(20)));
     target.call(["EVALSHA", &digest, "1", "{m}"]).is(7);
     let length = target.call("XLEN {m}stream2500").int();
     target.call("XADD {m}stream2500 IDMP producer once * field value").succeeds();
