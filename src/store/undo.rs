@@ -82,7 +82,8 @@ impl Undo {
         }
         // The step is made once there is room for it, and so in its place: copying it there would stall the processor.
         let bytes = start..self.bytes.len();
-        self.steps.extend(std::iter::once_with(|| Step { key, bytes, change: change() }));
+        self.steps.reserve(1);
+        self.steps.push(Step { key, bytes, change: change() });
     }
 
     /// Whether undoing will put back the whole of this key anyway.
