@@ -31,10 +31,13 @@ fn connections_spread_under_load_and_gather_afterwards() {
     let server = Server::builder().args("--threads 4").default_threads().start();
     let (mut observer, mut clients) = (server.client(), Vec::from_iter((0..32).map(|_| server.client())));
     assert_eq!(observer.info_int("io_threads_active"), 0);
-    let text = "x".repeat(100_000);
+    // Much to parse, and next to nothing to send or run, so that the server is the busy side in any build.
+    let request = format!("*20001\r\n$4\r\nECHO\r\n{}", "$1\r\nx\r\n".repeat(20_000));
     wait_until("the load is spread", || {
-        clients.iter_mut().for_each(|client| client.send(["ECHO", &text]));
-        clients.iter_mut().for_each(|client| assert_eq!(client.read().bytes(), text.as_bytes()));
+        for _ in 0..8 {
+            clients.iter_mut().for_each(|client| client.send_raw(request.as_bytes()));
+            clients.iter_mut().for_each(|client| assert!(client.read().is_error()));
+        }
         observer.info_int("io_threads_active") == 1
     });
     observer.wait_for_info("io_threads_active", 0);
