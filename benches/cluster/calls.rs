@@ -7,10 +7,11 @@ use anyhow::Result;
 
 use crate::common::contender::Contender;
 use crate::common::generator::{Pace, Until};
+use crate::common::median;
 use crate::common::support::{EtcdCluster, Server, join_cluster, move_slots};
 use crate::common::template::Order;
 use crate::common::{load, os, table};
-use crate::{Options, median, moves};
+use crate::{Options, moves};
 
 const LIBRARIES: [&str; 2] = [include_str!("../../docs/examples/ratelimit.lua"), include_str!("accounts.lua")];
 /// A name, the command that makes a key, and the call.

@@ -41,11 +41,6 @@ const PARTS: [(&str, Part); 6] = [
     ("many", many::idle_and_changed),
 ];
 
-fn median<T>(mut samples: Vec<T>, by: impl Fn(&T) -> f64) -> T {
-    samples.sort_by(|left, right| by(left).total_cmp(&by(right)));
-    samples.swap_remove(samples.len() / 2)
-}
-
 fn main() -> Result<()> {
     if common::is_wanted() {
         let options = Options::parse();

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::Options;
 use crate::common::contender::Contender;
+use crate::common::median;
 use crate::common::support::{EtcdCluster, join_cluster, slots_of, start_move, wait_until};
 use crate::common::{os, table};
-use crate::{Options, median};
 
 const IDLE: Duration = Duration::from_secs(10);
 

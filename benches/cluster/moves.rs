@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::Options;
 use crate::common::contender::Contender;
+use crate::common::median;
 use crate::common::support::{Builder, EtcdCluster, Port, Server, join_cluster, move_slots, start_move, wait_until};
 use crate::common::{load, os, table};
-use crate::{Options, median};
 
 const FILL: &str = "SET user:<key> <text:32>";
 /// The upper half of the slots moves. This key is in it, and that one is not.

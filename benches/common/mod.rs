@@ -24,3 +24,8 @@ pub fn is_wanted() -> bool {
 pub fn is_selected(name: &str, filters: &[String]) -> bool {
     filters.is_empty() || filters.iter().any(|filter| name.contains(filter))
 }
+
+pub fn median<T>(mut samples: Vec<T>, by: impl Fn(&T) -> f64) -> T {
+    samples.sort_by(|left, right| by(left).total_cmp(&by(right)));
+    samples.swap_remove(samples.len() / 2)
+}

@@ -5,13 +5,14 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::ProgressBar;
 
+use crate::Options;
 use crate::common::contender::{Contender, attach_replica};
 use crate::common::generator::{Pace, Until};
 use crate::common::load::{cpu_each, generator};
+use crate::common::median;
 use crate::common::support::{EtcdCluster, Server};
 use crate::common::table::{self, Rows};
 use crate::common::template::Order;
-use crate::{Options, median};
 
 const LIBRARY: &str = include_str!("../../docs/examples/ratelimit.lua");
 const CALL: &str = "FCALL rl_allow 1 rate:<hex:4> 100 60";
@@ -40,7 +41,8 @@ pub fn measure(options: &Options, cores: &[usize], progress: &ProgressBar) -> Re
             progress.inc(1);
         }
     }
-    let figure = |case: usize, column: usize| median(results[case].iter().map(|round| round[column]).collect());
+    let figure =
+        |case: usize, column: usize| median(results[case].iter().map(|round| round[column]).collect(), f64::clone);
     let mut rows = table::heading(&["Server", "Primary's CPU a call, ns", "Against the first", "Calls a second"]);
     for (case, (contender, safety)) in cases.iter().enumerate() {
         let how = match safety {

@@ -51,8 +51,3 @@ fn main() -> Result<()> {
     }
     Ok(())
 }
-
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}

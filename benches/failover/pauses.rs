@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::ProgressBar;
 
+use crate::Options;
+use crate::common::median;
 use crate::common::support::{Client, EtcdCluster, Server, Shard, Workspace, wait_until};
 use crate::common::table::{self, Rows};
-use crate::{Options, median};
 
 const BETWEEN_WRITES: Duration = Duration::from_millis(1);
 
@@ -47,7 +48,7 @@ pub fn measure(options: &Options, cores: &[usize], progress: &ProgressBar) -> Re
         let pauses: Vec<_> =
             (0..options.rounds).map(|_| pause(&mut shard, event)).inspect(|_| progress.inc(1)).collect();
         let longest = pauses.iter().copied().fold(0.0, f64::max);
-        rows.push(vec![event.name.into(), table::whole(median(pauses)), table::whole(longest)]);
+        rows.push(vec![event.name.into(), table::whole(median(pauses, f64::clone)), table::whole(longest)]);
     }
     Ok(rows)
 }
