@@ -99,7 +99,8 @@ fn a_snapshot_wins_over_a_log_that_was_switched_off_before_it() {
 fn with_both_files(peer: &Program, is_log_on: bool, changes: &[&str]) -> Server {
     let source = filled(peer.builder().args("--appendonly yes --appendfsync always"));
     let mut client = source.client();
-    let second = |client: &mut Client| client.call("TIME").items()[0].text();
+    // A snapshot's time comes from a coarser clock than TIME's, and LASTSAVE shows that one.
+    let second = |client: &mut Client| client.pipeline(["SAVE", "LASTSAVE"])[1].text();
     let started = second(&mut client);
     wait_until("a second has passed since the log's base", || second(&mut client) != started);
     client.pipeline(["SET key old", if is_log_on { "SAVE" } else { "CONFIG SET appendonly no" }]);
