@@ -120,16 +120,15 @@ fn with_command<T>(stack: Stack, run: impl FnOnce(&mut dyn Host, Args) -> T) -> 
             (&mut more.0, &mut more.1)
         }
     };
-    for ((arg, text), position) in args.iter_mut().zip(numbers).zip(1..) {
-        *arg = match stack.bytes(position) {
-            Some(bytes) => bytes,
-            None => match stack.number(position) {
-                Some(number) if number.is_nan() && number.is_sign_negative() => b"-nan",
-                // Adding 0 drops the sign of a zero.
-                Some(number) => text.write(NumberText::float(number + 0.0)),
-                None => return Err("ERR Lua redis lib command arguments must be strings or integers"),
-            },
-        };
+    let strings = stack.string_arguments(args);
+    for ((arg, text), position) in args[strings..].iter_mut().zip(numbers).zip(strings as i32 + 1..) {
+        match stack.number(position) {
+            Some(number) if number.is_nan() && number.is_sign_negative() => *arg = b"-nan",
+            // Adding 0 drops the sign of a zero.
+            Some(number) => *arg = text.write(NumberText::float(number + 0.0)),
+            None if stack.type_of(position) == Type::String => {}
+            None => return Err("ERR Lua redis lib command arguments must be strings or integers"),
+        }
     }
     stack.with_host(|host| run(host, args)).ok_or("ERR commands cannot be called here")
 }
@@ -137,9 +136,6 @@ fn with_command<T>(stack: Stack, run: impl FnOnce(&mut dyn Host, Args) -> T) -> 
 /// Pushes a command's reply, if it is wanted, and gives `true`. Or pushes its error and gives `false`.
 #[inline]
 fn call(stack: Stack) -> LuaResult<bool> {
-    if stack.top() as usize > FEW_ARGUMENTS {
-        check_room_for_arguments(stack)?;
-    }
     // Most writes are statements, and `{ok = 'OK'}` costs as much to build as a SET does to run.
     let (mut built, mut discarded);
     let reply: &mut dyn Reply = if stack.results_are_unused() {
@@ -150,21 +146,22 @@ fn call(stack: Stack) -> LuaResult<bool> {
         &mut built
     };
     let called = with_command(stack, |host, args| {
+        // Lua holds a string once however often it is passed, but a command and its effects hold every copy.
+        if args.len() > FEW_ARGUMENTS {
+            stack.check_memory(args.iter().map(|arg| arg.len()).sum())?;
+        }
         lookahead::consider(stack, host, args);
-        host.call(args, reply)
+        match host.call(args, reply) {
+            Ok(held) => return stack.set_memory_held_elsewhere(held).map(|()| true),
+            Err(error) => push_command_error(stack, &error),
+        }
+        Ok(false)
     });
     match called {
-        Ok(Ok(held)) => return stack.set_memory_held_elsewhere(held).map(|()| true),
-        Ok(Err(error)) => push_command_error(stack, &error),
+        Ok(outcome) => return outcome,
         Err(text) => push_error_table(stack, text.as_bytes()),
     }
     Ok(false)
-}
-
-/// Lua holds a string once however often it is passed, but a command and its effects hold every copy.
-fn check_room_for_arguments(stack: Stack) -> LuaResult<()> {
-    let strings = (1..=stack.top()).filter(|&position| stack.type_of(position) == Type::String);
-    stack.check_memory(strings.map(|position| stack.len(position)).sum())
 }
 
 fn acl_check_cmd(stack: Stack) -> LuaResult {

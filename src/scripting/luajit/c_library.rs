@@ -21,6 +21,17 @@ pub fn read_double(text: &[u8]) -> (f64, usize) {
     (value, end.addr() - text.as_ptr().addr())
 }
 
+/// As [`print`] by `%.*g`, but with LuaJIT's quicker code.
+pub fn print_general(into: &mut [u8; 32], value: f64, precision: u32) -> &[u8] {
+    unsafe extern "C" {
+        fn luaJIT_printnumber(into: *mut u8, value: f64, precision: u32) -> usize;
+    }
+    assert!(precision <= 14);
+    // SAFETY: there is room for so many digits.
+    let len = unsafe { luaJIT_printnumber(into.as_mut_ptr(), value, precision) };
+    &into[..len]
+}
+
 pub enum Printable {
     Double(f64),
     Integer(u64),

@@ -26,6 +26,8 @@ pub(super) struct Context {
     pub heap: Heap,
     pub held: Held,
     pub pool: Pool,
+    /// A table in which LuaJIT keeps the layouts of decoded objects.
+    pub shapes: Cell<Value>,
     pub lookahead: Cell<Lookahead>,
     /// Lua code is running, with no Rust frame between it and the nearest protected call.
     pub may_raise: Cell<bool>,
@@ -50,6 +52,7 @@ impl Context {
             heap: Heap::new(),
             held: Held::default(),
             pool: Pool::new(),
+            shapes: Cell::new(Value::NIL),
             lookahead: Cell::default(),
             may_raise: Cell::new(false),
             depth: Cell::new(0),

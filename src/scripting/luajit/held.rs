@@ -26,6 +26,16 @@ impl Held {
         self.with_values(|values| values.push(value));
     }
 
+    /// Keeps the first `count`. A copy of a fixed size needs no call.
+    #[inline(always)]
+    pub fn keep_first(&self, some: &[Value], count: usize) {
+        self.with_values(|values| {
+            let end = values.len() + count;
+            values.extend_from_slice(some);
+            values.truncate(end);
+        });
+    }
+
     #[inline(always)]
     pub fn count(&self) -> usize {
         self.with_values(|values| values.len())

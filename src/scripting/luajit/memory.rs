@@ -273,6 +273,17 @@ impl Stack<'_> {
         Ok(())
     }
 
+    /// Frees what recent runs have left behind, once that is enough to be worth it.
+    #[inline]
+    pub fn collect_young(self) {
+        unsafe extern "C" {
+            fn luaJIT_collectyoung(state: *mut ffi::lua_State);
+        }
+        assert!(self.context.depth.get() == 0);
+        // SAFETY: no Lua code is running, and no userdata has a finalizer. It only frees, so it cannot raise.
+        unsafe { luaJIT_collectyoung(self.state) }
+    }
+
     /// Does as much collecting as allocating `bytes` would cause. `true` if that ended a cycle.
     pub fn collect_some(self, bytes: u32) -> bool {
         api!(self, lua_gc, ffi::LUA_GCSTEP, (bytes >> 10) as i32) != 0

@@ -70,6 +70,9 @@ impl Lua {
         stack.pin_words();
         stack.add_ballast();
         stack.make_pool();
+        stack.push_table(0, 0);
+        stack.context.shapes.set(stack.value(-1));
+        stack.pin();
         *stack.context.alarm.state.lock() = Some(StateAddress(state.as_ptr()));
         lua
     }

@@ -13,6 +13,10 @@ use crate::scripting::luajit::{LuaError, LuaResult, Stack, grown_room};
 /// The stack slots that a document may need: one for each open list and two for each open map.
 pub(super) const MOST_SLOTS: usize = 7990;
 
+/// A map of up to so many pairs, and up to so deep, waits on the stack and is made in one step.
+const FEW_PAIRS: u32 = 32;
+const SHALLOW: usize = 16;
+
 /// A table is followed by its contents.
 #[derive(Clone, Copy)]
 #[repr(C, u64)] // Whole words, which are copied without stalling on their parts.
@@ -48,11 +52,18 @@ pub(super) struct Tape<'a> {
     pub nodes: Vec<Node>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Filling {
+    /// A list that has had no nil.
+    SizedList,
+    GrowingList,
+    GrowingMap,
+    WaitingMap,
+}
+
 #[derive(Clone, Copy)]
 struct OpenTable {
-    is_map: bool,
-    /// A list that has had no nil. After one, it must grow item by item.
-    is_sized: bool,
+    filling: Filling,
     /// Counts keys as well as values.
     filled: u32,
     size: u32,
@@ -67,11 +78,16 @@ impl<'a> Tape<'a> {
 
     #[inline(always)]
     pub fn push(&mut self, node: Node) -> LuaResult<()> {
-        if self.nodes.len() == self.nodes.capacity() {
-            self.stack.check_memory(size_of_val(&self.nodes[..]))?;
+        while self.nodes.len() == self.nodes.capacity() {
+            self.grow()?;
         }
         self.nodes.push(node);
         self.stack.interrupted()
+    }
+
+    #[cold]
+    fn grow(&mut self) -> LuaResult<()> {
+        self.stack.check_memory(size_of_val(&self.nodes[..])).map(|()| self.nodes.reserve(1))
     }
 
     /// Pushes each outermost value. The caller has reserved the stack for them. With `list_mark`, each list gets
@@ -79,12 +95,13 @@ impl<'a> Tape<'a> {
     pub fn build(&self, document: &[u8], unescaped: &[u8], list_mark: Option<&str>) -> LuaResult<()> {
         let stack = self.stack;
         let mut enclosing = SmallVec::<[OpenTable; 16]>::new();
-        let mut current = OpenTable { is_map: false, is_sized: false, filled: 0, size: 0 };
+        let mut current = OpenTable { filling: Filling::GrowingList, filled: 0, size: 0 };
         for &node in &self.nodes {
             stack.interrupted()?;
             match node {
                 Node::Nil => {
-                    if std::mem::take(&mut current.is_sized) {
+                    if current.filling == Filling::SizedList {
+                        current.filling = Filling::GrowingList;
                         stack.fit_list(current.filled as usize, grown_room(current.filled as usize));
                     }
                     stack.push_nil();
@@ -95,7 +112,7 @@ impl<'a> Tape<'a> {
                 Node::Verbatim { start, end } => stack.push_bytes(&document[start as usize..end as usize]),
                 Node::Unescaped { start, end } => stack.push_bytes(&unescaped[start as usize..end as usize]),
                 Node::List { .. } | Node::Map { .. } => {
-                    let opened = open_table(stack, node, list_mark)?;
+                    let opened = open_table(stack, node, enclosing.len(), list_mark)?;
                     if opened.size > 0 {
                         enclosing.push(std::mem::replace(&mut current, opened));
                         continue;
@@ -104,10 +121,12 @@ impl<'a> Tape<'a> {
             }
             while current.size > 0 {
                 current.filled += 1;
-                if !current.is_map {
-                    stack.set_item(-2, current.filled as i32);
-                } else if current.filled.is_multiple_of(2) {
-                    set_pair(stack)?;
+                match current.filling {
+                    Filling::WaitingMap if current.filled < current.size => {}
+                    Filling::WaitingMap => check_keys(stack, stack.table_from_pairs(current.size / 2))?,
+                    Filling::SizedList | Filling::GrowingList => stack.set_item(-2, current.filled as i32),
+                    Filling::GrowingMap if current.filled.is_multiple_of(2) => check_keys(stack, stack.raw_set(-3))?,
+                    Filling::GrowingMap => {}
                 }
                 if current.filled < current.size {
                     break;
@@ -120,14 +139,17 @@ impl<'a> Tape<'a> {
 }
 
 #[inline]
-fn open_table(stack: Stack, node: Node, list_mark: Option<&str>) -> LuaResult<OpenTable> {
+fn open_table(stack: Stack, node: Node, depth: usize, list_mark: Option<&str>) -> LuaResult<OpenTable> {
     let (items, pairs) = match node {
         Node::List { items } => (items, 0),
         Node::Map { pairs } => (0, pairs),
         _ => unreachable!("only tables are opened"),
     };
-    if !stack.reserve(3) {
+    let waits = (1..=FEW_PAIRS).contains(&pairs) && depth < SHALLOW;
+    if !stack.can_grow(if waits { 2 * pairs + 3 } else { 3 }) {
         return Err(LuaError::message("stack overflow"));
+    } else if waits {
+        return Ok(OpenTable { filling: Filling::WaitingMap, filled: 0, size: 2 * pairs });
     }
     let room = grown_room(items as usize);
     stack.check_memory(room * 8 + pairs as usize * 24)?;
@@ -138,12 +160,13 @@ fn open_table(stack: Stack, node: Node, list_mark: Option<&str>) -> LuaResult<Op
         stack.set_field(-2, mark);
         stack.set_metatable(-2);
     }
-    Ok(OpenTable { is_map: pairs > 0, is_sized: items > 0, filled: 0, size: items + 2 * pairs })
+    let filling = if pairs > 0 { Filling::GrowingMap } else { Filling::SizedList };
+    Ok(OpenTable { filling, filled: 0, size: items + 2 * pairs })
 }
 
 #[inline]
-fn set_pair(stack: Stack) -> LuaResult<()> {
-    if stack.raw_set(-3) {
+fn check_keys(stack: Stack, are_valid: bool) -> LuaResult<()> {
+    if are_valid {
         return Ok(());
     }
     stack.push_bytes(b"table index is nil or NaN");

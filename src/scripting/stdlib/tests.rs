@@ -120,6 +120,7 @@ fn strings() {
         return ('abc'):sub(2, 2^53), ('abc'):sub(2^40) == '' => bc true
         return string.format('%5s|%c|%s|%q', 'a\0b', 0, 1.5, '\0\1\r') =>     a||1.5|"\\000\x01\\r"
         return string.format('%06d %x %5.2f %%', '12', -1, 2.675) => 000012 ffffffffffffffff  2.67 %
+        return string.format('%9.9g|%.0e|%.2f', 999999999.9999989, 4.5e-6, 0) =>     1e+09|5e-06|0.00
         return string.format('%s', nil) => s:1: bad argument #2 to 'format' (string expected, got nil)
         return string.format('%a', 1) => s:1: invalid option '%a' to 'format'
         "#,

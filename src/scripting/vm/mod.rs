@@ -203,7 +203,7 @@ impl Vm {
         if let Some(Callable { identity: Some(identity), .. }) = self.callables.get(program.place as usize) {
             identity.recorder.record_call(nanos);
         }
-        self.collect_owed(1 << 10);
+        if self.cycles_owed == 0 { self.lua.stack().collect_young() } else { self.collect_owed(1 << 10) }
     }
 
     /// Spends a fraction of a millisecond on garbage that no run is about to collect. `true` if there is more.

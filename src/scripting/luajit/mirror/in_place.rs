@@ -13,10 +13,11 @@ use super::value::Value;
 unsafe extern "C-unwind" {
     fn luaJIT_growstack(state: *mut ffi::lua_State, slots: u32) -> c_int;
     fn luaJIT_string(state: *mut ffi::lua_State, bytes: *const u8, len: usize) -> *mut Text;
+    fn luaJIT_pairstotable(state: *mut ffi::lua_State, shapes: *mut Table, pairs: u32) -> c_int;
     fn lj_tab_next(table: *mut Table, key: *const Value, pair: *mut [Value; 2]) -> c_int;
 }
 
-impl Stack<'_> {
+impl<'a> Stack<'a> {
     /// # Safety
     /// `state` belongs to a [`super::super::Lua`], which is calling into Rust for as long as the result is used.
     #[inline]
@@ -77,6 +78,37 @@ impl Stack<'_> {
         let value = self.value(-1);
         self.pop(1);
         value
+    }
+
+    /// Fills `texts` with those of the function's arguments that are strings, and gives the index of the first other.
+    #[inline(always)]
+    pub fn string_arguments(self, texts: &mut [&'a [u8]]) -> usize {
+        const FEW: usize = 6;
+        // SAFETY: nothing changes the stack while this is borrowed.
+        let (slots, mut first_other) = (unsafe { &*self.frame_slots() }, texts.len());
+        for (index, (text, value)) in texts.iter_mut().zip(slots).enumerate().rev() {
+            // SAFETY: the value is kept for as long as `'a` lasts.
+            match unsafe { value.bytes() } {
+                Some(bytes) => *text = bytes,
+                None => first_other = index,
+            }
+        }
+        match slots.len() {
+            // SAFETY: a frame has room for twenty slots, and every slot of a stack is initialised.
+            ..=FEW => self.context.held.keep_first(unsafe { &*self.frame_slots().cast::<[Value; FEW]>() }, slots.len()),
+            len => self.context.held.keep_first(slots, len),
+        }
+        first_other
+    }
+
+    /// Whether the stack can take so many more values, beyond what Redis allows a function too.
+    #[inline]
+    pub fn can_grow(self, slots: u32) -> bool {
+        // SAFETY: the thread is live. Growing neither raises nor collects garbage.
+        unsafe {
+            (*self.thread()).top.wrapping_add(slots as usize + 2) < (*self.thread()).end
+                || luaJIT_growstack(self.state, slots + 8) != 0
+        }
     }
 
     /// Makes sure that a push cannot raise a stack overflow.
@@ -195,6 +227,14 @@ impl Stack<'_> {
         }
         self.push_value(list);
         true
+    }
+
+    /// Replaces keys and values with the table that adding them in turn to an empty one gives. `false` for a bad key.
+    #[inline]
+    pub fn table_from_pairs(self, pairs: u32) -> bool {
+        assert!((1..=self.top() as u32 / 2).contains(&pairs));
+        // SAFETY: the pairs are in the frame, the shapes are pinned, and the allocator does not refuse while Rust runs.
+        unsafe { luaJIT_pairstotable(self.state, self.context.shapes.get().table(), pairs) != 0 }
     }
 
     /// Pops a key (nil at first) and pushes the next key and its value, or nothing at the end. The table must gain

@@ -15,171 +15,184 @@ pub(super) fn decode(stack: Stack, settings: &Settings) -> LuaResult {
     if let [0, _, ..] | [_, 0, ..] = document {
         return Err(LuaError::message("JSON parser does not support UTF-16 or UTF-32"));
     }
-    let mut parser = Parser { stack, settings, document, at: 0, tape: Tape::new(stack), unescaped: Buffer::new(stack) };
+    let mut parser = Parser { stack, settings, document, tape: Tape::new(stack), unescaped: Buffer::new(stack) };
     parser.parse()?;
     let list_mark = (settings[Setting::DecodeWithArrayMark] == ON).then_some(ARRAY_MARK);
     parser.tape.build(document, &parser.unescaped, list_mark)?;
     Ok(1)
 }
 
+/// Its steps take an offset in the document and give the one after them, so that it stays in a register.
 struct Parser<'a, 'b> {
     stack: Stack<'a>,
     settings: &'b Settings,
     document: &'a [u8],
-    at: usize,
     tape: Tape<'a>,
     unescaped: Buffer<'a>,
 }
 
+/// An array or object that is being read.
+#[derive(Clone, Copy)]
+struct Open {
+    /// On the tape.
+    place: usize,
+    members: u32,
+    /// 0 for the document itself.
+    closer: u8,
+}
+
+impl Open {
+    #[inline(always)]
+    fn node(self) -> Node {
+        if self.closer == b']' { Node::List { items: self.members } } else { Node::Map { pairs: self.members } }
+    }
+
+    /// How much of Lua's stack it takes on Redis.
+    #[inline(always)]
+    fn slots(self) -> usize {
+        1 + usize::from(self.closer == b'}')
+    }
+}
+
 impl Parser<'_, '_> {
+    #[inline(never)]
     fn parse(&mut self) -> LuaResult<()> {
-        // Where on the tape the open arrays and objects are.
-        let mut open = SmallVec::<[usize; 16]>::new();
-        let mut slots = 0;
+        let mut enclosing = SmallVec::<[Open; 16]>::new();
+        let (mut current, mut slots, mut at) = (Open { place: 0, members: 0, closer: 0 }, 0, 0);
         loop {
-            let opened = match self.peek() {
-                b'[' => self.tape.push(Node::List { items: 0 }).map(|()| Some((b']', 1))),
-                b'{' => self.tape.push(Node::Map { pairs: 0 }).map(|()| Some((b'}', 2))),
-                _ => self.scalar("value").map(|()| None),
-            };
-            let mut is_first = false;
-            if let Some((closer, needed_slots)) = opened? {
-                self.at += 1;
-                self.check_depth(open.len() + 1, slots + needed_slots)?;
-                is_first = !self.take(closer);
-                if is_first {
-                    open.push(self.tape.nodes.len() - 1);
-                    slots += needed_slots;
+            let mut byte;
+            (byte, at) = self.peek(at);
+            if let b'[' | b'{' = byte {
+                let opened = Open { place: self.tape.nodes.len(), members: 0, closer: byte + 2 };
+                self.tape.push(opened.node())?;
+                self.check_depth(at + 1, enclosing.len() + 1, slots + opened.slots())?;
+                (byte, at) = self.peek(at + 1);
+                if byte != opened.closer {
+                    enclosing.push(std::mem::replace(&mut current, opened));
+                    slots += opened.slots();
+                    at = self.start_member(at, &mut current)?;
+                    continue;
                 }
+                at += 1;
+            } else {
+                at = self.scalar(at, "value")?;
             }
             loop {
-                let Some(&table) = open.last() else {
-                    return if self.peek() == 0 { Ok(()) } else { Err(self.unexpected("the end")) };
-                };
-                let goes_on = is_first || self.take(b',');
-                match &mut self.tape.nodes[table] {
-                    Node::List { items } if goes_on => break *items += 1,
-                    Node::Map { pairs } if goes_on => {
-                        *pairs += 1;
-                        break self.key()?;
-                    }
-                    Node::List { .. } => slots -= self.expect(b']', "comma or array end").map(|()| 1)?,
-                    _ => slots -= self.expect(b'}', "comma or object end").map(|()| 2)?,
+                (byte, at) = self.peek(at);
+                match current.closer {
+                    0 if byte == 0 => return Ok(()),
+                    0 => return Err(self.unexpected(at, "the end")),
+                    _ if byte == b',' => break at = self.start_member(at + 1, &mut current)?,
+                    closer if byte == closer => self.tape.nodes[current.place] = current.node(),
+                    b']' => return Err(self.unexpected(at, "comma or array end")),
+                    _ => return Err(self.unexpected(at, "comma or object end")),
                 }
-                open.pop();
+                (slots, at) = (slots - current.slots(), at + 1);
+                current = enclosing.pop().expect("a table was opened");
             }
         }
     }
 
-    #[inline]
-    fn check_depth(&self, depth: usize, slots: usize) -> LuaResult<()> {
+    #[inline(always)]
+    fn check_depth(&self, at: usize, depth: usize, slots: usize) -> LuaResult<()> {
         if depth <= self.settings[Setting::DecodeMaxDepth] && slots <= MOST_SLOTS {
             return Ok(());
         }
-        Err(LuaError::message(format!("Found too many nested data structures ({depth}) at character {}", self.at)))
+        Err(too_deep(depth, at))
     }
 
-    /// The next byte that is no space, or 0 at the end or once the script has been ended.
+    /// The next byte that is no space, and its offset. It is 0 at the end, or once the script has been ended.
     #[inline(always)]
-    fn peek(&mut self) -> u8 {
-        match self.document.get(self.at) {
-            Some(&byte) if byte > b' ' => byte,
-            _ => self.peek_past_spaces(),
+    fn peek(&self, at: usize) -> (u8, usize) {
+        match self.document.get(at) {
+            Some(&byte) if byte > b' ' => (byte, at),
+            _ => self.peek_past_spaces(at),
         }
     }
 
     #[inline(never)]
-    fn peek_past_spaces(&mut self) -> u8 {
+    fn peek_past_spaces(&self, mut at: usize) -> (u8, usize) {
         loop {
-            match self.document.get(self.at) {
-                Some(b' ' | b'\t' | b'\n' | b'\r') if self.stack.interrupted().is_err() => return 0,
-                Some(b' ' | b'\t' | b'\n' | b'\r') => self.at += 1,
-                byte => return byte.copied().unwrap_or(0),
+            match self.document.get(at) {
+                Some(b' ' | b'\t' | b'\n' | b'\r') if self.stack.interrupted().is_err() => return (0, at),
+                Some(b' ' | b'\t' | b'\n' | b'\r') => at += 1,
+                byte => return (byte.copied().unwrap_or(0), at),
             }
         }
     }
 
+    /// Goes as far as the member's value.
     #[inline(always)]
-    fn take(&mut self, byte: u8) -> bool {
-        // Not `at += usize::from(found)`: optimising rustc 1.95 drops a comparison that is also branched on.
-        if self.peek() != byte {
-            return false;
+    fn start_member(&mut self, at: usize, table: &mut Open) -> LuaResult<usize> {
+        const KEY: &str = "object key string";
+        table.members += 1;
+        if table.closer == b']' {
+            return Ok(at);
         }
-        self.at += 1;
-        true
-    }
-
-    #[inline(always)]
-    fn expect(&mut self, byte: u8, expected: &str) -> LuaResult<()> {
-        if self.take(byte) { Ok(()) } else { Err(self.unexpected(expected)) }
-    }
-
-    #[inline(always)]
-    fn key(&mut self) -> LuaResult<()> {
-        const EXPECTED: &str = "object key string";
-        if self.peek() != b'"' {
-            return Err(self.unexpected(EXPECTED));
+        let after_key = match self.peek(at) {
+            (b'"', at) => self.string(at + 1, KEY)?,
+            (_, at) => return Err(self.unexpected(at, KEY)),
+        };
+        match self.peek(after_key) {
+            (b':', at) => Ok(at + 1),
+            (_, at) => Err(self.unexpected(at, "colon")),
         }
-        self.string(EXPECTED)?;
-        self.expect(b':', "colon")
     }
 
     /// `expected` is for the error message, here and below.
     #[inline(always)]
-    fn scalar(&mut self, expected: &str) -> LuaResult<()> {
-        let rest = &self.document[self.at..];
+    fn scalar(&mut self, at: usize, expected: &str) -> LuaResult<usize> {
+        let rest = &self.document[at..];
         match rest {
-            [b'"', ..] => self.string(expected),
-            [b'-' | b'0'..=b'9', ..] => self.number(expected),
-            [b't', b'r', b'u', b'e', ..] => self.accept(Node::Boolean(true), 4),
-            [b'f', b'a', b'l', b's', b'e', ..] => self.accept(Node::Boolean(false), 5),
-            [b'n', b'u', b'l', b'l', ..] => self.accept(Node::Null, 4),
-            _ if self.allows_invalid_numbers() && is_invalid_number(rest) => self.number(expected),
-            _ => Err(self.error(expected, symbol_name(rest).unwrap_or("invalid token"))),
+            [b'"', ..] => self.string(at + 1, expected),
+            [b'-' | b'0'..=b'9', ..] => self.number(at, expected),
+            [b't', b'r', b'u', b'e', ..] => self.accept(Node::Boolean(true), at + 4),
+            [b'f', b'a', b'l', b's', b'e', ..] => self.accept(Node::Boolean(false), at + 5),
+            [b'n', b'u', b'l', b'l', ..] => self.accept(Node::Null, at + 4),
+            _ if self.allows_invalid_numbers() && is_invalid_number(rest) => self.any_number(at, expected),
+            _ => Err(error(at, expected, symbol_name(rest).unwrap_or("invalid token"))),
         }
     }
 
     #[inline(always)]
-    fn accept(&mut self, node: Node, length: usize) -> LuaResult<()> {
-        self.at += length;
-        self.tape.push(node)
+    fn accept(&mut self, node: Node, next: usize) -> LuaResult<usize> {
+        self.tape.push(node).map(|()| next)
     }
 
+    /// Starts after the opening quotation mark.
     #[inline(always)]
-    fn string(&mut self, expected: &str) -> LuaResult<()> {
-        self.at += 1;
-        let start = self.at;
-        self.skip_plain();
-        match self.document.get(self.at) {
-            Some(b'"') => self.accept(Node::Verbatim { start: start as u32, end: self.at as u32 }, 1),
-            _ => self.escaped_string(start, expected),
+    fn string(&mut self, start: usize, expected: &str) -> LuaResult<usize> {
+        let end = self.skip_plain(start);
+        match self.document.get(end) {
+            Some(b'"') => self.accept(Node::Verbatim { start: start as u32, end: end as u32 }, end + 1),
+            _ => self.escaped_string(start, end, expected),
         }
     }
 
     #[inline(always)]
-    fn skip_plain(&mut self) {
-        let rest = &self.document[self.at..];
-        self.at += plain_length(&rest[..rest.len().min(BYTES_PER_POLL)], 1, *b"\"\\");
+    fn skip_plain(&self, at: usize) -> usize {
+        let rest = &self.document[at..];
+        at + plain_length(&rest[..rest.len().min(BYTES_PER_POLL)], 1, *b"\"\\")
     }
 
-    fn escaped_string(&mut self, mut plain_start: usize, expected: &str) -> LuaResult<()> {
+    #[inline(never)]
+    fn escaped_string(&mut self, mut plain_start: usize, mut at: usize, expected: &str) -> LuaResult<usize> {
         let start = self.unescaped.len() as u32;
         loop {
             self.stack.interrupted()?;
-            self.unescaped.append(&self.document[plain_start..self.at])?;
-            match self.document[self.at..] {
-                [] | [0, ..] => return Err(self.error(expected, "unexpected end of string")),
-                [b'"', ..] => return self.accept(Node::Unescaped { start, end: self.unescaped.len() as u32 }, 1),
-                [b'\\', ..] => self.escape(expected)?,
-                _ => {}
-            }
-            plain_start = self.at;
-            self.skip_plain();
+            self.unescaped.append(&self.document[plain_start..at])?;
+            plain_start = match self.document[at..] {
+                [] | [0, ..] => return Err(error(at, expected, "unexpected end of string")),
+                [b'"', ..] => return self.accept(Node::Unescaped { start, end: self.unescaped.len() as u32 }, at + 1),
+                [b'\\', ..] => self.escape(at, expected)?,
+                _ => at,
+            };
+            at = self.skip_plain(plain_start);
         }
     }
 
-    fn escape(&mut self, expected: &str) -> LuaResult<()> {
-        let rest = &self.document[self.at..];
+    fn escape(&mut self, at: usize, expected: &str) -> LuaResult<usize> {
+        let rest = &self.document[at..];
         let (character, length) = match rest.get(1) {
             Some(&byte @ (b'"' | b'\\' | b'/')) => (byte.into(), 2),
             Some(b'b') => ('\x08', 2),
@@ -187,58 +200,68 @@ impl Parser<'_, '_> {
             Some(b'n') => ('\n', 2),
             Some(b'f') => ('\x0c', 2),
             Some(b'r') => ('\r', 2),
-            Some(b'u') => unicode_escape(rest).ok_or_else(|| self.error(expected, "invalid unicode escape code"))?,
-            _ => return Err(self.error(expected, "invalid escape code")),
+            Some(b'u') => unicode_escape(rest).ok_or_else(|| error(at, expected, "invalid unicode escape code"))?,
+            _ => return Err(error(at, expected, "invalid escape code")),
         };
-        self.at += length;
-        self.unescaped.append(character.encode_utf8(&mut [0; 4]).as_bytes())
+        self.unescaped.append(character.encode_utf8(&mut [0; 4]).as_bytes()).map(|()| at + length)
     }
 
     fn allows_invalid_numbers(&self) -> bool {
         self.settings[Setting::DecodeInvalidNumbers] == ON
     }
 
-    #[inline]
-    fn number(&mut self, expected: &str) -> LuaResult<()> {
-        let rest = &self.document[self.at..];
-        if !self.allows_invalid_numbers() && is_invalid_number(rest) {
-            return Err(self.error(expected, "invalid number"));
-        }
+    #[inline(always)]
+    fn number(&mut self, at: usize, expected: &str) -> LuaResult<usize> {
+        let rest = &self.document[at..];
         let digits = rest.iter().take(16).take_while(|byte| byte.is_ascii_digit());
         let (whole, length) =
             digits.fold((0, 0), |(sum, count), digit| (sum * 10 + i64::from(digit - b'0'), count + 1));
-        if length > 0 && matches!(rest.get(length), Some(b',' | b'}' | b']')) {
-            return self.accept(Node::Number(whole as f64), length);
+        if (length == 1 || length > 1 && rest[0] != b'0') && matches!(rest.get(length), Some(b',' | b'}' | b']')) {
+            return self.accept(Node::Number(whole as f64), at + length);
         }
+        self.any_number(at, expected)
+    }
+
+    #[inline(never)]
+    fn any_number(&mut self, at: usize, expected: &str) -> LuaResult<usize> {
+        let rest = &self.document[at..];
         let (value, length) = match fast_float2::parse_partial::<f64, _>(rest) {
+            _ if !self.allows_invalid_numbers() && is_invalid_number(rest) => (0.0, 0),
             Ok((value, length)) if !value.is_nan() && !matches!(rest.get(length), Some(b'x' | b'X')) => (value, length),
             _ => {
                 let in_number = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.()_".contains(byte);
                 c_library::read_double(&rest[..rest.iter().take_while(in_number).count()])
             }
         };
-        if length == 0 { Err(self.error(expected, "invalid number")) } else { self.accept(Node::Number(value), length) }
+        if length == 0 {
+            Err(error(at, expected, "invalid number"))
+        } else {
+            self.accept(Node::Number(value), at + length)
+        }
     }
 
     /// Names the token that stands where another should.
     #[cold]
-    fn unexpected(&mut self, expected: &str) -> LuaError {
-        let start = self.at;
-        let found = match self.scalar(expected).map(|()| self.tape.nodes.last()) {
+    fn unexpected(&mut self, at: usize, expected: &str) -> LuaError {
+        let found = match self.scalar(at, expected).map(|_| self.tape.nodes.last()) {
             Ok(Some(Node::Boolean(_))) => "T_BOOLEAN",
             Ok(Some(Node::Number(_))) => "T_NUMBER",
             Ok(Some(Node::Null)) => "T_NULL",
             Ok(_) => "T_STRING",
             Err(error) => return error,
         };
-        self.at = start;
-        self.error(expected, found)
+        error(at, expected, found)
     }
+}
 
-    #[cold]
-    fn error(&self, expected: &str, found: &str) -> LuaError {
-        LuaError::message(format!("Expected {expected} but found {found} at character {}", self.at + 1))
-    }
+#[cold]
+fn error(at: usize, expected: &str, found: &str) -> LuaError {
+    LuaError::message(format!("Expected {expected} but found {found} at character {}", at + 1))
+}
+
+#[cold]
+fn too_deep(depth: usize, at: usize) -> LuaError {
+    LuaError::message(format!("Found too many nested data structures ({depth}) at character {at}"))
 }
 
 fn symbol_name(rest: &[u8]) -> Option<&'static str> {

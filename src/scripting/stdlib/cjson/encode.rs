@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::ARRAY_MARK;
 use super::settings::{OFF, ON, Setting, Settings};
 use super::special_bytes::plain_length;
-use super::{ARRAY_MARK, float};
-use crate::scripting::luajit::{LuaError, LuaResult, Pairs, Stack, TableView, Type, View};
+use crate::scripting::luajit::{LuaError, LuaResult, Pairs, Stack, TableView, Type, View, c_library};
 use crate::scripting::stand_in::see_through;
 use crate::scripting::stdlib::buffer::{BYTES_PER_POLL, Buffer};
 use crate::scripting::stdlib::list::List;
+use crate::text::NumberText;
 
 /// Where Redis runs out of stack, whatever `encode_max_depth` allows.
 const DEEPEST: usize = 7997;
@@ -131,11 +132,18 @@ impl<'a> Encoder<'a, '_> {
     }
 
     fn number(&mut self, number: f64) -> LuaResult<()> {
+        let (whole, precision) = (number as i64, self.settings[Setting::NumberPrecision] as u32);
+        let fits = |text: &NumberText| text.len() <= precision as usize;
+        if (whole as f64).to_bits() == number.to_bits()
+            && let Some(text) = Some(NumberText::integer(whole)).filter(fits)
+        {
+            return self.output.append(&text);
+        }
         match self.settings[Setting::EncodeInvalidNumbers] {
             OFF if !number.is_finite() => Err(refusal(Type::Number, "must not be NaN or Inf")),
             ON if number.is_nan() => self.output.append(b"nan"),
             mode if mode != ON && !number.is_finite() => self.output.append(b"null"),
-            _ => float::append(&mut self.output, number, self.settings[Setting::NumberPrecision]),
+            _ => self.output.append(c_library::print_general(&mut [0; _], number, precision)),
         }
     }
 

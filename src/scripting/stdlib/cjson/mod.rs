@@ -2,7 +2,6 @@
 
 mod decode;
 mod encode;
-mod float;
 mod settings;
 mod special_bytes;
 
