@@ -44,6 +44,8 @@ pub struct Encoded {
     pub bytes: Vec<u8>,
     /// The rare ranges that are for one target only, in order.
     pub restricted: Vec<(Range<usize>, Targets)>,
+    /// The most that it has held since it was last trimmed.
+    pub peak_len: usize,
 }
 
 impl Encoded {
@@ -60,6 +62,7 @@ impl Encoded {
 
     /// Empties it for reuse, without keeping the room that a huge transaction took.
     pub fn clear(&mut self) {
+        self.peak_len = self.peak_len.max(self.bytes.len());
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_BYTES);
         self.restricted = Vec::new();
@@ -67,7 +70,7 @@ impl Encoded {
 
     /// Lets go of the room that a burst took, which would count against `maxmemory` for good.
     pub fn trim(&mut self) {
-        self.bytes.shrink_to(TRIMMED_BYTES);
+        self.bytes.shrink_to(TRIMMED_BYTES.max(2 * std::mem::take(&mut self.peak_len)));
     }
 
     /// Moves everything in `other` to the end of this.
@@ -184,7 +187,7 @@ impl Effects {
 
     /// Shows each effect of the open transaction, with its database and targets, and keeps it for those returned.
     pub fn rewrite(&mut self, mut retarget: impl FnMut(Option<usize>, Args, Targets) -> Targets) {
-        let (Encoded { bytes, restricted }, start) = (&mut self.encoded, self.transaction_start);
+        let (Encoded { bytes, restricted, .. }, start) = (&mut self.encoded, self.transaction_start);
         let first_restricted = restricted.partition_point(|(range, _)| range.start < start);
         let mut restricted = restricted.split_off(first_restricted).into_iter().peekable();
         let batch = Batch::cut(&mut bytes[start..].into(), 0).ok().flatten().expect("effects are whole commands");
@@ -212,7 +215,7 @@ impl Effects {
         if std::mem::take(&mut self.count) < 2 {
             return;
         }
-        let (Encoded { bytes, restricted }, start) = (&mut self.encoded, self.transaction_start);
+        let (Encoded { bytes, restricted, .. }, start) = (&mut self.encoded, self.transaction_start);
         let end = bytes.len();
         bytes.extend_from_slice(MULTI);
         bytes.copy_within(start..end, start + MULTI.len());
@@ -227,7 +230,7 @@ impl Effects {
     pub fn commit_for_disk_only(&mut self) {
         let start = self.transaction_start;
         self.commit();
-        let Encoded { bytes, restricted } = &mut self.encoded;
+        let Encoded { bytes, restricted, .. } = &mut self.encoded;
         if let Some(db) = self.db_at_start.filter(|db| self.stream_db != Some(*db)) {
             write_request(bytes, &[b"SELECT", &NumberText::integer(db)]);
         }
@@ -244,7 +247,7 @@ impl Effects {
 
     #[inline]
     pub fn mark(&self) -> EffectsMark {
-        let Encoded { bytes, restricted } = &self.encoded;
+        let Encoded { bytes, restricted, .. } = &self.encoded;
         EffectsMark { len: bytes.len(), count: self.count, restricted: restricted.len(), stream_db: self.stream_db }
     }
 

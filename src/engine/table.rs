@@ -11,6 +11,8 @@ use crate::text::{first_word, upper_case};
 const QUOTED_LEN: usize = 128;
 /// So many more than there are commands that nearly every name is found at the first try.
 const PLACES: usize = 4096;
+/// In a free place. It is no command's id.
+const FREE: u16 = u16::MAX;
 
 #[derive(Clone, Copy)]
 pub(super) enum Run {
@@ -80,7 +82,7 @@ impl Entry {
 pub struct Table {
     entries: Vec<Entry>,
     /// The ids of the commands, but not of their subcommands.
-    by_name: Box<[Option<u16>; PLACES]>,
+    by_name: Box<[u16; PLACES]>,
     /// The ids of those that have an alias.
     renamed: Vec<usize>,
 }
@@ -97,7 +99,7 @@ impl Table {
         let mut declared: Vec<_> = data.chain(engine).chain(frontend).collect();
         // A command sorts before its subcommands.
         declared.sort_by_key(|(_, spec, _)| spec.name);
-        let mut table = Self { entries: Vec::new(), by_name: Box::new([None; PLACES]), renamed: Vec::new() };
+        let mut table = Self { entries: Vec::new(), by_name: Box::new([FREE; PLACES]), renamed: Vec::new() };
         for (group, spec, run) in declared {
             let parent = spec.name.split_once('|').map(|(parent, _)| table.container(parent, group));
             table.add(spec, group, run, parent);
@@ -130,8 +132,8 @@ impl Table {
     }
 
     fn list_by_name(&mut self, id: usize) {
-        let free = self.entries[id].fingerprint.places().find(|place| self.by_name[*place].is_none());
-        self.by_name[free.expect("most places are free")] = Some(id as u16);
+        let free = self.entries[id].fingerprint.places().find(|place| self.by_name[*place] == FREE);
+        self.by_name[free.expect("most places are free")] = id as u16;
     }
 
     /// Applies a `rename-command` line. An error never repeats the new name, which serves as a password.
@@ -146,7 +148,7 @@ impl Table {
         }
         (self.entries[id].alias, self.entries[id].fingerprint) = (Some(new[..].into()), Fingerprint::of(new));
         self.renamed.push(id);
-        self.by_name.fill(None);
+        self.by_name.fill(FREE);
         for other in 0..self.entries.len() {
             let entry = &mut self.entries[other];
             entry.is_renamed |= entry.parent.unwrap_or(other) == id;
@@ -210,7 +212,7 @@ impl Table {
     fn top_level(&self, name: &[u8]) -> Option<&Entry> {
         let wanted = Fingerprint::of(name);
         for place in wanted.places() {
-            let entry = &self.entries[usize::from(self.by_name[place]?)];
+            let entry = self.entries.get(usize::from(self.by_name[place]))?;
             if entry.fingerprint == wanted && (name.len() <= 16 || entry.called().eq_ignore_ascii_case(name)) {
                 return Some(entry);
             }

@@ -36,7 +36,7 @@ mod usage;
 use custody::Custody;
 pub use defragment::{Defragmenter, Looked};
 pub use events::{Event, EventClasses, Events};
-pub use hash::{Field, Hash, HashBuilder, HashView};
+pub use hash::{Count, Field, FieldValue, Hash, HashBuilder, HashView};
 pub use interests::{Interests, KeyName};
 use keyspace::Partition;
 pub use keyspace::{Database, Keyspace, Sweep};
@@ -309,6 +309,11 @@ impl Store {
     #[inline]
     pub fn keep(&mut self, _: Savepoint) {
         self.changes.undo.reset();
+    }
+
+    /// Call it a few times a second.
+    pub fn trim_undo(&mut self) {
+        self.changes.undo.trim();
     }
 
     /// Call it between writes to `db`. It bounds the memory and the time that undoing takes, however many follow.

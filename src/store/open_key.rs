@@ -39,9 +39,18 @@ impl KeyLog<'_> {
     fn write_unwatched(&mut self, change: impl FnOnce() -> Change, bytes: &[u8]) {
         self.changes.count += 1;
         self.changes.trail.add(Mark::Changed, self.key);
-        if self.is_recording() {
-            let undo = &mut self.changes.undo;
-            let key = *self.saved_key.get_or_insert_with(|| undo.save_key(self.db, self.key));
+        if self.changes.undo.recording {
+            self.record(change, bytes);
+        }
+    }
+
+    /// Inlined, it would be taken for cold, and then copy its step through the stack.
+    #[inline(never)]
+    fn record(&mut self, change: impl FnOnce() -> Change, bytes: &[u8]) {
+        let undo = &mut self.changes.undo;
+        if !undo.covers(self.db, self.key, self.hash) {
+            let key = self.saved_key.unwrap_or_else(|| undo.save_key(self.db, self.key));
+            self.saved_key = Some(key);
             undo.push(key, change, bytes);
         }
     }
@@ -204,7 +213,7 @@ impl<'a> OpenKey<'a> {
     #[inline(always)]
     pub fn set_deadline(&mut self, deadline: Option<u64>) {
         if let Some(old) = self.exchange_deadline(word_for(deadline)) {
-            self.log.write(|| Change::Deadline(old), &[]);
+            self.log.write(move || Change::Deadline(old), &[]);
         }
     }
 
@@ -236,7 +245,8 @@ impl<'a> OpenKey<'a> {
     #[inline(always)]
     pub(super) fn splice(&mut self, range: Range<usize>, len: usize, count: u8) -> &mut [u8] {
         let record = self.place.get_mut().expect("editors create a key before they splice it");
-        let change = || Change::Spliced { start: range.start as u32, len: len as u32, count: record.count() as u8 };
+        let (start, old_count) = (range.start as u32, record.count() as u8);
+        let change = move || Change::Spliced { start, len: len as u32, count: old_count };
         self.log.write(change, &record.value()[range.clone()]);
         self.moment.note_change(record);
         if len != range.len() || record.is_shared() {

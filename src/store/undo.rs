@@ -8,9 +8,9 @@
 use std::ops::Range;
 
 use super::{Database, LargeUndo, Record};
-use crate::text::same_bytes;
+use crate::text::{copy_bytes, same_bytes};
 
-/// Buffers that have grown past this are let go once a script ends.
+/// Buffers that have grown past this are let go once no script has needed them for a while.
 const KEPT_BYTES: usize = 256 * 1024;
 
 /// About so many new keys can be filled in turn at no cost in steps.
@@ -58,6 +58,7 @@ pub(super) struct Undo {
     pub checkpoint: Option<Vec<Database>>,
     /// By a key's hash, the step that may have replaced it whole. Only looking at that step tells.
     replacements: [u32; REPLACEMENTS],
+    has_needed_room: bool,
 }
 
 impl SavedKey {
@@ -66,11 +67,24 @@ impl SavedKey {
     }
 }
 
+/// Keys and changed bytes are mostly short, and then need no call to copy.
+#[inline(always)]
+fn append(out: &mut Vec<u8>, bytes: &[u8]) {
+    const SHORT: usize = 32;
+    if bytes.len() > SHORT {
+        return out.extend_from_slice(bytes);
+    }
+    let start = out.len();
+    out.extend_from_slice(&[0; SHORT]);
+    copy_bytes(&mut out[start..start + bytes.len()], bytes);
+    out.truncate(start + bytes.len());
+}
+
 impl Undo {
-    #[inline]
+    #[inline(always)]
     pub fn save_key(&mut self, db: usize, key: &[u8]) -> SavedKey {
         let start = self.bytes.len();
-        self.bytes.extend_from_slice(key);
+        append(&mut self.bytes, key);
         SavedKey { db: db as u32, len: key.len() as u32, start }
     }
 
@@ -78,11 +92,13 @@ impl Undo {
     pub fn push(&mut self, key: SavedKey, change: impl FnOnce() -> Change, bytes: &[u8]) {
         let start = self.bytes.len();
         if !bytes.is_empty() {
-            self.bytes.extend_from_slice(bytes);
+            append(&mut self.bytes, bytes);
         }
         // The step is made once there is room for it, and so in its place: copying it there would stall the processor.
         let bytes = start..self.bytes.len();
-        self.steps.reserve(1);
+        while self.steps.len() == self.steps.capacity() {
+            self.steps.reserve(1);
+        }
         self.steps.push(Step { key, bytes, change: change() });
     }
 
@@ -117,13 +133,21 @@ impl Undo {
     /// Stops recording and forgets the steps.
     #[inline]
     pub fn reset(&mut self) {
-        // This is always so once there is a checkpoint.
-        if self.held_bytes() > KEPT_BYTES {
+        if self.checkpoint.is_some() {
             super::reclaim::release(self.steps.len(), std::mem::take(self));
         }
+        self.has_needed_room |= self.steps.len() * size_of::<Step>() + self.bytes.len() > KEPT_BYTES;
         self.recording = false;
         self.retained = 0;
         self.steps.clear();
         self.bytes.clear();
+    }
+
+    /// Lets go of the room that has not been needed since the last time.
+    pub fn trim(&mut self) {
+        if !std::mem::take(&mut self.has_needed_room) {
+            self.steps.shrink_to(KEPT_BYTES / size_of::<Step>());
+            self.bytes.shrink_to(KEPT_BYTES);
+        }
     }
 }

@@ -64,16 +64,21 @@ impl LongDouble {
     pub fn as_text(self) -> Option<DecimalText> {
         let bits = self.is_finite().then(|| self.0.to_bits())?;
         let (mantissa, exponent) = (u128::from(bits as u64), (bits >> 64 & 0x7fff) as i32 - 16383 - 63);
-        let scaled = shift_right_rounding(mantissa * SCALE, exponent.min(0).unsigned_abs());
-        let mut text = DecimalText::from_slice(&NumberText::integer((scaled / SCALE) as u64));
+        let shift = exponent.min(0).unsigned_abs();
+        let whole = mantissa.unbounded_shr(shift);
+        let (whole, fraction) = match shift_right_rounding((mantissa - whole.unbounded_shl(shift)) * SCALE, shift) {
+            SCALE => (whole + 1, 0),
+            fraction => (whole, fraction),
+        };
+        let mut text = DecimalText::from_slice(&NumberText::integer(whole as u64));
         (0..exponent).for_each(|_| double_digits(&mut text));
-        if !scaled.is_multiple_of(SCALE) {
-            let padded = NumberText::integer((scaled % SCALE + SCALE) as u64);
+        if fraction != 0 {
+            let padded = NumberText::integer((fraction + SCALE) as u64);
             let end = padded.iter().rposition(|digit| *digit != b'0').unwrap_or(0);
             text.push(b'.');
             text.extend_from_slice(&padded[1..=end]);
         }
-        if self.0.is_negative() && scaled != 0 {
+        if self.0.is_negative() && whole | fraction != 0 {
             text.insert(0, b'-');
         }
         Some(text)
@@ -89,28 +94,40 @@ fn parse_short_decimal(text: &[u8]) -> Option<Extended> {
         return None;
     }
     let add_digits = |sum, digits: &[u8]| {
-        digits
-            .iter()
-            .try_fold(sum, |sum: u128, digit| digit.is_ascii_digit().then(|| sum * 10 + u128::from(digit - b'0')))
+        digits.chunks(19).try_fold(sum, |sum: u128, chunk| {
+            let add = |sum: u64, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + u64::from(digit - b'0'));
+            Some(sum * u128::from(10u64.pow(chunk.len() as u32)) + u128::from(chunk.iter().try_fold(0, add)?))
+        })
     };
-    let digits = add_digits(add_digits(0, whole)?, fraction)?;
-    let value = if fraction.is_empty() || digits == 0 {
-        Extended::from_u128(digits).value
-    } else {
-        // The quotient has more bits than are kept, and one more is added to say whether it was exact.
-        let (shift, divisor) = (digits.leading_zeros(), u128::from(5u64.pow(fraction.len() as u32)));
-        let (quotient, remainder) = ((digits << shift) / divisor, (digits << shift) % divisor);
-        let bits = quotient << 1 | u128::from(remainder != 0);
-        Extended::from_u128(bits).value.scalbn(-1 - shift as i32 - fraction.len() as i32)
+    let value = match add_digits(add_digits(0, whole)?, fraction)? {
+        0 => Extended::ZERO,
+        digits if fraction.is_empty() => scaled(digits, 0),
+        digits => {
+            // The quotient has more bits than are kept, and one more is added to say whether it was exact.
+            let (shift, divisor) = (digits.leading_zeros(), u128::from(5u64.pow(fraction.len() as u32)));
+            let (quotient, remainder) = ((digits << shift) / divisor, (digits << shift) % divisor);
+            scaled(quotient << 1 | u128::from(remainder != 0), -1 - shift as i32 - fraction.len() as i32)
+        }
     };
     Some(if unsigned.len() < text.len() { -value } else { value })
+}
+
+/// `bits * 2^exponent`, which is neither 0 nor near the ends of the range. The library's way is several times slower.
+fn scaled(bits: u128, exponent: i32) -> Extended {
+    let excess = 64 - bits.leading_zeros() as i32;
+    let mantissa = if excess > 0 { shift_right_rounding(bits, excess as u32) } else { bits << -excess };
+    let carry = (mantissa >> 64) as i32;
+    Extended::from_bits(((exponent + excess + carry + 16383 + 63) as u128) << 64 | mantissa >> carry)
 }
 
 /// Ties go to the even neighbour.
 fn shift_right_rounding(value: u128, shift: u32) -> u128 {
     match shift {
         0 => value,
-        1..128 => (value + (1 << (shift - 1)) - 1 + (value >> shift & 1)) >> shift,
+        1..128 => {
+            let (kept, dropped) = (value >> shift, value & ((1 << shift) - 1));
+            kept + u128::from(dropped + (kept & 1) > 1 << (shift - 1))
+        }
         _ => 0,
     }
 }

@@ -131,7 +131,8 @@ impl NumberText {
 pub fn short_digits(value: u64) -> Option<(u128, usize)> {
     const ZEROS: u128 = u128::from_le_bytes([b'0'; 16]);
     let (digits, len) = match value {
-        ..100_000_000 => {
+        ..10 => (value.into(), 1),
+        10..100_000_000 => {
             let digits = eight_digits(value);
             let zeros = (digits | 1 << 56).trailing_zeros() & !7;
             ((digits >> zeros).into(), 8 - zeros / 8)

@@ -3,7 +3,7 @@
 use super::field_options::{Names, exact_fields};
 use super::{edit, names_of, replicate_field};
 use crate::commands::prelude::*;
-use crate::store::{Editor, Field, Hash, Item};
+use crate::store::{Count, Editor, Field, FieldValue, Hash, Item};
 use crate::text::LongDouble;
 
 const fn setter(command: Command) -> Command {
@@ -66,18 +66,17 @@ fn hsetnx(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 /// Replaces a number, which is 0 in a missing field, and keeps its deadline. Gives back the sum and that deadline.
-#[inline]
-fn add<Sum: Clone, Text: AsRef<[u8]>>(
+#[inline(always)]
+fn add<Sum: FieldValue + Clone>(
     hash: &mut Editor<Hash>,
     name: &[u8],
     add_to: impl FnOnce(Option<Item>) -> Result<Sum, Error>,
-    spell: impl FnOnce(Sum) -> Text,
 ) -> Result<(Sum, Option<u64>), Error> {
     let mut outcome = Err(Error::SYNTAX);
     hash.update(name, |old| {
         let deadline = old.and_then(|old| old.deadline);
         outcome = add_to(old.map(|old| old.value)).map(|sum| (sum, deadline));
-        outcome.as_ref().ok().map(|(sum, _)| (spell(sum.clone()), deadline))
+        outcome.as_ref().ok().cloned()
     });
     outcome
 }
@@ -86,10 +85,11 @@ fn hincrby(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let increment = parse::integer(args[3])?;
     let add_to = |old: Option<Item>| {
         let old = old.map_or(Some(0), Item::integer).ok_or(Error::fixed("ERR hash value is not an integer"))?;
-        old.checked_add(increment).ok_or(Error::OVERFLOW)
+        old.checked_add(increment).map(Count).ok_or(Error::OVERFLOW)
     };
     edit(tx, args[1], [args[2]], |hash, _| {
-        reply.integer(add(hash, args[2], add_to, NumberText::integer)?.0);
+        let (Count(sum), _) = add(hash, args[2], add_to)?;
+        reply.integer(sum);
         hash.notify_fields("hincrby", [args[2]]);
         Ok(())
     })
@@ -106,7 +106,7 @@ fn hincrbyfloat(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome 
         (old + increment).as_text().ok_or(Error::fixed("ERR increment would produce NaN or Infinity"))
     };
     edit(tx, key, [name], |hash, effects| {
-        let (sum, deadline) = add(hash, name, add_to, |sum| sum)?;
+        let (sum, deadline) = add(hash, name, add_to)?;
         hash.notify_fields("hincrbyfloat", [name]);
         // The result travels, since another machine might round differently.
         match deadline.is_some() && !effects.are_for_stock_replicas() {

@@ -18,6 +18,7 @@ use super::{Conditions, Engine, Exclusive, blocking, invalidation};
 
 /// Sees how memory stands. Call it about ten times a second, however many slices there are.
 pub fn look_around(sole: &mut Exclusive) {
+    sole.state.store.trim_undo();
     fragments::consider(sole);
     gauge::observe(sole);
 }

@@ -1,10 +1,10 @@
 //! Changes to a hash. Overdue fields count as present here: callers remove those that they are about to name.
 
 use super::large::LargeHash;
-use super::{Field, Hash, HashBuilder, code_deadline, earliest_in, fields_of, small};
+use super::{Field, FieldValue, Hash, HashBuilder, code_deadline, earliest_in, fields_of, small};
 use crate::store::Editor;
 use crate::store::open_key::Changed;
-use crate::store::packed::{Flags, Small};
+use crate::store::packed::{At, Flags, Small};
 
 impl Editor<'_, Hash> {
     #[inline(always)]
@@ -13,38 +13,63 @@ impl Editor<'_, Hash> {
     }
 
     /// Shows `decide` the field, and stores the value and deadline that it returns, if any.
-    #[inline]
-    pub fn update<V: AsRef<[u8]>>(
+    #[inline(always)]
+    pub fn update<V: FieldValue>(
         &mut self,
         name: &[u8],
         decide: impl FnOnce(Option<Field>) -> Option<(V, Option<u64>)>,
     ) -> bool {
         if self.is_large() {
-            let decide = |old: Option<Field>| decide(old).map(Some);
-            return self.change_large(|large: &mut LargeHash, changed| large.update(name, changed, decide))
-                == Some(true);
+            return self.update_large(name, |old| decide(old).map(Some));
         }
         let rows = small::rows(self.record());
-        let coded = rows.code(name, 0);
-        let found = rows.find(&coded);
+        let found = rows.find(&rows.code(name, 0));
         let old = found.map(|row| Field::at(&rows, row));
         let Some((value, deadline)) = decide(old) else { return false };
-        let (value, old_deadline) = (value.as_ref(), old.and_then(|old| old.deadline));
+        let old_deadline = old.and_then(|old| old.deadline);
+        if let Some(row) = found
+            && deadline == old_deadline
+            && let new = value.code(rows.label(1))
+            && let Some(overlay) = rows.overlay(rows.skip(row, 1), &new)
+        {
+            self.overlay_item(overlay, &new);
+        } else {
+            self.store_packed(name, found, &value.text(), [old_deadline, deadline]);
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn update_large<V: FieldValue>(
+        &mut self,
+        name: &[u8],
+        decide: impl FnOnce(Option<Field>) -> Option<Option<(V, Option<u64>)>>,
+    ) -> bool {
+        self.change_large(|large: &mut LargeHash, changed| large.update(name, changed, decide)) == Some(true)
+    }
+
+    #[inline(never)]
+    fn store_packed(
+        &mut self,
+        name: &[u8],
+        found: Option<At>,
+        value: &[u8],
+        [old_deadline, deadline]: [Option<u64>; 2],
+    ) {
+        let rows = small::rows(self.record());
         let flags = Small::flags_of(self.record()) | Flags::for_items([name, value]);
-        let row = [coded, rows.code(value, 1), code_deadline(deadline)];
+        let row = [rows.code(name, 0), rows.code(value, 1), code_deadline(deadline)];
         let edit = match found {
             Some(row_start) => rows.edit(rows.skip(row_start, 1)..rows.next_row(row_start), &row[1..rows.width()]),
             None => rows.edit(rows.end()..rows.end(), &row[..rows.width()]),
         };
         let has_room = small::fits(flags, edit.lens[1], rows.size().wrapping_add_signed(edit.growth()));
         if rows.is_empty() || !has_room || deadline.is_some() && !flags.contains(Flags::TIMED) {
-            self.rebuild_with(name, value, deadline, found.is_none());
-            return true;
+            return self.rebuild_with(name, value, deadline, found.is_none());
         }
         self.edit_rows(&edit);
         self.mark_rows(flags);
         self.mind_earliest(old_deadline, deadline);
-        true
     }
 
     /// Returns whether the field is new. It is left without a deadline.

@@ -1,6 +1,6 @@
 //! A large hash: its fields by name, and those that expire in order of deadline too.
 
-use super::{Field, code_deadline};
+use super::{Field, FieldValue, code_deadline};
 use crate::store::members::{Buckets, Lookup, Members};
 use crate::store::open_key::Changed;
 use crate::store::order::{Order, Pair};
@@ -72,7 +72,7 @@ impl LargeHash {
 
     /// Shows `decide` the field. It returns nothing to leave that alone, or else what is to be there.
     #[inline(always)]
-    pub(super) fn update<V: AsRef<[u8]>>(
+    pub(super) fn update<V: FieldValue>(
         &mut self,
         name: &[u8],
         changed: &mut Changed<Self>,
@@ -85,7 +85,8 @@ impl LargeHash {
             Some((row, old)) => report(name, old, rows.record(rows.skip(row, 1)), changed),
             None => changed.report(Undo::Added, name),
         }
-        let new = new.as_ref().map(|(value, deadline)| (value.as_ref(), *deadline));
+        let new = new.as_ref().map(|(value, deadline)| (value.text(), *deadline));
+        let new = new.as_ref().map(|(value, deadline)| (&**value, *deadline));
         self.put(name, &lookup, old.and_then(|old| old.deadline), new);
         true
     }

@@ -34,6 +34,40 @@ pub struct Field<'a> {
     pub deadline: Option<u64>,
 }
 
+/// What a field can be set to: bytes, or a [`Count`], which need not be spelled out.
+pub trait FieldValue {
+    fn code(&self, label: &[u8]) -> Coded<'_>;
+    fn text(&self) -> Member<'_>;
+}
+
+impl<T: AsRef<[u8]>> FieldValue for T {
+    #[inline(always)]
+    fn code(&self, label: &[u8]) -> Coded<'_> {
+        Coded::new(self.as_ref(), label)
+    }
+
+    #[inline(always)]
+    fn text(&self) -> Member<'_> {
+        Member::Bytes(self.as_ref())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Count(pub i64);
+
+impl FieldValue for Count {
+    /// No label starts as a number does.
+    #[inline(always)]
+    fn code(&self, _: &[u8]) -> Coded<'_> {
+        Coded::integer(self.0)
+    }
+
+    #[inline(always)]
+    fn text(&self) -> Member<'_> {
+        Member::integer(self.0)
+    }
+}
+
 /// 0 stands for none.
 #[inline(always)]
 fn code_deadline(deadline: Option<u64>) -> Coded<'static> {

@@ -123,11 +123,35 @@ pub fn label_of(text: &[u8]) -> &[u8] {
     if helps && text[0] != b'-' { &text[..len] } else { &[] }
 }
 
+/// Gives the code of a UUID, or of hexadecimal or decimal digits.
+#[inline(never)]
+fn pack_nibbles(text: &[u8], packed: &mut [u64; 3]) -> Option<u8> {
+    #[inline(always)]
+    fn pack(text: &[u8], alphabet: Alphabet, packed: &mut [u64; 3]) -> Option<()> {
+        for (word, letters) in packed.iter_mut().zip(text.chunks(16)) {
+            let (low, high) = letters.split_at(letters.len().min(8));
+            *word = alphabet.pack(low)? | if high.is_empty() { 0 } else { alphabet.pack(high)? << 32 };
+        }
+        Some(())
+    }
+    let len = text.len();
+    if len == UUID_LEN && UUID_DASHES.iter().all(|dash| text[*dash] == b'-') {
+        let fours = [0, 4, 9, 14, 19, 24, 28, 32].map(|at| [text[at], text[at + 1], text[at + 2], text[at + 3]]);
+        pack(fours.as_flattened(), Alphabet::Hex, packed).map(|()| UUID)
+    } else if (4..=24).contains(&len) && pack(text, Alphabet::Digits, packed).is_some() {
+        Some(DIGITS + (len - 4) as u8)
+    } else if (8..=40).contains(&len) && len.is_multiple_of(4) {
+        pack(text, Alphabet::Hex, packed).map(|()| HEX + (len / 4 - 2) as u8)
+    } else {
+        None
+    }
+}
+
 /// An item that is ready to be written or searched for.
 #[derive(Clone, Copy)]
 pub struct Coded<'a> {
-    /// The payload's first `packed_len` bytes, then zeros.
-    packed: [u8; 24],
+    /// The payload's first `packed_len` bytes, then zeros. As words they can stay in registers.
+    packed: [u64; 3],
     text: &'a [u8],
     /// The record that holds the text already, if it is kept apart.
     shared: Option<&'a Record>,
@@ -174,9 +198,13 @@ impl<'a> Coded<'a> {
 
     #[inline(always)]
     fn word(head: u8, word: u64, len: usize) -> Self {
-        let mut coded = Self { head, packed_len: len as u8, ..Self::EMPTY };
-        coded.packed[..8].copy_from_slice(&(word & u64::MAX >> (64 - 8 * len)).to_le_bytes());
-        coded
+        Self { head, packed: [word & u64::MAX >> (64 - 8 * len), 0, 0], packed_len: len as u8, ..Self::EMPTY }
+    }
+
+    #[inline(always)]
+    fn packed_bytes(&self) -> [[u8; 8]; 3] {
+        let [first, second, third] = self.packed;
+        [first.to_le_bytes(), second.to_le_bytes(), third.to_le_bytes()]
     }
 
     #[inline(always)]
@@ -214,23 +242,11 @@ impl<'a> Coded<'a> {
         }
     }
 
+    #[inline(always)]
     fn in_nibbles(text: &[u8], base: u8) -> Option<Self> {
-        let pack = |text: &[u8], alphabet: Alphabet, code: u8| {
-            let mut coded = Self { head: base + code, packed_len: text.len().div_ceil(2) as u8, ..Self::EMPTY };
-            for (room, letters) in coded.packed.as_chunks_mut().0.iter_mut().zip(text.chunks(8)) {
-                *room = alphabet.pack(letters)?;
-            }
-            Some(coded)
-        };
-        let len = text.len();
-        if len == UUID_LEN && UUID_DASHES.iter().all(|dash| text[*dash] == b'-') {
-            let fours = [0, 4, 9, 14, 19, 24, 28, 32].map(|at| [text[at], text[at + 1], text[at + 2], text[at + 3]]);
-            return pack(fours.as_flattened(), Alphabet::Hex, UUID);
-        }
-        let digits = || pack(text, Alphabet::Digits, DIGITS + (len - 4) as u8);
-        let hex = || pack(text, Alphabet::Hex, HEX + (len / 4 - 2) as u8);
-        let is_hex_len = (8..=40).contains(&len) && len.is_multiple_of(4);
-        (4..=24).contains(&len).then(digits).flatten().or_else(|| is_hex_len.then(hex).flatten())
+        let mut packed = [0; 3];
+        let head = base + pack_nibbles(text, &mut packed)?;
+        Some(Self { head, packed, packed_len: SIZES[usize::from(head)], ..Self::EMPTY })
     }
 
     /// Puts a text of more than `limit` bytes in a record of its own. `tag` spares a search most of those records.
@@ -263,7 +279,8 @@ impl<'a> Coded<'a> {
     /// Writes the payload at the start of `out`, and returns what is left of that.
     #[inline(always)]
     pub fn write<'o>(&self, out: &'o mut [u8]) -> &'o mut [u8] {
-        let ((room, rest), packed) = (out.split_at_mut(self.size()), &self.packed[..self.packed_len.into()]);
+        let ((room, rest), packed) = (out.split_at_mut(self.size()), self.packed_bytes());
+        let packed = &packed.as_flattened()[..self.packed_len.into()];
         if packed.is_empty() {
             copy_bytes(room, self.text);
         } else if packed.len() == room.len() {
@@ -282,7 +299,7 @@ impl<'a> Coded<'a> {
         let start = bytes.len();
         if self.text.is_empty() {
             // A copy of a fixed size needs no call.
-            bytes.extend_from_slice(&self.packed);
+            bytes.extend_from_slice(self.packed_bytes().as_flattened());
             bytes.truncate(start + self.size());
         } else if self.packed_len == 0 {
             bytes.extend_from_slice(self.text);
@@ -304,7 +321,7 @@ impl<'a> Coded<'a> {
     pub(super) fn sample(&self) -> (usize, u64, u64) {
         let packed_len = usize::from(self.packed_len);
         if self.text.is_empty() || self.head == APART {
-            return (0, first_word(&self.packed), u64::MAX.unbounded_shr(64 - 8 * packed_len.min(8) as u32));
+            return (0, self.packed[0], u64::MAX.unbounded_shr(64 - 8 * packed_len.min(8) as u32));
         }
         // Texts in one collection tend to start alike.
         let start = self.text.len().saturating_sub(8);
@@ -318,7 +335,9 @@ impl<'a> Coded<'a> {
             APART => record().value() == self.text,
             LONG..APART => Item::read(self.head, bytes, &[]).bytes == self.text,
             _ if self.size() <= 8 => true,
-            _ if self.text.is_empty() => same_bytes(&bytes[..self.size()], &self.packed[..self.size()]),
+            _ if self.text.is_empty() => {
+                same_bytes(&bytes[..self.size()], &self.packed_bytes().as_flattened()[..self.size()])
+            }
             _ => same_bytes(&bytes[..self.size()], self.text),
         }
     }

@@ -21,9 +21,9 @@ impl Alphabet {
         }
     }
 
-    /// Packs up to eight letters, unless one is not in the alphabet.
+    /// Packs up to eight letters into four bytes, unless one is not in the alphabet.
     #[inline(always)]
-    pub fn pack(self, text: &[u8]) -> Option<[u8; 4]> {
+    pub fn pack(self, text: &[u8]) -> Option<u64> {
         let letters = first_word(text);
         let values = match self {
             Self::Digits => letters & (0xf * EACH),
@@ -34,7 +34,7 @@ impl Alphabet {
         }
         let pairs = (values | values >> 4) & 0x00ff_00ff_00ff_00ff;
         let fours = (pairs | pairs >> 8) & 0x0000_ffff_0000_ffff;
-        Some(((fours | fours >> 16) as u32).to_le_bytes())
+        Some((fours | fours >> 16) & 0xffff_ffff)
     }
 
     /// The eight letters of the first four bytes.

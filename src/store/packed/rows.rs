@@ -201,6 +201,11 @@ impl<'a> Rows<'a> {
         self.apart[self.apart_before(span.start)..self.apart_before(span.end)].iter().for_each(Record::prefetch);
     }
 
+    #[inline(always)]
+    pub fn label(&self, column: usize) -> &'a [u8] {
+        self.labels[column]
+    }
+
     /// A text in the form that it has in `column`.
     #[inline(always)]
     pub fn code<'t>(&self, text: &'t [u8], column: usize) -> Coded<'t> {
@@ -302,6 +307,16 @@ impl<'a> Rows<'a> {
         self.start()..self.end()
     }
 
+    /// Where `new` can be written over the item at a place, if that moves nothing.
+    #[inline(always)]
+    pub fn overlay(&self, at: At, new: &Coded) -> Option<Overlay> {
+        let (old, size) = (self.heads[at.head], new.size());
+        (size_at(old, self.bytes, at.offset) == size).then(|| Overlay {
+            payload: at.offset..at.offset + size,
+            head: (old != new.head).then_some(self.payloads.1 + at.head),
+        })
+    }
+
     /// Plans to put `new` in the place of some items.
     #[inline(always)]
     pub fn edit<'e>(&self, span: Range<At>, new: &'e [Coded<'e>]) -> Edit<'e> {
@@ -369,6 +384,13 @@ pub trait Splice {
     fn bytes(&self) -> &[u8];
     /// Makes `range` `len` bytes long and returns it to be filled.
     fn splice(&mut self, range: Range<usize>, len: usize) -> &mut [u8];
+}
+
+/// The bytes that an item of the same size takes over.
+pub struct Overlay {
+    pub(super) payload: Range<usize>,
+    /// Unless it stays the same.
+    pub(super) head: Option<usize>,
 }
 
 /// A change to some rows that no longer borrows them.

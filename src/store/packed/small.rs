@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::rows::Overlay;
 use super::{Buffer, Coded, Edit, Rows, Splice, label_of};
 use crate::store::{Kind, OpenKey, Record};
 
@@ -139,6 +140,19 @@ impl OpenKey<'_> {
     #[inline(always)]
     pub(in crate::store) fn edit_rows(&mut self, edit: &Edit) {
         edit.apply_to_small(&mut InKey { key: self, count: edit.count(), has_begun: false });
+    }
+
+    /// The same, for the usual change: to a counter, a time or a state.
+    #[inline(always)]
+    pub(in crate::store) fn overlay_item(&mut self, Overlay { payload, head }: Overlay, new: &Coded) {
+        let count = self.record().map_or(0, Record::count) as u8;
+        let mut key = InKey { key: self, count, has_begun: false };
+        if head.is_none() || !payload.is_empty() {
+            new.write(key.splice(payload.clone(), payload.len()));
+        }
+        if let Some(head) = head {
+            key.splice(head..head + 1, 1)[0] = new.head;
+        }
     }
 
     /// Marks those rows as outgrown if `flags` are, as a part of the edit before.

@@ -25,13 +25,7 @@ impl Type for Set {
 
     #[inline]
     fn view(record: &Record, _: u64) -> SetView<'_> {
-        SetView(match record.collection() {
-            Some(large) => Form::Large(large),
-            None if Small::flags_of(Some(record)).contains(Flags::INTEGERS) => {
-                Form::Integers(Integers::read(record.value()))
-            }
-            None => Form::Packed(record),
-        })
+        SetView(Some(record))
     }
 }
 
@@ -43,15 +37,8 @@ enum Form<'a> {
 }
 
 /// The default is an empty set.
-#[derive(Clone, Copy)]
-pub struct SetView<'a>(Form<'a>);
-
-impl Default for SetView<'_> {
-    #[inline]
-    fn default() -> Self {
-        Self(Form::Integers(Integers::EMPTY))
-    }
-}
+#[derive(Clone, Copy, Default)]
+pub struct SetView<'a>(Option<&'a Record>);
 
 #[inline(always)]
 fn rows_of(record: &Record) -> Rows<'_> {
@@ -64,9 +51,19 @@ fn fits(count: usize, bytes: usize) -> bool {
 }
 
 impl<'a> SetView<'a> {
+    #[inline(always)]
+    fn form(self) -> Form<'a> {
+        let Some(record) = self.0 else { return Form::Integers(Integers::EMPTY) };
+        match record.collection() {
+            Some(large) => Form::Large(large),
+            None if Small::flags_of(self.0).contains(Flags::INTEGERS) => Form::Integers(Integers::read(record.value())),
+            None => Form::Packed(record),
+        }
+    }
+
     #[inline]
     pub fn len(self) -> usize {
-        match self.0 {
+        match self.form() {
             Form::Integers(integers) => integers.len(),
             Form::Packed(record) => Small::len(record),
             Form::Large(large) => large.len(),
@@ -80,23 +77,23 @@ impl<'a> SetView<'a> {
 
     /// Whether it is stored as sorted integers.
     pub fn is_integers(self) -> bool {
-        matches!(self.0, Form::Integers(_))
+        matches!(self.form(), Form::Integers(_))
     }
 
     /// Whether it is stored as packed strings, which a search has to walk.
     pub fn is_packed(self) -> bool {
-        matches!(self.0, Form::Packed(_))
+        matches!(self.form(), Form::Packed(_))
     }
 
     /// The members in ascending order, if it is stored as integers; otherwise none.
     #[inline]
     pub fn integers(self) -> impl Iterator<Item = i64> {
-        (if let Form::Integers(integers) = self.0 { integers } else { Integers::EMPTY }).iter()
+        (if let Form::Integers(integers) = self.form() { integers } else { Integers::EMPTY }).iter()
     }
 
     #[inline]
     pub fn contains(self, member: &[u8]) -> bool {
-        match self.0 {
+        match self.form() {
             Form::Integers(integers) => parse_integer(member).is_some_and(|value| integers.search(value).is_ok()),
             Form::Packed(record) => rows_of(record).find(&rows_of(record).code(member, 0)).is_some(),
             Form::Large(large) => large.get(member).is_some(),
@@ -106,7 +103,7 @@ impl<'a> SetView<'a> {
     /// None if it is stored as integers.
     #[inline]
     fn runs(self) -> impl Iterator<Item = Rows<'a>> {
-        let (packed, large) = match self.0 {
+        let (packed, large) = match self.form() {
             Form::Integers(_) => (None, None),
             Form::Packed(record) => (Some(rows_of(record)), None),
             Form::Large(large) => (None, Some(large)),
@@ -142,7 +139,7 @@ impl<'a> SetView<'a> {
     /// One step of `SSCAN`. Returns the next cursor.
     pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(&Member<'a>)) -> u64 {
         let mut visit_span = |rows: &Rows<'a>, span| rows.visit_items(span, false, &mut visit);
-        match self.0 {
+        match self.form() {
             Form::Packed(record) => scan_small(rows_of(record), record.is_outgrown(), cursor, count, &mut visit_span),
             Form::Large(large) => large.scan(cursor, count, &mut visit_span),
             Form::Integers(_) => {
@@ -154,7 +151,7 @@ impl<'a> SetView<'a> {
 
     #[inline]
     pub fn random(self) -> Option<Member<'a>> {
-        let (rows, row) = match self.0 {
+        let (rows, row) = match self.form() {
             _ if self.is_empty() => return None,
             Form::Integers(integers) => return Some(Member::integer(integers.get(fastrand::usize(..integers.len())))),
             Form::Packed(record) => (rows_of(record), rows_of(record).row(fastrand::usize(..self.len()))),
@@ -177,7 +174,7 @@ impl Editor<'_, Set> {
     /// Returns whether the member is new.
     #[inline]
     pub fn add(&mut self, member: &[u8]) -> bool {
-        match self.view().unwrap_or_default().0 {
+        match self.view().unwrap_or_default().form() {
             Form::Large(_) => self.change_presence(member, true),
             Form::Packed(record) => {
                 let rows = rows_of(record);
@@ -242,7 +239,7 @@ impl Editor<'_, Set> {
     pub fn remove_member(&mut self, member: &[u8]) -> bool {
         let view = self.view().unwrap_or_default();
         let was_last = view.len() == 1;
-        let removed = match view.0 {
+        let removed = match view.form() {
             Form::Large(_) => self.change_presence(member, false),
             Form::Packed(record) => {
                 let rows = rows_of(record);
