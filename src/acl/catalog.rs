@@ -84,7 +84,7 @@ pub const ABSENT_COMMANDS: &[(&str, &str)] = &[
     (
         "Diagnostics",
         "latency|doctor latency|graph memory|doctor memory|malloc-stats pfdebug \
-         pfselftest lolwut hotkeys commandlog",
+         pfselftest lolwut commandlog",
     ),
 ];
 

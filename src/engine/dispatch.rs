@@ -1,5 +1,7 @@
 //! Handing an admitted command to its handler.
 
+use std::time::Instant;
+
 use super::pubsub::Post;
 use super::table::Run;
 use super::transaction::Access;
@@ -32,7 +34,8 @@ pub fn run_timed(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dy
 /// Runs a command inside the open transaction.
 #[inline(always)]
 pub fn run(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let is_unusual = tx.engine.monitors.any() || tx.session.cache.is_some() || entry.is_renamed;
+    let is_watched = tx.engine.monitors.any() | tx.engine.hot_keys.is_on();
+    let is_unusual = is_watched || tx.session.cache.is_some() || entry.is_renamed;
     if is_unusual { run_unusual(tx, entry, args, reply) } else { dispatch(tx, entry, args, reply) }
 }
 
@@ -40,7 +43,15 @@ pub fn run(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Repl
 fn run_unusual(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Reply) -> Outcome {
     let declared = entry.is_renamed.then(|| [&[entry.declared_word()], &args[1..]].concat());
     let args = declared.as_deref().unwrap_or(args);
-    invalidation::run_tracked(tx, entry, args, |tx| run_monitored(tx, entry, args, reply))
+    // The commands in a transaction count one by one, and those in a script as the script.
+    let counts = tx.engine.hot_keys.is_on() && matches!(tx.caller, Caller::Client | Caller::Exec) && !entry.is_exec();
+    let size = |reply: &mut dyn Reply| reply.as_resp().map_or(0, |reply| reply.size());
+    let before = counts.then(|| (Instant::now(), size(reply)));
+    let outcome = invalidation::run_tracked(tx, entry, args, |tx| run_monitored(tx, entry, args, reply));
+    if let Some((started, size_before)) = before {
+        tx.engine.hot_keys.count(entry, args, started.elapsed(), size(reply).saturating_sub(size_before));
+    }
+    outcome
 }
 
 /// A script is shown before its calls, and anything else once it has run.

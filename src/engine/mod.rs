@@ -46,6 +46,7 @@ pub use editions::Editions;
 pub use exclusive::Exclusive;
 pub use gate::{Pause, PauseCause, SlotUse};
 pub use invalidation::Invalidation;
+pub use observe::hot_keys;
 pub use prefetch::{prefetch, prefetch_by_slot};
 pub use pubsub::{Channels, Subscription};
 pub use relay::{Bundle, MAX_RELAY_BYTES, Relay, Spread, deliver_relayed};
@@ -100,6 +101,7 @@ pub struct Engine {
     pub users: Users,
     pub denials: Mutex<DenialLog>,
     pub monitors: observe::Monitors,
+    pub hot_keys: hot_keys::HotKeys,
     pub slow_calls: Mutex<observe::SlowCalls>,
     /// Is told when the holding or the routes have changed.
     pub slot_changes: watch::Sender<()>,
@@ -133,6 +135,7 @@ impl Engine {
             users: Users::new(Catalog::new(table.entries().iter().map(|entry| (&entry.spec, entry.group)))),
             denials: Mutex::default(),
             monitors: observe::Monitors::default(),
+            hot_keys: hot_keys::HotKeys::default(),
             slow_calls: Mutex::default(),
             slot_changes: watch::Sender::default(),
             pauses: gate::Pauses::default(),

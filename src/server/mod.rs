@@ -54,6 +54,7 @@ const FAMILIES: &[Family<ServerFn>] = &[
     admin::DEBUG,
     admin::INFO,
     admin::OBSERVE,
+    admin::HOT_KEYS,
     libraries::FAMILY,
     relay::FAMILY,
     migrate::FAMILY,

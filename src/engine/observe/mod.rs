@@ -1,5 +1,6 @@
-//! Showing commands to operators: `MONITOR`, `SLOWLOG` and `LATENCY`. Passwords are taken out first.
+//! Showing commands to operators: `MONITOR`, `HOTKEYS`, `SLOWLOG` and `LATENCY`. Passwords are taken out first.
 
+pub mod hot_keys;
 mod monitor;
 mod slow;
 

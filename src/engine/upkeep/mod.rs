@@ -3,7 +3,7 @@
 pub(super) mod eviction;
 mod expiry;
 mod fragments;
-mod gauge;
+pub mod gauge;
 pub(super) mod local_keys;
 mod victims;
 
@@ -26,6 +26,7 @@ pub fn look_around(sole: &mut Exclusive) {
 /// Does a slice of upkeep, and returns whether the next should follow at once.
 pub fn run_slice(sole: &mut Exclusive) -> bool {
     sole.engine.scripts.shadowing.tidy(&sole.engine.clients);
+    sole.engine.hot_keys.stop_if_due();
     if sole.engine.status.has(Conditions::UPKEEP_OFF) {
         return false;
     }

@@ -6,6 +6,7 @@ mod command;
 mod config;
 mod debug;
 mod health;
+mod hot_keys;
 mod info;
 #[cfg(test)]
 mod manual;
@@ -27,6 +28,7 @@ pub(super) use self::client::FAMILY as CLIENT;
 pub(super) use self::command::FAMILY as COMMAND;
 pub(super) use self::config::FAMILY as CONFIG;
 pub(super) use self::debug::{DEBUG_FLAGS, FAMILY as DEBUG};
+pub(super) use self::hot_keys::FAMILY as HOT_KEYS;
 pub(super) use self::info::FAMILY as INFO;
 pub(super) use self::observe::FAMILY as OBSERVE;
 use super::tls::Tls;

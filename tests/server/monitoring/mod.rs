@@ -1,5 +1,6 @@
 //! What monitors read: `INFO`, the times of calls, and the metrics port.
 
 mod health;
+mod hot_keys;
 mod info;
 mod latency;

@@ -58,7 +58,7 @@ const BY_VERSION: &[(&str, &str)] = &[
     ("8.0.0", "hgetdel hgetex hsetex"),
     ("8.2.0", "xackdel xdelex"),
     ("8.4.0", "delex digest msetex"),
-    ("8.6.0", "xcfgset"),
+    ("8.6.0", "hotkeys hotkeys|get hotkeys|reset hotkeys|start hotkeys|stop xcfgset"),
     ("8.6.2", "xidmprecord"),
     ("8.8.0", "increx xnack"),
 ];

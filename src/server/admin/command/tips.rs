@@ -56,6 +56,8 @@ pub fn of(command: &str) -> &'static str {
         "function|stats" | "info" | "memory|stats" => {
             "nondeterministic_output request_policy:all_shards response_policy:special"
         }
+        "hotkeys|get" => "nondeterministic_output request_policy:special response_policy:special",
+        "hotkeys|reset" | "hotkeys|start" | "hotkeys|stop" => "request_policy:special",
         "keys" => "request_policy:all_shards nondeterministic_output_order",
         "latency|histogram" | "latency|history" | "latency|latest" => {
             "nondeterministic_output request_policy:all_nodes response_policy:special"
