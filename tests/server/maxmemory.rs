@@ -202,3 +202,14 @@ fn what_a_snapshot_keeps_alive_costs_no_key_and_no_write() {
         assert_eq!(client.info_int("evicted_keys"), 0, "{job}");
     }
 }
+
+#[test]
+fn the_buffer_of_one_large_request_evicts_nothing() {
+    let server = Server::with("--appendonly no");
+    let (mut client, mut sender) = (server.client(), server.client());
+    limit_memory(&mut client, "allkeys-lru");
+    assert_eq!(fill(&mut client, "k", 100, ""), 100);
+    sender.call_with("EXISTS", &[&vec![b'x'; 20 << 20]]).is("0");
+    wait_until("the buffer is gone", || client.info_int("used_memory") < client.info_int("maxmemory"));
+    assert_eq!(client.info_int("evicted_keys"), 0);
+}

@@ -10,9 +10,8 @@ use crate::engine::{Engine, Exclusive};
 use crate::memory;
 use crate::store::Store;
 
-/// A large buffer counts once it has lasted for one or two of these. One must outlast a connection's input buffer, which
-/// stays for up to two seconds after a large request.
-const WINDOW_MILLIS: u64 = 3000;
+/// A large buffer counts once it has lasted for one or two of these.
+pub const WINDOW_MILLIS: u64 = 3000;
 
 pub struct Gauge {
     /// What is not data, as of the last time that could be told.

@@ -23,6 +23,7 @@ use super::placement::Layout;
 use super::socket::ClientSocket;
 use super::{Job, Peer, waiting};
 use crate::config::Config;
+use crate::engine::upkeep::gauge;
 use crate::engine::{Client, Session, Signals};
 use crate::persistence::{Proof, Release};
 use crate::protocol::{Error, Outcome, Reply};
@@ -40,7 +41,8 @@ const MAX_INPUT_BEFORE_LOGIN: usize = 1 << 20;
 const READ_AT_ONCE: usize = 1 << 20;
 /// Buffers larger than this are cut back every so often, so that idle connections stay small.
 const KEPT_BYTES: usize = 2 * 1024;
-const TRIM_PERIOD: Duration = Duration::from_secs(1);
+/// The buffer of one large request stays for up to two of these, which is too short to count against `maxmemory`.
+const TRIM_PERIOD: Duration = Duration::from_millis(gauge::WINDOW_MILLIS / 3);
 
 pub struct Connection {
     /// `None` while the executor has it.
