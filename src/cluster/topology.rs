@@ -66,6 +66,9 @@ pub struct ShardMember {
     pub host: String,
     #[serde(flatten)]
     pub ports: Ports,
+    /// By `replica-announced no`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_hidden: bool,
     /// What it is known to have applied. Left out of announcements, which would otherwise never settle.
     #[serde(skip)]
     pub offset: u64,
@@ -76,13 +79,13 @@ impl ShardMember {
     pub fn at(address: &Address, offset: u64) -> Self {
         let (id, ports) =
             (hex::encode(Sha1::digest(address.to_string())), Ports { port: address.port, tls_port: None });
-        Self { id, host: address.host.clone(), ports, offset }
+        Self { id, host: address.host.clone(), ports, is_hidden: false, offset }
     }
 
     /// `reached_at` is the address that somebody reached this server by.
     pub fn myself(config: &Config, id: &str, reached_at: Option<String>, offset: u64) -> Self {
         let host = config.cluster_announce_ip.clone().or(reached_at).unwrap_or("127.0.0.1".into());
-        Self { id: id.into(), host, ports: Ports::of(config), offset }
+        Self { id: id.into(), host, ports: Ports::of(config), is_hidden: false, offset }
     }
 
     pub fn address(&self) -> String {

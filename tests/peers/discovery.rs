@@ -116,6 +116,16 @@ fn clients_see_no_error_while_a_cluster_grows_and_shrinks() {
 }
 
 #[test]
+fn a_replica_that_is_not_to_be_announced_is_not_listed() {
+    let etcd = EtcdCluster::start(1);
+    let shard = Shard::of(&etcd, Server::builder().args("--replica-announced no"), 2);
+    let mut client = shard.client(shard.primary());
+    wait_until("the replica is known", || client.call("SENTINEL SENTINELS main").items().len() == 1);
+    client.call("SENTINEL REPLICAS main").is("[]");
+    client.call("CONFIG SET replica-announced yes").contains("read only at the start");
+}
+
+#[test]
 fn every_node_answers_as_a_sentinel() {
     let etcd = EtcdCluster::start(1);
     let shard = Shard::of(&etcd, Server::builder().args("--shard shop"), 2);

@@ -12,7 +12,8 @@ pub async fn myself(config: &Config, id: &str, etcd: &Etcd) -> ShardMember {
     let route = etcd.local_address().await;
     let given = config.cluster_announce_ip.clone().or(config.replica_announce_ip.clone());
     let host = given.unwrap_or_else(|| choose_host(config, route));
-    let me = ShardMember { id: id.into(), host, ports: Ports::for_replication(config), offset: 0 };
+    let (ports, is_hidden) = (Ports::for_replication(config), !config.replica_announced);
+    let me = ShardMember { id: id.into(), host, ports, is_hidden, offset: 0 };
     info!("This is node {id} of the shard {}, and others reach it at {}", config.shard, me.address());
     if me.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) && route.is_some_and(|route| !route.is_loopback()) {
         warn!(

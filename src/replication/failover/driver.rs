@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::machine::{Action, FromPrimary, Holding, Local, Machine, Report, Role, Swap, Time, ToPrimary};
+use super::machine::{Action, DataHeld, Duty, FromPrimary, FullReport, Local, Machine, Swap, Time, ToPrimary};
 use super::{Event, ShardStatus, now, pulse, registry, roles};
 use crate::cluster::ShardMember;
 use crate::config::Address;
@@ -33,7 +33,7 @@ struct Driver {
     is_leaving: bool,
     disk_failed_since: Option<Time>,
     etcd: mpsc::Sender<Option<Box<Swap>>>,
-    report: watch::Sender<Option<Report>>,
+    report: watch::Sender<Option<FullReport>>,
     /// The pulse links of others, by node id. `maxclients` bounds them.
     pulses: HashMap<String, mpsc::Sender<FromPrimary>>,
     own_pulse: Option<(Address, mpsc::Sender<ToPrimary>, JoinHandle<()>)>,
@@ -86,7 +86,7 @@ impl Driver {
         // Read first, so that the rest is from after the pause.
         let is_paused = self.is_pausing && roles.settled_pause.load(SeqCst) == roles.latest_pause.load(SeqCst);
         let (offset, upstream) = (engine.outbox.offset(), standing.upstream.as_ref());
-        let holding = Holding {
+        let holding = DataHeld {
             history: standing.history.clone(),
             offset,
             last_write: standing.primary.last_write(offset),
@@ -164,7 +164,7 @@ impl Driver {
     fn gate_replies(&self) {
         let (replication, machine) = (&*self.replication, &self.machine);
         let (confirmations, standing) = (&replication.coordinated().confirmations, &mut *replication.standing.lock());
-        let is_in_term = standing.primary.term.is_some_and(|term| *machine.role() == Role::Primary(term));
+        let is_in_term = standing.primary.term.is_some_and(|term| *machine.role() == Duty::Primary(term));
         let (Some(licence), Some(known), true) = (machine.licence(), &machine.memory().known, is_in_term) else {
             replication.engine.status.set(Conditions::NOT_SERVING, self.has_data && machine.memory().led.is_some());
             return confirmations.set_lease(Time::ZERO, Time::ZERO);
@@ -228,8 +228,8 @@ impl Driver {
         let (record, report) = (machine.record(), &machine.report().public);
         let is_in_role = local.is_some_and(|local| local.role == *machine.role());
         let term = match machine.role() {
-            Role::Primary(term) | Role::Replica(term, _) => Some(*term),
-            Role::Standby | Role::Unassigned => None,
+            Duty::Primary(term) | Duty::Replica(term, _) => Some(*term),
+            Duty::Standby | Duty::Unassigned => None,
         };
         let status = ShardStatus {
             record: record.map(|record| record.shard.clone()),

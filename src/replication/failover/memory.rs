@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::machine::{Holding, Memory};
+use super::machine::{DataHeld, Memory};
 use crate::config::Config;
 use crate::persistence::files::standing::SHARD as FORMAT;
 use crate::persistence::files::{Disk, NodeIdentity, Result};
@@ -55,7 +55,7 @@ impl MemoryFile {
     }
 
     /// Whether the data that was recovered is all that the last process had.
-    pub fn vouches_for(&self, recovered: &Holding) -> bool {
+    pub fn vouches_for(&self, recovered: &DataHeld) -> bool {
         let (Some(found), current) = (&self.found, &self.current) else { return false };
         match found.closed_at.as_ref().and_then(|text| Token::parse(text.as_bytes())) {
             Some(token) => recovered.history.judge(token, recovered.offset) == Verdict::Applied,

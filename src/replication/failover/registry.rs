@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
-use super::machine::{Reading, Record, Report, Swap};
+use super::machine::{FullRecord, FullReport, Reading, Swap};
 use super::{Event, Failover};
 use crate::cluster::coordinator::{decode, encode};
 use crate::cluster::etcd::{self, Change, Condition, Etcd, Lease, LogPosition};
@@ -22,7 +22,7 @@ const LEAST_TIMEOUT: Duration = Duration::from_millis(500);
 #[derive(Serialize, Deserialize)]
 struct Stored {
     #[serde(flatten)]
-    record: Record,
+    record: FullRecord,
     written_in: Option<Mark>,
 }
 
@@ -110,7 +110,7 @@ impl Registry {
 }
 
 /// Writes the report whenever it is marked as changed, and takes it out when the server stops.
-pub async fn keep_report(replication: Arc<Replication>, mut reports: watch::Receiver<Option<Report>>) {
+pub async fn keep_report(replication: Arc<Replication>, mut reports: watch::Receiver<Option<FullReport>>) {
     let (failover, config) = (replication.coordinated(), replication.engine.config());
     let key = failover.coordinator.node_key(&config.shard, &replication.surroundings.node_id);
     let (etcd, mut lease) = (failover.etcd(), None);

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::machine::{Role, Time};
+use super::machine::{Duty, Time};
 use super::{Event, now};
 use crate::cluster::{ShardMember, Transport};
 use crate::config::{Address, Config};
@@ -22,9 +22,9 @@ const LOOK_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Roles {
-    pub wanted: watch::Sender<Role>,
+    pub wanted: watch::Sender<Duty>,
     /// `None` until the data has loaded. It changes only under the standing's lock.
-    pub taken: Mutex<Option<Role>>,
+    pub taken: Mutex<Option<Duty>>,
     pub is_empty: AtomicBool,
     /// Pauses are numbered. No write has run since the second was seen to hold.
     pub latest_pause: AtomicU64,
@@ -53,7 +53,7 @@ impl Replication {
         let upstream = outsider.filter(|_| !failover.has_joined());
         self.take_upstream(standing, tx, upstream.unwrap_or_else(|| Upstream::nobody(can_resume)));
         failover.roles.is_empty.store(tx.state.is_empty(), SeqCst);
-        *failover.roles.taken.lock() = Some(Role::Unassigned);
+        *failover.roles.taken.lock() = Some(Duty::Unassigned);
         self.surroundings.applier.spawn(self.clone().take_roles());
         self.surroundings.applier.spawn(self.clone().keep_looking());
     }
@@ -77,9 +77,9 @@ impl Replication {
         }
     }
 
-    fn take_role(self: &Arc<Self>, tx: &mut Exclusive, role: Role) {
+    fn take_role(self: &Arc<Self>, tx: &mut Exclusive, role: Duty) {
         let (failover, standing) = (self.coordinated(), &mut *self.standing.lock());
-        if role == Role::Unassigned || failover.roles.taken.lock().as_ref() == Some(&role) {
+        if role == Duty::Unassigned || failover.roles.taken.lock().as_ref() == Some(&role) {
             return;
         }
         if standing.upstream.is_none() {
@@ -90,7 +90,7 @@ impl Replication {
         }
         let can_resume = standing.upstream.as_ref().is_none_or(|upstream| upstream.can_resume);
         match &role {
-            Role::Primary(term) => {
+            Duty::Primary(term) => {
                 self.lead(standing, tx);
                 standing.primary.begin_term(
                     *term,
@@ -100,11 +100,11 @@ impl Replication {
                 self.engine.status.set(Conditions::NOT_SERVING, false);
                 self.publish(standing);
             }
-            Role::Replica(term, primary) => {
+            Duty::Replica(term, primary) => {
                 let upstream = Upstream::in_term(address_of(primary, tx.config()), *term, can_resume);
                 self.take_upstream(standing, tx, upstream);
             }
-            Role::Standby | Role::Unassigned => self.take_upstream(standing, tx, Upstream::nobody(can_resume)),
+            Duty::Standby | Duty::Unassigned => self.take_upstream(standing, tx, Upstream::nobody(can_resume)),
         }
         failover.roles.is_empty.store(tx.state.is_empty(), SeqCst);
         *failover.roles.taken.lock() = Some(role);

@@ -38,6 +38,10 @@ fn set(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply)
     let refuse = |name: &[u8], reason| SetError::Refused { name: name.to_vec(), reason };
 
     crate::replication::Failover::check(&config).map_err(|reason| refuse(changes[0][0], reason.to_owned()))?;
+    let announcing = ["replica-announce", "slave-announce", "cluster-announce"].into_iter().find_map(named);
+    if let Some(name) = announcing.filter(|_| config.coordinator.is_some()) {
+        return Err(refuse(name, "with a coordinator, it is read only at the start".into()).into());
+    }
     if let Some(name) = named("maxclients") {
         let room = raise_file_limit(config.maxclients);
         if room < config.maxclients {

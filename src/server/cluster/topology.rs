@@ -137,7 +137,7 @@ fn shards(peer: &mut Peer, tx: &mut Transaction, is_named: bool, reply: &mut dyn
         slots.ranges().flat_map(|range| [*range.start(), *range.end()]).for_each(|slot| reply.integer(slot.into()));
         reply.texts(&["nodes"]);
         reply.array(nodes.len());
-        for (index, (ShardMember { id, host, ports, offset }, health)) in nodes.iter().enumerate() {
+        for (index, (ShardMember { id, host, ports, offset, .. }, health)) in nodes.iter().enumerate() {
             reply.map(7 + usize::from(ports.tls_port.is_some()));
             reply.texts(&["id", id, "port"]);
             reply.integer(ports.port.into());

@@ -68,11 +68,12 @@ impl<'a> Observer<'a> {
         let is_up = shard.primary().is_some() || myself.is_some() && self.active_in == Some(shard.epoch);
         let instance = |member, is_down| Instance::of(member, self.transport, is_down);
         let others = shard.members.iter().filter(|member| member.is_running && member.node.id != self.id);
+        let announced = shard.replicas().filter(|member| !member.node.is_hidden);
         Some(Sighting {
             name: shard.name.clone(),
             epoch: shard.epoch,
             primary: instance(shard.last_primary()?, is_doubtful || !is_up),
-            replicas: shard.replicas().map(|it| instance(&it.node, !(it.is_running && it.is_in_sync))).collect(),
+            replicas: announced.map(|it| instance(&it.node, !(it.is_running && it.is_in_sync))).collect(),
             sentinels: others.map(|member| instance(&member.node, false)).collect(),
             is_doubtful,
         })

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::records::Ballot;
-use super::{Record, Report};
+use super::{FullRecord, FullReport};
 use crate::cluster::ShardMember;
 
 pub const UNDER_WAY: &str = "a primary is being chosen";
@@ -14,11 +14,11 @@ type Voter<'a> = (&'a ShardMember, &'a Ballot);
 pub struct Poll<'a> {
     pub me: &'a ShardMember,
     pub ballot: &'a Ballot,
-    pub reports: &'a [Report],
+    pub reports: &'a [FullReport],
 }
 
 /// Where this server stands among those that may win.
-pub struct Place {
+pub struct Candidacy {
     /// How many would be better.
     pub rank: u32,
     /// No other ballot is worth waiting for.
@@ -32,20 +32,20 @@ pub fn list<'a>(nodes: impl IntoIterator<Item = &'a ShardMember>) -> String {
 }
 
 /// Whether a new node runs at a member's address and the member nowhere: its directory has been emptied.
-fn is_replaced(member: &ShardMember, record: &Record, reports: &[Report]) -> bool {
+fn is_replaced(member: &ShardMember, record: &FullRecord, reports: &[FullReport]) -> bool {
     let nodes = || reports.iter().map(|report| &report.public.node);
     nodes().all(|node| node.id != member.id) && nodes().any(|node| node.is_at(member) && !record.has(&node.id))
 }
 
 /// Whether the record's primary has voted for a successor, or been wiped.
-pub fn has_stopped(record: &Record, reports: &[Report]) -> bool {
+pub fn has_stopped(record: &FullRecord, reports: &[FullReport]) -> bool {
     let own = reports.iter().find(|report| report.public.node.id == record.primary.id);
     let basis = own.and_then(|report| report.ballot.as_ref()?.basis);
     basis.is_some_and(|basis| basis.term == record.term()) || is_replaced(&record.primary, record, reports)
 }
 
 impl<'a> Poll<'a> {
-    fn others(&self) -> impl Iterator<Item = &'a Report> {
+    fn others(&self) -> impl Iterator<Item = &'a FullReport> {
         self.reports.iter().filter(|report| report.public.node.id != self.me.id)
     }
 
@@ -65,7 +65,7 @@ impl<'a> Poll<'a> {
     }
 
     /// For the first primary of a shard, or the newcomer that speaks for those with data.
-    pub fn found(&self) -> Result<Place, String> {
+    pub fn found(&self) -> Result<Candidacy, String> {
         let mut voters = self.voters();
         voters.retain(|(_, ballot)| ballot.basis.is_none());
         let is_empty = self.ballot.holding.is_empty;
@@ -76,7 +76,7 @@ impl<'a> Poll<'a> {
             )
         };
         // Any that has not voted is loading its data, or remembers the record and is about to put it back.
-        let is_undecided = |report: &&Report| report.ballot.as_ref().is_none_or(|ballot| ballot.basis.is_some());
+        let is_undecided = |report: &&FullReport| report.ballot.as_ref().is_none_or(|ballot| ballot.basis.is_some());
         let outsiders_replica = voters.iter().find(|(_, ballot)| ballot.follows_outsider);
         if self.ballot.follows_outsider {
             return Err(waits_for_outsider(self.me));
@@ -93,11 +93,11 @@ impl<'a> Poll<'a> {
         }
         let replicas = voters.iter().filter(|(node, _)| !has_data && node.id != self.me.id);
         let replicas = replicas.map(|(node, _)| (*node).clone()).collect();
-        Ok(Place { rank: self.rank(&voters).ok_or(UNDER_WAY)?, has_all_ballots: false, replicas })
+        Ok(Candidacy { rank: self.rank(&voters).ok_or(UNDER_WAY)?, has_all_ballots: false, replicas })
     }
 
     /// For the successor to the primary of `known`.
-    pub fn succeed(&self, known: &Record) -> Result<Place, String> {
+    pub fn succeed(&self, known: &FullRecord) -> Result<Candidacy, String> {
         let voters = self.voters();
         let agrees = |ballot: &Ballot| ballot.basis == self.ballot.basis;
         let (members, outsiders): (Vec<Voter>, Vec<Voter>) =
@@ -155,6 +155,6 @@ impl<'a> Poll<'a> {
         if pool.is_empty() {
             return Err(format!("the running members have replica-priority 0. To promote one, use {FORCE}"));
         }
-        Ok(Place { rank: self.rank(&pool).ok_or(UNDER_WAY)?, has_all_ballots: missing.is_empty(), replicas })
+        Ok(Candidacy { rank: self.rank(&pool).ok_or(UNDER_WAY)?, has_all_ballots: missing.is_empty(), replicas })
     }
 }

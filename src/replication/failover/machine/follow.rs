@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::election::{self, Poll};
 use super::records::{Application, Ballot, Basis, Beat, Echo, Lineage};
-use super::{Action, FromPrimary, Holding, Local, Machine, Record, Role, Term, Time, ToPrimary};
+use super::{Action, DataHeld, Duty, FromPrimary, FullRecord, Local, Machine, Term, Time, ToPrimary};
 use crate::cluster::ShardMember;
 
 pub struct Following {
@@ -104,7 +104,7 @@ impl Machine {
         following.patient_until = Time::ZERO;
         following.goal.get_or_insert(beat.end);
         // Only now is it sure that the server at that address leads.
-        self.role = Role::Replica(beat.term, known.primary.clone());
+        self.role = Duty::Replica(beat.term, known.primary.clone());
         let (node, run, priority) = (self.me.clone(), self.run, local.priority);
         following.latest_echo = Some(Echo { beat, promise, node, run, priority, is_intact: false, is_leaving: false });
         self.echo_again();
@@ -117,7 +117,7 @@ impl Machine {
     }
 
     /// Takes up another lineage, which has all the data that this server has.
-    fn join(&mut self, record: Record) {
+    fn join(&mut self, record: FullRecord) {
         self.adopt(record, self.now);
         self.memory.is_intact = false;
     }
@@ -166,13 +166,12 @@ impl Machine {
         Err(election::UNDER_WAY.into())
     }
 
-    fn is_member_without_memory(&self, record: &Record) -> bool {
+    fn is_member_without_memory(&self, record: &FullRecord) -> bool {
         self.memory.known.is_none() && record.has(&self.me.id)
     }
 
     fn note_progress(&mut self, local: &Local) {
-        let is_following =
-            matches!(&self.role, Role::Replica(term, _) if Some(*term) == self.memory.known.as_ref().map(Record::term));
+        let is_following = matches!(&self.role, Duty::Replica(term, _) if Some(*term) == self.memory.known.as_ref().map(FullRecord::term));
         let has_goal = self.following.goal.is_some_and(|goal| local.logged >= goal);
         if local.holding.is_unplaced {
             self.memory.is_intact = false;
@@ -186,7 +185,7 @@ impl Machine {
 
     /// Whether the record's primary has said that it has led and stopped, which ends every lease.
     fn has_primary_resigned(&self) -> bool {
-        let Some(term) = self.memory.known.as_ref().map(Record::term) else { return false };
+        let Some(term) = self.memory.known.as_ref().map(FullRecord::term) else { return false };
         let says_so = |ballot: &Ballot| ballot.has_resigned && ballot.basis.is_some_and(|basis| basis.term == term);
         let reports = self.contact.reading.iter().flat_map(|reading| &reading.reports);
         self.memory.led == Some(term) || reports.filter_map(|report| report.ballot.as_ref()).any(says_so)
@@ -202,7 +201,7 @@ impl Machine {
             if follows_outsider { (0, 0) } else { (local.holding.offset, local.holding.last_write) };
         Ballot {
             basis: known.map(|known| Basis { doubt: doubt.or(known.doubt), ..known.basis() }),
-            holding: Holding { offset, last_write, ..local.holding.clone() },
+            holding: DataHeld { offset, last_write, ..local.holding.clone() },
             is_intact: self.memory.is_intact,
             has_resigned: known.is_some_and(|known| self.memory.led == Some(known.term())),
             is_final: known.zip(self.contact.reading.as_ref()).is_some_and(|(known, reading)| {
@@ -215,7 +214,7 @@ impl Machine {
     }
 
     /// The record that makes this server the primary, if its turn has come. Otherwise, why there is none.
-    fn vote(&mut self, ballot: &Ballot) -> Result<Record, String> {
+    fn vote(&mut self, ballot: &Ballot) -> Result<FullRecord, String> {
         let since = self.following.eligible_since.take();
         let Some(reading) = self.contact.reading.as_ref().filter(|_| !self.needs_repair()) else {
             return Err(election::UNDER_WAY.into());
@@ -238,11 +237,11 @@ impl Machine {
             return Err(election::UNDER_WAY.into());
         }
         let term = Term { epoch: known.map_or(0, |known| known.epoch) + 1, run: self.run };
-        Ok(Record::opening(self.lineage_for(term, &ballot.holding), term, self.me.clone(), place.replicas))
+        Ok(FullRecord::opening(self.lineage_for(term, &ballot.holding), term, self.me.clone(), place.replicas))
     }
 
     /// Others give their data up to their own lineage without asking, so a blank server must not claim it.
-    fn lineage_for(&mut self, term: Term, holding: &Holding) -> Lineage {
+    fn lineage_for(&mut self, term: Term, holding: &DataHeld) -> Lineage {
         match &self.memory.known {
             Some(known) if holding.is_blank() => Lineage { blank_epoch: term.epoch, ..known.lineage },
             Some(known) => known.lineage,
@@ -253,7 +252,7 @@ impl Machine {
     /// Asks the primary of a foreign record to admit this server, or to yield to it. Gives why it is still outside.
     fn apply(&mut self, local: &Local, would_lead: bool) -> String {
         if self.memory.known.is_some() {
-            self.role = Role::Standby;
+            self.role = Duty::Standby;
         }
         if self.now >= self.following.next_application {
             self.following.next_application = self.now + self.timeout / 10;
@@ -290,7 +289,7 @@ impl Machine {
         let next = known.into_iter().chain(record).map(|record| record.epoch).max().unwrap_or(0) + 1;
         let term = Term { epoch: if is_sure { next } else { next.max(unused_epoch) }, run: self.run };
         let has_predecessor = record.is_some();
-        let record = Record::opening(self.lineage_for(term, &local.holding), term, self.me.clone(), Vec::new());
+        let record = FullRecord::opening(self.lineage_for(term, &local.holding), term, self.me.clone(), Vec::new());
         if self.swap(record) && has_predecessor {
             self.following.promised_until = self.now + self.timeout;
         }

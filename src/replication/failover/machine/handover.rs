@@ -1,7 +1,7 @@
 //! A primary that names its own successor: a member when it is asked to, or a newcomer that has the data.
 
 use super::records::Application;
-use super::{Action, FromPrimary, Local, Machine, Record, Term, Time};
+use super::{Action, FromPrimary, FullRecord, Local, Machine, Term, Time};
 
 /// Writes pause so that the replies under way can leave, and every replica can resync partially. Safety does not rest
 /// on that, so a pause that does not come is not waited for.
@@ -82,7 +82,7 @@ impl Machine {
         if !local.is_stuck {
             level.push(self.me.clone());
         }
-        if self.swap(Record::opening(known.lineage, term, successor, level)) {
+        if self.swap(FullRecord::opening(known.lineage, term, successor, level)) {
             self.lead
                 .iter_mut()
                 .filter(|lead| !lead.successors.contains(&term))
@@ -132,7 +132,7 @@ impl Machine {
         if is_off {
             self.lead.iter_mut().for_each(|lead| lead.yielding = None);
         } else if (proposed_at.is_some() || self.memory.invited.is_empty())
-            && self.swap(Record::opening(lineage, term, node.clone(), Vec::new()))
+            && self.swap(FullRecord::opening(lineage, term, node.clone(), Vec::new()))
         {
             // Being required and having promised nothing, it also ends the lease.
             self.invite(node);

@@ -7,7 +7,7 @@ use super::election::list;
 use super::handover::{Handover, Yielding};
 use super::peer::Peer;
 use super::records::Beat;
-use super::{Action, FromPrimary, Holding, Licence, Local, Machine, Record, Role, Term, Time, ToPrimary};
+use super::{Action, DataHeld, Duty, FromPrimary, FullRecord, Licence, Local, Machine, Term, Time, ToPrimary};
 use crate::cluster::ShardMember;
 
 pub struct Lead {
@@ -15,7 +15,7 @@ pub struct Lead {
     pub licence: Licence,
     pub peers: BTreeMap<String, Peer>,
     /// The data that the shard was founded on, if that was in this term.
-    pub origin: Option<Holding>,
+    pub origin: Option<DataHeld>,
     pub handover: Option<Handover>,
     pub yielding: Option<Yielding>,
     /// The terms that this server has proposed as its successor's.
@@ -77,18 +77,18 @@ impl Machine {
             doubt: None,
             next_beat: self.now,
         });
-        (self.role, self.memory.led, self.memory.is_intact) = (Role::Primary(term), Some(term), true);
+        (self.role, self.memory.led, self.memory.is_intact) = (Duty::Primary(term), Some(term), true);
     }
 
     /// Whether the record makes this process the primary, and it has yet to begin.
     pub(super) fn is_named(&self) -> bool {
-        let is_new = |known: &Record| known.run == self.run && self.memory.led != Some(known.term());
+        let is_new = |known: &FullRecord| known.run == self.run && self.memory.led != Some(known.term());
         self.memory.known.as_ref().is_some_and(is_new) && self.foreign_record().is_none()
     }
 
     pub(super) fn step_down(&mut self, successor: Option<Term>) {
         let Some(lead) = self.lead.take() else { return };
-        self.role = Role::Standby;
+        self.role = Duty::Standby;
         if let Some(successor) = successor.filter(|term| lead.successors.contains(term)) {
             self.actions.push(Action::Broadcast(FromPrimary::Resigned(successor)));
         }

@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use self::follow::Following;
 use self::lead::Lead;
-pub use self::records::{FromPrimary, Holding, Memory, Reading, Record, Report, Swap, Term, ToPrimary};
+pub use self::records::{DataHeld, FromPrimary, FullRecord, FullReport, Memory, Reading, Swap, Term, ToPrimary};
 use crate::cluster::ShardMember;
 use crate::cluster::coordinator::NodeReport;
 
@@ -35,7 +35,7 @@ pub type Time = Duration;
 
 /// What the replication around the machine is to do, or does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Role {
+pub enum Duty {
     /// What the settings say: it follows a server outside the shard, or none.
     #[default]
     Unassigned,
@@ -47,8 +47,8 @@ pub enum Role {
 
 /// The state of the server, as of one step.
 pub struct Local {
-    pub holding: Holding,
-    pub role: Role,
+    pub holding: DataHeld,
+    pub role: Duty,
     /// It has resynced with the primary of its role.
     pub is_linked: bool,
     pub follows_outsider: bool,
@@ -122,8 +122,8 @@ pub struct Machine {
     contact: Contact,
     following: Following,
     lead: Option<Lead>,
-    role: Role,
-    report: Report,
+    role: Duty,
+    report: FullReport,
     is_leaving: bool,
     forced_epoch: Option<u64>,
     actions: Vec<Action>,
@@ -138,8 +138,8 @@ impl Machine {
             contact: Contact { wants_reading: true, ..Contact::default() },
             following: Following::new(now, timeout),
             lead: None,
-            role: if memory.known.is_some() { Role::Standby } else { Role::Unassigned },
-            report: Report { public, run, ballot: None },
+            role: if memory.known.is_some() { Duty::Standby } else { Duty::Unassigned },
+            report: FullReport { public, run, ballot: None },
             is_leaving: false,
             forced_epoch: None,
             actions: Vec::new(),
@@ -155,11 +155,11 @@ impl Machine {
         &self.memory
     }
 
-    pub fn role(&self) -> &Role {
+    pub fn role(&self) -> &Duty {
         &self.role
     }
 
-    pub fn report(&self) -> &Report {
+    pub fn report(&self) -> &FullReport {
         &self.report
     }
 
@@ -181,7 +181,7 @@ impl Machine {
     }
 
     /// The record that etcd has, or else the one that it had.
-    pub fn record(&self) -> Option<&Record> {
+    pub fn record(&self) -> Option<&FullRecord> {
         self.foreign_record().or(self.memory.known.as_ref())
     }
 
@@ -209,7 +209,7 @@ impl Machine {
         if self.contact.error.take().is_some() {
             self.contact.trusted_from = now + self.timeout / 4;
         }
-        let is_later = |record: &&Record| match &self.memory.known {
+        let is_later = |record: &&FullRecord| match &self.memory.known {
             Some(known) if known.lineage == record.lineage => !is_behind(record, known),
             known => record.run == self.run && known.as_ref().is_none_or(|known| known.epoch < record.epoch),
         };
@@ -287,13 +287,13 @@ impl Machine {
     }
 
     /// The record in etcd, if it is of another lineage than this server's data.
-    fn foreign_record(&self) -> Option<&Record> {
+    fn foreign_record(&self) -> Option<&FullRecord> {
         let (reading, known) = (self.contact.reading.as_ref()?, self.memory.known.as_ref());
-        let is_from_the_past = |record: &Record, known: &Record| {
+        let is_from_the_past = |record: &FullRecord, known: &FullRecord| {
             known.epoch > record.epoch && (reading.is_restored || known.lineage.founding == record.lineage.founding)
         };
         let is_foreign =
-            |record: &&Record| known.is_none_or(|it| it.lineage != record.lineage && !is_from_the_past(record, it));
+            |record: &&FullRecord| known.is_none_or(|it| it.lineage != record.lineage && !is_from_the_past(record, it));
         reading.record.as_ref().filter(is_foreign)
     }
 
@@ -303,15 +303,15 @@ impl Machine {
         twin.filter(|_| self.lead.is_none()).map(|report| &report.public.node)
     }
 
-    fn adopt(&mut self, record: Record, now: Time) {
+    fn adopt(&mut self, record: FullRecord, now: Time) {
         let known = self.memory.known.as_ref();
-        if known.map(Record::term) != Some(record.term()) {
+        if known.map(FullRecord::term) != Some(record.term()) {
             self.following.begin_term(now, self.timeout);
             self.step_down(Some(record.term()));
             self.forced_epoch = None;
             // An old primary that wakes would send it writes that the new one lacks, and so cost it a full sync.
-            if matches!(self.role, Role::Replica(..)) && record.run != self.run {
-                self.role = Role::Standby;
+            if matches!(self.role, Duty::Replica(..)) && record.run != self.run {
+                self.role = Duty::Standby;
             }
         }
         let known = self.memory.known.as_ref();
@@ -330,7 +330,7 @@ impl Machine {
 
     fn repair(&mut self) {
         if let Some(known) = self.memory.known.as_ref().filter(|_| self.needs_repair()) {
-            let doubted = Record { doubt: Some(self.random.u64(..)), ..known.clone() };
+            let doubted = FullRecord { doubt: Some(self.random.u64(..)), ..known.clone() };
             self.swap(doubted);
         }
     }
@@ -345,7 +345,7 @@ impl Machine {
     }
 
     /// Puts `new` in place of the record that was last read, unless etcd cannot be asked just now.
-    fn swap(&mut self, new: Record) -> bool {
+    fn swap(&mut self, new: FullRecord) -> bool {
         let Contact { reading: Some(reading), error: None, is_busy: false, .. } = &self.contact else { return false };
         let swap = Swap { old: reading.record.clone(), is_restored: reading.is_restored, new };
         self.ask_etcd(Some(Box::new(swap)));
@@ -359,6 +359,6 @@ impl Machine {
     }
 }
 
-fn is_behind(record: &Record, known: &Record) -> bool {
+fn is_behind(record: &FullRecord, known: &FullRecord) -> bool {
     record.age() < known.age() || record.age() == known.age() && known.doubt.is_some() && record.doubt.is_none()
 }

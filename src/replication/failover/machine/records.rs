@@ -28,7 +28,7 @@ pub struct Lineage {
 
 /// The shard's record, with the fields that only its own servers read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+pub struct FullRecord {
     #[serde(flatten)]
     pub shard: ShardRecord,
     pub lineage: Lineage,
@@ -40,7 +40,7 @@ pub struct Record {
     pub doubt: Option<u64>,
 }
 
-impl Deref for Record {
+impl Deref for FullRecord {
     type Target = ShardRecord;
 
     fn deref(&self) -> &ShardRecord {
@@ -48,7 +48,7 @@ impl Deref for Record {
     }
 }
 
-impl Record {
+impl FullRecord {
     pub fn opening(lineage: Lineage, term: Term, primary: ShardMember, replicas: Vec<ShardMember>) -> Self {
         let shard = ShardRecord { epoch: term.epoch, primary, replicas };
         Self { shard, lineage, version: 0, run: term.run, doubt: None }
@@ -82,7 +82,7 @@ pub struct Basis {
 
 /// What data a server has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holding {
+pub struct DataHeld {
     pub history: History,
     pub offset: u64,
     /// Where its last write ends, at the latest.
@@ -93,7 +93,7 @@ pub struct Holding {
     pub is_unplaced: bool,
 }
 
-impl Holding {
+impl DataHeld {
     /// Whether `other` has every write that this has.
     pub fn is_within(&self, other: &Self) -> bool {
         self.history.is_within(self.last_write, &other.history, other.offset)
@@ -119,7 +119,7 @@ impl Holding {
 
 /// A server's report, with the fields that only its own shard reads.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Report {
+pub struct FullReport {
     #[serde(flatten)]
     pub public: NodeReport,
     pub run: u64,
@@ -132,7 +132,7 @@ pub struct Report {
 pub struct Ballot {
     /// The latest record that it knows.
     pub basis: Option<Basis>,
-    pub holding: Holding,
+    pub holding: DataHeld,
     /// It has everything that it ever confirmed.
     pub is_intact: bool,
     /// It was the primary of that record, and is no longer.
@@ -149,7 +149,7 @@ pub struct Ballot {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Memory {
     /// The latest record that it has seen, of its own lineage.
-    pub known: Option<Record>,
+    pub known: Option<FullRecord>,
     /// Those that it has tried to add to that record, and that may therefore be in a later one.
     pub invited: Vec<ShardMember>,
     /// Its latest term as the primary, until it has caught up with a later one. Its data may hold what was never
@@ -161,18 +161,18 @@ pub struct Memory {
 /// One linearizable reading of the shard's keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
-    pub record: Option<Record>,
+    pub record: Option<FullRecord>,
     /// etcd has been restored from a backup since that record was written.
     pub is_restored: bool,
-    pub reports: Vec<Report>,
+    pub reports: Vec<FullReport>,
 }
 
 /// A write of the record. It takes effect only if a reading would still give `old` and `is_restored`.
 #[derive(Clone, Debug)]
 pub struct Swap {
-    pub old: Option<Record>,
+    pub old: Option<FullRecord>,
     pub is_restored: bool,
-    pub new: Record,
+    pub new: FullRecord,
 }
 
 /// What the primary sends on a pulse link.
@@ -226,7 +226,7 @@ pub struct Echo {
 pub struct Application {
     pub node: ShardMember,
     pub run: u64,
-    pub holding: Holding,
+    pub holding: DataHeld,
     pub follows_outsider: bool,
     /// It would lead, if the shard has nothing that it lacks.
     pub would_lead: bool,

@@ -2,28 +2,28 @@
 
 use std::time::Duration;
 
-use crate::replication::failover::machine::{Reading, Record, Report, Swap, Time};
+use crate::replication::failover::machine::{FullRecord, FullReport, Reading, Swap, Time};
 
 const REPORT_LIFE: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Default)]
-pub struct Contents {
-    record: Option<Record>,
+pub struct DataHeld {
+    record: Option<FullRecord>,
     /// With when each was last renewed.
-    reports: Vec<(Report, Time)>,
+    reports: Vec<(FullReport, Time)>,
 }
 
 #[derive(Default)]
 pub struct Etcd {
-    contents: Contents,
+    contents: DataHeld,
     is_restored: bool,
-    pub backup: Option<Contents>,
+    pub backup: Option<DataHeld>,
     pub is_down: bool,
     /// Grows with every change, for watchers.
     pub changes: u64,
     pub in_flight: Vec<(Time, Box<Swap>)>,
     /// The latest record that was ever written, whatever etcd has lost since.
-    pub truth: Option<Record>,
+    pub truth: Option<FullRecord>,
 }
 
 impl Etcd {
@@ -32,7 +32,7 @@ impl Etcd {
         Reading { record: self.contents.record.clone(), is_restored: self.is_restored, reports }
     }
 
-    pub fn put_report(&mut self, report: &Report, now: Time) {
+    pub fn put_report(&mut self, report: &FullReport, now: Time) {
         let reports = &mut self.contents.reports;
         match reports.iter_mut().find(|(old, _)| old.public.node.id == report.public.node.id) {
             Some((old, renewed)) if old == report => return *renewed = now,
@@ -64,7 +64,7 @@ impl Etcd {
     }
 
     /// Starts again from a backup, or from nothing.
-    pub fn lose_writes(&mut self, contents: Contents, now: Time) {
+    pub fn lose_writes(&mut self, contents: DataHeld, now: Time) {
         (self.is_restored, self.contents) = (contents.record.is_some(), contents);
         self.contents.reports.iter_mut().for_each(|(_, renewed)| *renewed = now);
         self.in_flight.clear();

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::Planted;
-use super::etcd::Contents;
+use super::etcd::DataHeld;
 use super::node::{Data, Node};
 use super::world::World;
-use crate::replication::failover::machine::{Record, Request, Role, Time};
+use crate::replication::failover::machine::{Duty, FullRecord, Request, Time};
 
 impl World {
     /// Mostly about as long as the machine's own time limits, where the races are.
@@ -16,7 +16,7 @@ impl World {
     }
 
     fn victim(&mut self) -> usize {
-        let leads = |node: &Node| node.process.as_ref().is_some_and(|it| matches!(it.role, Role::Primary(_)));
+        let leads = |node: &Node| node.process.as_ref().is_some_and(|it| matches!(it.role, Duty::Primary(_)));
         let primary = self.nodes.iter().position(leads).filter(|_| self.random.bool());
         primary.unwrap_or_else(|| self.random.usize(..self.nodes.len()))
     }
@@ -24,7 +24,7 @@ impl World {
     /// Whether another member, whom no swap under way could drop, has every acknowledged write.
     fn can_spare(&self, victim: usize) -> bool {
         let records = || self.etcd.truth.iter().chain(self.etcd.in_flight.iter().map(|(_, swap)| &swap.new));
-        let is_member = |node: &Node| self.etcd.truth.is_some() && records().all(|it: &Record| it.has(&node.me.id));
+        let is_member = |node: &Node| self.etcd.truth.is_some() && records().all(|it: &FullRecord| it.has(&node.me.id));
         let mut others = self.nodes.iter().enumerate().filter(|(index, _)| *index != victim);
         others.any(|(_, node)| is_member(node) && node.data.log.starts_with(&self.acknowledged) && node.data.is_placed)
     }
@@ -94,7 +94,7 @@ impl World {
             12 | 13 if all_remember => {
                 // A wiped node that finds etcd empty, and the others down, cannot but found a new shard.
                 let is_wiped = !self.wipes_disks && self.random.bool();
-                let Some(contents) = (if is_wiped { Some(Contents::default()) } else { self.etcd.backup.clone() })
+                let Some(contents) = (if is_wiped { Some(DataHeld::default()) } else { self.etcd.backup.clone() })
                 else {
                     return;
                 };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::cluster::{Ports, ShardMember};
-use crate::replication::failover::machine::{Holding, Licence, Local, Machine, Memory, Reading, Role, Swap, Time};
+use crate::replication::failover::machine::{DataHeld, Duty, Licence, Local, Machine, Memory, Reading, Swap, Time};
 use crate::replication::{History, ReplicationId};
 
 pub const TIMEOUT: Duration = Duration::from_secs(2);
@@ -37,7 +37,7 @@ pub struct Process {
     pub machine: Machine,
     pub run: u64,
     /// Taken some time after the machine asks for it.
-    pub role: Role,
+    pub role: Duty,
     pub is_paused: bool,
     pub has_served_writes: bool,
     pub loaded_at: Time,
@@ -72,7 +72,7 @@ impl Node {
     pub fn new(index: usize, id: u32, pace: u32) -> Self {
         let ports = Ports { port: index as u16, tls_port: None };
         Self {
-            me: ShardMember { id: id.to_string(), host: String::new(), ports, offset: 0 },
+            me: ShardMember { id: id.to_string(), host: String::new(), ports, is_hidden: false, offset: 0 },
             data: Data::blank(),
             synced: Data::blank(),
             memory: Memory::default(),
@@ -94,7 +94,7 @@ impl Node {
             machine.distrust_data();
         }
         self.process = Some(Process {
-            role: Role::Unassigned,
+            role: Duty::Unassigned,
             is_paused: false,
             has_served_writes: false,
             is_leaving: false,
@@ -116,7 +116,7 @@ impl Process {
     pub fn look(&self, data: &Data) -> Local {
         let (history, offset) = (data.history.clone(), data.end());
         Local {
-            holding: Holding {
+            holding: DataHeld {
                 history,
                 offset,
                 last_write: offset,
@@ -140,7 +140,7 @@ impl Process {
         (self.link, self.licence, self.unconfirmed, self.has_served_writes) = (None, None, 0, false);
         self.acks.clear();
         self.waiting.clear();
-        if let Role::Primary(_) = self.role {
+        if let Duty::Primary(_) = self.role {
             (data.history, data.is_placed) = (data.history.fork(data.end()), true);
         }
     }

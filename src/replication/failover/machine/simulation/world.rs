@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Planted;
 use super::etcd::Etcd;
 use super::node::{EtcdCall, Node, TIMEOUT};
-use crate::replication::failover::machine::{Action, FromPrimary, Local, Memory, Role, Time, ToPrimary};
+use crate::replication::failover::machine::{Action, Duty, FromPrimary, Local, Memory, Time, ToPrimary};
 
 const TICK: Duration = Duration::from_millis(50);
 const FAULTS_END: Time = Duration::from_secs(16);
@@ -185,7 +185,7 @@ impl World {
             }
         }
         process.is_paused = process.machine.pauses_writes() && (process.is_paused || self.random.u8(..4) != 0);
-        if let Role::Primary(term) = process.role
+        if let Duty::Primary(term) = process.role
             && *self.epochs.entry(term.epoch).or_insert(term.run) != term.run
         {
             return Err(Violation::EpochReused(term.epoch));
@@ -280,14 +280,14 @@ impl World {
 
     /// The stream comes from the primary, and then an ACK goes back. Either may be held up.
     fn replicate(&mut self, index: usize) {
-        let Some(Role::Replica(term, primary)) = self.nodes[index].process.as_ref().map(|it| &it.role) else { return };
+        let Some(Duty::Replica(term, primary)) = self.nodes[index].process.as_ref().map(|it| &it.role) else { return };
         let (term, from) = (*term, usize::from(primary.ports.port));
         let is_slow = self.now < self.slow_until[from].max(self.slow_until[index]);
         let passes = !is_slow || self.random.u8(..10) == 0;
         let (comes, returns) = (self.is_awake(from) && self.reaches(from, index), self.reaches(index, from));
         let Ok([replica, primary]) = self.nodes.get_disjoint_mut([index, from]) else { return };
         let Some(own) = &mut replica.process else { return };
-        let Some(theirs) = primary.process.as_mut().filter(|it| it.role == Role::Primary(term)) else {
+        let Some(theirs) = primary.process.as_mut().filter(|it| it.role == Duty::Primary(term)) else {
             return own.link = None;
         };
         if own.link.is_none() && comes && returns && passes {
