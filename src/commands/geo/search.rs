@@ -248,7 +248,7 @@ impl<'a> Query<'a> {
         let enough = if self.takes_any { count } else { usize::MAX };
         let needs_distance = self.with_distance || self.stores_distance || self.descending.is_some() || count < enough;
         for scores in area.score_ranges() {
-            let ranks = set.ranks_by_score(|score| score < scores.start, |score| score >= scores.end);
+            let ranks = set.ranks_by_score(|score| score < scores.start, |score| score >= scores.end, usize::MAX);
             set.sift(
                 ranks,
                 |score| area.may_hold(score),

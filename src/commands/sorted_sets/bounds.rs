@@ -40,8 +40,10 @@ impl<'a> Bounds<'a> {
     }
 
     /// The ranks, counted from the lowest. With `descending`, bounds by rank count from the highest.
+    ///
+    /// It may leave out those after the first `enough`.
     #[inline]
-    pub fn ranks(self, set: SortedSetView, descending: bool) -> Range<usize> {
+    pub fn ranks(self, set: SortedSetView, descending: bool, enough: usize) -> Range<usize> {
         match self {
             Self::Rank(start, stop) => {
                 let len = set.len() as i64;
@@ -51,7 +53,7 @@ impl<'a> Bounds<'a> {
                 let (start, end) = if descending { (len - end, len - start) } else { (start, end) };
                 start as usize..end as usize
             }
-            Self::Score(min, max) if min <= max => set.ranks_by_score(|score| score < min, |score| score > max),
+            Self::Score(min, max) if min <= max => set.ranks_by_score(|score| score < min, |score| score > max, enough),
             Self::Score(..) => 0..0,
             Self::Lex(min, max) => set.ranks_by_member(|member| min.is_above(member), |member| max.is_below(member)),
         }

@@ -105,7 +105,8 @@ impl<'a> Query<'a> {
 
     #[inline]
     fn ranks(&self, set: SortedSetView) -> Range<usize> {
-        let all = self.bounds.ranks(set, self.descending);
+        let enough = if self.descending { usize::MAX } else { self.offset.saturating_add(self.limit) };
+        let all = self.bounds.ranks(set, self.descending, enough);
         let skipped = self.offset.min(all.len());
         let len = self.limit.min(all.len() - skipped);
         let start = if self.descending { all.end - skipped - len } else { all.start + skipped };
@@ -132,7 +133,7 @@ fn zrangestore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 fn count(tx: &ReadTx, args: Args, by: By, reply: &mut dyn Reply) -> Outcome {
     let bounds = Bounds::parse(by, args[2], args[3])?;
-    reply.count(bounds.ranks(read(tx, args[1])?, false).len());
+    reply.count(bounds.ranks(read(tx, args[1])?, false, usize::MAX).len());
     Ok(())
 }
 
@@ -140,7 +141,7 @@ fn count(tx: &ReadTx, args: Args, by: By, reply: &mut dyn Reply) -> Outcome {
 fn remove(tx: &mut WriteTx, args: Args, by: By, reply: &mut dyn Reply) -> Outcome {
     let bounds = Bounds::parse(by, args[2], args[3])?;
     let mut set = tx.edit::<SortedSet>(args[1])?;
-    let ranks = bounds.ranks(set.members(), false);
+    let ranks = bounds.ranks(set.members(), false, usize::MAX);
     reply.count(ranks.len());
     if !ranks.is_empty() {
         set.remove_ranks(ranks);

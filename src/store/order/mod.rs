@@ -57,6 +57,12 @@ impl<W: Weight> Order<W> {
         (rank + rows.index(row), (row != rows.end()).then(|| pairs::weight_at(&rows, row)))
     }
 
+    #[inline]
+    pub fn weight_at(&self, rank: usize) -> W {
+        let (rows, index) = self.root.leaf_at(rank, &[]);
+        pairs::weight_at(&rows, rows.row(index))
+    }
+
     /// The rank of a row that is here.
     #[inline]
     pub fn rank(&self, label: &[u8], pair: &Pair<W>) -> usize {
@@ -78,7 +84,7 @@ impl<W: Weight> Order<W> {
 
     #[inline(always)]
     fn change(&mut self, label: &[u8], change: impl FnOnce(&mut Node<W>, &mut Descent)) {
-        let mut descent = Descent::new(label, self.len());
+        let mut descent = Descent::new(label);
         change(&mut self.root, &mut descent);
         if self.root.is_too_wide() {
             self.root.deepen(&descent);

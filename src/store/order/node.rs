@@ -1,9 +1,9 @@
 //! The nodes of an [`Order`](super::Order). All leaves are equally deep, and only the root may be empty.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::pairs::{self, Name, Weight};
-use crate::memory::prefetch_range;
 use crate::store::packed::{At, Block, BlockBuilder, Coded, Member, Rows};
 use crate::store::shared::Shared;
 
@@ -11,8 +11,6 @@ use crate::store::shared::Shared;
 const CAPACITY: usize = 32;
 /// Merging stops short of full, so that an insertion and a removal in turn do not split and merge each time.
 const MERGED: usize = CAPACITY * 3 / 4;
-/// The branches of a smaller tree stay in the cache.
-const COLD_LEN: usize = 1 << 15;
 
 #[derive(Clone, Default)]
 pub struct Node<W> {
@@ -45,7 +43,6 @@ pub struct Pair<'a, W> {
 /// What a change needs on its way down, and learns at the leaf.
 pub struct Descent<'a> {
     pub label: &'a [u8],
-    pub is_cold: bool,
     /// In bytes.
     pub growth: isize,
     /// Whether a new row went before all the others, and after them.
@@ -54,8 +51,8 @@ pub struct Descent<'a> {
 
 impl<'a> Descent<'a> {
     #[inline(always)]
-    pub fn new(label: &'a [u8], len: usize) -> Self {
-        Self { label, is_cold: len > COLD_LEN, growth: 0, is_at_ends: [true; 2] }
+    pub fn new(label: &'a [u8]) -> Self {
+        Self { label, growth: 0, is_at_ends: [true; 2] }
     }
 }
 
@@ -85,11 +82,20 @@ fn locate<W>(children: &[Node<W>], len: usize, mut rank: usize) -> (usize, usize
 /// The last child whose first row passes a test, or else the first child.
 #[inline(always)]
 fn choose<W: Weight>(children: &[Node<W>], descent: &Descent, test: impl Fn(W, Name) -> bool) -> usize {
-    // A binary search would otherwise wait for one cache line after another.
-    if descent.is_cold && children[0].len <= CAPACITY {
-        prefetch_range(children.as_ptr_range().start.addr()..children.as_ptr_range().end.addr());
+    // Counting needs no branch, and its loads overlap. Only among equal numbers does a search have to fetch names.
+    let passes_by_weight = |child: &&Node<W>| {
+        let needs_name = Cell::new(false);
+        let no_name = || {
+            needs_name.set(true);
+            Member::Bytes(&[])
+        };
+        test(child.first, &no_name) & !needs_name.get()
+    };
+    let passes = |child: &Node<W>| test(child.first, &|| child.first_name(descent.label));
+    let mut index = children[1..].iter().filter(passes_by_weight).count();
+    if children.get(index + 1).is_some_and(passes) {
+        index += 1 + children[index + 2..].partition_point(passes);
     }
-    let index = children[1..].partition_point(|child| test(child.first, &|| child.first_name(descent.label)));
     if let Body::Leaf(block) = &children[index].body {
         block.prefetch();
     }
@@ -161,7 +167,7 @@ impl<W: Weight> Node<W> {
     /// The rows of the last leaf whose first row passes a test, or else of the first leaf; and how many come before.
     #[inline(always)]
     pub fn leaf_for<'a>(&'a self, label: &'a [u8], test: impl Fn(W, Name) -> bool) -> (Rows<'a>, usize) {
-        let (descent, mut node, mut rank) = (Descent::new(label, self.len), self, 0);
+        let (descent, mut node, mut rank) = (Descent::new(label), self, 0);
         loop {
             match &node.body {
                 Body::Leaf(block) => return (rows_of(block, label), rank),
@@ -249,7 +255,7 @@ impl<W: Weight> Node<W> {
     /// Removes from one to `most` rows from `rank` on, all from one leaf, after showing them to `sink`.
     #[inline]
     pub fn remove_run(&mut self, rank: usize, most: usize, descent: &mut Descent, sink: impl FnOnce(&Rows, Range<At>)) {
-        let rank = std::cell::Cell::new(rank);
+        let rank = Cell::new(rank);
         let mut child_of = |children: &[Self], len, _: &Descent| {
             let (index, within) = locate(children, len, rank.get());
             rank.set(within);

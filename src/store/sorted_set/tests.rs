@@ -35,7 +35,7 @@ fn change(set: &mut Editor<SortedSet>, model: &mut Model, random: &mut Rng, memb
     match random.u8(..20) {
         0 => {
             let (low, high) = (any_score(random), any_score(random));
-            let ranks = set.members().ranks_by_score(|score| score < low, |score| score > high);
+            let ranks = set.members().ranks_by_score(|score| score < low, |score| score > high, usize::MAX);
             let mut descending = Model::new();
             set.members().visit(ranks.clone(), true, |member, score| descending.push((member.to_vec(), score)));
             assert!(descending.iter().eq(model.iter().rev().filter(|(_, score)| (low..=high).contains(score))));
@@ -101,7 +101,7 @@ fn a_deep_set_keeps_its_ranks_while_it_grows_and_shrinks() {
             let ((member, score), view) = (&model[rank], set.members());
             assert_eq!(view.rank(member), Some((rank, *score)));
             let equal = model.partition_point(|(_, own)| own < score)..model.partition_point(|(_, own)| own <= score);
-            assert_eq!(view.ranks_by_score(|own| own < *score, |own| own > *score), equal);
+            assert_eq!(view.ranks_by_score(|own| own < *score, |own| own > *score, usize::MAX), equal);
             if random.u8(..40) > 0 {
                 assert!(set.remove_member(&model.remove(rank).0));
             } else {

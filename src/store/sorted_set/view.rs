@@ -61,9 +61,14 @@ impl<'a> SortedSetView<'a> {
         rows.find(&rows.code(member, 0)).map(|row| (rows.index(row), weight_at(&rows, row)))
     }
 
-    /// The ranks after the scores that are `too_low`, up to the first that is `too_high`.
+    /// The ranks after the scores that are `too_low`, up to the first that is `too_high`. It may stop at `enough` of them.
     #[inline]
-    pub fn ranks_by_score(self, too_low: impl Fn(f64) -> bool, too_high: impl Fn(f64) -> bool) -> Range<usize> {
+    pub fn ranks_by_score(
+        self,
+        too_low: impl Fn(f64) -> bool,
+        too_high: impl Fn(f64) -> bool,
+        enough: usize,
+    ) -> Range<usize> {
         let (is_before, is_within) = (|score, _: Name| too_low(score), |score, _: Name| !too_high(score));
         let Some(LargeSortedSet { members, order }) = self.large else {
             let rows = self.rows();
@@ -79,7 +84,15 @@ impl<'a> SortedSetView<'a> {
             Some(first) if !too_low(first) => (0, Some(first)),
             _ => order.seek(members.label(), is_before),
         };
-        start..if first.is_some_and(&too_high) { start } else { order.seek(members.label(), is_within).0.max(start) }
+        start..if !too_high(f64::INFINITY) {
+            order.len()
+        } else if first.is_some_and(&too_high) {
+            start
+        } else if (1..=order.len() - start).contains(&enough) && !too_high(order.weight_at(start + enough - 1)) {
+            start + enough
+        } else {
+            order.seek(members.label(), is_within).0.max(start)
+        }
     }
 
     /// The same by member, for sets whose scores are all equal.
