@@ -134,6 +134,16 @@ impl Heap {
         }
     }
 
+    /// Whether so many blocks would probably take a page that is not resident.
+    pub fn must_grow_for(&self, class: Class, blocks: usize) -> bool {
+        let is_short = |page: &Page| HEADER_LEN + (page.live() + blocks) * class.size() > PAGE_LENS[tier(class)];
+        !self.pools[tier(class)].has_dirty()
+            && match &self.bins[class.index()].with_room.0[..] {
+                [page] => is_short(page),
+                pages => pages.is_empty(),
+            }
+    }
+
     pub fn take(&mut self, class: Class) -> NonNull<u8> {
         let page = self.bins[class.index()].with_room.0.last().copied().unwrap_or_else(|| self.add_page(class));
         self.live += class.size();

@@ -35,24 +35,35 @@ static LIVE: AtomicUsize = AtomicUsize::new(0);
 static IS_EVACUATING: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    static CACHE: Cache = const { Cache([const { Cell::new(Cached { blocks: FreeList::EMPTY, bytes: 0 }) }; _]) };
+    static CACHE: Cache = const { Cache([const { Cell::new(Cached::EMPTY) }; _]) };
 }
 
 /// By class: as many as a byte can name, so that looking one up needs no check.
 struct Cache([Cell<Cached>; 256]);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Cached {
     blocks: FreeList,
-    bytes: usize,
+    bytes: u32,
+    /// Since the heap last had to grow.
+    was_used: bool,
+}
+
+impl Cached {
+    const EMPTY: Self = Self { blocks: FreeList::EMPTY, bytes: 0, was_used: false };
+
+    #[inline(always)]
+    fn used(blocks: FreeList, bytes: usize) -> Self {
+        Self { blocks, bytes: bytes as u32, was_used: true }
+    }
 }
 
 impl Cache {
     #[inline(always)]
     fn take(&self, class: Class) -> NonNull<u8> {
-        let Cached { mut blocks, bytes } = self.0[class.index()].get();
+        let Cached { mut blocks, bytes, .. } = self.0[class.index()].get();
         let Some(block) = blocks.pop() else { return self.refill(class) };
-        self.0[class.index()].set(Cached { blocks, bytes: bytes - class.size() });
+        self.0[class.index()].set(Cached::used(blocks, bytes as usize - class.size()));
         block
     }
 
@@ -61,12 +72,12 @@ impl Cache {
     /// As for [`free`].
     #[inline(always)]
     unsafe fn put(&self, block: NonNull<u8>, class: Class) {
-        let Cached { mut blocks, bytes } = self.0[class.index()].get();
+        let Cached { mut blocks, bytes, .. } = self.0[class.index()].get();
         // SAFETY: the caller has given the block up.
         unsafe { blocks.push(block) };
-        self.0[class.index()].set(Cached { blocks, bytes: bytes + class.size() });
-        if bytes + class.size() > CACHED_BYTES {
-            self.shrink(class, CACHED_BYTES / 2);
+        self.0[class.index()].set(Cached::used(blocks, bytes as usize + class.size()));
+        if bytes as usize + class.size() > CACHED_BYTES {
+            self.halve(class);
         }
     }
 
@@ -75,25 +86,41 @@ impl Cache {
     fn refill(&self, class: Class) -> NonNull<u8> {
         let (mut blocks, count) = (FreeList::EMPTY, if is_cached(class) { CACHED_BYTES / 2 / class.size() } else { 0 });
         with_heap(|heap| {
+            if heap.must_grow_for(class, count + 1) {
+                self.flush_unused(heap);
+            }
             // SAFETY: each block is new.
             (0..count).for_each(|_| unsafe { blocks.push(heap.take(class)) });
-            self.0[class.index()].set(Cached { blocks, bytes: count * class.size() });
+            self.0[class.index()].set(Cached::used(blocks, count * class.size()));
             heap.take(class)
         })
     }
 
     #[inline(never)]
-    fn shrink(&self, class: Class, kept_bytes: usize) {
-        with_heap(|heap| {
-            while self.0[class.index()].get().bytes > kept_bytes {
-                // SAFETY: the cache holds only free blocks of this class.
-                unsafe { heap.give_back(self.take(class), class) }
+    fn halve(&self, class: Class) {
+        with_heap(|heap| self.shrink(heap, class, CACHED_BYTES / 2));
+    }
+
+    fn shrink(&self, heap: &mut Heap, class: Class, kept_bytes: usize) {
+        while self.0[class.index()].get().bytes as usize > kept_bytes {
+            // SAFETY: the cache holds only free blocks of this class.
+            unsafe { heap.give_back(self.take(class), class) }
+        }
+    }
+
+    /// Keys that grow pass through many classes, and the few blocks left here would keep pages of each in use.
+    #[cold]
+    fn flush_unused(&self, heap: &mut Heap) {
+        for class in Class::all().take_while(|class| is_cached(*class)) {
+            if !self.0[class.index()].get().was_used {
+                self.shrink(heap, class, 0);
             }
-        });
+            self.0[class.index()].update(|cached| Cached { was_used: false, ..cached });
+        }
     }
 
     fn flush(&self) {
-        Class::all().filter(|class| self.0[class.index()].get().bytes > 0).for_each(|class| self.shrink(class, 0));
+        with_heap(|heap| Class::all().for_each(|class| self.shrink(heap, class, 0)));
     }
 }
 

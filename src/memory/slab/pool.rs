@@ -28,6 +28,10 @@ impl Pool {
         Self { page_len, dirty: Vec::new(), idle: 0, clean: BTreeSet::new() }
     }
 
+    pub fn has_dirty(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
     pub fn take_dirty(&mut self) -> Option<usize> {
         let page = self.dirty.pop();
         self.idle = self.idle.min(self.dirty.len());
