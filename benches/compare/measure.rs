@@ -12,6 +12,7 @@ use indicatif::ProgressBar;
 use crate::Options;
 use crate::common::contender::{Contender, attach_replica, settled_cpu_time};
 use crate::common::generator::{Generator, Outcome, Pace, Until};
+use crate::common::median;
 use crate::common::report::{Row, Sample};
 use crate::common::support::Server;
 use crate::common::workload::{Case, Group, Subject};
@@ -42,9 +43,7 @@ impl Bench<'_> {
         }
         let row = |(index, name): (usize, &String)| {
             let median = |rounds: &Vec<Vec<Sample>>| {
-                let mut samples: Vec<_> = rounds.iter().map(|round| round[index]).collect();
-                samples.sort_by(|a, b| a.cost.total_cmp(&b.cost));
-                samples[samples.len() / 2]
+                median(rounds.iter().map(|round| round[index]).collect(), |sample| sample.cost)
             };
             Row { name: name.clone(), samples: rounds.iter().map(|(who, rounds)| (*who, median(rounds))).collect() }
         };

@@ -59,9 +59,7 @@ fn main() -> Result<()> {
             progress.inc(1);
         }
         let median = |column: usize| {
-            let mut figures: Vec<_> = rounds.iter().map(|round| round[column]).collect();
-            figures.sort_by(f64::total_cmp);
-            table::whole(figures[figures.len() / 2])
+            table::whole(common::median(rounds.iter().map(|round| round[column]).collect(), |figure| *figure))
         };
         rows.push([contender.name().to_owned()].into_iter().chain((0..4).map(median)).collect());
     }

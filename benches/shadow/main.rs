@@ -61,8 +61,7 @@ fn measure(options: &Options, library: &str, call: &str) -> Result<Vec<String>> 
         sent += outcome.operations;
         pairs.push((with / without, without, with));
     }
-    pairs.sort_by(|left, right| left.0.total_cmp(&right.0));
-    let (ratio, without, with) = pairs[pairs.len() / 2];
+    let (ratio, without, with) = common::median(pairs, |(ratio, ..)| *ratio);
     let (name, share) = (call.split(' ').nth(1).unwrap_or_default(), compared as f64 * 100.0 / sent as f64);
     Ok(vec![
         name.into(),
