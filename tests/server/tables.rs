@@ -24,6 +24,27 @@ fn programs_give_the_answers_of_valkey_when_set_to() {
 }
 
 #[test]
+fn leaving_compiled_code_does_not_repeat_assignments_that_went_to_newindex() {
+    let functions = "function(x, y, k)
+        local t = setmetatable({n = k, b = {}, queue = 1.5, priority = 1.5, name = false, ts = 1.5, expires_at = 's',
+            y = 7, count = 1.5, job = 't', id = nil, state = x, worker = false, x = y,
+            a_name_that_is_longer_than_thirty_two_bytes = 2, a = y}, forgetful)
+        for i = 1, 9 do t[#t + 1] = y end
+        local n = 0 for key in pairs(t) do n = n + 1 if n % 7 == 0 then t[key] = nil end end
+        t[2], t[6] = 7, nil
+        t[3] = x
+        return {t}
+    end, function() end";
+    let (server, program) = (Server::start(), TableProgram { functions: functions.into(), keys: 0, args: 0 });
+    let mut client = TableProgram::client_of(&server);
+    let [cold, hot] = [0, 2 * HOT].map(|rounds| {
+        program.send(&mut client, rounds);
+        TableProgram::read_answer(&mut client)
+    });
+    assert_eq!(hot, cold);
+}
+
+#[test]
 fn a_recycled_list_keeps_nothing_of_its_last_use() {
     let server = Server::start();
     let mut client = server.client();
