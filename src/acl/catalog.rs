@@ -1,6 +1,6 @@
 //! The commands that rules can name, and their categories.
 
-use crate::commands::{Flags, Group, Spec};
+use crate::commands::{Flags, Spec, Topic};
 
 bitflags::bitflags! {
     /// Each is named in rules as here, in any case.
@@ -31,30 +31,30 @@ bitflags::bitflags! {
 }
 
 impl Categories {
-    pub fn of(spec: &Spec, group: Group) -> Self {
+    pub fn of(spec: &Spec, group: Topic) -> Self {
         let mut categories = match (group, spec.name) {
             (_, "sort" | "sort_ro") => Self::SET | Self::SORTEDSET | Self::LIST,
             (_, "role" | "lastsave") => Self::ADMIN,
-            (_, "memory|usage" | "pubsub|help") | (Group::Server | Group::Cluster, _) => Self::empty(),
-            (Group::Keys, _) => Self::KEYSPACE,
-            (Group::Strings, _) => Self::STRING,
-            (Group::Bitmaps, _) => Self::BITMAP,
-            (Group::HyperLogLog, _) => Self::HYPERLOGLOG,
-            (Group::Hashes, _) => Self::HASH,
-            (Group::Lists, _) => Self::LIST,
-            (Group::Sets, _) => Self::SET,
-            (Group::SortedSets, _) => Self::SORTEDSET,
-            (Group::Geo, _) => Self::GEO,
-            (Group::Streams, _) => Self::STREAM,
-            (Group::PubSub, _) => Self::PUBSUB,
-            (Group::Transactions, _) => Self::TRANSACTION,
-            (Group::Scripting, _) => Self::SCRIPTING,
-            (Group::Connection, _) => Self::CONNECTION,
+            (_, "memory|usage" | "pubsub|help") | (Topic::Server | Topic::Cluster, _) => Self::empty(),
+            (Topic::Keys, _) => Self::KEYSPACE,
+            (Topic::Strings, _) => Self::STRING,
+            (Topic::Bitmaps, _) => Self::BITMAP,
+            (Topic::HyperLogLog, _) => Self::HYPERLOGLOG,
+            (Topic::Hashes, _) => Self::HASH,
+            (Topic::Lists, _) => Self::LIST,
+            (Topic::Sets, _) => Self::SET,
+            (Topic::SortedSets, _) => Self::SORTEDSET,
+            (Topic::Geo, _) => Self::GEO,
+            (Topic::Streams, _) => Self::STREAM,
+            (Topic::PubSub, _) => Self::PUBSUB,
+            (Topic::Transactions, _) => Self::TRANSACTION,
+            (Topic::Scripting, _) => Self::SCRIPTING,
+            (Topic::Connection, _) => Self::CONNECTION,
         };
         let has = |flag| spec.flags.intersects(flag);
         categories.set(Self::WRITE, has(Flags::WRITE));
         // `+@read` must not hand out scripting.
-        categories.set(Self::READ, has(Flags::READ_ONLY) && group != Group::Scripting && !spec.name.ends_with("|help"));
+        categories.set(Self::READ, has(Flags::READ_ONLY) && group != Topic::Scripting && !spec.name.ends_with("|help"));
         categories.set(Self::ADMIN, has(Flags::ADMIN) || categories.contains(Self::ADMIN));
         categories.set(Self::DANGEROUS, has(Flags::ADMIN | Flags::DANGEROUS));
         categories.set(Self::BLOCKING, has(Flags::BLOCKING));
@@ -106,7 +106,7 @@ pub(super) fn is_absent_category(name: &[u8]) -> bool {
 pub struct Catalog(Vec<(&'static str, Categories)>);
 
 impl Catalog {
-    pub fn new<'a>(commands: impl IntoIterator<Item = (&'a Spec, Group)>) -> Self {
+    pub fn new<'a>(commands: impl IntoIterator<Item = (&'a Spec, Topic)>) -> Self {
         Self(commands.into_iter().map(|(spec, group)| (spec.name, Categories::of(spec, group))).collect())
     }
 

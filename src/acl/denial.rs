@@ -28,7 +28,7 @@ impl Reason {
 
 /// Where a call was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum CallSite {
     TopLevel,
     /// While queueing.
     Multi,
@@ -36,7 +36,7 @@ pub enum Place {
     Script,
 }
 
-impl Place {
+impl CallSite {
     pub fn name(self) -> &'static str {
         match self {
             Self::TopLevel => "toplevel",
@@ -74,23 +74,23 @@ impl Denial {
         [b"User ", user, b" has no permissions to ", verb.as_bytes(), b" the '", object, b"' ", kind].concat()
     }
 
-    pub fn error(&self, user: &[u8], args: Args, place: Place) -> Error {
+    pub fn error(&self, user: &[u8], args: Args, place: CallSite) -> Error {
         let why = match (self.reason, place) {
             (Reason::KeyPattern, _) => {
                 let option = args[self.position - 1].to_ascii_uppercase();
                 return Error::quoting("ERR ", &option, " option of SORT denied due to insufficient ACL permissions.");
             }
             (Reason::Database, _) => b"No permissions to access database".into(),
-            (Reason::Command, Place::Exec) => b"no permission to execute the command or subcommand".into(),
-            (Reason::Key, Place::Exec) => b"no permission to touch the specified keys".into(),
-            (_, Place::Exec) => b"no permission to access one of the channels used as arguments".into(),
+            (Reason::Command, CallSite::Exec) => b"no permission to execute the command or subcommand".into(),
+            (Reason::Key, CallSite::Exec) => b"no permission to touch the specified keys".into(),
+            (_, CallSite::Exec) => b"no permission to access one of the channels used as arguments".into(),
             (Reason::Command, _) => self.explanation(user, args),
             (reason, _) => format!("No permissions to access a {}", reason.name()).into_bytes(),
         };
         let start = match place {
-            Place::TopLevel | Place::Multi => "NOPERM ",
-            Place::Script => "ERR ACL failure in script: ",
-            Place::Exec => {
+            CallSite::TopLevel | CallSite::Multi => "NOPERM ",
+            CallSite::Script => "ERR ACL failure in script: ",
+            CallSite::Exec => {
                 "NOPERM ACLs rules changed between the moment the transaction was accumulated and the EXEC call. \
                  This command is no longer allowed for the following reason: "
             }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Place, Reason};
+use super::{CallSite, Reason};
 
 /// A refusal repeats one of this many latest entries...
 const GROUPING_DEPTH: usize = 10;
@@ -16,7 +16,7 @@ pub struct LogEntry {
     pub id: u64,
     pub count: u64,
     pub reason: Reason,
-    pub place: Place,
+    pub place: CallSite,
     pub object: Vec<u8>,
     pub user: Vec<u8>,
     /// The latest client, as `CLIENT INFO` describes it.
@@ -27,7 +27,7 @@ pub struct LogEntry {
 }
 
 impl LogEntry {
-    pub fn new(reason: Reason, place: Place, object: &[u8], user: &[u8], client: String, now: u64) -> Self {
+    pub fn new(reason: Reason, place: CallSite, object: &[u8], user: &[u8], client: String, now: u64) -> Self {
         let [object, user] = [object, user].map(|name| name[..name.len().min(MAX_NAME_LEN)].to_vec());
         Self { id: 0, count: 1, reason, place, object, user, client, first_seen: now, last_seen: now }
     }

@@ -14,7 +14,7 @@ mod tests;
 mod users;
 
 pub use catalog::{ABSENT_COMMANDS, Catalog, Categories, is_absent};
-pub use denial::{Denial, Place, Reason};
+pub use denial::{CallSite, Denial, Reason};
 pub use log::{DenialLog, LogEntry};
 pub use rules::{RuleError, Rules};
 pub use selector::Selector;

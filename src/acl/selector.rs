@@ -3,7 +3,7 @@
 use super::catalog::{is_absent, is_absent_category, is_or_is_under};
 use super::databases::Databases;
 use super::{Catalog, Categories, Denial, Reason};
-use crate::commands::{Channels, Flags, KeyAccess, Spec};
+use crate::commands::{ChannelArgs, Flags, KeyAccess, Spec};
 use crate::protocol::{Args, Keyword};
 use crate::text::glob_matches;
 
@@ -145,7 +145,7 @@ impl Selector {
             return deny(Reason::Database, 0);
         }
         if spec.flags.contains(Flags::PUBSUB) {
-            let is_refused = |channel: &&[u8]| !self.allows_channel(channel, spec.channels == Channels::Patterns);
+            let is_refused = |channel: &&[u8]| !self.allows_channel(channel, spec.channels == ChannelArgs::Patterns);
             let refused = spec.channels.among(args).iter().position(is_refused);
             return refused.map_or(Ok(()), |index| deny(Reason::Channel, 1 + index));
         }

@@ -12,7 +12,7 @@ mod slots;
 mod topology;
 
 pub use holding::{Holding, Stage, Transfer};
-pub use reconcile::{Circumstances, Commit, Correction, Recovery, commit, reconcile, recover};
+pub use reconcile::{Circumstances, CommitPoint, Correction, Resolution, commit, reconcile, recover};
 pub use slot_map::{Allotment, SlotMap};
 pub use slot_set::SlotSet;
 pub use slots::{SLOTS, hash_tag, key_slot, pattern_slot};

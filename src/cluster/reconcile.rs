@@ -91,7 +91,7 @@ fn follow(map: &SlotMap, holding: &Holding) -> Correction {
 
 /// How a frozen source stands towards the one commit point.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Commit {
+pub enum CommitPoint {
     /// Swap this in, unless the map has changed meanwhile.
     Swap(SlotMap),
     /// The map has moved on, or is another cluster's: [`reconcile`] with it first.
@@ -99,20 +99,20 @@ pub enum Commit {
 }
 
 /// `source` has recorded that it is frozen, and `target` that it is ready.
-pub fn commit(map: Option<&SlotMap>, source: &Holding, target: &Holding) -> Commit {
+pub fn commit(map: Option<&SlotMap>, source: &Holding, target: &Holding) -> CommitPoint {
     let map = map.cloned().unwrap_or(SlotMap::new(source.cluster)).claimed_by(source).claimed_by(target);
     let is_current = map.cluster == source.cluster && map.epoch_of(&source.shard) == source.epoch;
     match source.transfer_at(Stage::Frozen) {
         Some(frozen) if is_current && map.slots_of(&source.shard).covers(&frozen.slots) => {
-            Commit::Swap(map.with_move(&frozen.slots, &source.shard, &target.shard))
+            CommitPoint::Swap(map.with_move(&frozen.slots, &source.shard, &target.shard))
         }
-        _ => Commit::Overtaken,
+        _ => CommitPoint::Overtaken,
     }
 }
 
 /// What a frozen source learns from the target's holding, once the target can no longer become ready.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Recovery {
+pub enum Resolution {
     /// The swap may have been sent, so the move goes ahead.
     Commit,
     /// It was committed at this epoch.
@@ -121,10 +121,10 @@ pub enum Recovery {
     Thaw,
 }
 
-pub fn recover(source: &str, id: &str, target: &Holding) -> Recovery {
+pub fn recover(source: &str, id: &str, target: &Holding) -> Resolution {
     match target.adopted.get(source).filter(|adoption| adoption.id == id) {
-        Some(adoption) => Recovery::Committed(adoption.epoch),
-        None if target.transfer_at(Stage::Ready).is_some_and(|ready| ready.id == id) => Recovery::Commit,
-        None => Recovery::Thaw,
+        Some(adoption) => Resolution::Committed(adoption.epoch),
+        None if target.transfer_at(Stage::Ready).is_some_and(|ready| ready.id == id) => Resolution::Commit,
+        None => Resolution::Thaw,
     }
 }

@@ -153,19 +153,19 @@ impl World {
                 Some(Task::Ready(self.holding(peer).clone().into()))
             }
             (Some(Task::Ready(target)), Some(Stage::Frozen)) => match commit(self.map.as_ref(), &own, &target) {
-                Commit::Swap(map) if is_faulty => return self.in_flight.push((self.map.clone(), map)),
-                Commit::Swap(map) => {
+                CommitPoint::Swap(map) if is_faulty => return self.in_flight.push((self.map.clone(), map)),
+                CommitPoint::Swap(map) => {
                     self.record(index, own.after_commit(map.epoch));
                     self.swap(self.map.clone(), map);
                     None
                 }
-                Commit::Overtaken => None,
+                CommitPoint::Overtaken => None,
             },
             (Some(Task::Resuming(target)), Some(Stage::Frozen)) if agrees => {
                 match recover(&own.shard, &transfer.id, &target) {
-                    Recovery::Commit => Some(Task::Ready(target)),
-                    Recovery::Committed(epoch) => return self.record(index, own.after_commit(epoch)),
-                    Recovery::Thaw => return self.record(index, own.with_transfer(None)),
+                    Resolution::Commit => Some(Task::Ready(target)),
+                    Resolution::Committed(epoch) => return self.record(index, own.after_commit(epoch)),
+                    Resolution::Thaw => return self.record(index, own.with_transfer(None)),
                 }
             }
             (None, Some(Stage::Frozen)) if self.thaws_unasked => return self.record(index, own.with_transfer(None)),

@@ -36,7 +36,7 @@ pub struct Notes {
     pub missed: RefCell<Vec<KeyName>>,
     /// While a client caches the reply: the keys that `SORT_RO` reads through its patterns.
     pub derived_keys: RefCell<Option<Vec<Box<[u8]>>>>,
-    pub block: Cell<Option<Box<Block>>>,
+    pub block: Cell<Option<Box<KeyWait>>>,
 }
 
 impl Notes {
@@ -48,7 +48,7 @@ impl Notes {
 }
 
 /// A command that found nothing, and is to run again when one of its keys is written.
-pub struct Block {
+pub struct KeyWait {
     /// Positions in the arguments.
     pub keys: Range<usize>,
     /// It runs again only when a written key holds this kind...
@@ -63,7 +63,7 @@ pub struct Block {
     pub retry_with: Option<Vec<Vec<u8>>>,
 }
 
-impl Block {
+impl KeyWait {
     pub fn on(keys: Range<usize>, kind: Kind, deadline: Option<u64>) -> Self {
         Self { keys, kind, wakes_on_loss: false, deadline, retry_at: None, retry_with: None }
     }
@@ -84,7 +84,7 @@ impl Context<'_> {
 
     /// Blocks the client and returns true, in which case the handler must not reply; or returns false where it cannot.
     #[must_use]
-    pub fn block(&self, block: Block) -> bool {
+    pub fn block(&self, block: KeyWait) -> bool {
         if self.may_block {
             self.notes.block.set(Some(Box::new(block)));
         }

@@ -25,11 +25,11 @@ mod tx;
 mod vectors;
 mod wrapped;
 
-pub use context::{Block, Context, Notes};
+pub use context::{Context, KeyWait, Notes};
 pub use hashes::EXPIRY_BATCH;
 pub use key_spec::{KeyAccess, Keys};
 pub use keys::{replicate_whole, stock_command};
-pub use spec::{Arity, Channels, Command, Family, Flags, Group, Handler, ReadFn, Spec, WriteFn};
+pub use spec::{Arity, ChannelArgs, Command, Family, Flags, Handler, ReadFn, Spec, Topic, WriteFn};
 pub use tx::{EffectSink, ReadTx, WriteTx};
 pub use wrapped::unwrap_effect;
 
@@ -57,7 +57,7 @@ pub fn families() -> impl Iterator<Item = &'static Family> {
 mod prelude {
     pub use super::Arity::{AtLeast, Exactly};
     pub(super) use super::items::ItemReply;
-    pub use super::{Command, Family, Flags, Group, KeyAccess, Keys, ReadTx, WriteTx};
+    pub use super::{Command, Family, Flags, KeyAccess, Keys, ReadTx, Topic, WriteTx};
     pub use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
     pub use crate::store::{EventClasses, Record};
     pub use crate::text::NumberText;

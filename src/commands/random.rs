@@ -17,12 +17,12 @@ const FEW: usize = 16;
 pub type Picks<T> = SmallVec<[T; FEW]>;
 
 /// A collection to pick from.
-pub trait Pool: Copy {
+pub trait Pickable: Copy {
     type Item: Copy;
 
     fn size(self) -> usize;
     fn items(self) -> impl Iterator<Item = Self::Item>;
-    /// Whether [`Pool::pick`] is much quicker than walking the items.
+    /// Whether [`Pickable::pick`] is much quicker than walking the items.
     fn is_quick(self) -> bool;
     fn pick(self) -> Option<Self::Item>;
     /// What tells an item from the others.
@@ -50,7 +50,11 @@ pub fn parse_count(args: Args, keyword: &str) -> Result<(i64, bool), Error> {
 /// Up to `count` distinct items; or, if it is negative, exactly that many with repeats.
 ///
 /// `reply_bytes` says how much of the reply an item will take.
-pub fn sample<P: Pool>(pool: P, count: i64, reply_bytes: impl Fn(&P::Item) -> usize) -> Result<Picks<P::Item>, Error> {
+pub fn sample<P: Pickable>(
+    pool: P,
+    count: i64,
+    reply_bytes: impl Fn(&P::Item) -> usize,
+) -> Result<Picks<P::Item>, Error> {
     match count {
         _ if pool.size() == 0 => Ok(Picks::new()),
         0.. => Ok(distinct(pool, count as usize)),
@@ -62,7 +66,7 @@ pub fn sample<P: Pool>(pool: P, count: i64, reply_bytes: impl Fn(&P::Item) -> us
     }
 }
 
-fn repeated<P: Pool>(pool: P, count: usize) -> Picks<P::Item> {
+fn repeated<P: Pickable>(pool: P, count: usize) -> Picks<P::Item> {
     if pool.is_quick() && count < pool.size() {
         return (0..count).filter_map(|_| pool.pick()).collect();
     }
@@ -75,7 +79,7 @@ fn repeated<P: Pool>(pool: P, count: usize) -> Picks<P::Item> {
     (0..count).map(|_| all[fastrand::usize(..all.len())]).collect()
 }
 
-fn distinct<P: Pool>(pool: P, count: usize) -> Picks<P::Item> {
+fn distinct<P: Pickable>(pool: P, count: usize) -> Picks<P::Item> {
     if count >= pool.size() {
         return pool.items().collect();
     }
@@ -105,7 +109,7 @@ fn distinct<P: Pool>(pool: P, count: usize) -> Picks<P::Item> {
 }
 
 /// The items at some indexes, found in one pass and given in their own order.
-fn at_indexes<P: Pool>(pool: P, mut indexes: Picks<usize>) -> Picks<P::Item> {
+fn at_indexes<P: Pickable>(pool: P, mut indexes: Picks<usize>) -> Picks<P::Item> {
     indexes.sort_unstable();
     let (mut items, mut passed, mut latest) = (pool.items(), 0, None);
     let pick = |index: &usize| {
@@ -117,7 +121,7 @@ fn at_indexes<P: Pool>(pool: P, mut indexes: Picks<usize>) -> Picks<P::Item> {
     indexes.iter().filter_map(pick).collect()
 }
 
-fn without_repeats<P: Pool>(picks: &[P::Item], most: usize) -> Picks<P::Item> {
+fn without_repeats<P: Pickable>(picks: &[P::Item], most: usize) -> Picks<P::Item> {
     let names: Picks<_> = picks.iter().map(P::name).collect();
     let mut seen = HashSet::with_capacity(if picks.len() > FEW { picks.len() } else { 0 });
     let firsts = picks.iter().enumerate().filter(|(index, _)| match picks.len() > FEW {

@@ -17,7 +17,7 @@ use crate::text::{leading_bytes, parse_float};
 const PUSH_BATCH: usize = 1024;
 
 pub const FAMILIES: &[Family] = &[Family {
-    group: Group::Keys,
+    group: Topic::Keys,
     commands: &[
         Command::write("sort", sort)
             .flags(Flags::LOGS_DATA)
@@ -53,7 +53,7 @@ fn destination(args: Args, visit: &mut dyn FnMut(usize, KeyAccess)) {
 
 /// Names a string or a hash field for each item: `before*after` or `before*after->field`.
 #[derive(Clone, Copy)]
-enum Pattern<'a> {
+enum SortPattern<'a> {
     /// `#`
     Itself,
     /// It has no `*`.
@@ -65,7 +65,7 @@ enum Pattern<'a> {
     },
 }
 
-impl<'a> Pattern<'a> {
+impl<'a> SortPattern<'a> {
     fn parse(text: &'a [u8]) -> Self {
         let Some(star) = memchr::memchr(b'*', text) else {
             return if text == b"#" { Self::Itself } else { Self::Nothing };
@@ -77,7 +77,7 @@ impl<'a> Pattern<'a> {
         }
     }
 
-    fn look_up<'t>(self, tx: &ReadTx<'t>, item: Member<'t>) -> Option<Text<'t>> {
+    fn look_up<'t>(self, tx: &ReadTx<'t>, item: Member<'t>) -> Option<PatternValue<'t>> {
         let Self::Key { before, after, field } = self else {
             return matches!(self, Self::Itself).then_some(item.into());
         };
@@ -88,25 +88,25 @@ impl<'a> Pattern<'a> {
             Some(field) => hashes::view(tx, &key).ok()?.value(field)?.text().into(),
             None => match tx.get::<Str>(&key).ok()??.whole() {
                 Cow::Borrowed(bytes) => Member::Bytes(bytes).into(),
-                Cow::Owned(bytes) => Text::Copied(bytes),
+                Cow::Owned(bytes) => PatternValue::Copied(bytes),
             },
         })
     }
 }
 
 /// What a pattern gives for an item.
-enum Text<'a> {
+enum PatternValue<'a> {
     Stored(Member<'a>),
     Copied(Vec<u8>),
 }
 
-impl<'a> From<Member<'a>> for Text<'a> {
+impl<'a> From<Member<'a>> for PatternValue<'a> {
     fn from(member: Member<'a>) -> Self {
         Self::Stored(member)
     }
 }
 
-impl Deref for Text<'_> {
+impl Deref for PatternValue<'_> {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -119,8 +119,8 @@ impl Deref for Text<'_> {
 
 struct Sort<'a> {
     key: &'a [u8],
-    by: Pattern<'a>,
-    gets: SmallVec<[Pattern<'a>; 4]>,
+    by: SortPattern<'a>,
+    gets: SmallVec<[SortPattern<'a>; 4]>,
     offset: usize,
     count: usize,
     descending: bool,
@@ -135,7 +135,7 @@ impl<'a> Sort<'a> {
         let mut rest = args[1..].iter();
         let mut sort = Self {
             key: parse::value(&mut rest)?,
-            by: Pattern::Itself,
+            by: SortPattern::Itself,
             gets: SmallVec::new(),
             offset: 0,
             count: usize::MAX,
@@ -148,10 +148,10 @@ impl<'a> Sort<'a> {
                 b"ASC" => sort.descending = false,
                 b"DESC" => sort.descending = true,
                 b"ALPHA" => sort.alphabetic = true,
-                b"GET" => sort.gets.push(Pattern::parse(parse::value(&mut rest)?)),
+                b"GET" => sort.gets.push(SortPattern::parse(parse::value(&mut rest)?)),
                 b"BY" => {
-                    sort.by = match (sort.by, Pattern::parse(parse::value(&mut rest)?)) {
-                        (Pattern::Nothing, _) | (_, Pattern::Itself) => Pattern::Nothing,
+                    sort.by = match (sort.by, SortPattern::parse(parse::value(&mut rest)?)) {
+                        (SortPattern::Nothing, _) | (_, SortPattern::Itself) => SortPattern::Nothing,
                         (_, pattern) => pattern,
                     };
                 }
@@ -168,7 +168,7 @@ impl<'a> Sort<'a> {
             }
         }
         if sort.gets.is_empty() {
-            sort.gets.push(Pattern::Itself);
+            sort.gets.push(SortPattern::Itself);
         }
         Ok(sort)
     }
@@ -176,7 +176,7 @@ impl<'a> Sort<'a> {
     /// In cluster mode a pattern needs a hash tag ahead of its `*`, of the same slot as the key.
     fn check_slots(&self) -> Outcome {
         for (option, pattern) in std::iter::once(("BY", &self.by)).chain(self.gets.iter().map(|get| ("GET", get))) {
-            if let Pattern::Key { before, .. } = *pattern
+            if let SortPattern::Key { before, .. } = *pattern
                 && (hash_tag(before) == before || key_slot(before) != key_slot(self.key))
             {
                 return Err(Error::new(format!(
@@ -196,17 +196,19 @@ impl<'a> Sort<'a> {
         let Some(record) = tx.record(self.key) else { return Ok(Items::new()) };
         // A set has no order of its own, and a script or a stored result should not depend on chance.
         let needs_order = record.kind() == Kind::Set && (self.destination.is_some() || !tx.may_block);
-        if matches!(self.by, Pattern::Nothing) && !needs_order {
+        if matches!(self.by, SortPattern::Nothing) && !needs_order {
             return stored_order(record, self.offset, self.count, self.descending);
         }
         let items = stored_order(record, 0, usize::MAX, false)?;
-        let by_text = |texts: &[Option<Text>]| {
+        let by_text = |texts: &[Option<PatternValue>]| {
             let shared = shared_prefix(texts.iter().flatten());
             let keys = texts.iter().map(|text| text.as_ref().map_or(0, |text| leading_bytes(&text[shared..])));
             self.ordered(&items, keys.zip(0..).collect(), |a, b| texts[a].as_deref().cmp(&texts[b].as_deref()))
         };
         match self.by {
-            Pattern::Nothing => Ok(by_text(&Vec::from_iter(items.iter().map(|item| Some(Text::from(*item)))))),
+            SortPattern::Nothing => {
+                Ok(by_text(&Vec::from_iter(items.iter().map(|item| Some(PatternValue::from(*item))))))
+            }
             by if self.alphabetic => {
                 Ok(by_text(&items.iter().map(|item| by.look_up(tx, *item)).collect::<SmallVec<[_; 32]>>()))
             }
@@ -240,7 +242,7 @@ impl<'a> Sort<'a> {
         keys.iter().skip(self.offset).map(|(_, index)| items[*index]).collect()
     }
 
-    fn values<'t>(&self, tx: &ReadTx<'t>, items: &[Member<'t>]) -> impl Iterator<Item = Option<Text<'t>>> {
+    fn values<'t>(&self, tx: &ReadTx<'t>, items: &[Member<'t>]) -> impl Iterator<Item = Option<PatternValue<'t>>> {
         items.iter().flat_map(move |item| self.gets.iter().map(move |get| get.look_up(tx, *item)))
     }
 
@@ -252,7 +254,7 @@ impl<'a> Sort<'a> {
     }
 
     fn reads_other_keys(&self) -> bool {
-        self.gets.iter().chain([&self.by]).any(|pattern| matches!(pattern, Pattern::Key { .. }))
+        self.gets.iter().chain([&self.by]).any(|pattern| matches!(pattern, SortPattern::Key { .. }))
     }
 }
 
@@ -293,7 +295,7 @@ fn weight(text: &[u8]) -> Result<u64, Error> {
 }
 
 /// How many leading bytes all the texts have in common.
-fn shared_prefix<'a>(mut texts: impl Iterator<Item = &'a Text<'a>>) -> usize {
+fn shared_prefix<'a>(mut texts: impl Iterator<Item = &'a PatternValue<'a>>) -> usize {
     let first = texts.next().map_or(&[][..], |first| first);
     texts.fold(first.len(), |shared, text| first[..shared].iter().zip(text.iter()).take_while(|(a, b)| a == b).count())
 }

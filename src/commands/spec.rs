@@ -60,7 +60,7 @@ bitflags::bitflags! {
 
 /// A command's family, which is also its ACL category and its heading in the docs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Group {
+pub enum Topic {
     Keys,
     Strings,
     Bitmaps,
@@ -98,7 +98,7 @@ impl Arity {
 
 /// Which of a command's arguments are channels that it listens or sends to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Channels {
+pub enum ChannelArgs {
     None,
     First,
     All,
@@ -106,7 +106,7 @@ pub enum Channels {
     Patterns,
 }
 
-impl Channels {
+impl ChannelArgs {
     pub fn among<'a>(self, args: Args<'a>) -> Args<'a> {
         match self {
             Self::None => &[],
@@ -123,7 +123,7 @@ pub struct Spec {
     pub arity: Arity,
     pub flags: Flags,
     pub keys: &'static [Keys],
-    pub channels: Channels,
+    pub channels: ChannelArgs,
     /// The position of a field or member of the first argument's collection, which is worth prefetching.
     pub member: Option<u8>,
     /// The arguments after the name, as in `key [NX | XX] member [member ...]`.
@@ -148,7 +148,7 @@ pub struct Command<H = Handler> {
 
 /// Commands that are declared together.
 pub struct Family<H: 'static = Handler> {
-    pub group: Group,
+    pub group: Topic,
     pub commands: &'static [Command<H>],
 }
 
@@ -169,7 +169,7 @@ impl<H: Copy> Command<H> {
             arity: Arity::AtLeast(1),
             flags: Flags::empty(),
             keys: &[],
-            channels: Channels::None,
+            channels: ChannelArgs::None,
             member: None,
             syntax: "",
             summary: "",
@@ -187,7 +187,7 @@ impl<H: Copy> Command<H> {
         self
     }
 
-    pub const fn channels(mut self, channels: Channels) -> Self {
+    pub const fn channels(mut self, channels: ChannelArgs) -> Self {
         self.spec.channels = channels;
         self
     }

@@ -32,7 +32,7 @@ impl CoordinatorUrl {
             rest.trim_end_matches('/').split_once('/').ok_or_else(|| malformed("the name is missing"))?;
         let endpoints = endpoints.split(',').map(|it| is_endpoint(it).then(|| it.to_owned())).collect::<Option<_>>();
         let endpoints = endpoints.ok_or_else(|| malformed("an endpoint is not HOST:PORT"))?;
-        Ok(Self { uses_tls, endpoints, name: Name::parse(name)? })
+        Ok(Self { uses_tls, endpoints, name: ShardName::parse(name)? })
     }
 }
 
@@ -64,9 +64,9 @@ impl SettingType<Option<CoordinatorUrl>> for EtcdUrl {
 }
 
 /// It becomes part of etcd's keys, and of replies and metrics, so it cannot hold their separators.
-pub struct Name;
+pub struct ShardName;
 
-impl Name {
+impl ShardName {
     pub fn parse(text: &str) -> Result<String, String> {
         let is_valid =
             (1..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
@@ -74,7 +74,7 @@ impl Name {
     }
 }
 
-impl SettingType<String> for Name {
+impl SettingType<String> for ShardName {
     fn read(&self, text: &[u8], value: &mut String) -> Result<(), String> {
         Self::parse(utf8(text)?).map(|name| *value = name)
     }

@@ -1,6 +1,6 @@
 //! Redis's and Valkey's settings that change nothing here, known so that their config files load.
 
-use super::kinds::{AnyOf, Integer, SettingType, Size, Text, Words, YesNo};
+use super::kinds::{AnyBytes, AnyOf, Integer, SettingType, Size, Words, YesNo};
 use super::settings::is_list;
 use super::table::{Effect, Setting, Traits};
 
@@ -160,7 +160,7 @@ pub(super) static STORED: &[Setting] = stored! {
         "set-max-listpack-value" = "64",
         "zset-max-listpack-value" | "zset-max-ziplist-value" = "64",
     }
-    Text => Option<Vec<u8>> {
+    AnyBytes => Option<Vec<u8>> {
         "aof-rewrite-cpulist" | "aof_rewrite_cpulist" = "",
         "bgsave-cpulist" | "bgsave_cpulist" = "",
         "bio-cpulist" | "bio_cpulist" = "",

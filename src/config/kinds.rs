@@ -150,9 +150,9 @@ impl SettingType<u32> for Octal {
 }
 
 /// Any bytes. An empty value is `None`, here and for the other optional kinds.
-pub struct Text;
+pub struct AnyBytes;
 
-impl SettingType<Option<Vec<u8>>> for Text {
+impl SettingType<Option<Vec<u8>>> for AnyBytes {
     fn read(&self, text: &[u8], value: &mut Option<Vec<u8>>) -> Result<(), String> {
         *value = (!text.is_empty()).then(|| text.to_vec());
         Ok(())
@@ -172,10 +172,10 @@ impl SettingType<Option<Vec<u8>>> for Words {
     const IS_LIST: bool = true;
 
     fn read(&self, text: &[u8], value: &mut Option<Vec<u8>>) -> Result<(), String> {
-        Text.read(text, value)
+        AnyBytes.read(text, value)
     }
     fn show(&self, value: &Option<Vec<u8>>) -> Vec<u8> {
-        Text.show(value)
+        AnyBytes.show(value)
     }
     fn describe(&self) -> String {
         "words".into()
@@ -206,9 +206,9 @@ impl SettingType<Option<String>> for HostName {
 }
 
 /// A path; a relative one starts from `dir`.
-pub struct File;
+pub struct FilePath;
 
-impl SettingType<Option<PathBuf>> for File {
+impl SettingType<Option<PathBuf>> for FilePath {
     fn read(&self, text: &[u8], value: &mut Option<PathBuf>) -> Result<(), String> {
         *value = (!text.is_empty()).then(|| OsStr::from_bytes(text).into());
         Ok(())

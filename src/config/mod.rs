@@ -14,7 +14,7 @@ mod table;
 mod tests;
 mod values;
 
-pub use coordinator::{CoordinatorUrl, Name};
+pub use coordinator::{CoordinatorUrl, ShardName};
 pub use file::{Line, LoadError, lines_of_words, quote, replace_file};
 pub use kinds::HostName;
 pub use rewrite::line_of;

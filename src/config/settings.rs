@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::Line;
-use super::coordinator::{CoordinatorUrl, EtcdUrl, Name};
+use super::coordinator::{CoordinatorUrl, EtcdUrl, ShardName};
 use super::kinds::Time::{Millis, Seconds};
 use super::kinds::{
-    Directory, File, FileName, HostName, INT_MAX, Integer, Octal, SettingType, Size, Text, Words, YesNo,
+    AnyBytes, Directory, FileName, FilePath, HostName, INT_MAX, Integer, Octal, SettingType, Size, Words, YesNo,
 };
 use super::table::{Effect, Setting, Traits};
 use super::values::*;
@@ -93,7 +93,7 @@ settings! {
         /// The interfaces to listen on. `*` is all of IPv4, `::*` all of IPv6, and a leading `-` makes one optional.
         bind: Vec<BindAddress> = "bind", "127.0.0.1 -::1", Interfaces, AT_START;
         /// A Unix socket to listen on.
-        unixsocket: Option<PathBuf> = "unixsocket", "", File, AT_START;
+        unixsocket: Option<PathBuf> = "unixsocket", "", FilePath, AT_START;
         /// The Unix socket's permissions; 0 leaves them to the umask.
         unixsocketperm: u32 = "unixsocketperm", "0", Octal, AT_START;
         /// How many connections may wait to be accepted.
@@ -124,9 +124,9 @@ settings! {
         /// Tells systemd when the server is ready and when it stops.
         supervised: Supervised = "supervised", "no", Supervised::KIND, AT_START;
         /// A file that holds the process id while the server runs.
-        pidfile: Option<PathBuf> = "pidfile", "", File, AT_START;
+        pidfile: Option<PathBuf> = "pidfile", "", FilePath, AT_START;
         /// Where the log goes; empty means standard output.
-        logfile: Option<PathBuf> = "logfile", "", File, AT_START;
+        logfile: Option<PathBuf> = "logfile", "", FilePath, AT_START;
         /// How much is logged.
         loglevel: LogLevel = "loglevel", "notice", LogLevel::KIND, LIVE;
         /// Keeps keys, and errors that may quote data, out of the log. What scripts log themselves stays.
@@ -134,7 +134,7 @@ settings! {
         /// Sends the log to `/dev/log` as well.
         syslog_enabled: bool = "syslog-enabled", "no", YesNo, AT_START;
         /// The program's name there.
-        syslog_ident: Option<Vec<u8>> = "syslog-ident", "redis", Text, AT_START;
+        syslog_ident: Option<Vec<u8>> = "syslog-ident", "redis", AnyBytes, AT_START;
         /// The facility there.
         syslog_facility: SyslogFacility = "syslog-facility", "local0", SyslogFacility::KIND, AT_START;
         /// How long a shutdown waits for replicas to catch up.
@@ -208,9 +208,9 @@ settings! {
         /// The primary to follow. The `REPLICAOF` command changes it.
         replicaof: Option<Address> = "replicaof" | "slaveof", "", HostAndPort, AT_START;
         /// The user that a replica logs in as.
-        masteruser: Option<Vec<u8>> = "masteruser" | "primaryuser", "", Text, SECRET;
+        masteruser: Option<Vec<u8>> = "masteruser" | "primaryuser", "", AnyBytes, SECRET;
         /// The password that a replica logs in with.
-        masterauth: Option<Vec<u8>> = "masterauth" | "primaryauth", "", Text, SECRET;
+        masterauth: Option<Vec<u8>> = "masterauth" | "primaryauth", "", AnyBytes, SECRET;
         /// Refuses clients' writes on a replica.
         replica_read_only: bool = "replica-read-only" | "slave-read-only", "yes", YesNo, LIVE;
         /// Answers reads while the link to the primary is down.
@@ -244,19 +244,19 @@ settings! {
         /// The etcd that chooses the primary, and the name that this deployment has there. `etcds://` uses TLS.
         coordinator: Option<CoordinatorUrl> = "coordinator", "", EtcdUrl, AT_START;
         /// The shard that this server belongs to. Sentinel clients give it as the master's name.
-        shard: String = "shard", "main", Name, AT_START;
+        shard: String = "shard", "main", ShardName, AT_START;
         /// How long a primary is silent before it is replaced. A silent replica is left behind in half of that.
         failover_timeout: Duration = "failover-timeout", "2000", Millis(200), AT_START;
         /// The user that logs in to etcd.
-        coordinator_user: Option<Vec<u8>> = "coordinator-user", "", Text, AT_START;
+        coordinator_user: Option<Vec<u8>> = "coordinator-user", "", AnyBytes, AT_START;
         /// That user's password.
-        coordinator_password: Option<Vec<u8>> = "coordinator-password", "", Text, Traits::SECRET;
+        coordinator_password: Option<Vec<u8>> = "coordinator-password", "", AnyBytes, Traits::SECRET;
         /// The authorities that etcd's certificate is checked against; empty means the system's.
-        coordinator_ca_cert_file: Option<PathBuf> = "coordinator-ca-cert-file", "", File, AT_START;
+        coordinator_ca_cert_file: Option<PathBuf> = "coordinator-ca-cert-file", "", FilePath, AT_START;
         /// The certificate chain that is shown to etcd, in PEM.
-        coordinator_cert_file: Option<PathBuf> = "coordinator-cert-file", "", File, AT_START;
+        coordinator_cert_file: Option<PathBuf> = "coordinator-cert-file", "", FilePath, AT_START;
         /// The private key of that certificate.
-        coordinator_key_file: Option<PathBuf> = "coordinator-key-file", "", File, AT_START;
+        coordinator_key_file: Option<PathBuf> = "coordinator-key-file", "", FilePath, AT_START;
     }
     "Cluster clients" {
         /// Applies Redis Cluster's key rules. With a `coordinator` shards form a cluster; without, there is one shard.
@@ -272,11 +272,11 @@ settings! {
     }
     "Access" {
         /// The password of the user `default`.
-        requirepass: Option<Vec<u8>> = "requirepass", "", Text, SECRET;
+        requirepass: Option<Vec<u8>> = "requirepass", "", AnyBytes, SECRET;
         /// Refuses other machines while the user `default` has no password.
         protected_mode: bool = "protected-mode", "yes", YesNo, LIVE;
         /// A file of users, for `ACL LOAD` and `ACL SAVE`.
-        aclfile: Option<PathBuf> = "aclfile", "", File, AT_START;
+        aclfile: Option<PathBuf> = "aclfile", "", FilePath, AT_START;
         /// The channels that a new user may use.
         acl_pubsub_default: DefaultChannels = "acl-pubsub-default", "resetchannels", DefaultChannels::KIND, LIVE;
         /// The most entries in `ACL LOG`.
@@ -290,17 +290,17 @@ settings! {
         /// The port for TLS clients; 0 turns it off.
         tls_port: u16 = "tls-port", "0", PORT, AT_START;
         /// The server's certificate chain, in PEM.
-        tls_cert_file: Option<PathBuf> = "tls-cert-file", "", File, LIVE;
+        tls_cert_file: Option<PathBuf> = "tls-cert-file", "", FilePath, LIVE;
         /// The server's private key, in PEM.
-        tls_key_file: Option<PathBuf> = "tls-key-file", "", File, LIVE;
+        tls_key_file: Option<PathBuf> = "tls-key-file", "", FilePath, LIVE;
         /// The certificate chain that a replica shows its primary, if not the server's.
-        tls_client_cert_file: Option<PathBuf> = "tls-client-cert-file", "", File, LIVE;
+        tls_client_cert_file: Option<PathBuf> = "tls-client-cert-file", "", FilePath, LIVE;
         /// The private key of that certificate.
-        tls_client_key_file: Option<PathBuf> = "tls-client-key-file", "", File, LIVE;
+        tls_client_key_file: Option<PathBuf> = "tls-client-key-file", "", FilePath, LIVE;
         /// The authorities that clients' and primaries' certificates are checked against.
-        tls_ca_cert_file: Option<PathBuf> = "tls-ca-cert-file", "", File, LIVE;
+        tls_ca_cert_file: Option<PathBuf> = "tls-ca-cert-file", "", FilePath, LIVE;
         /// A directory of such authorities.
-        tls_ca_cert_dir: Option<PathBuf> = "tls-ca-cert-dir", "", File, LIVE;
+        tls_ca_cert_dir: Option<PathBuf> = "tls-ca-cert-dir", "", FilePath, LIVE;
         /// Whether clients must show a certificate.
         tls_auth_clients: ClientCertificates = "tls-auth-clients", "yes", ClientCertificates::KIND, LIVE;
         /// Whether a replica reaches its primary over TLS.

@@ -16,7 +16,7 @@ use super::invalidation::{self, Author};
 use super::table::Run;
 use super::{Caller, Client, Engine, Entry, Exclusive, Session, State};
 use crate::acl::User;
-use crate::commands::{Block, Flags};
+use crate::commands::{Flags, KeyWait};
 use crate::protocol::{Args, Error, Protocol, RespReply};
 use crate::store::{Interests, KeyName, Kind};
 
@@ -132,7 +132,7 @@ pub(super) fn start(
     session: &Session,
     entry: &Entry,
     args: Args,
-    block: Block,
+    block: KeyWait,
     protocol: Protocol,
 ) -> Waiting {
     let (db, client, user) = (session.db, session.client.clone(), session.user.clone());
@@ -143,7 +143,7 @@ pub(super) fn start(
         store.interests_mut().hold(name);
         blocked.queues.entry(name.clone()).or_default().insert(ticket);
     }
-    let Block { kind, wakes_on_loss, deadline, retry_at, retry_with, .. } = block;
+    let KeyWait { kind, wakes_on_loss, deadline, retry_at, retry_with, .. } = block;
     let mut args = retry_with.unwrap_or_else(|| args.iter().map(|arg| arg.to_vec()).collect());
     if entry.is_renamed {
         args[0] = entry.declared_word().into();

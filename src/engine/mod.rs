@@ -58,12 +58,12 @@ use state::Worker;
 pub use state::{State, tracking};
 pub use stats::{CommandStats, Stats};
 pub use status::{Conditions, Status};
-pub use table::{Entry, Table};
+pub use table::{CommandTable, Entry};
 pub use transaction::{Caller, Frontend, Next, Transaction};
 pub use turn::{ExclusiveTurn, Turn};
 
 use crate::acl::{Catalog, DenialLog, Users};
-use crate::commands::{Family, Group, Spec};
+use crate::commands::{Family, Spec, Topic};
 use crate::config::Config;
 use crate::effects::Outbox;
 use crate::protocol::{Args, Outcome, Reply};
@@ -90,7 +90,7 @@ const FAMILIES: &[Family<EngineFn>] = &[
 const MAX_DETACHED_READERS: usize = 16;
 
 pub struct Engine {
-    pub table: Table,
+    pub table: CommandTable,
     pub clients: Clients,
     pub invalidation: Invalidation,
     pub outbox: Outbox,
@@ -118,8 +118,9 @@ pub struct Engine {
 
 impl Engine {
     /// `frontend_commands` are run through [`Frontend::run`], by their position in this sequence.
-    pub fn new(config: Config, frontend_commands: impl Iterator<Item = (Group, Spec)>) -> Self {
-        let (table, workers, config) = (Table::new(frontend_commands), config.worker_threads(), Arc::new(config));
+    pub fn new(config: Config, frontend_commands: impl Iterator<Item = (Topic, Spec)>) -> Self {
+        let (table, workers, config) =
+            (CommandTable::new(frontend_commands), config.worker_threads(), Arc::new(config));
         let timer = quanta::Clock::new();
         let worker = |index| Worker::new(index, config.clone(), timer.clone());
         let seated = |index| Some(Box::new(worker(index)));

@@ -28,7 +28,7 @@ pub struct Bundle {
 }
 
 #[derive(Default)]
-pub struct Backlog {
+pub struct RelayQueue {
     pub bundles: Vec<Bundle>,
     pub lost: usize,
     bytes: usize,
@@ -36,7 +36,7 @@ pub struct Backlog {
 
 #[derive(Default)]
 pub struct Relay {
-    waiting: Mutex<Backlog>,
+    waiting: Mutex<RelayQueue>,
     arrivals: Notify,
 }
 
@@ -58,7 +58,7 @@ impl Relay {
     }
 
     /// For one taker.
-    pub async fn take(&self) -> Backlog {
+    pub async fn take(&self) -> RelayQueue {
         self.arrivals.notified().await;
         std::mem::take(&mut self.waiting.lock())
     }

@@ -43,7 +43,7 @@ pub struct Routing {
 }
 
 /// Where a slot is that this server does not serve.
-pub(super) enum Place<'a> {
+pub(super) enum Whereabouts<'a> {
     /// With its primary, or on its way in or out.
     ThisShard,
     Elsewhere(&'a str),
@@ -91,16 +91,16 @@ impl Routing {
         !self.is_alone() && transfer.is_some_and(|transfer| matches!(transfer.stage, Stage::Frozen | Stage::Ready))
     }
 
-    pub(super) fn locate<'a>(&'a self, store: &'a Store, slot: u16) -> Place<'a> {
-        let (Some(routes), Some(map)) = (&self.routes, self.map()) else { return Place::ThisShard };
+    pub(super) fn locate<'a>(&'a self, store: &'a Store, slot: u16) -> Whereabouts<'a> {
+        let (Some(routes), Some(map)) = (&self.routes, self.map()) else { return Whereabouts::ThisShard };
         let transfer = store.holding().and_then(|holding| holding.transfer.as_ref());
         match (transfer.filter(|transfer| transfer.slots.contains(slot)), map.owner(slot)) {
-            (Some(transfer), _) if transfer.stage == Stage::Ready => Place::ThisShard,
-            (_, Some(owner)) if owner != routes.shard => Place::Elsewhere(owner),
-            (Some(transfer), _) if transfer.stage == Stage::Given => Place::Elsewhere(&transfer.peer),
-            (_, Some(_)) => Place::ThisShard,
-            (_, None) if store.holding().is_some_and(|holding| holding.slots.contains(slot)) => Place::ThisShard,
-            (_, None) => Place::Nowhere,
+            (Some(transfer), _) if transfer.stage == Stage::Ready => Whereabouts::ThisShard,
+            (_, Some(owner)) if owner != routes.shard => Whereabouts::Elsewhere(owner),
+            (Some(transfer), _) if transfer.stage == Stage::Given => Whereabouts::Elsewhere(&transfer.peer),
+            (_, Some(_)) => Whereabouts::ThisShard,
+            (_, None) if store.holding().is_some_and(|holding| holding.slots.contains(slot)) => Whereabouts::ThisShard,
+            (_, None) => Whereabouts::Nowhere,
         }
     }
 
@@ -150,8 +150,8 @@ pub fn follow_change(sole: &mut Exclusive) {
 
 fn new_owner<'a>(routing: &'a Routing, store: &'a Store, slot: u16) -> Option<&'a str> {
     match (!routing.is_here(store, slot)).then(|| routing.locate(store, slot))? {
-        Place::Elsewhere(shard) => Some(shard),
-        Place::ThisShard | Place::Nowhere => None,
+        Whereabouts::Elsewhere(shard) => Some(shard),
+        Whereabouts::ThisShard | Whereabouts::Nowhere => None,
     }
 }
 

@@ -8,7 +8,7 @@ use crate::store;
 #[must_use]
 pub struct Savepoint {
     /// A reader has none to undo.
-    writes: Option<(store::Savepoint, EffectsMark)>,
+    writes: Option<(store::StoreSavepoint, EffectsMark)>,
     messages: usize,
 }
 

@@ -2,7 +2,7 @@
 
 use super::EngineFn;
 use crate::acl::is_absent;
-use crate::commands::{self, Arity, Command, Flags, Group, Handler, Spec};
+use crate::commands::{self, Arity, Command, Flags, Handler, Spec, Topic};
 use crate::config::{Line, LoadError};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::text::{first_word, upper_case};
@@ -24,7 +24,7 @@ pub(super) enum Run {
 
 pub struct Entry {
     pub spec: Spec,
-    pub group: Group,
+    pub group: Topic,
     /// Its position in the table.
     pub id: usize,
     pub parent: Option<usize>,
@@ -79,7 +79,7 @@ impl Entry {
     }
 }
 
-pub struct Table {
+pub struct CommandTable {
     entries: Vec<Entry>,
     /// The ids of the commands, but not of their subcommands.
     by_name: Box<[u16; PLACES]>,
@@ -87,8 +87,8 @@ pub struct Table {
     renamed: Vec<usize>,
 }
 
-impl Table {
-    pub fn new(frontend_commands: impl Iterator<Item = (Group, Spec)>) -> Self {
+impl CommandTable {
+    pub fn new(frontend_commands: impl Iterator<Item = (Topic, Spec)>) -> Self {
         let data = commands::families().flat_map(|family| {
             family.commands.iter().map(|command| (family.group, command.spec, Run::Data(command.handler)))
         });
@@ -107,7 +107,7 @@ impl Table {
         table
     }
 
-    fn add(&mut self, spec: Spec, group: Group, run: Run, parent: Option<usize>) -> usize {
+    fn add(&mut self, spec: Spec, group: Topic, run: Run, parent: Option<usize>) -> usize {
         assert!(self.named(spec.name.as_bytes()).is_none(), "{} is declared twice", spec.name);
         let (id, fingerprint) = (self.entries.len(), Fingerprint::of(spec.name.as_bytes()));
         let is_debug = spec.name.split('|').next() == Some("debug");
@@ -160,7 +160,7 @@ impl Table {
     }
 
     /// Finds or makes the command that holds subcommands, with its `HELP`.
-    fn container(&mut self, name: &'static str, group: Group) -> usize {
+    fn container(&mut self, name: &'static str, group: Topic) -> usize {
         let id = self.top_level(name.as_bytes()).map(|entry| entry.id).unwrap_or_else(|| {
             let container = Command::new(name, ()).arity(Arity::AtLeast(2));
             self.add(container.help("subcommand [arg ...]", "Holds subcommands.").spec, group, Run::Help, None)
@@ -225,7 +225,7 @@ impl Table {
         subcommands.find(|entry| entry.spec.name.as_bytes()[parent.spec.name.len() + 1..].eq_ignore_ascii_case(name))
     }
 
-    /// The error for a request that [`Table::find`] does not know.
+    /// The error for a request that [`CommandTable::find`] does not know.
     #[cold]
     pub fn unknown(&self, args: Args) -> Error {
         fn cut(text: &[u8], len: usize) -> &[u8] {
@@ -272,7 +272,7 @@ impl Fingerprint {
         Self { head: upper_case(first_word(name)), tail, len: name.len() }
     }
 
-    /// The places in [`Table::by_name`] where it may be, in order.
+    /// The places in [`CommandTable::by_name`] where it may be, in order.
     #[inline(always)]
     fn places(self) -> impl Iterator<Item = usize> {
         let first =

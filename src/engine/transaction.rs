@@ -3,7 +3,7 @@
 use super::commands::multi;
 use super::gate::{Applicant, Gate, READ_ONLY, Refusal, SlotUse};
 use super::pubsub::Post;
-use super::turn::Reader;
+use super::turn::SharedAccess;
 use super::upkeep::eviction;
 use super::{Engine, Entry, Exclusive, Replies, Session, State, Stats, Waiting, Worker, blocking, dispatch};
 use crate::commands::{Context, Flags};
@@ -26,7 +26,7 @@ pub trait Frontend {
 pub(super) enum Access<'a> {
     Exclusive(&'a mut State),
     /// Beside other readers, on a replica.
-    Shared(&'a mut dyn Reader),
+    Shared(&'a mut dyn SharedAccess),
     /// While a script is busy.
     None,
 }

@@ -37,36 +37,36 @@ pub struct SharedTurn<'a> {
 
 struct Hold<'a> {
     engine: &'a Engine,
-    view: View<'a>,
+    view: StateView<'a>,
 }
 
-enum View<'a> {
+enum StateView<'a> {
     Live(SharedGuard<'a, State, Seated>),
     /// A slow reader has left its seat to a spare worker, and reads on from this copy.
     Detached(Box<State>),
 }
 
 /// Shared access to the state.
-pub(super) trait Reader {
+pub(super) trait SharedAccess {
     fn state(&self) -> &State;
     /// Carries on against a snapshot, so that replication and other readers need not wait.
     fn detach(&mut self);
 }
 
-impl Reader for Hold<'_> {
+impl SharedAccess for Hold<'_> {
     fn state(&self) -> &State {
         match &self.view {
-            View::Live(guard) => guard.state(),
-            View::Detached(copy) => copy,
+            StateView::Live(guard) => guard.state(),
+            StateView::Detached(copy) => copy,
         }
     }
 
     fn detach(&mut self) {
-        if let View::Live(guard) = &mut self.view
+        if let StateView::Live(guard) = &mut self.view
             && let Some(spare) = self.engine.spare_workers.lock().pop()
         {
             *guard.seat() = spare;
-            self.view = View::Detached(Box::new(guard.state().copy_for_reading()));
+            self.view = StateView::Detached(Box::new(guard.state().copy_for_reading()));
         }
     }
 }
@@ -140,7 +140,7 @@ impl<'a> Turn<'a> {
             Guard::Shared(mut guard) => {
                 let mut worker = guard.seat().take().expect(SEATED);
                 engine.start_turn(&mut worker, Some(guard.state()));
-                Self::Shared(SharedTurn { worker: Some(worker), hold: Hold { engine, view: View::Live(guard) } })
+                Self::Shared(SharedTurn { worker: Some(worker), hold: Hold { engine, view: StateView::Live(guard) } })
             }
         }
     }
@@ -247,8 +247,8 @@ impl Drop for SharedTurn<'_> {
             stats.shared_nanos.add(worker.clock.read());
         }
         match view {
-            View::Live(guard) => *guard.seat() = self.worker.take(),
-            View::Detached(_) => engine.spare_workers.lock().push(self.worker.take()),
+            StateView::Live(guard) => *guard.seat() = self.worker.take(),
+            StateView::Detached(_) => engine.spare_workers.lock().push(self.worker.take()),
         }
     }
 }

@@ -7,7 +7,7 @@
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use super::Table;
+use super::CommandTable;
 use crate::commands::{EffectSink, Flags, KeyAccess, replicate_whole};
 use crate::effects::{Effects, Targets};
 use crate::protocol::Args;
@@ -28,7 +28,7 @@ impl Withheld {
 
     /// Rewrites the effects of the open transaction, so that each target can apply what it gets.
     #[cold]
-    pub fn reconcile(&mut self, effects: &mut Effects, table: &Table, store: &Store) {
+    pub fn reconcile(&mut self, effects: &mut Effects, table: &CommandTable, store: &Store) {
         // The keys whose effects were held back, and who is owed their outcome.
         let mut owed = HashMap::<KeyName, Targets>::new();
         effects.rewrite(|db, args, targets| {

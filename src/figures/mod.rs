@@ -147,7 +147,7 @@ fn push_text(out: &mut String, text: &str, reserved: &[u8]) {
 }
 
 /// Lines that hold several figures.
-pub struct Rows {
+pub struct FigureRows {
     /// How a line's name starts in `INFO`.
     pub field: &'static str,
     /// How its metrics' names start, and the label that holds the rest of its name.
@@ -155,7 +155,7 @@ pub struct Rows {
     pub label: &'static str,
 }
 
-impl Rows {
+impl FigureRows {
     /// A row's name as it is printed. No two rows may have the same.
     pub fn name(text: &str) -> String {
         let mut name = String::new();
@@ -222,8 +222,8 @@ impl Report {
         }
     }
 
-    pub fn row(&mut self, rows: &Rows, name: impl Display, figures: &[(&str, Figure)]) {
-        let key = Rows::name(&name.to_string());
+    pub fn row(&mut self, rows: &FigureRows, name: impl Display, figures: &[(&str, Figure)]) {
+        let key = FigureRows::name(&name.to_string());
         match self {
             Self::Info(out) => {
                 out.extend([rows.field, &key]);
@@ -247,10 +247,10 @@ impl Report {
     }
 
     /// How long a row's calls took, each and in all.
-    pub fn histogram(&mut self, rows: &Rows, name: &str, times: &Distribution, total: Duration) {
+    pub fn histogram(&mut self, rows: &FigureRows, name: &str, times: &Distribution, total: Duration) {
         let Self::Metrics(metrics) = self else { return };
         let (metric, labels) =
-            (format!("moonwake_{}duration_seconds", rows.metric), rows.labels(&Rows::name(name), &[]));
+            (format!("moonwake_{}duration_seconds", rows.metric), rows.labels(&FigureRows::name(name), &[]));
         let heading = || format!("# HELP {metric} How long each {} ran.\n# TYPE {metric} histogram\n", rows.label);
         let (lines, count) = (metrics.entry(metric.clone()).or_insert_with(heading), times.count());
         let buckets = BOUNDS.iter().map(String::as_str).zip(times.doublings().map(|(_, below)| below));

@@ -22,16 +22,16 @@ static TOTAL: AtomicIsize = AtomicIsize::new(0);
 static IN_LARGE_BLOCKS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    static LOCAL: Local = const { Local { drift: Cell::new(0), spare: [const { Cell::new(ptr::null_mut()) }; _] } };
+    static LOCAL: ThreadHeap = const { ThreadHeap { drift: Cell::new(0), spare: [const { Cell::new(ptr::null_mut()) }; _] } };
 }
 
-struct Local {
+struct ThreadHeap {
     drift: Cell<isize>,
     /// The block of each size that was freed last. It is still in the cache, which mimalloc's next one seldom is.
     spare: [Cell<*mut u8>; SPARE_SIZES],
 }
 
-impl Local {
+impl ThreadHeap {
     #[inline]
     fn count(&self, change: isize) {
         self.drift.set(self.drift.get() + change);
@@ -41,7 +41,7 @@ impl Local {
     }
 }
 
-impl Drop for Local {
+impl Drop for ThreadHeap {
     fn drop(&mut self) {
         TOTAL.fetch_add(self.drift.get(), Ordering::Relaxed);
         for (block, grains) in self.spare.iter().zip(1..).filter(|(block, _)| !block.get().is_null()) {

@@ -10,26 +10,26 @@ use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_
 pub(super) const WORTHWHILE: usize = 16 << 20;
 
 #[derive(PartialEq)]
-enum Stage {
+enum HeapStage {
     Starting,
     HeldOff,
     Grown,
 }
 
-static STAGE: Mutex<Stage> = Mutex::new(Stage::Starting);
+static STAGE: Mutex<HeapStage> = Mutex::new(HeapStage::Starting);
 
 /// What was allocated at the start, and is used all the time, keeps its huge pages.
 pub(super) fn hold_off() {
     let mut stage = STAGE.lock();
     // If whoever started the process has turned them off, they stay off.
-    if *stage == Stage::Starting && transparent_huge_pages_are_disabled() == Ok(false) {
+    if *stage == HeapStage::Starting && transparent_huge_pages_are_disabled() == Ok(false) {
         let _ = disable_transparent_huge_pages(true);
-        *stage = Stage::HeldOff;
+        *stage = HeapStage::HeldOff;
     }
 }
 
 pub(super) fn allow() {
-    if std::mem::replace(&mut *STAGE.lock(), Stage::Grown) == Stage::HeldOff {
+    if std::mem::replace(&mut *STAGE.lock(), HeapStage::Grown) == HeapStage::HeldOff {
         let _ = disable_transparent_huge_pages(false);
     }
 }

@@ -15,18 +15,18 @@ const END: u8 = 0xff;
 const DAMAGED: Error = Error::Damaged("a listpack is malformed");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Item<'a> {
+pub enum ListpackItem<'a> {
     Integer(i64),
     Bytes(&'a [u8]),
 }
 
-impl<'a> Item<'a> {
+impl<'a> ListpackItem<'a> {
     /// The item as a client would see it.
     #[inline]
-    pub fn text(self) -> Text<'a> {
+    pub fn text(self) -> ListpackText<'a> {
         match self {
-            Self::Integer(number) => Text::Number(NumberText::integer(number)),
-            Self::Bytes(bytes) => Text::Bytes(bytes),
+            Self::Integer(number) => ListpackText::Number(NumberText::integer(number)),
+            Self::Bytes(bytes) => ListpackText::Bytes(bytes),
         }
     }
 
@@ -39,12 +39,12 @@ impl<'a> Item<'a> {
     }
 }
 
-pub enum Text<'a> {
+pub enum ListpackText<'a> {
     Number(NumberText),
     Bytes(&'a [u8]),
 }
 
-impl Deref for Text<'_> {
+impl Deref for ListpackText<'_> {
     type Target = [u8];
 
     #[inline]
@@ -56,7 +56,7 @@ impl Deref for Text<'_> {
     }
 }
 
-impl AsRef<[u8]> for Text<'_> {
+impl AsRef<[u8]> for ListpackText<'_> {
     #[inline]
     fn as_ref(&self) -> &[u8] {
         self
@@ -65,13 +65,13 @@ impl AsRef<[u8]> for Text<'_> {
 
 /// The items of a listpack, each checked as it is read.
 #[derive(Clone)]
-pub struct Items<'a> {
+pub struct ListpackItems<'a> {
     rest: &'a [u8],
     /// How many more items the header promises, if it knows.
     promised: Option<u16>,
 }
 
-impl<'a> Items<'a> {
+impl<'a> ListpackItems<'a> {
     pub fn new(listpack: &'a [u8]) -> Result<Self> {
         let [a, b, c, d, e, f, rest @ .., END] = listpack else { return Err(DAMAGED) };
         let promised = Some(u16::from_le_bytes([*e, *f])).filter(|count| *count != u16::MAX);
@@ -90,20 +90,22 @@ impl<'a> Items<'a> {
 
     /// The next item, which must be there.
     #[inline]
-    pub fn item(&mut self) -> Result<Item<'a>> {
+    pub fn item(&mut self) -> Result<ListpackItem<'a>> {
         self.read().ok_or(DAMAGED)
     }
 
     #[inline]
-    fn read(&mut self) -> Option<Item<'a>> {
+    fn read(&mut self) -> Option<ListpackItem<'a>> {
         // Taken, so that an error ends the iteration.
         let rest = std::mem::take(&mut self.rest);
-        let bytes = |start: usize, len: usize| Some((Item::Bytes(rest.get(start..start + len)?), start + len));
-        let integer = |len: usize| Some((Item::Integer(signed(rest.get(1..1 + len)?)), 1 + len));
+        let bytes = |start: usize, len: usize| Some((ListpackItem::Bytes(rest.get(start..start + len)?), start + len));
+        let integer = |len: usize| Some((ListpackItem::Integer(signed(rest.get(1..1 + len)?)), 1 + len));
         let (item, size) = match *rest {
-            [tag @ ..0x80, ..] => (Item::Integer(tag.into()), 1),
+            [tag @ ..0x80, ..] => (ListpackItem::Integer(tag.into()), 1),
             [tag @ 0x80..0xc0, ..] => bytes(1, usize::from(tag & 0x3f))?,
-            [tag @ 0xc0..0xe0, low, ..] => (Item::Integer((i16::from_be_bytes([tag, low]) << 3 >> 3).into()), 2),
+            [tag @ 0xc0..0xe0, low, ..] => {
+                (ListpackItem::Integer((i16::from_be_bytes([tag, low]) << 3 >> 3).into()), 2)
+            }
             [tag @ 0xe0..=0xef, low, ..] => bytes(2, u16::from_be_bytes([tag & 0x0f, low]).into())?,
             [0xf0, a, b, c, d, ..] => bytes(5, u32::from_le_bytes([a, b, c, d]) as usize)?,
             [tag @ 0xf1..=0xf3, ..] => integer(usize::from(tag - 0xf1) + 2)?,
@@ -119,8 +121,8 @@ impl<'a> Items<'a> {
     }
 }
 
-impl<'a> Iterator for Items<'a> {
-    type Item = Result<Item<'a>>;
+impl<'a> Iterator for ListpackItems<'a> {
+    type Item = Result<ListpackItem<'a>>;
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
@@ -224,7 +226,8 @@ mod tests {
         items.extend([0, 63, 64, 125, 126, 4095, 4096, 16_377, 16_378, 16_379].map(|len| vec![b'x'; len]));
         let mut builder = Builder::default();
         items.iter().for_each(|item| builder.string(item));
-        let read: Vec<_> = Items::new(builder.finish()).unwrap().map(|item| item.unwrap().text().to_vec()).collect();
+        let read: Vec<_> =
+            ListpackItems::new(builder.finish()).unwrap().map(|item| item.unwrap().text().to_vec()).collect();
         assert_eq!(read, items);
     }
 
@@ -232,7 +235,7 @@ mod tests {
     fn a_wrong_count_is_damage() {
         for count in [0, 1, 3] {
             let listpack = [11, 0, 0, 0, count, 0, 7, 1, 8, 1, END];
-            assert!(Items::new(&listpack).and_then(Iterator::collect::<Result<Vec<_>>>).is_err());
+            assert!(ListpackItems::new(&listpack).and_then(Iterator::collect::<Result<Vec<_>>>).is_err());
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Turns a value, in any layout that Redis 6.2 to 8.8 or Valkey writes, into a record.
 
 use super::format::layout::*;
-use super::listpack::{self, Item};
+use super::listpack::{self, ListpackItem};
 use super::{Dialect, Error, Reader, Result, ziplist};
 use crate::store::stream::Producers;
 use crate::store::{HashBuilder, ListBuilder, Record, SetBuilder, SortedSetBuilder};
@@ -41,13 +41,13 @@ impl ValueReader {
             (LIST | LIST_ZIPLIST | LIST_OF_ZIPLISTS | LIST_OF_LISTPACKS, _) => list(input, layout, key),
             (SET, _) => set(input, key),
             (SET_INTSET, _) => intset(input.string()?, key),
-            (SET_LISTPACK, _) => packed_set(listpack::Items::new(input.string()?)?, key),
+            (SET_LISTPACK, _) => packed_set(listpack::ListpackItems::new(input.string()?)?, key),
             (SORTED_SET | SORTED_SET_TEXT, _) => self.sorted_set(input, layout, key),
-            (SORTED_SET_ZIPLIST, _) => packed_sorted_set(ziplist::Items::new(input.string()?)?, key),
-            (SORTED_SET_LISTPACK, _) => packed_sorted_set(listpack::Items::new(input.string()?)?, key),
+            (SORTED_SET_ZIPLIST, _) => packed_sorted_set(ziplist::ZiplistItems::new(input.string()?)?, key),
+            (SORTED_SET_LISTPACK, _) => packed_sorted_set(listpack::ListpackItems::new(input.string()?)?, key),
             (HASH, _) => self.hash(input, key),
-            (HASH_ZIPLIST, _) => packed_hash(ziplist::Items::new(input.string()?)?, key),
-            (HASH_LISTPACK, _) => packed_hash(listpack::Items::new(input.string()?)?, key),
+            (HASH_ZIPLIST, _) => packed_hash(ziplist::ZiplistItems::new(input.string()?)?, key),
+            (HASH_LISTPACK, _) => packed_hash(listpack::ListpackItems::new(input.string()?)?, key),
             (VALKEY_HASH_DEADLINES, Dialect::Valkey) => self.valkey_hash(input, key),
             (REDIS_HASH_DEADLINES, Dialect::Redis) => self.redis_hash(input, key),
             (REDIS_HASH_LISTPACK_DEADLINES, Dialect::Redis) => packed_redis_hash(input, key),
@@ -110,12 +110,12 @@ fn field_deadline(deadline: u64) -> Result<u64> {
 }
 
 /// The item that goes with the one before it.
-fn partner<'a>(items: &mut impl Iterator<Item = Result<Item<'a>>>) -> Result<Item<'a>> {
+fn partner<'a>(items: &mut impl Iterator<Item = Result<ListpackItem<'a>>>) -> Result<ListpackItem<'a>> {
     items.next().unwrap_or(Err(Error::Damaged("a member lacks its value")))
 }
 
 fn list(input: &mut Reader, layout: u8, key: &[u8]) -> Value {
-    fn extend<'a>(list: &mut ListBuilder, mut items: impl Iterator<Item = Result<Item<'a>>>) -> Result<()> {
+    fn extend<'a>(list: &mut ListBuilder, mut items: impl Iterator<Item = Result<ListpackItem<'a>>>) -> Result<()> {
         items.try_for_each(|item| item.map(|item| list.push(&item.text())))
     }
     let mut list = ListBuilder::default();
@@ -125,10 +125,10 @@ fn list(input: &mut Reader, layout: u8, key: &[u8]) -> Value {
             LIST => list.push(input.string()?),
             LIST_OF_LISTPACKS => match input.length()? {
                 PLAIN_NODE => list.push(input.string()?),
-                PACKED_NODE => extend(&mut list, listpack::Items::new(input.string()?)?)?,
+                PACKED_NODE => extend(&mut list, listpack::ListpackItems::new(input.string()?)?)?,
                 _ => return Err(Error::Damaged("a list has an unknown kind of node")),
             },
-            _ => extend(&mut list, ziplist::Items::new(input.string()?)?)?,
+            _ => extend(&mut list, ziplist::ZiplistItems::new(input.string()?)?)?,
         }
     }
     Ok(list.finish(key))
@@ -157,7 +157,7 @@ fn intset(bytes: &[u8], key: &[u8]) -> Value {
     Ok(set.finish(key))
 }
 
-fn packed_set(items: listpack::Items, key: &[u8]) -> Value {
+fn packed_set(items: listpack::ListpackItems, key: &[u8]) -> Value {
     let mut set = SetBuilder::default();
     for member in items {
         set.add(&member?.text())?;
@@ -179,12 +179,12 @@ fn text_score(input: &mut Reader) -> Result<f64> {
     }
 }
 
-fn packed_sorted_set<'a>(mut items: impl Iterator<Item = Result<Item<'a>>>, key: &[u8]) -> Value {
+fn packed_sorted_set<'a>(mut items: impl Iterator<Item = Result<ListpackItem<'a>>>, key: &[u8]) -> Value {
     let mut set = SortedSetBuilder::default();
     while let Some(member) = items.next().transpose()? {
         let score = match partner(&mut items)? {
-            Item::Integer(score) => score as f64,
-            Item::Bytes(score) => parse_score(score)?,
+            ListpackItem::Integer(score) => score as f64,
+            ListpackItem::Bytes(score) => parse_score(score)?,
         };
         set.push(&member.text(), score);
     }
@@ -195,7 +195,7 @@ fn finish_sorted_set(set: SortedSetBuilder, key: &[u8]) -> Value {
     set.finish(key).map_err(|_| Error::Damaged("a sorted set has a member twice, or a score that is not a number"))
 }
 
-fn packed_hash<'a>(mut items: impl Iterator<Item = Result<Item<'a>>>, key: &[u8]) -> Value {
+fn packed_hash<'a>(mut items: impl Iterator<Item = Result<ListpackItem<'a>>>, key: &[u8]) -> Value {
     let mut hash = HashBuilder::default();
     while let Some(name) = items.next().transpose()? {
         hash.add(&name.text(), &partner(&mut items)?.text(), None)?;
@@ -205,7 +205,7 @@ fn packed_hash<'a>(mut items: impl Iterator<Item = Result<Item<'a>>>, key: &[u8]
 
 fn packed_redis_hash(input: &mut Reader, key: &[u8]) -> Value {
     let _earliest = input.word()?;
-    let (mut items, mut hash) = (listpack::Items::new(input.string()?)?, HashBuilder::default());
+    let (mut items, mut hash) = (listpack::ListpackItems::new(input.string()?)?, HashBuilder::default());
     while !items.is_empty() {
         let (name, value, deadline) = (items.item()?, items.item()?, items.item()?.integer()?);
         let deadline = (deadline != 0).then(|| field_deadline(deadline as u64)).transpose()?;

@@ -11,11 +11,12 @@ use triomphe::Arc;
 use super::format::layout::{
     STREAM_2 as WITH_COUNTERS, STREAM_3 as WITH_ACTIVE_TIMES, STREAM_4 as WITH_PRODUCERS, STREAM_5 as WITH_UNOWNED,
 };
-use super::listpack::{Builder, Items, Text};
+use super::listpack::{Builder, ListpackItems, ListpackText};
 use super::{Error, Reader, Result, Writer};
 use crate::config::{MAX_IDMP_RECEIPTS, MAX_IDMP_SECONDS};
 use crate::store::stream::{
-    Consumer, Counters, Entries, Group, Name, Node, Pending, Position, Producers, Receipt, Stream, StreamId, Window,
+    Consumer, Counters, Entries, Group, Name, Pending, Position, Producers, Receipt, ReceiptWindow, Stream, StreamId,
+    StreamNode,
 };
 use crate::store::{Kind, Record, Type};
 
@@ -87,14 +88,14 @@ pub fn read(reader: &mut Reader, type_byte: u8) -> Result<Stream> {
 }
 
 /// Leaves deleted entries out. `highest` is the id of the last entry that was kept.
-fn read_node(base: StreamId, listpack: &[u8], highest: &mut Option<StreamId>) -> Result<Node> {
+fn read_node(base: StreamId, listpack: &[u8], highest: &mut Option<StreamId>) -> Result<StreamNode> {
     check(listpack.len() <= MAX_LISTPACK_LEN, "a stream node is too big")?;
-    let items = &mut Items::new(listpack)?;
-    let number = |items: &mut Items| items.item()?.integer();
+    let items = &mut ListpackItems::new(listpack)?;
+    let number = |items: &mut ListpackItems| items.item()?.integer();
     let (live, mut deleted, name_count) = (number(items)?, number(items)?, number(items)?);
     let mut strings = Vec::new();
     read_strings(items, name_count, &mut strings)?;
-    let mut node = Node::new(base, strings.iter().map(|name| &**name));
+    let mut node = StreamNode::new(base, strings.iter().map(|name| &**name));
     check(number(items)? == 0 && deleted >= 0, "a stream node's header is malformed")?;
     while !items.is_empty() {
         let (flags, ms, seq) = (number(items)?, number(items)?, number(items)?);
@@ -114,7 +115,7 @@ fn read_node(base: StreamId, listpack: &[u8], highest: &mut Option<StreamId>) ->
     Ok(node)
 }
 
-fn read_strings<'a>(items: &mut Items<'a>, count: i64, strings: &mut Vec<Text<'a>>) -> Result<()> {
+fn read_strings<'a>(items: &mut ListpackItems<'a>, count: i64, strings: &mut Vec<ListpackText<'a>>) -> Result<()> {
     check(count >= 0, "a stream entry has a negative number of fields")?;
     strings.clear();
     (0..count).try_for_each(|_| items.item().map(|item| strings.push(item.text())))
@@ -168,7 +169,7 @@ pub fn read_producers(reader: &mut Reader) -> Result<Option<Arc<Producers>>> {
     let is_sound =
         (1..=MAX_IDMP_SECONDS as u64).contains(&seconds) && (1..=MAX_IDMP_RECEIPTS as u64).contains(&receipts);
     check(is_sound, "a stream's window for repeated entries is out of range")?;
-    let mut producers = Producers::new(Window { seconds: seconds as u32, receipts: receipts as u32 });
+    let mut producers = Producers::new(ReceiptWindow { seconds: seconds as u32, receipts: receipts as u32 });
     for _ in 0..reader.length()? {
         let producer = Name::from(reader.string()?);
         for _ in 0..reader.length()? {
@@ -222,7 +223,7 @@ pub fn write(writer: &mut Writer, stream: &Stream) {
     stream.groups().for_each(|group| write_group(writer, group));
 }
 
-fn pack_node(listpack: &mut Builder, node: &Node) {
+fn pack_node(listpack: &mut Builder, node: &StreamNode) {
     listpack.clear();
     [node.len(), 0, node.names().len()].into_iter().for_each(|count| listpack.integer(count as i64));
     node.names().for_each(|name| listpack.string(&name.text()));

@@ -5,16 +5,16 @@
 //! item: size of the item before (1 or 5 bytes) | tag and value
 //! ```
 
-use super::listpack::{Item, signed};
+use super::listpack::{ListpackItem, signed};
 use super::{Error, Result};
 
 const HEADER_LEN: usize = 10;
 const DAMAGED: Error = Error::Damaged("a ziplist is malformed");
 
 /// The items of a ziplist, each checked as it is read.
-pub struct Items<'a>(&'a [u8]);
+pub struct ZiplistItems<'a>(&'a [u8]);
 
-impl<'a> Items<'a> {
+impl<'a> ZiplistItems<'a> {
     pub fn new(ziplist: &'a [u8]) -> Result<Self> {
         match ziplist.split_first_chunk::<HEADER_LEN>() {
             Some((&[a, b, c, d, ..], [items @ .., 0xff]))
@@ -26,11 +26,11 @@ impl<'a> Items<'a> {
         }
     }
 
-    fn read(&mut self) -> Option<Item<'a>> {
+    fn read(&mut self) -> Option<ListpackItem<'a>> {
         // Taken, so that an error ends the iteration.
         let ([..0xfe, rest @ ..] | [0xfe, _, _, _, _, rest @ ..]) = std::mem::take(&mut self.0) else { return None };
-        let bytes = |start: usize, len: usize| Some((Item::Bytes(rest.get(start..start + len)?), start + len));
-        let integer = |len: usize| Some((Item::Integer(signed(rest.get(1..1 + len)?)), 1 + len));
+        let bytes = |start: usize, len: usize| Some((ListpackItem::Bytes(rest.get(start..start + len)?), start + len));
+        let integer = |len: usize| Some((ListpackItem::Integer(signed(rest.get(1..1 + len)?)), 1 + len));
         let (item, size) = match *rest {
             [len @ ..0x40, ..] => bytes(1, len.into())?,
             [tag @ 0x40..0x80, low, ..] => bytes(2, u16::from_be_bytes([tag & 0x3f, low]).into())?,
@@ -40,7 +40,7 @@ impl<'a> Items<'a> {
             [0xf0, ..] => integer(3)?,
             [0xd0, ..] => integer(4)?,
             [0xe0, ..] => integer(8)?,
-            [tag @ 0xf1..=0xfd, ..] => (Item::Integer((tag - 0xf1).into()), 1),
+            [tag @ 0xf1..=0xfd, ..] => (ListpackItem::Integer((tag - 0xf1).into()), 1),
             _ => return None,
         };
         self.0 = &rest[size..];
@@ -48,8 +48,8 @@ impl<'a> Items<'a> {
     }
 }
 
-impl<'a> Iterator for Items<'a> {
-    type Item = Result<Item<'a>>;
+impl<'a> Iterator for ZiplistItems<'a> {
+    type Item = Result<ListpackItem<'a>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         (!self.0.is_empty()).then(|| self.read().ok_or(DAMAGED))

@@ -6,7 +6,7 @@ use super::follow::{LinkStage, Upstream};
 use super::primary::Phase;
 use super::{Replication, Resyncs};
 use crate::config::{Address, Config};
-use crate::figures::{Figure, Report, Rows};
+use crate::figures::{Figure, FigureRows, Report};
 use crate::protocol::Reply;
 
 impl Replication {
@@ -80,7 +80,7 @@ impl Replication {
                 ("offset", offset.into()),
                 ("lag", lag.into()),
             ];
-            report.row(&Rows { field: "slave", metric: "replica_", label: "index" }, index, &figures);
+            report.row(&FigureRows { field: "slave", metric: "replica_", label: "index" }, index, &figures);
         }
         report.field(
             "master_failover_state",

@@ -30,7 +30,7 @@ use tokio::sync::{Notify, watch};
 
 use self::backlog::Backlog;
 pub use self::backlog::BacklogReader;
-pub use self::failover::{Failover, Request, ShardStatus};
+pub use self::failover::{Failover, OperatorRequest, ShardStatus};
 pub use self::feed::SyncRequest;
 pub use self::history::{History, ReplicationId, Token, Verdict};
 pub use self::primary::{Introduction, Profile, Replica, Resyncs};

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use sha1::{Digest, Sha1};
 
-use super::luajit::{LuaError, LuaResult, Stack, Type, Word};
+use super::luajit::{LuaError, LuaResult, LuaType, Stack, Word};
 use super::to_lua::{LuaReply, push_command_error, push_error_table, wrap};
 use super::to_reply::error_text;
 use super::{Host, ProgramKind, Propagation, lookahead, registration};
@@ -126,7 +126,7 @@ fn with_command<T>(stack: Stack, run: impl FnOnce(&mut dyn Host, Args) -> T) -> 
             Some(number) if number.is_nan() && number.is_sign_negative() => *arg = b"-nan",
             // Adding 0 drops the sign of a zero.
             Some(number) => *arg = text.write(NumberText::float(number + 0.0)),
-            None if stack.type_of(position) == Type::String => {}
+            None if stack.type_of(position) == LuaType::String => {}
             None => return Err("ERR Lua redis lib command arguments must be strings or integers"),
         }
     }

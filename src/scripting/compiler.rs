@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::failure;
 use super::luajit::{LuaResult, Pinned, Stack, Stop};
 use super::registration::{self, Registered};
-use super::sandbox::{Access, Sandbox};
+use super::sandbox::{Sandbox, TableAccess};
 use crate::protocol::Error;
 
 pub(super) struct Compiler {
@@ -21,7 +21,7 @@ impl Compiler {
         Self { sandbox, error_handler: stack.pin() }
     }
 
-    pub fn script(&self, stack: Stack, body: &[u8]) -> Result<(Access, Vec<Pinned>), Error> {
+    pub fn script(&self, stack: Stack, body: &[u8]) -> Result<(TableAccess, Vec<Pinned>), Error> {
         let access =
             compiled(stack, "ERR Error compiling script (new function): ", self.sandbox.compile_script(stack, body))?;
         Ok((access, vec![stack.pin()]))
@@ -40,7 +40,7 @@ impl Compiler {
     }
 
     /// Leaves the location of an error for [`failure::take_location`].
-    pub fn library(&self, stack: Stack, body: &[u8]) -> Result<(Access, BTreeMap<String, Registered>), Error> {
+    pub fn library(&self, stack: Stack, body: &[u8]) -> Result<(TableAccess, BTreeMap<String, Registered>), Error> {
         stack.push_pinned(&self.error_handler);
         let handler = stack.top();
         let access = compiled(stack, "ERR Error compiling function: ", self.sandbox.compile_library(stack, body))?;

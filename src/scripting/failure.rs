@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use super::Flags;
-use super::luajit::{LuaResult, Stack, Stop, Type, Word};
+use super::ScriptFlags;
+use super::luajit::{LuaResult, LuaType, Stack, Stop, Word};
 use super::to_lua::COUNTED;
 use super::to_reply::error_text;
 use crate::protocol::Error;
@@ -43,12 +43,12 @@ pub(super) fn take_location(stack: Stack) -> Option<Vec<u8>> {
 /// Whether the value on top, which a script returned, is an error reply.
 #[inline]
 pub(super) fn is_error_reply(stack: Stack) -> bool {
-    if stack.type_of(-1) != Type::Table || !stack.may_have_fields(-1) {
+    if stack.type_of(-1) != LuaType::Table || !stack.may_have_fields(-1) {
         return false;
     }
     stack.push_word(Word::Err);
     stack.raw_get(-2);
-    let is_error = stack.type_of(-1) == Type::String;
+    let is_error = stack.type_of(-1) == LuaType::String;
     stack.pop(1);
     is_error
 }
@@ -64,15 +64,15 @@ pub(super) fn describe(stack: Stack) -> Vec<u8> {
     }
     let plain = |text: &[u8]| [b"ERR ", error_text(text)].concat();
     match stack.type_of(-1) {
-        Type::Table => {
+        LuaType::Table => {
             stack.get_field(-1, "err");
             let text = stack.to_bytes(-1).map_or_else(|| plain(b"unknown error"), |text| error_text(text).to_vec());
             stack.pop(1);
             text
         }
-        Type::String | Type::Number => plain(stack.to_bytes(-1).unwrap_or_default()),
-        Type::Nil => plain(b"nil"),
-        Type::Boolean => plain(stack.truthy(-1).to_string().as_bytes()),
+        LuaType::String | LuaType::Number => plain(stack.to_bytes(-1).unwrap_or_default()),
+        LuaType::Nil => plain(b"nil"),
+        LuaType::Boolean => plain(stack.truthy(-1).to_string().as_bytes()),
         other => plain(format!("{}: {:#x}", other.name(), stack.address(-1)).as_bytes()),
     }
 }
@@ -85,7 +85,7 @@ impl Failure {
 
     /// For the error value on top, which the program raised or returned.
     #[cold]
-    pub(super) fn new(stack: Stack, name: &str, flags: Flags) -> Self {
+    pub(super) fn new(stack: Stack, name: &str, flags: ScriptFlags) -> Self {
         let mut text = describe(stack);
         let (location, mut traceback) = (take_location(stack), Vec::new());
         if let Some(location) = &location {
@@ -95,9 +95,15 @@ impl Failure {
         let stopped = stack.stopped().is_some();
         let is_crash = stopped || location.is_some() || !is_error_reply(stack);
         let counted = !stopped
-            && stack.type_of(-1) == Type::Table
-            && stack.get_field(-1, COUNTED) != Type::Nil
+            && stack.type_of(-1) == LuaType::Table
+            && stack.get_field(-1, COUNTED) != LuaType::Nil
             && stack.truthy(-1);
-        Self { error: Error::new(text), undo: stopped || flags.contains(Flags::ATOMIC), counted, is_crash, traceback }
+        Self {
+            error: Error::new(text),
+            undo: stopped || flags.contains(ScriptFlags::ATOMIC),
+            counted,
+            is_crash,
+            traceback,
+        }
     }
 }

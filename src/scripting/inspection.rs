@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use super::{Flags, GlobalUse, Header, Limits, Vm, failure, shebang};
+use super::{GlobalUse, LibraryHeader, Limits, ScriptFlags, Vm, failure, shebang};
 use crate::protocol::Error;
 
 const MEMORY_LIMIT: usize = 1 << 30;
@@ -38,7 +38,7 @@ pub type Environment = BTreeMap<String, BTreeSet<String>>;
 #[derive(Debug)]
 pub struct InspectedFunction {
     pub name: String,
-    pub flags: Flags,
+    pub flags: ScriptFlags,
     /// Where it is registered.
     pub line: u32,
     /// Where its callback is defined.
@@ -54,7 +54,7 @@ fn line_in(text: &[u8]) -> Option<u32> {
 /// Loads `source` as a server would.
 pub fn inspect_library(source: &[u8]) -> Inspection {
     let mut inspection = Inspection::default();
-    if let Err(error) = Header::parse(source) {
+    if let Err(error) = LibraryHeader::parse(source) {
         inspection.refusal = Some((1, error));
         return inspection;
     }
@@ -125,7 +125,7 @@ mod tests {
         assert!(found.refusal.is_none());
         assert_eq!(
             (&*found.functions[0].name, found.functions[0].flags, found.functions[0].line),
-            ("f", Flags::ATOMIC, 2)
+            ("f", ScriptFlags::ATOMIC, 2)
         );
         assert_eq!(found.functions[0].callback_lines, 3..=4);
         let bad = inspect_globals(source).unwrap().bad;

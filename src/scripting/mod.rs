@@ -23,11 +23,11 @@ mod to_reply;
 mod vm;
 
 pub use catalogue::cache::{DIGEST_LEN, ScriptCache};
-pub use catalogue::flags::Flags;
+pub use catalogue::flags::ScriptFlags;
 pub use catalogue::libraries::{Libraries, Library, OnClash, StockObstacle};
 pub use catalogue::program::{Program, ProgramKind, sha1_hex};
 use catalogue::shebang;
-pub use catalogue::shebang::Header;
+pub use catalogue::shebang::LibraryHeader;
 pub use dialect::{Extension, lexer, translate};
 pub use failure::Failure;
 pub use host::{Host, Propagation};
@@ -37,4 +37,4 @@ pub use inspection::{
 pub use luajit::Alarm;
 pub use sandbox::GlobalUse;
 pub use statistics::{Statistics, Summary};
-pub use vm::{Input, Limits, Prepared, RandomState, Vm};
+pub use vm::{CallInput, Limits, Prepared, RandomState, Vm};

@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::api::failure;
-use super::luajit::{Index, LuaResult, Pinned, Stack, Type};
-use super::{Flags, shebang};
+use super::luajit::{Index, LuaResult, LuaType, Pinned, Stack};
+use super::{ScriptFlags, shebang};
 
 pub(super) struct Registered {
     /// How many were registered before it.
     pub index: usize,
-    pub flags: Flags,
+    pub flags: ScriptFlags,
     pub description: Option<Vec<u8>>,
     pub callback: Pinned,
     /// `@chunk:line` of the registration.
@@ -31,7 +31,7 @@ pub(super) fn collect<T>(stack: Stack, load: impl FnOnce() -> T) -> (T, BTreeMap
 #[derive(Default)]
 struct Arguments {
     name: Vec<u8>,
-    flags: Flags,
+    flags: ScriptFlags,
     description: Option<Vec<u8>>,
 }
 
@@ -41,7 +41,7 @@ fn read_arguments(stack: Stack) -> Result<Arguments, &'static str> {
         1 => read_named(stack),
         2 => {
             let name = stack.to_bytes(1).ok_or("first argument to redis.register_function must be a string")?;
-            if stack.type_of(2) != Type::Function {
+            if stack.type_of(2) != LuaType::Function {
                 return Err("second argument to redis.register_function must be a function");
             }
             Ok(Arguments { name: name.to_vec(), ..Arguments::default() })
@@ -51,7 +51,7 @@ fn read_arguments(stack: Stack) -> Result<Arguments, &'static str> {
 }
 
 fn read_named(stack: Stack) -> Result<Arguments, &'static str> {
-    if stack.type_of(1) != Type::Table {
+    if stack.type_of(1) != LuaType::Table {
         return Err("calling redis.register_function with a single argument is only applicable to Lua table \
                     (representing named arguments).");
     }
@@ -59,7 +59,7 @@ fn read_named(stack: Stack) -> Result<Arguments, &'static str> {
     let text = |problem| stack.to_bytes(-1).map(<[u8]>::to_vec).ok_or(problem);
     stack.set_top(3);
     while stack.next(1) {
-        if !matches!(stack.type_of(-2), Type::String | Type::Number) {
+        if !matches!(stack.type_of(-2), LuaType::String | LuaType::Number) {
             return Err("named argument key given to redis.register_function is not a string");
         }
         match &*stack.bytes(-2).unwrap_or_default().to_ascii_lowercase() {
@@ -70,7 +70,7 @@ fn read_named(stack: Stack) -> Result<Arguments, &'static str> {
                 let description = text("description argument given to redis.register_function must be a string")?;
                 arguments.description = Some(description);
             }
-            b"callback" if stack.type_of(-1) == Type::Function => {
+            b"callback" if stack.type_of(-1) == LuaType::Function => {
                 stack.push_copy(-1);
                 stack.replace(2);
             }
@@ -81,17 +81,17 @@ fn read_named(stack: Stack) -> Result<Arguments, &'static str> {
         stack.pop(1);
     }
     arguments.name = name.ok_or("redis.register_function must get a function name argument")?;
-    if stack.type_of(2) != Type::Function {
+    if stack.type_of(2) != LuaType::Function {
         return Err("redis.register_function must get a callback argument");
     }
     Ok(arguments)
 }
 
-fn read_flags(stack: Stack, list: Index) -> Result<Flags, &'static str> {
-    if stack.type_of(list) != Type::Table {
+fn read_flags(stack: Stack, list: Index) -> Result<ScriptFlags, &'static str> {
+    if stack.type_of(list) != LuaType::Table {
         return Err("flags argument to redis.register_function must be a table representing function flags");
     }
-    let mut flags = Flags::empty();
+    let mut flags = ScriptFlags::empty();
     for position in 1.. {
         stack.get_item(list, position);
         let (ended, name) = (stack.is_none_or_nil(-1), stack.bytes(-1).map(<[u8]>::to_ascii_lowercase));
@@ -99,7 +99,7 @@ fn read_flags(stack: Stack, list: Index) -> Result<Flags, &'static str> {
         if ended {
             break;
         }
-        flags |= name.and_then(|name| Flags::named(&name)).ok_or("unknown flag given")?;
+        flags |= name.and_then(|name| ScriptFlags::named(&name)).ok_or("unknown flag given")?;
     }
     Ok(flags)
 }

@@ -18,7 +18,7 @@ const RECENT_CALLS: u64 = 512;
 
 #[derive(Default)]
 pub struct Statistics {
-    tallies: Mutex<Vec<Arc<Tally>>>,
+    tallies: Mutex<Vec<Arc<CallTally>>>,
     is_called_by_library: AtomicBool,
 }
 
@@ -37,7 +37,7 @@ pub struct Summary {
 
 #[derive(Default)]
 #[repr(align(64))]
-struct Tally {
+struct CallTally {
     calls: Counter,
     errors: Counter,
     crashes: Counter,
@@ -49,7 +49,7 @@ struct Tally {
     latest_errors: Mutex<LatestErrors>,
 }
 
-impl Tally {
+impl CallTally {
     #[cold]
     fn take_checkpoint(&self) {
         let mut checkpoints = self.checkpoints.lock();
@@ -71,7 +71,7 @@ impl Statistics {
         for tally in tallies.iter() {
             recent.add_since(&tally.times, tally.checkpoints.lock().as_ref().map_or(&start, |both| &both[0]));
         }
-        let sum = |counter: fn(&Tally) -> &Counter| tallies.iter().map(|tally| counter(tally).get()).sum::<u64>();
+        let sum = |counter: fn(&CallTally) -> &Counter| tallies.iter().map(|tally| counter(tally).get()).sum::<u64>();
         Summary {
             calls: sum(|tally| &tally.calls),
             errors: sum(|tally| &tally.errors),
@@ -118,7 +118,7 @@ impl Statistics {
 }
 
 /// One Lua state's handle on a program's statistics.
-pub(super) struct Recorder(Arc<Tally>);
+pub(super) struct Recorder(Arc<CallTally>);
 
 impl Recorder {
     #[inline]

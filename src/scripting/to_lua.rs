@@ -17,7 +17,7 @@ const OPEN_LIST_ROOM: usize = 8;
 const FIELD_BYTES: usize = 48;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Shape {
+enum TableShape {
     List,
     Map,
     Set,
@@ -26,7 +26,7 @@ enum Shape {
 /// A table on the stack that still lacks items.
 #[derive(Clone, Copy)]
 struct Unfinished {
-    shape: Shape,
+    shape: TableShape,
     given: usize,
     wanted: usize,
     /// A list that has had a nil, and so grows item by item as it does in Redis.
@@ -64,8 +64,10 @@ impl<'a> LuaReply<'a> {
     /// Where the next value goes, if that is in a list and does not complete it.
     #[inline(always)]
     fn take_inner_position(&mut self) -> Option<i32> {
-        let list =
-            self.innermost.as_mut().filter(|table| table.shape == Shape::List && table.given + 1 < table.wanted)?;
+        let list = self
+            .innermost
+            .as_mut()
+            .filter(|table| table.shape == TableShape::List && table.given + 1 < table.wanted)?;
         self.stack.stopped().is_none().then(|| {
             list.given += 1;
             list.given as i32
@@ -78,11 +80,11 @@ impl<'a> LuaReply<'a> {
             table.given += 1;
             match table.shape {
                 // Nobody will see the rest of a reply that broke the memory limit.
-                Shape::List if stack.stopped().is_some() => stack.pop(1),
-                Shape::List => stack.set_item(-2, table.given as i32),
-                Shape::Map if table.given % 2 == 1 => {}
-                Shape::Map => _ = stack.raw_set(-3),
-                Shape::Set => {
+                TableShape::List if stack.stopped().is_some() => stack.pop(1),
+                TableShape::List => stack.set_item(-2, table.given as i32),
+                TableShape::Map if table.given % 2 == 1 => {}
+                TableShape::Map => _ = stack.raw_set(-3),
+                TableShape::Set => {
                     stack.push_boolean(true);
                     stack.raw_set(-3);
                 }
@@ -96,15 +98,15 @@ impl<'a> LuaReply<'a> {
 
     fn close(&mut self) {
         match std::mem::replace(&mut self.innermost, self.outer.pop()).map(|table| table.shape) {
-            Some(Shape::Map) => wrap(self.stack, Word::Map),
-            Some(Shape::Set) => wrap(self.stack, Word::Set),
+            Some(TableShape::Map) => wrap(self.stack, Word::Map),
+            Some(TableShape::Set) => wrap(self.stack, Word::Set),
             _ => {}
         }
     }
 
     /// Starts to fill the table on top.
     #[inline]
-    fn open(&mut self, shape: Shape, wanted: usize) {
+    fn open(&mut self, shape: TableShape, wanted: usize) {
         if let Some(outer) = self.innermost {
             self.outer.push(outer);
         }
@@ -119,23 +121,23 @@ impl<'a> LuaReply<'a> {
     fn open_list(&mut self, len: usize, stride: u16) {
         let is_whole_reply = self.innermost.is_none();
         self.stack.push_list(len * usize::from(stride));
-        self.open(Shape::List, len * usize::from(stride));
+        self.open(TableShape::List, len * usize::from(stride));
         if is_whole_reply {
             lookahead::follow(self.stack, len, stride);
         }
     }
 
     /// Redis adds the fields to an empty table. Valkey makes one of the right size.
-    fn open_keyed(&mut self, shape: Shape, fields: usize) {
+    fn open_keyed(&mut self, shape: TableShape, fields: usize) {
         let stack = self.stack;
         let is_sized = stack.key_order() == KeyOrder::Valkey && stack.check_memory(fields * FIELD_BYTES).is_ok();
         stack.push_table(0, if is_sized { fields } else { 0 });
-        self.open(shape, if shape == Shape::Map { 2 * fields } else { fields });
+        self.open(shape, if shape == TableShape::Map { 2 * fields } else { fields });
     }
 
     #[cold]
     fn push_nil(&mut self) {
-        let list = self.innermost.as_mut().filter(|table| table.shape == Shape::List && !table.has_hole);
+        let list = self.innermost.as_mut().filter(|table| table.shape == TableShape::List && !table.has_hole);
         if let Some(list) = list.filter(|_| self.stack.key_order() == KeyOrder::Redis) {
             list.has_hole = true;
             self.stack.fit_list(list.given, grown_room(list.given));
@@ -264,11 +266,11 @@ impl Reply for LuaReply<'_> {
     }
 
     fn map(&mut self, pairs: usize) {
-        if self.is_resp2() { self.pairs(pairs) } else { self.open_keyed(Shape::Map, pairs) }
+        if self.is_resp2() { self.pairs(pairs) } else { self.open_keyed(TableShape::Map, pairs) }
     }
 
     fn set(&mut self, len: usize) {
-        if self.is_resp2() { self.array(len) } else { self.open_keyed(Shape::Set, len) }
+        if self.is_resp2() { self.array(len) } else { self.open_keyed(TableShape::Set, len) }
     }
 
     fn push(&mut self, len: usize) {
@@ -277,7 +279,7 @@ impl Reply for LuaReply<'_> {
 
     fn open_array(&mut self) -> OpenArray {
         self.stack.push_table(OPEN_LIST_ROOM, 0);
-        self.open(Shape::List, usize::MAX);
+        self.open(TableShape::List, usize::MAX);
         OpenArray(0)
     }
 

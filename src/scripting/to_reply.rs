@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::luajit::{LuaResult, Stack, Type, ValueRef, View, Word};
+use super::luajit::{LuaResult, LuaType, Stack, ValueRef, View, Word};
 use super::stand_in::see_through_top;
 use super::to_lua::on_one_line;
 use crate::protocol::{Error, Protocol, Reply, RespReply};
@@ -14,7 +14,7 @@ use crate::protocol::{Error, Protocol, Reply, RespReply};
 const MOST_BYTES_UNCHECKED: usize = 1 << 20;
 
 /// A table on the stack whose items are being written.
-enum Walk {
+enum TableWalk {
     List {
         written: i32,
         len: i32,
@@ -51,7 +51,7 @@ fn write_scalar(stack: Stack, value: View, reply: &mut RespReply) -> bool {
 #[inline(never)]
 fn write_table(stack: Stack, reply: &mut RespReply) -> LuaResult<()> {
     let start = reply.bytes.len();
-    let mut walks = SmallVec::<[Walk; 8]>::new();
+    let mut walks = SmallVec::<[TableWalk; 8]>::new();
     loop {
         if stack.read(-1, |value| write_scalar(stack, value, reply)) {
             stack.pop(1);
@@ -74,7 +74,7 @@ fn write_table(stack: Stack, reply: &mut RespReply) -> LuaResult<()> {
     }
 }
 
-impl Walk {
+impl TableWalk {
     #[inline]
     fn push_next(&mut self, stack: Stack) -> bool {
         match self {
@@ -99,18 +99,18 @@ impl Walk {
 }
 
 /// The fields that make a table something other than a list, in the order in which Redis looks for them.
-const MARKERS: [(Word, Type); 7] = [
-    (Word::Err, Type::String),
-    (Word::Ok, Type::String),
-    (Word::Double, Type::Number),
-    (Word::BigNumber, Type::String),
-    (Word::Verbatim, Type::Table),
-    (Word::Map, Type::Table),
-    (Word::Set, Type::Table),
+const MARKERS: [(Word, LuaType); 7] = [
+    (Word::Err, LuaType::String),
+    (Word::Ok, LuaType::String),
+    (Word::Double, LuaType::Number),
+    (Word::BigNumber, LuaType::String),
+    (Word::Verbatim, LuaType::Table),
+    (Word::Map, LuaType::Table),
+    (Word::Set, LuaType::Table),
 ];
 
 /// Writes the table on top and pops it, or writes its header and gives the walk over its items.
-fn open(stack: Stack, reply: &mut RespReply) -> Option<Walk> {
+fn open(stack: Stack, reply: &mut RespReply) -> Option<TableWalk> {
     for (marker, wanted) in MARKERS.into_iter().take_while(|_| stack.may_have_fields(-1)) {
         stack.push_word(marker);
         stack.raw_get(-2);
@@ -139,7 +139,7 @@ fn open(stack: Stack, reply: &mut RespReply) -> Option<Walk> {
 
 /// Writes the leading scalars straight from the table's array: for most lists, that is all.
 #[inline]
-fn open_list(stack: Stack, reply: &mut RespReply) -> Option<Walk> {
+fn open_list(stack: Stack, reply: &mut RespReply) -> Option<TableWalk> {
     let (written, len) = stack.read(-1, |value| {
         let View::Table(table) = value else { return (0, 0) };
         let listed = table.array().iter().take_while(|item| !item.is_nil()).count();
@@ -152,13 +152,13 @@ fn open_list(stack: Stack, reply: &mut RespReply) -> Option<Walk> {
         (table.array()[..listed].iter().take_while(write).count(), len)
     });
     if written < len {
-        return Some(Walk::List { written: written as i32, len: len as i32 });
+        return Some(TableWalk::List { written: written as i32, len: len as i32 });
     }
     stack.pop(1);
     None
 }
 
-fn open_keyed(stack: Stack, marker: Word, reply: &mut RespReply) -> Walk {
+fn open_keyed(stack: Stack, marker: Word, reply: &mut RespReply) -> TableWalk {
     stack.replace(-2);
     see_through_top(stack);
     let mut len = 0;
@@ -170,10 +170,10 @@ fn open_keyed(stack: Stack, marker: Word, reply: &mut RespReply) -> Walk {
     stack.push_nil();
     if matches!(marker, Word::Map) {
         reply.map(len);
-        return Walk::Map { value_is_next: false };
+        return TableWalk::Map { value_is_next: false };
     }
     reply.set(len);
-    Walk::Set
+    TableWalk::Set
 }
 
 fn write_verbatim(stack: Stack, reply: &mut RespReply) -> bool {

@@ -25,7 +25,7 @@ use tracing::{info, warn};
 use self::net::Peer;
 use self::process::Process;
 use crate::cluster::coordinator::Coordinator;
-use crate::commands::{Family, Group, Spec};
+use crate::commands::{Family, Spec, Topic};
 use crate::config::Config;
 use crate::engine::{Conditions, Engine, Transaction};
 use crate::persistence::Persistence;
@@ -86,11 +86,11 @@ fn families(has_coordinator: bool) -> impl Iterator<Item = &'static Family<Serve
 }
 
 /// The commands that the server adds to the engine's.
-pub fn commands() -> impl Iterator<Item = (Group, Spec)> {
+pub fn commands() -> impl Iterator<Item = (Topic, Spec)> {
     specs(false)
 }
 
-fn specs(has_coordinator: bool) -> impl Iterator<Item = (Group, Spec)> {
+fn specs(has_coordinator: bool) -> impl Iterator<Item = (Topic, Spec)> {
     families(has_coordinator).flat_map(|family| family.commands.iter().map(|command| (family.group, command.spec)))
 }
 
@@ -127,7 +127,7 @@ fn start(args: Vec<OsString>) -> anyhow::Result<()> {
     // Signals have a thread of their own, so that no script can hold them up.
     let control = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = control.block_on(async {
-        let mut signals = shutdown::Signals::catch()?;
+        let mut signals = shutdown::StopSignals::catch()?;
         let workers = net::Threads::start(config.worker_threads())?;
         let (listeners, _socket_file) = {
             let _first = workers.first().enter();

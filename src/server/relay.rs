@@ -15,12 +15,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::warn;
 
-use super::cluster::Link;
+use super::cluster::ShardLink;
 use super::{Peer, Server, ServerFn};
 use crate::cluster::ShardMember;
 use crate::cluster::coordinator::ClusterView;
 use crate::commands::Arity::AtLeast;
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::engine::{Bundle, MAX_RELAY_BYTES, Spread, Transaction, deliver_relayed};
 use crate::protocol::{Args, Error, Outcome, Reply, parse};
 
@@ -31,7 +31,7 @@ const MAX_AGE: Duration = Duration::from_secs(10);
 const MAX_SENDERS: usize = 10_000;
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Cluster,
+    group: Topic::Cluster,
     commands: &[Command::new("cluster|relay", receive as ServerFn)
         .arity(AtLeast(6))
         .flags(Flags::ADMIN.union(Flags::NO_SCRIPT).union(Flags::LOADING).union(Flags::STALE))
@@ -165,7 +165,7 @@ async fn send_all(server: Arc<Server>, shard: String, node: ShardMember, mut que
             let send = async {
                 let mut open = match link.take() {
                     Some(open) => open,
-                    None => Link::to_member(&shard, &node, server.engine.config()).await?,
+                    None => ShardLink::to_member(&shard, &node, server.engine.config()).await?,
                 };
                 open.call_encoded(&request).await.map(|_| open)
             };

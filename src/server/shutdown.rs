@@ -9,13 +9,13 @@ use tracing::{info, warn};
 
 use super::process::Process;
 use super::{Peer, Server, ServerFn};
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::config::ShutdownFlags;
 use crate::engine::{Pause, PauseCause, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply};
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Server,
+    group: Topic::Server,
     commands: &[Command::new("shutdown", shutdown as ServerFn)
         .flags(Flags::ADMIN.union(Flags::NO_SCRIPT).union(Flags::NO_MULTI))
         .flags(Flags::LOADING.union(Flags::STALE).union(Flags::ALLOW_BUSY))
@@ -26,12 +26,12 @@ pub const FAMILY: Family<ServerFn> = Family {
 #[derive(Default)]
 pub struct Requests(watch::Sender<Option<ShutdownFlags>>);
 
-pub struct Signals {
+pub struct StopSignals {
     interrupt: Signal,
     terminate: Signal,
 }
 
-impl Signals {
+impl StopSignals {
     pub fn catch() -> io::Result<Self> {
         // Past a limit on file size, a write should fail and not end the process. The handler outlives this stream.
         let _ = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
@@ -68,7 +68,7 @@ fn shutdown(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn R
 }
 
 /// Waits for a signal, and records it as a request.
-async fn signalled(server: &Server, signals: &mut Signals) {
+async fn signalled(server: &Server, signals: &mut StopSignals) {
     let (name, flags) = tokio::select! {
         _ = signals.interrupt.recv() => ("SIGINT", server.engine.config().shutdown_on_sigint),
         _ = signals.terminate.recv() => ("SIGTERM", server.engine.config().shutdown_on_sigterm),
@@ -80,7 +80,7 @@ async fn signalled(server: &Server, signals: &mut Signals) {
 }
 
 /// Returns once a signal or a client has asked for a shutdown.
-pub async fn requested(server: &Server, signals: &mut Signals) {
+pub async fn requested(server: &Server, signals: &mut StopSignals) {
     let mut requests = server.shutdown.0.subscribe();
     tokio::select! {
         () = signalled(server, signals) => {}
@@ -90,7 +90,7 @@ pub async fn requested(server: &Server, signals: &mut Signals) {
 }
 
 /// Returns when the process should exit. A shutdown that would lose data is called off, unless it is forced.
-pub async fn run(server: &Arc<Server>, mut signals: Signals, process: &Process) {
+pub async fn run(server: &Arc<Server>, mut signals: StopSignals, process: &Process) {
     loop {
         requested(server, &mut signals).await;
         let pause = || server.engine.pause(PauseCause::Shutdown, Pause { all: false, until: None });

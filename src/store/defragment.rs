@@ -10,7 +10,7 @@ const LEAST_WASTE: usize = 1 << 20;
 /// Decides when a pass is due, and takes it a step at a time.
 #[derive(Default)]
 pub struct Defragmenter {
-    pass: Option<Pass>,
+    pass: Option<DefragmentPass>,
     /// What the last pass could not free.
     stubborn_waste: usize,
     /// The slab's bytes in use when a pass was last considered.
@@ -19,7 +19,7 @@ pub struct Defragmenter {
 }
 
 /// Databases, partitions and segments are walked backwards, so that a merge never moves a record behind the walk.
-struct Pass {
+struct DefragmentPass {
     _evacuation: Evacuation,
     /// The slab's bytes in use and wasted, at the start.
     used: usize,
@@ -57,7 +57,7 @@ impl Defragmenter {
         // Records that a snapshot shares cannot move.
         if is_due && !self.is_running() && !store.is_holding_more() {
             let (db, segment) = (store.databases.len() - 1, usize::MAX);
-            self.pass = Evacuation::begin().map(|it| Pass {
+            self.pass = Evacuation::begin().map(|it| DefragmentPass {
                 _evacuation: it,
                 used,
                 waste,
@@ -89,7 +89,7 @@ pub struct Looked {
     pub left: u64,
 }
 
-impl Pass {
+impl DefragmentPass {
     /// Returns whether there is more to do.
     fn step(&mut self, store: &mut Store, looked: &mut Looked) -> bool {
         let (mut lost, mut gained) = (0, 0);

@@ -124,7 +124,7 @@ struct Changes {
 
 /// The point that [`Store::roll_back`] returns to.
 #[must_use]
-pub struct Savepoint {
+pub struct StoreSavepoint {
     count: u64,
     written: usize,
     events: usize,
@@ -284,10 +284,10 @@ impl Store {
 
     /// Starts recording undo. Savepoints do not nest: end this one with [`Store::keep`] or [`Store::roll_back`].
     #[inline]
-    pub fn savepoint(&mut self) -> Savepoint {
+    pub fn savepoint(&mut self) -> StoreSavepoint {
         let Changes { count, undo, interests, events, trail, .. } = &mut self.changes;
         (undo.recording, undo.created) = (true, 0);
-        Savepoint { count: *count, written: interests.mark(), events: events.pending.len(), trail: trail.len() }
+        StoreSavepoint { count: *count, written: interests.mark(), events: events.pending.len(), trail: trail.len() }
     }
 
     pub fn is_recording(&self) -> bool {
@@ -307,7 +307,7 @@ impl Store {
     }
 
     #[inline]
-    pub fn keep(&mut self, _: Savepoint) {
+    pub fn keep(&mut self, _: StoreSavepoint) {
         self.changes.undo.reset();
     }
 
@@ -334,7 +334,7 @@ impl Store {
         }
     }
 
-    pub fn roll_back(&mut self, savepoint: Savepoint) {
+    pub fn roll_back(&mut self, savepoint: StoreSavepoint) {
         let Undo { steps, bytes, checkpoint, .. } = std::mem::take(&mut self.changes.undo);
         if let Some(databases) = checkpoint {
             self.databases = databases;

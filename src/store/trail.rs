@@ -16,7 +16,7 @@ pub enum Mark {
     Everything,
 }
 
-struct Step {
+struct TrailStep {
     mark: Mark,
     author: u64,
     key: Range<usize>,
@@ -29,7 +29,7 @@ pub struct Trail {
     pub is_kept: bool,
     /// The client that is making changes, or 0.
     pub author: u64,
-    steps: Vec<Step>,
+    steps: Vec<TrailStep>,
     keys: Vec<u8>,
 }
 
@@ -56,7 +56,7 @@ impl Trail {
         }
         let (mark, key) =
             if self.held_bytes() + key.len() > MAX_BYTES { (Mark::Everything, &[][..]) } else { (mark, key) };
-        self.steps.push(Step { mark, author, key: self.keys.len()..self.keys.len() + key.len() });
+        self.steps.push(TrailStep { mark, author, key: self.keys.len()..self.keys.len() + key.len() });
         self.keys.extend_from_slice(key);
     }
 
@@ -83,7 +83,7 @@ impl Trail {
         self.steps.truncate(len);
         self.keys.truncate(self.steps.last().map_or(0, |step| step.key.end));
         if len == 0 {
-            self.steps.shrink_to(KEPT_BYTES / size_of::<Step>());
+            self.steps.shrink_to(KEPT_BYTES / size_of::<TrailStep>());
             self.keys.shrink_to(KEPT_BYTES);
         }
     }

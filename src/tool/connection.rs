@@ -15,7 +15,7 @@ pub const REPLY_TIME: Duration = Duration::from_secs(30);
 /// Certificates for `rediss://` URLs.
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "TLS")]
-pub struct Tls {
+pub struct TlsFiles {
     /// Trust this authority in place of the system's
     #[arg(long, env = "MOONWAKE_CACERT", value_name = "PEM")]
     cacert: Option<PathBuf>,
@@ -27,7 +27,7 @@ pub struct Tls {
     key: Option<PathBuf>,
 }
 
-impl Tls {
+impl TlsFiles {
     /// Each file that is set, with its option's name.
     pub fn files(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
         let all = [("cacert", &self.cacert), ("cert", &self.cert), ("key", &self.key)];
@@ -54,11 +54,11 @@ pub fn without_credentials(text: &str) -> String {
 #[derive(Clone)]
 pub struct Target {
     info: ConnectionInfo,
-    tls: Tls,
+    tls: TlsFiles,
 }
 
 impl Target {
-    pub fn parse(url: &str, tls: &Tls) -> Result<Self> {
+    pub fn parse(url: &str, tls: &TlsFiles) -> Result<Self> {
         let parsed = url.parse::<ConnectionInfo>().ok().filter(|info| !matches!(info.addr(), ConnectionAddr::Unix(_)));
         let Some(info) = parsed else {
             let shown = without_credentials(url);
@@ -84,7 +84,7 @@ impl Target {
         let info: ConnectionInfo = format!("redis://127.0.0.1:{port}").parse()?;
         let settings =
             password.into_iter().fold(info.redis_settings().clone(), |it, password| it.set_password(password));
-        Ok(Self { info: info.set_redis_settings(settings), tls: Tls::default() })
+        Ok(Self { info: info.set_redis_settings(settings), tls: TlsFiles::default() })
     }
 
     /// Another member of the same topology, reached in the same way.
@@ -147,7 +147,7 @@ impl Target {
         moved.unwrap_or_else(|| url.to_owned())
     }
 
-    pub fn connect(&self) -> Result<Connection> {
+    pub fn connect(&self) -> Result<ServerConnection> {
         let client = if self.uses_tls() {
             redis::Client::build_with_tls(self.info.clone(), self.tls.certificates()?)
         } else {
@@ -157,7 +157,7 @@ impl Target {
         let link = client.get_connection_with_timeout(CONNECT_TIME).map_err(|error| self.explain(&error))?;
         link.set_write_timeout(Some(REPLY_TIME))?;
         link.set_read_timeout(Some(REPLY_TIME))?;
-        Ok(Connection { link, target: self.clone(), db: self.info.redis_settings().db() })
+        Ok(ServerConnection { link, target: self.clone(), db: self.info.redis_settings().db() })
     }
 
     /// What went wrong, and what to do about it.
@@ -200,13 +200,13 @@ impl fmt::Display for Target {
 #[error("{0}: use another user, or widen its ACL rules")]
 pub struct NotPermitted(String);
 
-pub struct Connection {
+pub struct ServerConnection {
     pub link: redis::Connection,
     pub target: Target,
     db: i64,
 }
 
-impl Connection {
+impl ServerConnection {
     pub fn ask<T: FromRedisValue>(&mut self, command: &redis::Cmd) -> Result<T> {
         command.query(&mut self.link).map_err(|error| self.target.explain(&error))
     }
@@ -249,9 +249,9 @@ impl Connection {
 }
 
 /// A reply that is a map.
-pub struct Record(HashMap<String, redis::Value>);
+pub struct MapReply(HashMap<String, redis::Value>);
 
-impl FromRedisValue for Record {
+impl FromRedisValue for MapReply {
     /// Unlike a `HashMap`, it takes errors as values like any other.
     fn from_redis_value(value: redis::Value) -> Result<Self, redis::ParsingError> {
         let fields = value.into_map_iter().map_err(|_| "a map was expected")?;
@@ -259,7 +259,7 @@ impl FromRedisValue for Record {
     }
 }
 
-impl Record {
+impl MapReply {
     pub fn take_value(&mut self, name: &str) -> Result<redis::Value> {
         self.0.remove(name).with_context(|| format!("no {name}"))
     }

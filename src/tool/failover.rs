@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::connection::{Connection, DEFAULT_URL, Fields, Target, Tls, without_credentials};
+use super::connection::{DEFAULT_URL, Fields, ServerConnection, Target, TlsFiles, without_credentials};
 use super::output::{printable, say};
 use super::topology::connect_to_member;
 
@@ -17,7 +17,7 @@ Examples:
   moonwake failover
   moonwake failover redis://node-1:6379 --to node-2:6379
   moonwake failover redis://node-3:6379 --force")]
-pub struct Failover {
+pub struct FailoverOrder {
     /// Any server of the shard
     #[arg(env = "MOONWAKE_URL", hide_env_values = true, default_value = DEFAULT_URL)]
     url: String,
@@ -28,15 +28,15 @@ pub struct Failover {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    tls: Tls,
+    tls: TlsFiles,
 }
 
-struct Node {
-    server: Connection,
+struct Reached {
+    server: ServerConnection,
     info: Fields,
 }
 
-impl Node {
+impl Reached {
     fn at(target: &Target) -> Result<Self> {
         let info = connect_to_member(target)?.info("replication")?;
         ensure!(
@@ -76,15 +76,15 @@ impl Node {
     }
 }
 
-impl Failover {
+impl FailoverOrder {
     pub fn run(self) -> Result<ExitCode> {
         let target = Target::parse(&self.url, &self.tls)?;
         let chosen = self.to.as_deref().map(|address| neighbour(&target, address)).transpose()?;
-        let mut start = match Node::at(&target) {
+        let mut start = match Reached::at(&target) {
             Ok(start) => start,
             // A script keeps it from describing itself, but not from handing over.
             Err(_) if is_busy(&target) => {
-                let mut primary = Node { server: target.connect()?, info: Fields::default() };
+                let mut primary = Reached { server: target.connect()?, info: Fields::default() };
                 let id = chosen.as_ref().map(|chosen| chosen.text("shard_node_id"));
                 return primary.fail_over(&id.map_or(Vec::new(), |id| vec!["TO", id]));
             }
@@ -102,7 +102,7 @@ impl Failover {
             None if start.has_primary() || !self.force => start.fail_over(&[]),
             None => {
                 let others: Vec<_> = start.running().collect();
-                let merit = |node: &Node| (node.has_primary(), node.is_in_sync(), node.offset());
+                let merit = |node: &Reached| (node.has_primary(), node.is_in_sync(), node.offset());
                 let mut best = others.into_iter().fold(start, |a, b| std::cmp::max_by_key(b, a, merit));
                 if best.has_primary() { best.fail_over(&[]) } else { force(best) }
             }
@@ -110,12 +110,12 @@ impl Failover {
     }
 }
 
-fn neighbour(start: &Target, address: &str) -> Result<Node> {
+fn neighbour(start: &Target, address: &str) -> Result<Reached> {
     let address = without_credentials(address);
     let host_and_port = address.rsplit("://").next().and_then(|it| it.trim_end_matches('/').rsplit_once(':'));
     let parsed = host_and_port.and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)));
     let (host, port) = parsed.with_context(|| format!("{} is not HOST:PORT", printable(&address)))?;
-    Node::at(&start.sibling(host, port))
+    Reached::at(&start.sibling(host, port))
 }
 
 fn is_busy(target: &Target) -> bool {
@@ -123,7 +123,7 @@ fn is_busy(target: &Target) -> bool {
     redis::cmd("PING").exec(&mut server.link).is_err_and(|error| error.code() == Some("BUSY"))
 }
 
-fn force(mut node: Node) -> Result<ExitCode> {
+fn force(mut node: Reached) -> Result<ExitCode> {
     let (target, members) = (&node.server.target, printable(&node.text("shard_in_sync").replace(',', ", ")));
     say!("{target} has no primary: {}", printable(node.text("shard_no_primary_reason")));
     say!("Promoting it by force, with its data up to offset {}.", node.offset());

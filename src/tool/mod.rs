@@ -42,15 +42,15 @@ command line, set MOONWAKE_PASSWORD (or REDISCLI_AUTH) and, if needed, MOONWAKE_
 )]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: ToolCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum ToolCommand {
     Up(up::Up),
     Call(call::Call),
-    Status(status::Status),
-    Failover(failover::Failover),
+    Status(status::StatusCommand),
+    Failover(failover::FailoverOrder),
     #[command(subcommand)]
     Functions(functions::Functions),
     #[command(subcommand)]
@@ -78,8 +78,8 @@ pub fn run() -> ExitCode {
     });
     // As with diff(1), 1 is taken by "they differ".
     let trouble = match cli.command {
-        Command::Functions(functions::Functions::Diff(_))
-        | Command::Migrate(migrate::Migrate::Check(_) | migrate::Migrate::Verify(_)) => 2,
+        ToolCommand::Functions(functions::Functions::Diff(_))
+        | ToolCommand::Migrate(migrate::Migrate::Check(_) | migrate::Migrate::Verify(_)) => 2,
         _ => 1,
     };
     dispatch(cli.command).unwrap_or_else(|error| {
@@ -88,17 +88,17 @@ pub fn run() -> ExitCode {
     })
 }
 
-fn dispatch(command: Command) -> Result<ExitCode> {
+fn dispatch(command: ToolCommand) -> Result<ExitCode> {
     match command {
-        Command::Up(up) => up.run(),
-        Command::Call(call) => call.run(),
-        Command::Status(status) => status.run(),
-        Command::Failover(failover) => failover.run(),
-        Command::Functions(functions) => functions.run(),
-        Command::Migrate(migrate) => migrate.run(),
-        Command::Cluster(cluster) => cluster.run(),
-        Command::CheckData(check) => check.run(),
-        Command::Completions { shell } => {
+        ToolCommand::Up(up) => up.run(),
+        ToolCommand::Call(call) => call.run(),
+        ToolCommand::Status(status) => status.run(),
+        ToolCommand::Failover(failover) => failover.run(),
+        ToolCommand::Functions(functions) => functions.run(),
+        ToolCommand::Migrate(migrate) => migrate.run(),
+        ToolCommand::Cluster(cluster) => cluster.run(),
+        ToolCommand::CheckData(check) => check.run(),
+        ToolCommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "moonwake", &mut script);
             say!("{}", String::from_utf8(script)?.trim_end());

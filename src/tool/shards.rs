@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::connection::{Connection, Fields, Record, Target};
+use super::connection::{Fields, MapReply, ServerConnection, Target};
 use super::output::printable;
 use crate::cluster::SlotSet;
 
@@ -40,9 +40,9 @@ pub fn is_coordinated(info: &Fields) -> bool {
 }
 
 /// In order of their first slots.
-pub fn shards(server: &mut Connection) -> Result<Vec<Shard>> {
+pub fn shards(server: &mut ServerConnection) -> Result<Vec<Shard>> {
     let subcommand = if is_sharded(&server.info("default")?) { "NAMEDSHARDS" } else { "SHARDS" };
-    let listed: Vec<Record> = server.ask(redis::cmd("CLUSTER").arg(subcommand))?;
+    let listed: Vec<MapReply> = server.ask(redis::cmd("CLUSTER").arg(subcommand))?;
     let mut shards = listed.into_iter().map(|shard| read(shard, &server.target)).collect::<Result<Vec<_>>>()?;
     shards.sort_by_cached_key(|shard| (shard.slots.iter().next().unwrap_or(u16::MAX), shard.name.clone()));
     for (shard, number) in shards.iter_mut().zip(1..).filter(|(shard, _)| shard.name.is_empty()) {
@@ -52,15 +52,15 @@ pub fn shards(server: &mut Connection) -> Result<Vec<Shard>> {
 }
 
 /// Those of the server's cluster, or none unless it [`is_sharded`].
-pub fn shards_around(server: &mut Connection) -> Result<Vec<Shard>> {
+pub fn shards_around(server: &mut ServerConnection) -> Result<Vec<Shard>> {
     if is_sharded(&server.info("default")?) { shards(server) } else { Ok(Vec::new()) }
 }
 
-fn read(mut shard: Record, asked: &Target) -> Result<Shard> {
+fn read(mut shard: MapReply, asked: &Target) -> Result<Shard> {
     let bounds: Vec<u16> = shard.take("slots")?;
     let slots = bounds.as_chunks().0.iter().flat_map(|[first, last]| *first..=*last).collect();
     let (mut primary, mut others) = (None, Vec::new());
-    for mut node in shard.take::<Vec<Record>>("nodes")? {
+    for mut node in shard.take::<Vec<MapReply>>("nodes")? {
         let tls_port = node.take("tls-port").ok().filter(|_| asked.uses_tls());
         let host = node.take::<String>("endpoint").ok().filter(|host| !matches!(&**host, "" | "?"));
         let target = asked.sibling(

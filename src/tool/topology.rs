@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::connection::{Connection, Fields, Target};
+use super::connection::{Fields, ServerConnection, Target};
 use super::shards::{is_sharded, shards};
 
 /// A member that takes longer is reported as not answering, so that the others are still shown.
 const REPLY_TIME: Duration = Duration::from_secs(3);
 const MAX_MEMBERS: usize = 1000;
 
-pub struct Member {
+pub struct TopologyMember {
     pub target: Target,
     pub info: Result<Fields>,
     /// Its primary's place in the list.
@@ -24,11 +24,11 @@ pub struct Member {
 /// A primary and everything that follows it, each before its own replicas.
 #[derive(Default)]
 pub struct Topology {
-    pub members: Vec<Member>,
+    pub members: Vec<TopologyMember>,
     seen: HashSet<String>,
 }
 
-pub fn connect_to_member(target: &Target) -> Result<Connection> {
+pub fn connect_to_member(target: &Target) -> Result<ServerConnection> {
     let server = target.connect()?;
     server.link.set_read_timeout(Some(REPLY_TIME))?;
     Ok(server)
@@ -59,7 +59,7 @@ pub fn replicas_of(target: &Target, info: &Fields) -> Vec<(Target, Fields)> {
     replicas
 }
 
-pub fn count_replicas(server: &mut Connection) -> Result<usize> {
+pub fn count_replicas(server: &mut ServerConnection) -> Result<usize> {
     Ok(replicas_of(&server.target.clone(), &server.info("replication")?).len())
 }
 
@@ -67,7 +67,7 @@ impl Topology {
     /// `start` and all below it. Only `start` has to answer.
     pub fn below(start: &Target) -> Result<Self> {
         let mut topology = Self::default();
-        topology.add(Member { target: start.clone(), info: Ok(ask(start)?), primary: None, link: None });
+        topology.add(TopologyMember { target: start.clone(), info: Ok(ask(start)?), primary: None, link: None });
         Ok(topology)
     }
 
@@ -78,7 +78,7 @@ impl Topology {
             for shard in shards(&mut connect_to_member(start)?)? {
                 let Some(target) = shard.members().next() else { continue };
                 let info = shard.primary().and_then(ask);
-                topology.add(Member { target: target.clone(), info, primary: None, link: None });
+                topology.add(TopologyMember { target: target.clone(), info, primary: None, link: None });
             }
         }
         Ok(topology)
@@ -101,13 +101,13 @@ impl Topology {
         let (mut topology, mut primary) = (Self::default(), None);
         for (target, info) in ancestry.into_iter().rev() {
             let id = identity(&target, &info);
-            topology.add(Member { target, info, primary, link: None });
+            topology.add(TopologyMember { target, info, primary, link: None });
             primary = topology.members.iter().position(|member| identity(&member.target, &member.info) == id);
         }
         Ok(topology)
     }
 
-    fn add(&mut self, member: Member) {
+    fn add(&mut self, member: TopologyMember) {
         if self.members.len() == MAX_MEMBERS || !self.seen.insert(identity(&member.target, &member.info)) {
             return;
         }
@@ -115,7 +115,7 @@ impl Topology {
         let primary = Some(self.members.len());
         self.members.push(member);
         for (target, link) in replicas {
-            self.add(Member { info: ask(&target), target, primary, link: Some(link) });
+            self.add(TopologyMember { info: ask(&target), target, primary, link: Some(link) });
         }
     }
 }

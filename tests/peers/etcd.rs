@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use moonwake::cluster::etcd::Change::{Delete, Put, PutLeased};
-use moonwake::cluster::etcd::{Access, Condition, Error, Etcd, Watch};
+use moonwake::cluster::etcd::EtcdWrite::{Delete, Put, PutLeased};
+use moonwake::cluster::etcd::{Condition, Error, Etcd, EtcdAccess, PrefixWatch};
 use moonwake::config::CoordinatorUrl;
 
 use crate::support::{EtcdCluster, PATIENCE, Port};
 
 fn client(url: &str, login: Option<(&str, &str)>) -> Etcd {
     let (user, password) = login.map(|(user, password)| (user.into(), password.into())).unzip();
-    let access = Access { user, password, ..Access::to(CoordinatorUrl::parse(url).unwrap()) };
+    let access = EtcdAccess { user, password, ..EtcdAccess::to(CoordinatorUrl::parse(url).unwrap()) };
     Etcd::new(access).unwrap().with_timeout(PATIENCE)
 }
 
-async fn until_it_shows(watch: &mut Watch, keys: &[&str]) {
+async fn until_it_shows(watch: &mut PrefixWatch, keys: &[&str]) {
     let caught_up = async { while watch.next().await.is_err() || !watch.entries().keys().eq(keys) {} };
     tokio::time::timeout(PATIENCE, caught_up).await.unwrap();
 }

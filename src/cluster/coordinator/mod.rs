@@ -17,7 +17,7 @@ use tokio::sync::watch;
 
 pub use self::records::{NodeReport, ShardRecord, Unreadable, decode, encode};
 pub use self::view::{ClusterView, MemberView, ShardEntries, ShardView};
-use super::etcd::{self, Access, Etcd, Update};
+use super::etcd::{self, Etcd, EtcdAccess, Update};
 use crate::config::{Config, CoordinatorUrl};
 
 /// Clones share everything.
@@ -32,14 +32,14 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// It connects only when first used.
-    pub fn new(access: Access) -> anyhow::Result<Self> {
+    pub fn new(access: EtcdAccess) -> anyhow::Result<Self> {
         Ok(Self { url: access.url.clone(), etcd: Etcd::new(access)?, only_shard: None, view: watch::Sender::default() })
     }
 
     /// A server's coordinator. Outside cluster mode, its view has only the server's own shard.
     pub fn of(config: &Config) -> anyhow::Result<Option<Self>> {
         let only_shard = (!config.cluster_enabled).then(|| config.shard.clone());
-        Access::of(config).map(|access| Ok(Self { only_shard, ..Self::new(access)? })).transpose()
+        EtcdAccess::of(config).map(|access| Ok(Self { only_shard, ..Self::new(access)? })).transpose()
     }
 
     /// The full key for a path such as `slots`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{NodeReport, ShardRecord, Unreadable, decode};
 use crate::cluster::ShardMember;
-use crate::cluster::etcd::Entry;
+use crate::cluster::etcd::EtcdEntry;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterView {
@@ -51,9 +51,9 @@ pub struct ShardEntries {
 
 impl ShardEntries {
     /// `prefix` is the shard's, which all the keys start with.
-    pub fn decode<'a>(prefix: &str, entries: impl IntoIterator<Item = &'a Entry>) -> Result<Self, Unreadable> {
+    pub fn decode<'a>(prefix: &str, entries: impl IntoIterator<Item = &'a EtcdEntry>) -> Result<Self, Unreadable> {
         let (mut shard, mut reports, mut recorded_at) = (Self::default(), Vec::new(), 0);
-        for Entry { key, value, revision } in entries {
+        for EtcdEntry { key, value, revision } in entries {
             match key.strip_prefix(prefix).unwrap_or_default() {
                 "record" => (shard.record, recorded_at) = (Some(decode(value)?), *revision),
                 path if path.starts_with("nodes/") => reports.push((decode::<NodeReport>(value)?, *revision)),
@@ -120,7 +120,7 @@ impl ShardView {
 
 impl ClusterView {
     /// A shard that etcd has forgotten, or knows only from an earlier epoch, stays as it was until it is written again.
-    pub(super) fn reload<'a>(&mut self, shards: &str, entries: impl IntoIterator<Item = &'a Entry>) {
+    pub(super) fn reload<'a>(&mut self, shards: &str, entries: impl IntoIterator<Item = &'a EtcdEntry>) {
         let mut by_shard = BTreeMap::<_, Vec<_>>::new();
         for entry in entries {
             shard_of(shards, &entry.key).into_iter().for_each(|name| by_shard.entry(name).or_default().push(entry));
@@ -131,7 +131,7 @@ impl ClusterView {
         (self.is_loaded, self.reloads, self.etcd_error) = (true, self.reloads + 1, None);
     }
 
-    pub(super) fn update(&mut self, shards: &str, entries: &BTreeMap<String, Entry>, changed: &[String]) {
+    pub(super) fn update(&mut self, shards: &str, entries: &BTreeMap<String, EtcdEntry>, changed: &[String]) {
         for name in changed.iter().filter_map(|key| shard_of(shards, key)).collect::<BTreeSet<_>>() {
             let prefix = format!("{shards}{name}/");
             let record = format!("{prefix}record");
@@ -147,7 +147,7 @@ impl ClusterView {
         }
     }
 
-    fn set(&mut self, shards: &str, name: &str, entries: Vec<&Entry>) {
+    fn set(&mut self, shards: &str, name: &str, entries: Vec<&EtcdEntry>) {
         let view = match ShardEntries::decode(&format!("{shards}{name}/"), entries) {
             Ok(entries) => ShardView::of(name, &entries),
             Err(error) => {

@@ -9,7 +9,7 @@ use reqwest::{Certificate, Client, Identity, RequestBuilder};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, watch};
 
-use super::wire::{Failure, Response};
+use super::wire::{EtcdFailure, Response};
 use super::{Error, Result};
 use crate::config::{Config, CoordinatorUrl};
 
@@ -24,7 +24,7 @@ const UNAUTHENTICATED: i64 = 16;
 
 /// Where etcd is, and how to get in.
 #[derive(Clone)]
-pub struct Access {
+pub struct EtcdAccess {
     pub url: CoordinatorUrl,
     pub user: Option<String>,
     pub password: Option<String>,
@@ -33,7 +33,7 @@ pub struct Access {
     pub key_file: Option<PathBuf>,
 }
 
-impl Access {
+impl EtcdAccess {
     /// With no login, and the system's authorities.
     pub fn to(url: CoordinatorUrl) -> Self {
         Self { url, user: None, password: None, ca_cert_file: None, cert_file: None, key_file: None }
@@ -98,7 +98,7 @@ enum Miss {
 type Attempt<T> = std::result::Result<T, Miss>;
 
 pub struct Gateway {
-    access: Access,
+    access: EtcdAccess,
     client: Client,
     /// The endpoint that is asked first.
     pub preferred: watch::Sender<usize>,
@@ -107,7 +107,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(access: Access) -> anyhow::Result<Self> {
+    pub fn new(access: EtcdAccess) -> anyhow::Result<Self> {
         Ok(Self { client: access.client()?, access, preferred: watch::Sender::new(0), token: Mutex::default() })
     }
 
@@ -203,13 +203,15 @@ impl Gateway {
             Ok(Err(failure)) if failure.message.contains("authentication failed") => {
                 return Err(Miss::Final(Error::Denied("coordinator-user or coordinator-password is wrong".into())));
             }
-            Ok(Err(Failure { message: cause, .. })) | Err(Miss::Unanswered(cause)) => return Err(Miss::Unsent(cause)),
+            Ok(Err(EtcdFailure { message: cause, .. })) | Err(Miss::Unanswered(cause)) => {
+                return Err(Miss::Unsent(cause));
+            }
             Err(miss) => return Err(miss),
         };
         Ok(token.insert(new).clone())
     }
 
-    async fn exchange(&self, request: RequestBuilder) -> Attempt<std::result::Result<Response, Failure>> {
+    async fn exchange(&self, request: RequestBuilder) -> Attempt<std::result::Result<Response, EtcdFailure>> {
         let missed = |error: reqwest::Error| {
             let cause = root_cause(&error);
             if error.is_connect() { Miss::Unsent(cause) } else { Miss::Unanswered(cause + self.hint(&error)) }

@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-pub use self::gateway::Access;
+pub use self::gateway::EtcdAccess;
 use self::gateway::{Gateway, Repeat};
-pub use self::watch::{Update, Watch};
+pub use self::watch::{PrefixWatch, Update};
 use self::wire::{Response, encode, prefix_range};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -37,7 +37,7 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct EtcdEntry {
     pub key: String,
     pub value: Vec<u8>,
     /// The revision of its latest change.
@@ -47,7 +47,7 @@ pub struct Entry {
 /// Entries in order of key, as they all were at one revision.
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<EtcdEntry>,
     pub revision: i64,
 }
 
@@ -79,7 +79,7 @@ impl<'a> Condition<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Change<'a> {
+pub enum EtcdWrite<'a> {
     Put(&'a str, &'a [u8]),
     /// The key goes when the lease ends.
     PutLeased(&'a str, &'a [u8], Lease),
@@ -87,7 +87,7 @@ pub enum Change<'a> {
     DeletePrefix(&'a str),
 }
 
-impl Change<'_> {
+impl EtcdWrite<'_> {
     fn to_json(self) -> Value {
         match self {
             Self::Put(key, value) => Self::PutLeased(key, value, Lease(0)).to_json(),
@@ -116,7 +116,7 @@ pub struct Etcd {
 
 impl Etcd {
     /// Reads the certificates, but connects only when first used.
-    pub fn new(access: Access) -> anyhow::Result<Self> {
+    pub fn new(access: EtcdAccess) -> anyhow::Result<Self> {
         Ok(Self { gateway: Arc::new(Gateway::new(access)?), timeout: DEFAULT_TIMEOUT })
     }
 
@@ -129,7 +129,7 @@ impl Etcd {
         Ok(self.gateway.call(path, &request, repeat, self.timeout).await?.0)
     }
 
-    pub async fn get(&self, key: &str) -> Result<Option<Entry>> {
+    pub async fn get(&self, key: &str) -> Result<Option<EtcdEntry>> {
         Ok(self.call("kv/range", json!({"key": encode(key)}), Repeat::Freely).await?.listing().entries.pop())
     }
 
@@ -138,7 +138,7 @@ impl Etcd {
     }
 
     /// Makes all the changes if all the conditions hold, and gives their revision. Otherwise it gives `None`.
-    pub async fn transact(&self, conditions: &[Condition<'_>], changes: &[Change<'_>]) -> Result<Option<i64>> {
+    pub async fn transact(&self, conditions: &[Condition<'_>], changes: &[EtcdWrite<'_>]) -> Result<Option<i64>> {
         let compare: Vec<_> = conditions.iter().map(|it| it.to_json()).collect();
         let success: Vec<_> = changes.iter().map(|it| it.to_json()).collect();
         let response = self.call("kv/txn", json!({"compare": compare, "success": success}), Repeat::IfUnsent).await?;
@@ -146,8 +146,8 @@ impl Etcd {
     }
 
     /// Follows every key that starts with `prefix`.
-    pub fn watch(&self, prefix: &str) -> Watch {
-        Watch::new(self.clone(), prefix)
+    pub fn watch(&self, prefix: &str) -> PrefixWatch {
+        PrefixWatch::new(self.clone(), prefix)
     }
 
     pub async fn grant(&self, time_to_live: Duration) -> Result<Lease> {

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::gateway::Repeat;
 use super::wire::{Response, encode, prefix_range};
-use super::{Entry, Etcd, Result};
+use super::{Etcd, EtcdEntry, Result};
 
 /// After this much silence, the endpoint is asked whether it still works.
 const PROBE_PERIOD: Duration = Duration::from_secs(10);
@@ -24,29 +24,29 @@ pub enum Update {
 
 /// Whenever the stream ends, for a lost connection or a compaction, it reads everything again. So it always arrives at
 /// the present, but may skip states.
-pub struct Watch {
+pub struct PrefixWatch {
     etcd: Etcd,
     prefix: String,
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<String, EtcdEntry>,
     revision: i64,
-    stream: Option<Stream>,
+    stream: Option<WatchStream>,
     next_attempt: Instant,
 }
 
-struct Stream {
+struct WatchStream {
     response: reqwest::Response,
     endpoint: usize,
     unread: Vec<u8>,
     next_probe: Instant,
 }
 
-impl Watch {
+impl PrefixWatch {
     pub(super) fn new(etcd: Etcd, prefix: &str) -> Self {
         let (prefix, entries) = (prefix.to_owned(), BTreeMap::new());
         Self { etcd, prefix, entries, revision: 0, stream: None, next_attempt: Instant::now() }
     }
 
-    pub fn entries(&self) -> &BTreeMap<String, Entry> {
+    pub fn entries(&self) -> &BTreeMap<String, EtcdEntry> {
         &self.entries
     }
 
@@ -61,7 +61,7 @@ impl Watch {
             let Some(response) = stream.next(&self.etcd, &self.prefix).await else { break };
             let mut keys = Vec::new();
             for event in response.events {
-                let (is_deletion, entry) = (event.is_deletion(), Entry::from(event.kv));
+                let (is_deletion, entry) = (event.is_deletion(), EtcdEntry::from(event.kv));
                 keys.push(entry.key.clone());
                 self.revision = entry.revision;
                 match is_deletion {
@@ -86,14 +86,14 @@ impl Watch {
         range["start_revision"] = (listing.revision + 1).into();
         let response = gateway.stream(endpoint, "watch", &json!({"create_request": range}), *timeout).await?;
         self.stream =
-            Some(Stream { response, endpoint, unread: Vec::new(), next_probe: Instant::now() + PROBE_PERIOD });
+            Some(WatchStream { response, endpoint, unread: Vec::new(), next_probe: Instant::now() + PROBE_PERIOD });
         self.entries = listing.entries.into_iter().map(|entry| (entry.key.clone(), entry)).collect();
         self.revision = listing.revision;
         Ok(())
     }
 }
 
-impl Stream {
+impl WatchStream {
     /// `None` once the stream is of no more use.
     async fn next(&mut self, Etcd { gateway, timeout }: &Etcd, prefix: &str) -> Option<Response> {
         let (mut preferred, mut searched) = (gateway.preferred.subscribe(), 0);

@@ -8,7 +8,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::{Entry, Listing};
+use super::{EtcdEntry, Listing};
 
 pub fn encode(bytes: impl AsRef<[u8]>) -> String {
     BASE64_STANDARD.encode(bytes)
@@ -33,7 +33,7 @@ fn number<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Resul
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Response {
-    pub header: Header,
+    pub header: ResponseHeader,
     kvs: Vec<KeyValue>,
     pub succeeded: bool,
     pub token: String,
@@ -43,13 +43,13 @@ pub struct Response {
     pub time_to_live: i64,
     #[serde(rename = "raftIndex", deserialize_with = "number")]
     pub raft_index: i64,
-    pub events: Vec<Event>,
+    pub events: Vec<WatchEvent>,
     pub canceled: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Header {
+pub struct ResponseHeader {
     #[serde(deserialize_with = "number")]
     pub cluster_id: u64,
     #[serde(deserialize_with = "number")]
@@ -69,39 +69,39 @@ pub struct KeyValue {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Event {
+pub struct WatchEvent {
     #[serde(rename = "type")]
     kind: String,
     pub kv: KeyValue,
 }
 
-impl Event {
+impl WatchEvent {
     pub fn is_deletion(&self) -> bool {
         self.kind == "DELETE"
     }
 }
 
-impl From<KeyValue> for Entry {
+impl From<KeyValue> for EtcdEntry {
     fn from(KeyValue { key, value, mod_revision }: KeyValue) -> Self {
         Self { key: String::from_utf8_lossy(&key).into_owned(), value, revision: mod_revision }
     }
 }
 
 /// What etcd says went wrong, with gRPC's status code.
-pub struct Failure {
+pub struct EtcdFailure {
     pub code: i64,
     pub message: String,
 }
 
 impl Response {
     /// One message, of a stream or not. `None` if it is not etcd's.
-    pub fn parse(body: &[u8]) -> Option<Result<Self, Failure>> {
+    pub fn parse(body: &[u8]) -> Option<Result<Self, EtcdFailure>> {
         let mut body: Value = serde_json::from_slice(body).ok()?;
         let failure = body.get("error").filter(|error| error.is_object()).unwrap_or(&body);
         if let Some(code) = failure.get("grpc_code").or(failure.get("code")).and_then(Value::as_i64) {
             let message = failure.get("message").or(failure.get("error"))?.as_str()?;
             let message = message.trim_start_matches("etcdserver: ").replace(char::is_control, " ");
-            return Some(Err(Failure { code, message }));
+            return Some(Err(EtcdFailure { code, message }));
         }
         let result = body.get_mut("result").map(Value::take).unwrap_or(body);
         result.get("header")?;
@@ -109,6 +109,6 @@ impl Response {
     }
 
     pub fn listing(self) -> Listing {
-        Listing { entries: self.kvs.into_iter().map(Entry::from).collect(), revision: self.header.revision }
+        Listing { entries: self.kvs.into_iter().map(EtcdEntry::from).collect(), revision: self.header.revision }
     }
 }

@@ -9,7 +9,7 @@ use crate::store::{Str, StrView};
 use crate::text::parse_integer;
 
 pub const FAMILY: Family = Family {
-    group: Group::Bitmaps,
+    group: Topic::Bitmaps,
     commands: &[
         Command::read("getbit", getbit)
             .arity(Exactly(3))

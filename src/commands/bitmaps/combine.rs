@@ -7,7 +7,7 @@ use crate::commands::vectors;
 use crate::store::{Str, Type};
 
 pub const FAMILY: Family = Family {
-    group: Group::Bitmaps,
+    group: Topic::Bitmaps,
     commands: &[Command::write("bitop", bitop)
         .arity(AtLeast(4))
         .keys(&[Keys::at(2, KeyAccess::Write), Keys::from(3, KeyAccess::Read)])
@@ -27,7 +27,7 @@ const LANE: usize = 64;
 type Lane = [u8; LANE];
 
 #[derive(Clone, Copy)]
-enum Operation {
+enum BitOperation {
     And,
     Or,
     Xor,
@@ -41,7 +41,7 @@ enum Operation {
     ExactlyOne,
 }
 
-impl Operation {
+impl BitOperation {
     fn parse(name: &[u8], sources: usize) -> Result<Self, Error> {
         let name = Keyword::new(name);
         Ok(match (&*name, sources) {
@@ -63,18 +63,18 @@ impl Operation {
 
     /// Fills `block`, which starts at byte `start` of the result.
     #[inline(always)]
-    fn fill(self, block: &mut [u8], start: usize, sources: &[Source]) {
+    fn fill(self, block: &mut [u8], start: usize, sources: &[LaneSource]) {
         let (lanes, rest) = block.as_chunks_mut();
-        self.fill_lanes(Block { lanes, first_lane: start / LANE, sources });
+        self.fill_lanes(Stripe { lanes, first_lane: start / LANE, sources });
         if !rest.is_empty() {
             let mut last = [[0; LANE]];
-            self.fill_lanes(Block { lanes: &mut last, first_lane: start / LANE + lanes.len(), sources });
+            self.fill_lanes(Stripe { lanes: &mut last, first_lane: start / LANE + lanes.len(), sources });
             rest.copy_from_slice(&last[0][..rest.len()]);
         }
     }
 
     #[inline(always)]
-    fn fill_lanes(self, block: Block) {
+    fn fill_lanes(self, block: Stripe) {
         match self {
             Self::And => block.fold(|all, _, byte| (all & byte, 0), |all, _| all),
             Self::Or => block.fold(|any, _, byte| (any | byte, 0), |any, _| any),
@@ -93,12 +93,12 @@ impl Operation {
 }
 
 /// A string in lanes, with zeros for ever after its end.
-struct Source<'a> {
+struct LaneSource<'a> {
     whole: &'a [Lane],
     last: Lane,
 }
 
-impl<'a> Source<'a> {
+impl<'a> LaneSource<'a> {
     fn new(bytes: &'a [u8]) -> Self {
         let ((whole, rest), mut last) = (bytes.as_chunks(), [0; LANE]);
         last[..rest.len()].copy_from_slice(rest);
@@ -111,13 +111,13 @@ impl<'a> Source<'a> {
     }
 }
 
-struct Block<'a> {
+struct Stripe<'a> {
     lanes: &'a mut [Lane],
     first_lane: usize,
-    sources: &'a [Source<'a>],
+    sources: &'a [LaneSource<'a>],
 }
 
-impl Block<'_> {
+impl Stripe<'_> {
     /// Each byte starts as a pair: the first source's byte, and zero. `step` takes in each other source's.
     #[inline(always)]
     fn fold(self, step: impl Fn(u8, u8, u8) -> (u8, u8), finish: impl Fn(u8, u8) -> u8) {
@@ -138,10 +138,10 @@ impl Block<'_> {
 }
 
 fn bitop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (operation, destination) = (Operation::parse(args[1], args.len() - 3)?, args[2]);
+    let (operation, destination) = (BitOperation::parse(args[1], args.len() - 3)?, args[2]);
     let result = combined(&tx.reader(), operation, destination, &args[3..])?;
     let len = Str::view(&result, 0).len();
-    let is_common = matches!(operation, Operation::And | Operation::Or | Operation::Xor | Operation::Not);
+    let is_common = matches!(operation, BitOperation::And | BitOperation::Or | BitOperation::Xor | BitOperation::Not);
     let copy = (!is_common && tx.effects().are_for_stock_replicas()).then(|| result.clone());
     let mut opened = tx.open(destination);
     if len > 0 {
@@ -156,12 +156,13 @@ fn bitop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     Ok(())
 }
 
-fn combined(tx: &ReadTx, operation: Operation, destination: &[u8], keys: Args) -> Result<Record, Error> {
+fn combined(tx: &ReadTx, operation: BitOperation, destination: &[u8], keys: Args) -> Result<Record, Error> {
     let sources = keys.iter().map(|key| tx.get::<Str>(key).map(Option::unwrap_or_default));
     let sources = sources.collect::<Result<SmallVec<[_; 8]>, _>>()?;
     let len = sources.iter().map(|source| source.len()).max().unwrap_or(0);
     Ok(Record::string_of_parts(destination, len, |key, part| {
-        let sources: SmallVec<[_; 4]> = sources.iter().map(|source| Source::new(source.run_at(part.start))).collect();
+        let sources: SmallVec<[_; 4]> =
+            sources.iter().map(|source| LaneSource::new(source.run_at(part.start))).collect();
         vectors::widest(
             #[inline(always)]
             || {

@@ -11,7 +11,7 @@ use crate::store::{Editor, Str, StrView};
 use crate::text::parse_integer;
 
 pub const FAMILY: Family = Family {
-    group: Group::Bitmaps,
+    group: Topic::Bitmaps,
     commands: &[
         Command::write("bitfield", bitfield).arity(AtLeast(2)).keys(&[Keys::First(access)]).deny_oom().help(
             "key [<GET type offset | SET type offset value | INCRBY type offset increment | \
@@ -39,7 +39,7 @@ fn access(args: Args) -> KeyAccess {
 }
 
 #[derive(Clone, Copy)]
-struct Field {
+struct BitField {
     signed: bool,
     bits: usize,
     offset: usize,
@@ -53,19 +53,19 @@ enum Overflow {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Action {
+enum FieldAction {
     Get,
     Set(i64),
     Add(i64),
 }
 
-struct Step {
-    field: Field,
-    action: Action,
+struct FieldStep {
+    field: BitField,
+    action: FieldAction,
     overflow: Overflow,
 }
 
-impl Field {
+impl BitField {
     fn parse(context: &Context, kind: &[u8], offset: &[u8]) -> Result<Self, Error> {
         let (signed, bits) = match kind.split_first().map(|(sign, bits)| (sign, parse_integer(bits))) {
             Some((b'i', Some(bits @ 1..=64))) => (true, bits),
@@ -126,7 +126,7 @@ impl Field {
     }
 }
 
-fn parse_steps(context: &Context, mut rest: Args) -> Result<SmallVec<[Step; 8]>, Error> {
+fn parse_steps(context: &Context, mut rest: Args) -> Result<SmallVec<[FieldStep; 8]>, Error> {
     let mut steps = SmallVec::new();
     let mut overflow = Overflow::Wrap;
     while let Some((name, arguments)) = rest.split_first() {
@@ -141,13 +141,17 @@ fn parse_steps(context: &Context, mut rest: Args) -> Result<SmallVec<[Step; 8]>,
                 rest
             }
             (b"GET", [kind, offset, rest @ ..]) => {
-                steps.push(Step { field: Field::parse(context, kind, offset)?, action: Action::Get, overflow });
+                steps.push(FieldStep {
+                    field: BitField::parse(context, kind, offset)?,
+                    action: FieldAction::Get,
+                    overflow,
+                });
                 rest
             }
             (name @ (b"SET" | b"INCRBY"), [kind, offset, value, rest @ ..]) => {
-                let (field, value) = (Field::parse(context, kind, offset)?, parse::integer(value)?);
-                let action = if name == b"SET" { Action::Set(value) } else { Action::Add(value) };
-                steps.push(Step { field, action, overflow });
+                let (field, value) = (BitField::parse(context, kind, offset)?, parse::integer(value)?);
+                let action = if name == b"SET" { FieldAction::Set(value) } else { FieldAction::Add(value) };
+                steps.push(FieldStep { field, action, overflow });
                 rest
             }
             _ => return Err(Error::SYNTAX),
@@ -157,8 +161,8 @@ fn parse_steps(context: &Context, mut rest: Args) -> Result<SmallVec<[Step; 8]>,
 }
 
 /// How long the string must be for the steps that write, if any do.
-fn written_len(steps: &[Step]) -> Option<usize> {
-    steps.iter().filter(|step| step.action != Action::Get).map(|step| step.field.bytes().end).max()
+fn written_len(steps: &[FieldStep]) -> Option<usize> {
+    steps.iter().filter(|step| step.action != FieldAction::Get).map(|step| step.field.bytes().end).max()
 }
 
 fn bitfield_ro(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
@@ -169,7 +173,7 @@ fn bitfield_ro(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     read_all(tx, args[1], &steps, reply)
 }
 
-fn read_all(tx: &ReadTx, key: &[u8], steps: &[Step], reply: &mut dyn Reply) -> Outcome {
+fn read_all(tx: &ReadTx, key: &[u8], steps: &[FieldStep], reply: &mut dyn Reply) -> Outcome {
     let string = tx.get::<Str>(key)?.unwrap_or_default();
     reply.array(steps.len());
     steps.iter().for_each(|step| reply.integer(step.field.read(string)));
@@ -187,14 +191,14 @@ fn bitfield(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     }
     let mut announces = false;
     reply.array(steps.len());
-    for Step { field, action, overflow } in steps {
+    for FieldStep { field, action, overflow } in steps {
         let old = field.read(string.string());
         let wanted = match action {
-            Action::Get => old.into(),
+            FieldAction::Get => old.into(),
             // To an unsigned field, a negative value is a very large one.
-            Action::Set(value) if !field.signed => (value as u64).into(),
-            Action::Set(value) => value.into(),
-            Action::Add(increment) => i128::from(old) + i128::from(increment),
+            FieldAction::Set(value) if !field.signed => (value as u64).into(),
+            FieldAction::Set(value) => value.into(),
+            FieldAction::Add(increment) => i128::from(old) + i128::from(increment),
         };
         let Some(new) = field.fitted(wanted, overflow) else {
             reply.null();
@@ -203,8 +207,8 @@ fn bitfield(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         if new != old {
             field.write(&mut string, new);
         }
-        announces |= new != old || grows && action != Action::Get;
-        reply.integer(if matches!(action, Action::Add(_)) { new } else { old });
+        announces |= new != old || grows && action != FieldAction::Get;
+        reply.integer(if matches!(action, FieldAction::Add(_)) { new } else { old });
     }
     if announces {
         string.notify(EventClasses::STRING, "setbit");

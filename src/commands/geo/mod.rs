@@ -12,7 +12,7 @@ use super::sorted_sets::{AddOptions, add, read};
 pub const FAMILIES: &[Family] = &[PLACES, search::FAMILY];
 
 const PLACES: Family = Family {
-    group: Group::Geo,
+    group: Topic::Geo,
     commands: &[
         Command::write("geoadd", geoadd).member_at(4).arity(AtLeast(5)).keys(Keys::WRITES_FIRST).deny_oom().help(
             "key [NX | XX] [CH] longitude latitude member [longitude latitude member ...]",

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::sphere::{Area, Point, Shape, centroid};
+use super::sphere::{Area, Point, Region, centroid};
 use super::{parse_point, parse_unit, reply_distance, reply_point};
 use crate::commands::prelude::*;
 use crate::commands::sorted_sets::{Travels, read, store};
@@ -24,19 +24,19 @@ macro_rules! syntax {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Geo,
+    group: Topic::Geo,
     commands: &[
-        Command::read("geosearch", |tx, args, reply| search(tx, args, Form::Search, reply))
+        Command::read("geosearch", |tx, args, reply| search(tx, args, SearchForm::Search, reply))
             .arity(AtLeast(7))
             .keys(Keys::READS_FIRST)
             .help(syntax!("key", search "[WITHCOORD] [WITHDIST] [WITHHASH]"), "Returns the places in an area."),
-        Command::write("geosearchstore", |tx, args, reply| search_or_store(tx, args, Form::SearchStore, reply))
+        Command::write("geosearchstore", |tx, args, reply| search_or_store(tx, args, SearchForm::SearchStore, reply))
             .flags(Flags::LOGS_DATA)
             .arity(AtLeast(8))
             .keys(&[Keys::at(1, KeyAccess::Write), Keys::at(2, KeyAccess::Read)])
             .deny_oom()
             .help(syntax!("destination source", search "[STOREDIST]"), "Stores the places in an area."),
-        Command::write("georadius", |tx, args, reply| search_or_store(tx, args, Form::AroundPoint, reply))
+        Command::write("georadius", |tx, args, reply| search_or_store(tx, args, SearchForm::AroundPoint, reply))
             .flags(Flags::LOGS_DATA)
             .arity(AtLeast(6))
             .keys(&[Keys::at(1, KeyAccess::Read), Keys::Found(|args, visit| find_destination(args, 6, visit))])
@@ -45,20 +45,19 @@ pub const FAMILY: Family = Family {
                 syntax!("longitude latitude", radius " [STORE key | STOREDIST key]"),
                 "Returns or stores the places near a point.",
             ),
-        Command::read("georadius_ro", |tx, args, reply| search(tx, args, Form::AroundPoint, reply))
+        Command::read("georadius_ro", |tx, args, reply| search(tx, args, SearchForm::AroundPoint, reply))
             .arity(AtLeast(6))
             .keys(Keys::READS_FIRST)
             .help(syntax!("longitude latitude", radius), "Returns the places near a point."),
-        Command::write("georadiusbymember", |tx, args, reply| search_or_store(tx, args, Form::AroundMember, reply))
-            .flags(Flags::LOGS_DATA)
-            .arity(AtLeast(5))
-            .keys(&[Keys::at(1, KeyAccess::Read), Keys::Found(|args, visit| find_destination(args, 5, visit))])
-            .deny_oom()
-            .help(
-                syntax!("member", radius " [STORE key | STOREDIST key]"),
-                "Returns or stores the places near another.",
-            ),
-        Command::read("georadiusbymember_ro", |tx, args, reply| search(tx, args, Form::AroundMember, reply))
+        Command::write("georadiusbymember", |tx, args, reply| {
+            search_or_store(tx, args, SearchForm::AroundMember, reply)
+        })
+        .flags(Flags::LOGS_DATA)
+        .arity(AtLeast(5))
+        .keys(&[Keys::at(1, KeyAccess::Read), Keys::Found(|args, visit| find_destination(args, 5, visit))])
+        .deny_oom()
+        .help(syntax!("member", radius " [STORE key | STOREDIST key]"), "Returns or stores the places near another."),
+        Command::read("georadiusbymember_ro", |tx, args, reply| search(tx, args, SearchForm::AroundMember, reply))
             .arity(AtLeast(5))
             .keys(Keys::READS_FIRST)
             .help(syntax!("member", radius), "Returns the places near another."),
@@ -79,7 +78,7 @@ fn find_destination(args: Args, mut position: usize, visit: &mut dyn FnMut(usize
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
+enum SearchForm {
     AroundPoint,
     AroundMember,
     Search,
@@ -87,11 +86,11 @@ enum Form {
 }
 
 #[derive(Default)]
-struct Query<'a> {
+struct GeoQuery<'a> {
     /// Missing if the key is.
     centre: Option<Point>,
     /// With the metres in its unit.
-    shape: Option<(Shape<'static>, f64)>,
+    shape: Option<(Region<'static>, f64)>,
     /// Valkey's `BYPOLYGON`, which stands for both.
     corners: Vec<Point>,
     descending: Option<bool>,
@@ -104,7 +103,7 @@ struct Query<'a> {
     stores_distance: bool,
 }
 
-struct Place<'a> {
+struct GeoMatch<'a> {
     member: Item<'a>,
     score: f64,
     distance: f64,
@@ -114,20 +113,21 @@ fn parse_size(arg: &[u8], name: &str) -> Result<f64, Error> {
     parse_float(arg).ok_or_else(|| Error::new(format!("ERR need numeric {name}")))
 }
 
-fn parse_circle(radius: &[u8], unit: &[u8]) -> Result<(Shape<'static>, f64), Error> {
+fn parse_circle(radius: &[u8], unit: &[u8]) -> Result<(Region<'static>, f64), Error> {
     let radius = parse_size(radius, "radius")?;
     if radius < 0.0 {
         return Err(Error::fixed("ERR radius cannot be negative"));
     }
-    parse_unit(unit).map(|unit| (Shape::Circle { radius: radius * unit }, unit))
+    parse_unit(unit).map(|unit| (Region::Circle { radius: radius * unit }, unit))
 }
 
-fn parse_box(width: &[u8], height: &[u8], unit: &[u8]) -> Result<(Shape<'static>, f64), Error> {
+fn parse_box(width: &[u8], height: &[u8], unit: &[u8]) -> Result<(Region<'static>, f64), Error> {
     let (width, height) = (parse_size(width, "width")?, parse_size(height, "height")?);
     if width < 0.0 || height < 0.0 {
         return Err(Error::fixed("ERR height or width cannot be negative"));
     }
-    parse_unit(unit).map(|unit| (Shape::Box { half_width: width * unit / 2.0, half_height: height * unit / 2.0 }, unit))
+    parse_unit(unit)
+        .map(|unit| (Region::Box { half_width: width * unit / 2.0, half_height: height * unit / 2.0 }, unit))
 }
 
 /// Also returns the arguments that follow.
@@ -146,34 +146,34 @@ fn position_of(set: SortedSetView, member: &[u8]) -> Result<Option<Point>, Error
     }
 }
 
-impl<'a> Query<'a> {
-    fn parse(args: Args<'a>, form: Form, may_store: bool, set: SortedSetView) -> Result<Self, Error> {
+impl<'a> GeoQuery<'a> {
+    fn parse(args: Args<'a>, form: SearchForm, may_store: bool, set: SortedSetView) -> Result<Self, Error> {
         let mut query = Self::default();
         let options = match form {
-            Form::AroundPoint => {
+            SearchForm::AroundPoint => {
                 query.centre = Some(parse_point(args[2], args[3])?);
                 query.shape = Some(parse_circle(args[4], args[5])?);
                 &args[6..]
             }
-            Form::AroundMember => {
+            SearchForm::AroundMember => {
                 query.centre = position_of(set, args[2])?;
                 query.shape = query.centre.map(|_| parse_circle(args[3], args[4])).transpose()?;
                 &args[5..]
             }
-            Form::Search => &args[2..],
-            Form::SearchStore => {
+            SearchForm::Search => &args[2..],
+            SearchForm::SearchStore => {
                 query.destination = Some(args[1]);
                 &args[3..]
             }
         };
         let has_centre = query.parse_options(options, form, may_store, set)?;
         if query.destination.is_some() && query.details() > 0 {
-            let subject = if form == Form::SearchStore { "GEOSEARCHSTORE" } else { "STORE option in GEORADIUS" };
+            let subject = if form == SearchForm::SearchStore { "GEOSEARCHSTORE" } else { "STORE option in GEORADIUS" };
             return Err(Error::new(format!(
                 "ERR {subject} is not compatible with WITHDIST, WITHHASH and WITHCOORD options"
             )));
         }
-        if matches!(form, Form::Search | Form::SearchStore)
+        if matches!(form, SearchForm::Search | SearchForm::SearchStore)
             && !(has_centre && query.shape.is_some())
             && query.corners.is_empty()
         {
@@ -190,14 +190,14 @@ impl<'a> Query<'a> {
     fn parse_options(
         &mut self,
         mut rest: Args<'a>,
-        form: Form,
+        form: SearchForm,
         may_store: bool,
         set: SortedSetView,
     ) -> Result<bool, Error> {
-        let (searches, mut from_member) = (matches!(form, Form::Search | Form::SearchStore), None);
+        let (searches, mut from_member) = (matches!(form, SearchForm::Search | SearchForm::SearchStore), None);
         while let [option, after @ ..] = rest {
             rest = after;
-            let is_box = self.shape.map(|(shape, _)| matches!(shape, Shape::Box { .. }));
+            let is_box = self.shape.map(|(shape, _)| matches!(shape, Region::Box { .. }));
             match (&*Keyword::new(option), after) {
                 (b"WITHDIST", _) => self.with_distance = true,
                 (b"WITHHASH", _) => self.with_hash = true,
@@ -212,7 +212,7 @@ impl<'a> Query<'a> {
                 (name @ (b"STORE" | b"STOREDIST"), [key, after @ ..]) if may_store && !searches => {
                     (self.destination, self.stores_distance, rest) = (Some(*key), name == b"STOREDIST", after);
                 }
-                (b"STOREDIST", _) if form == Form::SearchStore => self.stores_distance = true,
+                (b"STOREDIST", _) if form == SearchForm::SearchStore => self.stores_distance = true,
                 (b"FROMMEMBER", [member, after @ ..]) if searches && from_member != Some(false) => {
                     (self.centre, from_member, rest) = (position_of(set, member)?, Some(true), after);
                 }
@@ -239,10 +239,10 @@ impl<'a> Query<'a> {
         usize::from(self.with_distance) + usize::from(self.with_hash) + usize::from(self.with_point)
     }
 
-    fn find<'s>(&self, set: SortedSetView<'s>) -> SmallVec<[Place<'s>; 32]> {
+    fn find<'s>(&self, set: SortedSetView<'s>) -> SmallVec<[GeoMatch<'s>; 32]> {
         let mut places = SmallVec::new();
         let polygon =
-            (!self.corners.is_empty()).then(|| (centroid(&self.corners), (Shape::Polygon(&self.corners), 1.0)));
+            (!self.corners.is_empty()).then(|| (centroid(&self.corners), (Region::Polygon(&self.corners), 1.0)));
         let Some((centre, (shape, unit))) = polygon.or(self.centre.zip(self.shape)) else { return places };
         let (area, count) = (Area::new(centre, shape), self.count.unwrap_or(usize::MAX));
         let enough = if self.takes_any { count } else { usize::MAX };
@@ -254,7 +254,7 @@ impl<'a> Query<'a> {
                 |score| area.may_hold(score),
                 |member, score| {
                     if let Some(metres) = area.distance(Point::of_score(score), needs_distance) {
-                        places.push(Place { member, score, distance: metres / unit });
+                        places.push(GeoMatch { member, score, distance: metres / unit });
                     }
                     places.len() < enough
                 },
@@ -266,7 +266,7 @@ impl<'a> Query<'a> {
         // The first few of an unordered search would be arbitrary, so a count alone means the nearest.
         if let Some(descending) = self.descending.or((count < enough).then_some(false)) {
             let sign = if descending { -1.0 } else { 1.0 };
-            let order = |a: &Place, b: &Place| (sign * a.distance).total_cmp(&(sign * b.distance));
+            let order = |a: &GeoMatch, b: &GeoMatch| (sign * a.distance).total_cmp(&(sign * b.distance));
             if count < places.len() {
                 places.select_nth_unstable_by(count, order);
                 places.truncate(count);
@@ -279,7 +279,7 @@ impl<'a> Query<'a> {
     fn answer(&self, set: SortedSetView, reply: &mut dyn Reply) {
         let places = self.find(set);
         reply.array(places.len());
-        for Place { member, score, distance } in places {
+        for GeoMatch { member, score, distance } in places {
             if self.details() > 0 {
                 reply.array(1 + self.details());
             }
@@ -297,21 +297,21 @@ impl<'a> Query<'a> {
     }
 }
 
-fn search(tx: &ReadTx, args: Args, form: Form, reply: &mut dyn Reply) -> Outcome {
+fn search(tx: &ReadTx, args: Args, form: SearchForm, reply: &mut dyn Reply) -> Outcome {
     let set = read(tx, args[1])?;
-    Query::parse(args, form, false, set).map(|query| query.answer(set, reply))
+    GeoQuery::parse(args, form, false, set).map(|query| query.answer(set, reply))
 }
 
-fn search_or_store(tx: &mut WriteTx, args: Args, form: Form, reply: &mut dyn Reply) -> Outcome {
-    let (source, event) = if form == Form::SearchStore { (2, "geosearchstore") } else { (1, "georadiusstore") };
+fn search_or_store(tx: &mut WriteTx, args: Args, form: SearchForm, reply: &mut dyn Reply) -> Outcome {
+    let (source, event) = if form == SearchForm::SearchStore { (2, "geosearchstore") } else { (1, "georadiusstore") };
     let set = read(&tx.reader(), args[source])?;
-    let query = Query::parse(args, form, true, set)?;
+    let query = GeoQuery::parse(args, form, true, set)?;
     let Some(destination) = query.destination else {
         query.answer(set, reply);
         return Ok(());
     };
     let mut result = SortedSetBuilder::default();
-    for Place { member, score, distance } in query.find(set) {
+    for GeoMatch { member, score, distance } in query.find(set) {
         result.push(&member.text(), if query.stores_distance { distance } else { score });
     }
 

@@ -25,7 +25,7 @@ pub struct Point {
 
 /// One of 2^depth by 2^depth parts of the map.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Cell {
+struct MapCell {
     column: u32,
     row: u32,
     depth: u32,
@@ -54,7 +54,7 @@ fn gather(bits: u64) -> u32 {
     (0..5).fold(bits & MASKS[0], |bits, step| (bits | bits >> (1 << step)) & MASKS[step + 1]) as u32
 }
 
-impl Cell {
+impl MapCell {
     fn holding(point: Point, depth: u32, max_latitude: f64) -> Self {
         let index = |angle: f64, max: f64| ((angle + max) / (2.0 * max) * f64::from(1 << depth)) as u32;
         Self { column: index(point.longitude, MAX_LONGITUDE), row: index(point.latitude, max_latitude), depth }
@@ -99,14 +99,14 @@ impl Point {
     }
 
     pub fn score(self) -> f64 {
-        Cell::holding(self, FULL_DEPTH, MAX_LATITUDE).bits() as f64
+        MapCell::holding(self, FULL_DEPTH, MAX_LATITUDE).bits() as f64
     }
 
     /// The middle of the cell that a score names.
     #[inline]
     pub fn of_score(score: f64) -> Self {
         let bits = if score.abs() < 1e18 { score as i64 as u64 } else { score as i128 as u64 };
-        let [low, high] = Cell { column: gather(bits >> 1), row: gather(bits), depth: FULL_DEPTH }.corners();
+        let [low, high] = MapCell { column: gather(bits >> 1), row: gather(bits), depth: FULL_DEPTH }.corners();
         Self {
             longitude: ((low.longitude + high.longitude) / 2.0).clamp(-MAX_LONGITUDE, MAX_LONGITUDE),
             latitude: ((low.latitude + high.latitude) / 2.0).clamp(-MAX_LATITUDE, MAX_LATITUDE),
@@ -115,7 +115,7 @@ impl Point {
 
     /// The standard geohash, whose map reaches the poles. A score has no bits for the last letter.
     pub fn geohash(self) -> [u8; 11] {
-        let bits = Cell::holding(self, FULL_DEPTH, 90.0).bits();
+        let bits = MapCell::holding(self, FULL_DEPTH, 90.0).bits();
         let digit = |at: usize| if at < 10 { (bits >> (47 - 5 * at)) as usize % 32 } else { 0 };
         std::array::from_fn(|at| b"0123456789bcdefghjkmnpqrstuvwxyz"[digit(at)])
     }
@@ -141,7 +141,7 @@ impl Point {
 
 /// Sizes are in metres, from the centre to the edge.
 #[derive(Clone, Copy)]
-pub enum Shape<'a> {
+pub enum Region<'a> {
     Circle {
         radius: f64,
     },
@@ -155,14 +155,14 @@ pub enum Shape<'a> {
 
 pub struct Area<'a> {
     centre: Point,
-    shape: Shape<'a>,
+    shape: Region<'a>,
     /// No point inside is further from the centre on either axis, in degrees. It saves most of the trigonometry.
     reach: Point,
     /// The same for scores: the least and the most of their bits on each of the [`AXES`].
     window: [[u64; 2]; 2],
 }
 
-impl Shape<'_> {
+impl Region<'_> {
     fn half_sizes(self) -> (f64, f64) {
         match self {
             Self::Circle { radius } => (radius, radius),
@@ -196,7 +196,7 @@ fn degrees(metres: f64) -> f64 {
 }
 
 impl<'a> Area<'a> {
-    pub fn new(centre: Point, shape: Shape<'a>) -> Self {
+    pub fn new(centre: Point, shape: Region<'a>) -> Self {
         // Room for rounding, and for an arc being shorter than the parallel under it while both are small.
         let loosely = |degrees: f64| degrees * 1.01 + 1e-9;
         let (half_width, half_height) = shape.half_sizes();
@@ -239,19 +239,19 @@ impl<'a> Area<'a> {
             return None;
         }
         match self.shape {
-            Shape::Circle { radius } => Some(centre.metres_to(point)).filter(|metres| *metres <= radius),
-            Shape::Box { half_width, half_height } => {
+            Region::Circle { radius } => Some(centre.metres_to(point)).filter(|metres| *metres <= radius),
+            Region::Box { half_width, half_height } => {
                 let inside = point.metres_north_or_south(centre) <= half_height
                     && point.metres_to(Point { longitude: centre.longitude, ..point }) <= half_width;
                 inside.then(metres)
             }
-            Shape::Polygon(corners) => encloses(corners, point).then(metres),
+            Region::Polygon(corners) => encloses(corners, point).then(metres),
         }
     }
 
     /// The south-west and north-east corners of a box around the area.
     fn bounds(&self) -> [Point; 2] {
-        if let Shape::Polygon(corners) = self.shape {
+        if let Region::Polygon(corners) = self.shape {
             return [f64::min, f64::max].map(|pick| {
                 corners.iter().fold(corners[0], |so_far, corner| Point {
                     longitude: pick(so_far.longitude, corner.longitude),
@@ -269,9 +269,9 @@ impl<'a> Area<'a> {
     /// The depth at which a cell is about as big as the area.
     fn depth(&self) -> u32 {
         let mut radius = match self.shape {
-            Shape::Circle { radius } => radius,
-            Shape::Box { half_width, half_height } => (half_width * half_width + half_height * half_height).sqrt(),
-            Shape::Polygon(_) => {
+            Region::Circle { radius } => radius,
+            Region::Box { half_width, half_height } => (half_width * half_width + half_height * half_height).sqrt(),
+            Region::Polygon(_) => {
                 let [low, high] = self.bounds();
                 let corners =
                     [low, high, Point { latitude: low.latitude, ..high }, Point { latitude: high.latitude, ..low }];
@@ -293,13 +293,13 @@ impl<'a> Area<'a> {
     /// The scores of the centre's cell and of the neighbours that the area may reach, in the order that Redis searches.
     pub fn score_ranges(&self) -> impl Iterator<Item = Range<f64>> {
         let [low, high] = self.bounds();
-        let mut centre = Cell::holding(self.centre, self.depth(), MAX_LATITUDE);
+        let mut centre = MapCell::holding(self.centre, self.depth(), MAX_LATITUDE);
         let falls_short = centre.moved(0, 1).corners()[1].latitude < high.latitude
             || centre.moved(0, -1).corners()[0].latitude > low.latitude
             || centre.moved(1, 0).corners()[1].longitude < high.longitude
             || centre.moved(-1, 0).corners()[0].longitude > low.longitude;
         if falls_short && centre.depth > 1 {
-            centre = Cell::holding(self.centre, centre.depth - 1, MAX_LATITUDE);
+            centre = MapCell::holding(self.centre, centre.depth - 1, MAX_LATITUDE);
         }
         let ([south_west, north_east], mut cells) = (centre.corners(), ArrayVec::<_, 9>::new());
         for (east, north) in [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)] {

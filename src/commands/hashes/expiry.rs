@@ -1,6 +1,6 @@
 //! Fields that expire.
 
-use super::field_options::{Names, Options, Renewal, exact_fields};
+use super::field_options::{FieldOptions, Names, Renewal, exact_fields};
 use super::{check_replicas, edit, names_of, replicate_field, view};
 use crate::commands::deadline::TimeForm::{self, Millis, Seconds, UnixMillis, UnixSeconds};
 use crate::commands::prelude::*;
@@ -28,7 +28,7 @@ const fn getter(command: Command, summary: &'static str) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Hashes,
+    group: Topic::Hashes,
     commands: &[
         setter(Command::write("hexpire", |tx, args, reply| hexpire(tx, args, reply, Seconds))).help(
             "key seconds [NX | XX | GT | LT] FIELDS numfields field [field ...]",
@@ -114,14 +114,14 @@ fn renew(
 }
 
 /// The fields to clear of overdue ones. A faulty call names none, and a key of the wrong type is reported first.
-fn named<'a>(options: &Result<Options<'a>, Error>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+fn named<'a>(options: &Result<FieldOptions<'a>, Error>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     options.as_ref().map_or(&[][..], |options| options.fields).iter().copied()
 }
 
 fn hexpire(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, form: TimeForm) -> Outcome {
-    let (context, options) = (tx.context(), Options::of_expire(tx, args, form));
+    let (context, options) = (tx.context(), FieldOptions::of_expire(tx, args, form));
     edit(tx, args[1], named(&options), |hash, effects| {
-        let Options { fields, renewal, condition, .. } = options?;
+        let FieldOptions { fields, renewal, condition, .. } = options?;
         check_replicas(effects)?;
         renew((hash, effects), context, (fields, renewal), reply, |field, reply| {
             let answer = match (field, renewal) {
@@ -149,9 +149,9 @@ fn hpersist(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn hgetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (context, options) = (tx.context(), Options::of_get(tx, args));
+    let (context, options) = (tx.context(), FieldOptions::of_get(tx, args));
     edit(tx, args[1], named(&options), |hash, effects| {
-        let Options { fields, renewal, .. } = options?;
+        let FieldOptions { fields, renewal, .. } = options?;
         if let Renewal::At(_) = renewal {
             check_replicas(effects)?;
         }
@@ -165,7 +165,7 @@ fn hgetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 fn hsetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let (key, context) = (args[1], tx.context());
-    let Options { fields, renewal, must_exist, .. } = Options::of_set(context, args)?;
+    let FieldOptions { fields, renewal, must_exist, .. } = FieldOptions::of_set(context, args)?;
     let pairs = fields.as_chunks().0;
     edit(tx, key, names_of(pairs), |hash, effects| {
         if let Renewal::At(_) = renewal {

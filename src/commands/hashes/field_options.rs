@@ -19,7 +19,7 @@ pub enum Renewal {
     At(i64),
 }
 
-pub struct Options<'a> {
+pub struct FieldOptions<'a> {
     /// Names, or for `HSETEX` names and values.
     pub fields: Args<'a>,
     pub renewal: Renewal,
@@ -58,7 +58,7 @@ fn unknown(argument: &[u8]) -> Error {
     Error::quoting("ERR unknown argument: ", argument, "")
 }
 
-impl<'a> Options<'a> {
+impl<'a> FieldOptions<'a> {
     fn new(renewal: Renewal) -> Self {
         Self { fields: &[], renewal, condition: ExpireIf::empty(), must_exist: None }
     }

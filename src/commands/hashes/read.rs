@@ -4,12 +4,12 @@ use smallvec::SmallVec;
 
 use super::view;
 use crate::commands::prelude::*;
-use crate::commands::random::{self, Pool};
+use crate::commands::random::{self, Pickable};
 use crate::commands::scan::Scan;
 use crate::store::{Field, Hash, HashView, Member};
 
 pub const FAMILY: Family = Family {
-    group: Group::Hashes,
+    group: Topic::Hashes,
     commands: &[
         Command::read("hget", hget)
             .member_at(2)
@@ -108,7 +108,7 @@ fn hstrlen(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     Ok(())
 }
 
-impl<'a> Pool for HashView<'a> {
+impl<'a> Pickable for HashView<'a> {
     type Item = Field<'a>;
 
     fn size(self) -> usize {

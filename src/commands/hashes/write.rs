@@ -15,7 +15,7 @@ const fn counter(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Hashes,
+    group: Topic::Hashes,
     commands: &[
         setter(Command::write("hset", |tx, args, reply| set(tx, args, "hset").map(|added| reply.count(added))))
             .arity(AtLeast(4))

@@ -10,12 +10,12 @@ pub(super) const LEN: usize = HEADER_LEN + REGISTERS * 6 / 8;
 
 /// Where a register is in the string.
 #[derive(Clone, Copy)]
-pub(super) struct Cell {
+pub(super) struct RegisterBits {
     start: usize,
     shift: usize,
 }
 
-impl Cell {
+impl RegisterBits {
     #[inline]
     pub fn of(index: usize) -> Self {
         // It ends in the second of two bytes, so that even the last register has two inside the string.

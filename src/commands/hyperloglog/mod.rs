@@ -14,7 +14,7 @@ use crate::commands::prelude::*;
 use crate::store::{Editor, Str};
 
 pub const FAMILIES: &[Family] = &[Family {
-    group: Group::HyperLogLog,
+    group: Topic::HyperLogLog,
     commands: &[
         Command::write("pfadd", pfadd)
             .arity(AtLeast(2))
@@ -59,7 +59,7 @@ fn pfadd(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 fn raise_in_place(string: &mut Editor<Str>, places: impl Iterator<Item = (usize, u8)>) -> bool {
     let mut changed = false;
     for (index, rank) in places {
-        let cell = dense::Cell::of(index);
+        let cell = dense::RegisterBits::of(index);
         let Some(mut bytes) = string.string().run_at(cell.bytes().start).first_chunk::<2>().copied() else { continue };
         if cell.get(&bytes) < rank {
             cell.set(&mut bytes, rank);

@@ -79,7 +79,7 @@ impl<'a> Sketch<'a> {
             self.merge_into(&mut registers)?;
             self.make_dense(&registers);
         }
-        let cell = dense::Cell::of(index);
+        let cell = dense::RegisterBits::of(index);
         let bytes = &mut self.0.to_mut()[cell.bytes()];
         cell.set(bytes, rank.max(cell.get(bytes)));
         Ok(())

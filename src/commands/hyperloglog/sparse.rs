@@ -32,12 +32,12 @@ static SHORT_RUNS: [(u8, u8); 256] = {
 };
 
 #[derive(Clone, Copy)]
-struct Run {
+struct RankRun {
     rank: u8,
     len: usize,
 }
 
-impl Run {
+impl RankRun {
     /// The run at byte `at`, and where the next one starts.
     #[inline(always)]
     fn read(sketch: &[u8], at: usize) -> Option<(Self, usize)> {
@@ -68,7 +68,7 @@ impl Run {
 #[inline]
 pub(super) fn for_each_run(sketch: &[u8], mut visit: impl FnMut(Range<usize>, u8)) -> Outcome {
     let (mut at, mut first) = (HEADER_LEN, 0);
-    while let Some((run, next)) = Run::read(sketch, at).filter(|(run, _)| first + run.len <= REGISTERS) {
+    while let Some((run, next)) = RankRun::read(sketch, at).filter(|(run, _)| first + run.len <= REGISTERS) {
         visit(first..first + run.len, run.rank);
         (at, first) = (next, first + run.len);
     }
@@ -83,7 +83,7 @@ pub(super) fn raise(sketch: &mut Cow<[u8]>, index: usize, rank: u8, longest: usi
     let bytes: &[u8] = sketch;
     let (mut previous, mut at, mut before) = pass_blocks(bytes, index);
     let (run, next) = loop {
-        let Some((run, next)) = Run::read(bytes, at) else { return Err(CORRUPT) };
+        let Some((run, next)) = RankRun::read(bytes, at) else { return Err(CORRUPT) };
         if before < run.len {
             break (run, next);
         }
@@ -93,7 +93,8 @@ pub(super) fn raise(sketch: &mut Cow<[u8]>, index: usize, rank: u8, longest: usi
         return Ok(true);
     }
     let mut codes = SmallVec::new();
-    for part in [Run { len: before, ..run }, Run { rank, len: 1 }, Run { len: run.len - before - 1, ..run }] {
+    for part in [RankRun { len: before, ..run }, RankRun { rank, len: 1 }, RankRun { len: run.len - before - 1, ..run }]
+    {
         part.write(&mut codes);
     }
     if codes.len() > next - at && sketch.len() + codes.len() - (next - at) > longest {
@@ -163,10 +164,10 @@ fn pass<const BLOCK: usize>(sketch: &[u8], at: &mut usize, before: &mut usize) {
 /// Joins runs of one rank, looking five steps on from byte `at`.
 fn join_neighbours(sketch: &mut Vec<u8>, mut at: usize) {
     for _ in 0..5 {
-        let Some((run, next)) = Run::read(sketch, at) else { return };
-        match Run::read(sketch, next) {
+        let Some((run, next)) = RankRun::read(sketch, at) else { return };
+        match RankRun::read(sketch, next) {
             Some((other, _)) if run.rank > 0 && other.rank == run.rank && run.len + other.len <= MOST_RANKS => {
-                sketch[at] = Run { len: run.len + other.len, ..run }.code_of_ranks();
+                sketch[at] = RankRun { len: run.len + other.len, ..run }.code_of_ranks();
                 sketch.remove(next);
             }
             _ => at = next,
@@ -186,8 +187,10 @@ mod tests {
             let (mut sketch, mut runs, mut first) = (vec![random.u8(..); HEADER_LEN], Vec::new(), 0);
             while first < REGISTERS {
                 let is_zeros = if round % 2 == 0 { runs.len() % 2 == 0 } else { random.bool() };
-                let run =
-                    Run { rank: if is_zeros { 0 } else { 3 }, len: random.usize(1..if is_zeros { 400 } else { 5 }) };
+                let run = RankRun {
+                    rank: if is_zeros { 0 } else { 3 },
+                    len: random.usize(1..if is_zeros { 400 } else { 5 }),
+                };
                 let mut codes = SmallVec::new();
                 run.write(&mut codes);
                 runs.push((sketch.len(), first));

@@ -9,7 +9,7 @@ use crate::text::Glob;
 const RANDOM_TRIES: usize = 100;
 
 pub const FAMILY: Family = Family {
-    group: Group::Keys,
+    group: Topic::Keys,
     commands: &[
         Command::read("keys", keys)
             .arity(Exactly(2))

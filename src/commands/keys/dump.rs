@@ -7,7 +7,7 @@ use crate::rdb::{self, Dialect, payload};
 use crate::store::{Hash, Tracking, Type};
 
 pub const FAMILY: Family = Family {
-    group: Group::Keys,
+    group: Topic::Keys,
     commands: &[
         Command::read("dump", dump)
             .arity(Exactly(2))
@@ -34,14 +34,14 @@ fn dump(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 #[derive(Default)]
-struct Options {
+struct RestoreOptions {
     replaces: bool,
     is_absolute: bool,
     idle_seconds: Option<u32>,
     frequency: Option<u8>,
 }
 
-impl Options {
+impl RestoreOptions {
     fn parse(args: Args) -> Result<Self, Error> {
         const BAD_IDLE_TIME: Error = Error::fixed("ERR Invalid IDLETIME value, must be >= 0");
         const BAD_FREQUENCY: Error = Error::fixed("ERR Invalid FREQ value, must be >= 0 and <= 255");
@@ -66,7 +66,7 @@ impl Options {
 }
 
 pub(super) fn restore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (key, options, context) = (args[1], Options::parse(&args[4..])?, tx.context());
+    let (key, options, context) = (args[1], RestoreOptions::parse(&args[4..])?, tx.context());
     if !options.replaces && tx.open(key).exists() {
         return Err(Error::fixed("BUSYKEY Target key name already exists."));
     }

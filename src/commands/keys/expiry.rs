@@ -14,7 +14,7 @@ const fn getter(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Keys,
+    group: Topic::Keys,
     commands: &[
         setter(Command::write("expire", |tx, args, reply| expire(tx, args, reply, Seconds)))
             .help("key seconds [NX | XX | GT | LT]", "Makes a key expire after some seconds."),

@@ -11,7 +11,7 @@ const fn object(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Keys,
+    group: Topic::Keys,
     commands: &[
         Command::read("exists", exists)
             .arity(AtLeast(2))

@@ -7,7 +7,7 @@ const SAME_OBJECT: Error = Error::fixed("ERR source and destination objects are 
 const SOURCE_AND_TARGET: &[Keys] = &[Keys::at(1, KeyAccess::ReadWrite), Keys::at(2, KeyAccess::Write)];
 
 pub const FAMILY: Family = Family {
-    group: Group::Keys,
+    group: Topic::Keys,
     commands: &[
         Command::write("del", del)
             .arity(AtLeast(2))

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{by_end, parse_end};
-use crate::commands::Block;
+use crate::commands::KeyWait;
 use crate::commands::prelude::*;
 use crate::store::End::{self, Left, Right};
 use crate::store::{Kind, List};
@@ -18,7 +18,7 @@ const fn mover(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Lists,
+    group: Topic::Lists,
     commands: &[
         pusher(
             Command::write("lpush", |tx, args, reply| push(tx, args, reply, Left, true)),
@@ -100,7 +100,7 @@ fn move_or_block(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, ends: [End
     let deadline = tx.timeout_in_seconds(args[last])?;
     if move_item(tx, args, reply, ends)? {
         tx.effects().add_with(&[plain], last - 1, &args[1..last]);
-    } else if !tx.block(Block::on(1..2, Kind::List, deadline)) {
+    } else if !tx.block(KeyWait::on(1..2, Kind::List, deadline)) {
         reply.null();
     }
     Ok(())

@@ -9,7 +9,7 @@ use crate::commands::random::parse_negatable;
 use crate::store::{End, List, ListView};
 
 pub const FAMILY: Family = Family {
-    group: Group::Lists,
+    group: Topic::Lists,
     commands: &[
         Command::read("llen", llen)
             .arity(Exactly(2))

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{by_end, parse_end};
-use crate::commands::Block;
+use crate::commands::KeyWait;
 use crate::commands::multi_pop::MultiPop;
 use crate::commands::prelude::*;
 use crate::store::End::{self, Left, Right};
@@ -19,7 +19,7 @@ const fn blocking(command: Command, summary: &'static str) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Lists,
+    group: Topic::Lists,
     commands: &[
         plain(
             Command::write("lpop", |tx, args, reply| pop(tx, args, reply, Left)),
@@ -106,7 +106,7 @@ fn pop_first(
 }
 
 fn wait(tx: &WriteTx, keys: Range<usize>, deadline: Option<u64>, reply: &mut dyn Reply) {
-    if !tx.block(Block::on(keys, Kind::List, deadline)) {
+    if !tx.block(KeyWait::on(keys, Kind::List, deadline)) {
         reply.null_array();
     }
 }

@@ -21,7 +21,7 @@ const fn storing(command: Command, summary: &'static str) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Sets,
+    group: Topic::Sets,
     commands: &[
         reading(
             Command::read("sinter", |tx, args, reply| answer(tx, args, reply, intersection)),

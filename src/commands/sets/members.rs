@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::view;
 use crate::commands::prelude::*;
-use crate::commands::random::{self, Pool};
+use crate::commands::random::{self, Pickable};
 use crate::commands::scan::Scan;
 use crate::store::{Editor, Member, Set, SetView};
 
@@ -12,7 +12,7 @@ use crate::store::{Editor, Member, Set, SetView};
 const POP_BATCH: usize = 1024;
 
 pub const FAMILY: Family = Family {
-    group: Group::Sets,
+    group: Topic::Sets,
     commands: &[
         Command::write("sadd", sadd)
             .member_at(2)
@@ -179,7 +179,7 @@ fn write_all(set: SetView, reply: &mut dyn Reply) {
     set.visit(|member| reply.bulk(member));
 }
 
-impl<'a> Pool for SetView<'a> {
+impl<'a> Pickable for SetView<'a> {
     type Item = Member<'a>;
 
     fn size(self) -> usize {

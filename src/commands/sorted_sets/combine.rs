@@ -24,27 +24,27 @@ const WEIGHTED_STORE: &str =
     "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | MAX | COUNT>]";
 
 pub const FAMILY: Family = Family {
-    group: Group::SortedSets,
+    group: Topic::SortedSets,
     commands: &[
-        reading(Command::read("zunion", |tx, args, reply| answer(tx, args, Operation::Union, reply)))
+        reading(Command::read("zunion", |tx, args, reply| answer(tx, args, SetOperation::Union, reply)))
             .help(WEIGHTED, "Returns the members of any of the sets."),
-        reading(Command::read("zinter", |tx, args, reply| answer(tx, args, Operation::Intersection, reply)))
+        reading(Command::read("zinter", |tx, args, reply| answer(tx, args, SetOperation::Intersection, reply)))
             .help(WEIGHTED, "Returns the members of all the sets."),
-        reading(Command::read("zdiff", |tx, args, reply| answer(tx, args, Operation::Difference, reply)))
+        reading(Command::read("zdiff", |tx, args, reply| answer(tx, args, SetOperation::Difference, reply)))
             .help("numkeys key [key ...] [WITHSCORES]", "Returns the members of the first set only."),
         reading(Command::read("zintercard", zintercard))
             .help("numkeys key [key ...] [LIMIT limit]", "Counts the members of all the sets."),
-        storing(Command::write("zunionstore", |tx, args, reply| keep(tx, args, Operation::Union, reply)))
+        storing(Command::write("zunionstore", |tx, args, reply| keep(tx, args, SetOperation::Union, reply)))
             .help(WEIGHTED_STORE, "Stores the members of any of the sets."),
-        storing(Command::write("zinterstore", |tx, args, reply| keep(tx, args, Operation::Intersection, reply)))
+        storing(Command::write("zinterstore", |tx, args, reply| keep(tx, args, SetOperation::Intersection, reply)))
             .help(WEIGHTED_STORE, "Stores the members of all the sets."),
-        storing(Command::write("zdiffstore", |tx, args, reply| keep(tx, args, Operation::Difference, reply)))
+        storing(Command::write("zdiffstore", |tx, args, reply| keep(tx, args, SetOperation::Difference, reply)))
             .help("destination numkeys key [key ...]", "Stores the members of the first set only."),
     ],
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Operation {
+enum SetOperation {
     Union,
     Intersection,
     Difference,
@@ -92,7 +92,7 @@ impl Aggregate {
 
 /// At most one of the two has members.
 #[derive(Clone, Copy, Default)]
-struct Source<'a> {
+struct WeightedSet<'a> {
     sorted: SortedSetView<'a>,
     plain: SetView<'a>,
     weight: f64,
@@ -100,7 +100,7 @@ struct Source<'a> {
 
 type Scored<'a> = (Member<'a>, f64);
 
-impl<'a> Source<'a> {
+impl<'a> WeightedSet<'a> {
     fn read(tx: &ReadTx<'a>, key: &[u8]) -> Result<Self, Error> {
         let empty = Self { weight: 1.0, ..Self::default() };
         let Some(record) = tx.record(key) else { return Ok(empty) };
@@ -119,7 +119,7 @@ impl<'a> Source<'a> {
         self.sorted.iter().chain(self.plain.iter().map(|member| (member, 1.0)))
     }
 
-    /// Quicker than [`Source::iter`].
+    /// Quicker than [`WeightedSet::iter`].
     #[inline]
     fn visit(&self, mut visit: impl FnMut(&Member<'a>, f64)) {
         self.sorted.visit(0..self.sorted.len(), false, &mut visit);
@@ -133,7 +133,7 @@ impl<'a> Source<'a> {
 }
 
 struct Combination<'a> {
-    sources: SmallVec<[Source<'a>; 4]>,
+    sources: SmallVec<[WeightedSet<'a>; 4]>,
     aggregate: Aggregate,
     with_scores: bool,
 }
@@ -146,13 +146,13 @@ impl<'a> Combination<'a> {
             return Err(Error::quoting(before, &args[0].to_ascii_lowercase(), "' command"));
         };
         let (keys, options) = args[at + 1..].split_at_checked(count as usize).ok_or(Error::SYNTAX)?;
-        let sources = keys.iter().map(|key| Source::read(tx, key)).collect::<Result<_, _>>()?;
+        let sources = keys.iter().map(|key| WeightedSet::read(tx, key)).collect::<Result<_, _>>()?;
         Ok((Self { sources, aggregate: Aggregate::Sum, with_scores: false }, options))
     }
 
-    fn parse(tx: &ReadTx<'a>, args: Args, operation: Operation, stores: bool) -> Result<Self, Error> {
+    fn parse(tx: &ReadTx<'a>, args: Args, operation: SetOperation, stores: bool) -> Result<Self, Error> {
         let (mut combination, options) = Self::read(tx, args, 1 + usize::from(stores))?;
-        let (mut rest, weighs) = (options.iter(), operation != Operation::Difference);
+        let (mut rest, weighs) = (options.iter(), operation != SetOperation::Difference);
         while let Some(option) = rest.next() {
             match &*Keyword::new(option) {
                 b"WEIGHTS" if weighs && rest.len() >= combination.sources.len() => {
@@ -169,18 +169,18 @@ impl<'a> Combination<'a> {
     }
 
     /// Visits the result in no particular order.
-    fn run(&mut self, operation: Operation, visit: impl FnMut(Scored<'a>)) {
+    fn run(&mut self, operation: SetOperation, visit: impl FnMut(Scored<'a>)) {
         match operation {
-            Operation::Union => self.union().into_iter().for_each(visit),
-            Operation::Intersection => self.intersection().for_each(visit),
-            Operation::Difference => self.difference(visit),
+            SetOperation::Union => self.union().into_iter().for_each(visit),
+            SetOperation::Intersection => self.intersection().for_each(visit),
+            SetOperation::Difference => self.difference(visit),
         }
     }
 
     /// Sums are rounded at each step, so the sources are taken smallest first, as Redis takes them.
     fn union(&mut self) -> HashTable<Scored<'a>> {
-        self.sources.sort_by_key(Source::len);
-        let mut totals = HashTable::<Scored>::with_capacity(self.sources.last().map_or(0, Source::len));
+        self.sources.sort_by_key(WeightedSet::len);
+        let mut totals = HashTable::<Scored>::with_capacity(self.sources.last().map_or(0, WeightedSet::len));
         for source in &self.sources {
             source.visit(|member, score| {
                 let score = or_zero(self.aggregate.weigh(score, source.weight));
@@ -194,7 +194,7 @@ impl<'a> Combination<'a> {
     }
 
     fn intersection(&mut self) -> impl Iterator<Item = Scored<'a>> {
-        self.sources.sort_by_key(Source::len);
+        self.sources.sort_by_key(WeightedSet::len);
         let (smallest, others, aggregate) = (&self.sources[0], &self.sources[1..], self.aggregate);
         smallest.iter().filter_map(move |(member, score)| {
             let total = others.iter().try_fold(or_zero(aggregate.weigh(score, smallest.weight)), |total, other| {
@@ -209,7 +209,7 @@ impl<'a> Combination<'a> {
         let first = self.sources.remove(0);
         self.sources.retain(|source| source.len() > 0);
         let probes = first.len().saturating_mul(self.sources.len());
-        if probes <= 4 * (first.len() + self.sources.iter().map(Source::len).sum::<usize>()) {
+        if probes <= 4 * (first.len() + self.sources.iter().map(WeightedSet::len).sum::<usize>()) {
             let is_alone = |(member, _): &Scored| self.sources.iter().all(|other| other.score(member).is_none());
             return first.iter().filter(is_alone).for_each(visit);
         }
@@ -219,7 +219,7 @@ impl<'a> Combination<'a> {
     }
 }
 
-fn answer(tx: &ReadTx, args: Args, operation: Operation, reply: &mut dyn Reply) -> Outcome {
+fn answer(tx: &ReadTx, args: Args, operation: SetOperation, reply: &mut dyn Reply) -> Outcome {
     let (mut combination, mut result) = (Combination::parse(tx, args, operation, false)?, Vec::new());
     combination.run(operation, |scored| result.push(scored));
     result.sort_unstable_by(|a, b| SortedSet::compare_scores(a.1, b.1).then_with(|| a.0.cmp(&b.0)));
@@ -228,7 +228,7 @@ fn answer(tx: &ReadTx, args: Args, operation: Operation, reply: &mut dyn Reply) 
     Ok(())
 }
 
-fn keep(tx: &mut WriteTx, args: Args, operation: Operation, reply: &mut dyn Reply) -> Outcome {
+fn keep(tx: &mut WriteTx, args: Args, operation: SetOperation, reply: &mut dyn Reply) -> Outcome {
     let mut result = SortedSetBuilder::default();
     let travels = {
         let mut combination = Combination::parse(&tx.reader(), args, operation, true)?;
@@ -237,9 +237,9 @@ fn keep(tx: &mut WriteTx, args: Args, operation: Operation, reply: &mut dyn Repl
         if combination.aggregate == Aggregate::Count { Travels::AsResult } else { Travels::AsTyped }
     };
     let event = match operation {
-        Operation::Union => "zunionstore",
-        Operation::Intersection => "zinterstore",
-        Operation::Difference => "zdiffstore",
+        SetOperation::Union => "zunionstore",
+        SetOperation::Intersection => "zinterstore",
+        SetOperation::Difference => "zdiffstore",
     };
     store(tx, args[1], result, event, travels, reply)
 }

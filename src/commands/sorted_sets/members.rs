@@ -12,7 +12,7 @@ const fn lookup(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::SortedSets,
+    group: Topic::SortedSets,
     commands: &[
         Command::write("zadd", zadd).member_at(3).arity(AtLeast(4)).keys(Keys::WRITES_FIRST).deny_oom().fast().help(
             "key [NX | XX] [GT | LT] [CH] [INCR] score member [score member ...]",

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::{list, read};
-use crate::commands::Block;
+use crate::commands::KeyWait;
 use crate::commands::multi_pop::MultiPop;
 use crate::commands::prelude::*;
-use crate::commands::random::{self, Pool};
+use crate::commands::random::{self, Pickable};
 use crate::store::{Editor, Kind, Member, SortedSet, SortedSetView};
 
 const fn popping(command: Command) -> Command {
@@ -19,15 +19,15 @@ const fn waiting(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::SortedSets,
+    group: Topic::SortedSets,
     commands: &[
-        popping(Command::write("zpopmin", |tx, args, reply| zpop(tx, args, End::Min, reply)))
+        popping(Command::write("zpopmin", |tx, args, reply| zpop(tx, args, Extreme::Min, reply)))
             .help("key [count]", "Removes and returns the members with the lowest scores."),
-        popping(Command::write("zpopmax", |tx, args, reply| zpop(tx, args, End::Max, reply)))
+        popping(Command::write("zpopmax", |tx, args, reply| zpop(tx, args, Extreme::Max, reply)))
             .help("key [count]", "Removes and returns the members with the highest scores."),
-        waiting(Command::write("bzpopmin", |tx, args, reply| bzpop(tx, args, End::Min, reply)))
+        waiting(Command::write("bzpopmin", |tx, args, reply| bzpop(tx, args, Extreme::Min, reply)))
             .help("key [key ...] timeout", "Pops the member with the lowest score, or waits for one."),
-        waiting(Command::write("bzpopmax", |tx, args, reply| bzpop(tx, args, End::Max, reply)))
+        waiting(Command::write("bzpopmax", |tx, args, reply| bzpop(tx, args, Extreme::Max, reply)))
             .help("key [key ...] timeout", "Pops the member with the highest score, or waits for one."),
         Command::write("zmpop", zmpop)
             .arity(AtLeast(4))
@@ -49,12 +49,12 @@ pub const FAMILY: Family = Family {
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum End {
+enum Extreme {
     Min,
     Max,
 }
 
-impl End {
+impl Extreme {
     fn parse(arg: &[u8]) -> Result<Self, Error> {
         match &*Keyword::new(arg) {
             b"MIN" => Ok(Self::Min),
@@ -70,11 +70,11 @@ impl End {
 
 /// Pops `count` members, which the set must have, and answers with each and its score.
 #[inline]
-fn pop(set: &mut Editor<SortedSet>, end: End, count: usize, answer: impl FnMut(&Member, f64)) {
+fn pop(set: &mut Editor<SortedSet>, end: Extreme, count: usize, answer: impl FnMut(&Member, f64)) {
     let len = set.members().len();
-    let (ranks, event) = if end == End::Min { (0..count, "zpopmin") } else { (len - count..len, "zpopmax") };
+    let (ranks, event) = if end == Extreme::Min { (0..count, "zpopmin") } else { (len - count..len, "zpopmax") };
     if count > 0 {
-        set.members().visit(ranks.clone(), end == End::Max, answer);
+        set.members().visit(ranks.clone(), end == Extreme::Max, answer);
         set.remove_ranks(ranks);
         set.notify(EventClasses::ZSET, event);
     }
@@ -87,7 +87,7 @@ fn flat(reply: &mut dyn Reply) -> impl FnMut(&Member, f64) {
     }
 }
 
-fn zpop(tx: &mut WriteTx, args: Args, end: End, reply: &mut dyn Reply) -> Outcome {
+fn zpop(tx: &mut WriteTx, args: Args, end: Extreme, reply: &mut dyn Reply) -> Outcome {
     let wanted = match args[2..] {
         [] => None,
         [count] => Some(parse::at_least(0, count, Error::NOT_POSITIVE)?),
@@ -108,7 +108,7 @@ fn zpop(tx: &mut WriteTx, args: Args, end: End, reply: &mut dyn Reply) -> Outcom
 fn pop_first(
     tx: &mut WriteTx,
     keys: Args,
-    end: End,
+    end: Extreme,
     wanted: Option<usize>,
     reply: &mut dyn Reply,
 ) -> Result<bool, Error> {
@@ -134,12 +134,12 @@ fn pop_first(
 }
 
 fn wait(tx: &WriteTx, keys: Range<usize>, deadline: Option<u64>, reply: &mut dyn Reply) {
-    if !tx.block(Block::on(keys, Kind::SortedSet, deadline)) {
+    if !tx.block(KeyWait::on(keys, Kind::SortedSet, deadline)) {
         reply.null_array();
     }
 }
 
-fn bzpop(tx: &mut WriteTx, args: Args, end: End, reply: &mut dyn Reply) -> Outcome {
+fn bzpop(tx: &mut WriteTx, args: Args, end: Extreme, reply: &mut dyn Reply) -> Outcome {
     let keys = 1..args.len() - 1;
     let deadline = tx.timeout_in_seconds(args[keys.end])?;
     if !pop_first(tx, &args[keys.clone()], end, None, reply)? {
@@ -149,7 +149,7 @@ fn bzpop(tx: &mut WriteTx, args: Args, end: End, reply: &mut dyn Reply) -> Outco
 }
 
 fn zmpop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let MultiPop { keys, end, count } = MultiPop::parse(args, 1, End::parse)?;
+    let MultiPop { keys, end, count } = MultiPop::parse(args, 1, Extreme::parse)?;
     if !pop_first(tx, &args[keys], end, Some(count), reply)? {
         reply.null_array();
     }
@@ -157,7 +157,7 @@ fn zmpop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn bzmpop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let MultiPop { keys, end, count } = MultiPop::parse(args, 2, End::parse)?;
+    let MultiPop { keys, end, count } = MultiPop::parse(args, 2, Extreme::parse)?;
     let deadline = tx.timeout_in_seconds(args[1])?;
     if !pop_first(tx, &args[keys.clone()], end, Some(count), reply)? {
         wait(tx, keys, deadline, reply);
@@ -165,7 +165,7 @@ fn bzmpop(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     Ok(())
 }
 
-impl<'a> Pool for SortedSetView<'a> {
+impl<'a> Pickable for SortedSetView<'a> {
     type Item = (Member<'a>, f64);
 
     fn size(self) -> usize {

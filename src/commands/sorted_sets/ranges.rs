@@ -20,7 +20,7 @@ const fn removing(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::SortedSets,
+    group: Topic::SortedSets,
     commands: &[
         reading(Command::read("zrange", |tx, args, reply| range(tx, args, None, reply))).help(
             "key start stop [BYSCORE | BYLEX] [REV] [LIMIT offset count] [WITHSCORES]",
@@ -57,7 +57,7 @@ pub const FAMILY: Family = Family {
     ],
 };
 
-struct Query<'a> {
+struct RangeQuery<'a> {
     bounds: Bounds<'a>,
     descending: bool,
     with_scores: bool,
@@ -65,7 +65,7 @@ struct Query<'a> {
     limit: usize,
 }
 
-impl<'a> Query<'a> {
+impl<'a> RangeQuery<'a> {
     /// Parses two bounds and the options after them. The older commands have a `fixed` kind and direction.
     #[inline]
     fn parse(args: Args<'a>, fixed: Option<(By, bool)>, stores: bool) -> Result<Self, Error> {
@@ -115,7 +115,7 @@ impl<'a> Query<'a> {
 }
 
 fn range(tx: &ReadTx, args: Args, fixed: Option<(By, bool)>, reply: &mut dyn Reply) -> Outcome {
-    let query = Query::parse(&args[2..], fixed, false)?;
+    let query = RangeQuery::parse(&args[2..], fixed, false)?;
     let set = read(tx, args[1])?;
     let ranks = query.ranks(set);
     set.visit(ranks.clone(), query.descending, list(reply, ranks.len(), query.with_scores));
@@ -123,7 +123,7 @@ fn range(tx: &ReadTx, args: Args, fixed: Option<(By, bool)>, reply: &mut dyn Rep
 }
 
 fn zrangestore(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let query = Query::parse(&args[3..], None, true)?;
+    let query = RangeQuery::parse(&args[3..], None, true)?;
     let (set, mut result) = (read(&tx.reader(), args[2])?, SortedSetBuilder::default());
     set.visit(query.ranks(set), false, |member, score| result.push(member, score));
     // Valkey counts a negative offset from the end of a large set.

@@ -11,7 +11,7 @@ const fn adding(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Streams,
+    group: Topic::Streams,
     commands: &[
         adding(Command::write("xadd", xadd)).arity(AtLeast(5)).help(
             "key [NOMKSTREAM] [KEEPREF | DELREF | ACKED] [IDMPAUTO producer | IDMP producer token] \

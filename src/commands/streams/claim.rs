@@ -15,7 +15,7 @@ const fn claiming(command: Command, least_args: usize) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Streams,
+    group: Topic::Streams,
     commands: &[
         claiming(Command::write("xclaim", xclaim), 6).help(
             "key group consumer min-idle-ms id [id ...] [IDLE ms] [TIME unix-milliseconds] [RETRYCOUNT count] \

@@ -9,7 +9,7 @@ const fn by_id(command: Command, least_args: usize) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Streams,
+    group: Topic::Streams,
     commands: &[
         by_id(Command::write("xack", xack), 4).help("key group id [id ...]", "Acknowledges pending entries."),
         by_id(Command::write("xdel", xdel), 3).help("key id [id ...]", "Deletes entries."),

@@ -10,7 +10,7 @@ const fn xgroup(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Streams,
+    group: Topic::Streams,
     commands: &[
         xgroup(Command::write("xgroup|create", create))
             .arity(AtLeast(5))

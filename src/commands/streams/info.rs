@@ -9,7 +9,7 @@ const fn xinfo(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Streams,
+    group: Topic::Streams,
     commands: &[
         Command::read("xlen", xlen)
             .arity(Exactly(2))

@@ -12,7 +12,7 @@ mod repeats;
 mod trim;
 
 use super::prelude::*;
-use crate::store::stream::Entry;
+use crate::store::stream::StreamEntry;
 
 pub const FAMILIES: &[Family] = &[
     add::FAMILY,
@@ -27,13 +27,13 @@ pub const FAMILIES: &[Family] = &[
 
 /// Answers with an id and its fields.
 #[inline]
-fn reply_entry(reply: &mut dyn Reply, entry: Entry) {
+fn reply_entry(reply: &mut dyn Reply, entry: StreamEntry) {
     reply.array(2);
     reply_id_and_fields(reply, entry);
 }
 
 #[inline]
-fn reply_id_and_fields(reply: &mut dyn Reply, entry: Entry) {
+fn reply_id_and_fields(reply: &mut dyn Reply, entry: StreamEntry) {
     let fields = entry.fields();
     reply.bulk(&entry.id.text());
     reply.array(fields.len() * 2);
@@ -44,7 +44,7 @@ fn reply_id_and_fields(reply: &mut dyn Reply, entry: Entry) {
 }
 
 #[inline]
-fn reply_entries<'a>(reply: &mut dyn Reply, entries: impl Iterator<Item = Entry<'a>>) {
+fn reply_entries<'a>(reply: &mut dyn Reply, entries: impl Iterator<Item = StreamEntry<'a>>) {
     let (array, mut len) = (reply.open_array(), 0);
     entries.for_each(|entry| {
         reply_entry(reply, entry);

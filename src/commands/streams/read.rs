@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::delivery::{Delivery, Visitor, one_more};
 use super::{ids, no_key_or_group, reply_entries, reply_entry, reply_id_and_fields};
 use crate::commands::prelude::*;
-use crate::commands::{Block, Context};
+use crate::commands::{Context, KeyWait};
 use crate::protocol::Protocol;
 use crate::store::Kind;
 use crate::store::stream::{self, Stream, StreamId};
@@ -17,7 +17,7 @@ const fn blocking(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Streams,
+    group: Topic::Streams,
     commands: &[
         Command::read("xrange", |tx, args, reply| range(tx, args, false, reply))
             .arity(AtLeast(4))
@@ -74,7 +74,7 @@ fn range(tx: &ReadTx, args: Args, descending: bool, reply: &mut dyn Reply) -> Ou
     Ok(())
 }
 
-struct Request<'a> {
+struct ReadRequest<'a> {
     count: usize,
     /// With `BLOCK`, when to give up.
     wait: Option<Option<u64>>,
@@ -87,7 +87,7 @@ struct Request<'a> {
     keys: Range<usize>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> ReadRequest<'a> {
     #[inline]
     fn parse(context: &Context, args: Args<'a>, grouped: bool) -> Result<Self, Error> {
         let mut request =
@@ -144,7 +144,7 @@ fn begin_stream(reply: &mut dyn Reply, key: &[u8]) {
 }
 
 fn xread(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let request = Request::parse(tx, args, false)?;
+    let request = ReadRequest::parse(tx, args, false)?;
     let (mut ready, mut last_ids) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
     for (index, (key, id)) in request.streams(args).enumerate() {
         let entries = tx.get::<Stream>(key)?.map(|stream| &stream.entries);
@@ -177,13 +177,13 @@ fn xread(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 /// `$` must go on meaning the id that was last when the client asked.
-fn waiting(request: &Request, deadline: Option<u64>, args: Args, last_ids: &[(usize, StreamId)]) -> Block {
+fn waiting(request: &ReadRequest, deadline: Option<u64>, args: Args, last_ids: &[(usize, StreamId)]) -> KeyWait {
     let retry_with = (!last_ids.is_empty()).then(|| {
         let mut args: Vec<_> = args.iter().map(|arg| arg.to_vec()).collect();
         last_ids.iter().for_each(|(index, id)| args[request.keys.end + index] = id.text().to_vec());
         args
     });
-    Block { retry_with, ..Block::on(request.keys.clone(), Kind::Stream, deadline) }
+    KeyWait { retry_with, ..KeyWait::on(request.keys.clone(), Kind::Stream, deadline) }
 }
 
 /// What one stream gave a consumer: `len` entries after an id, either new or from those pending for it.
@@ -207,7 +207,7 @@ struct Claimed {
 const CLAIM_LOOK_MILLIS: u64 = 500;
 
 fn xreadgroup(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let request = Request::parse(tx, args, true)?;
+    let request = ReadRequest::parse(tx, args, true)?;
     let (group, consumer) = request.reader.ok_or(Error::fixed("ERR Missing GROUP option for XREADGROUP"))?;
     let mut wanted = SmallVec::<[_; 4]>::new();
     for (key, id) in request.streams(args) {
@@ -239,10 +239,10 @@ fn xreadgroup(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         });
     }
     if served.is_empty() {
-        let block = |deadline| Block {
+        let block = |deadline| KeyWait {
             wakes_on_loss: true,
             retry_at,
-            ..Block::on(request.keys.clone(), Kind::Stream, deadline)
+            ..KeyWait::on(request.keys.clone(), Kind::Stream, deadline)
         };
         if !request.wait.is_some_and(|deadline| tx.block(block(deadline))) {
             reply.null_array();
@@ -295,7 +295,7 @@ fn claim(delivery: &mut Delivery, least_idle: u64, count: usize, now: u64, retry
 }
 
 /// Hands out new entries, and returns how many.
-fn deliver(delivery: &mut Delivery, request: &Request, count: usize, now: u64) -> usize {
+fn deliver(delivery: &mut Delivery, request: &ReadRequest, count: usize, now: u64) -> usize {
     let (entries, mut position, mut len) = (delivery.group.entries, delivery.group.position, 0);
     let first_id = entries.first_id();
     entries.after(position.last_id).take(count).for_each(|entry| {

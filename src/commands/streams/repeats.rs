@@ -6,10 +6,10 @@ use super::ids;
 use crate::commands::prelude::*;
 use crate::commands::{Context, EffectSink};
 use crate::config::{MAX_IDMP_RECEIPTS, MAX_IDMP_SECONDS};
-use crate::store::stream::{Name, Producers, Receipt, Stream, StreamId, StreamWriter, Window};
+use crate::store::stream::{Name, Producers, Receipt, ReceiptWindow, Stream, StreamId, StreamWriter};
 
 pub const FAMILY: Family = Family {
-    group: Group::Streams,
+    group: Topic::Streams,
     commands: &[
         Command::write("xcfgset", xcfgset).arity(AtLeast(2)).keys(Keys::WRITES_FIRST).fast().help(
             "key [IDMP-DURATION seconds] [IDMP-MAXSIZE count]",
@@ -24,8 +24,8 @@ pub const FAMILY: Family = Family {
     ],
 };
 
-pub fn window(stream: &Stream, Context { config, .. }: &Context) -> Window {
-    let default = Window { seconds: config.stream_idmp_duration, receipts: config.stream_idmp_maxsize };
+pub fn window(stream: &Stream, Context { config, .. }: &Context) -> ReceiptWindow {
+    let default = ReceiptWindow { seconds: config.stream_idmp_duration, receipts: config.stream_idmp_maxsize };
     stream.producers.as_ref().map_or(default, |producers| producers.window)
 }
 
@@ -88,7 +88,7 @@ impl Sending<'_> {
     }
 }
 
-fn replicate_window(effects: &mut EffectSink, key: &[u8], window: Window) {
+fn replicate_window(effects: &mut EffectSink, key: &[u8], window: ReceiptWindow) {
     let [seconds, receipts] = [window.seconds, window.receipts].map(NumberText::integer);
     effects.add_for_moonwake(&[b"XCFGSET", key, b"IDMP-DURATION", &seconds, b"IDMP-MAXSIZE", &receipts]);
 }
@@ -114,7 +114,7 @@ fn xcfgset(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     if seconds.or(receipts).is_none() {
         return Err(Error::fixed("ERR At least one parameter must be specified"));
     }
-    let new = Window { seconds: seconds.unwrap_or(old.seconds), receipts: receipts.unwrap_or(old.receipts) };
+    let new = ReceiptWindow { seconds: seconds.unwrap_or(old.seconds), receipts: receipts.unwrap_or(old.receipts) };
     if stream.producers.is_none() || new != old {
         editor.change(|stream| {
             let producers = stream.producers_mut(new);

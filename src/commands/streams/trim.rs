@@ -6,7 +6,7 @@ use crate::commands::{Context, EffectSink};
 use crate::store::stream::{Counters, Entries, References, Stream, StreamId, StreamWriter, Threshold, Trim};
 
 pub const FAMILY: Family = Family {
-    group: Group::Streams,
+    group: Topic::Streams,
     commands: &[Command::write("xtrim", xtrim).arity(AtLeast(4)).keys(Keys::WRITES_FIRST).help(
         "key <MAXLEN | MINID> [= | ~] threshold [LIMIT count] [KEEPREF | DELREF | ACKED]",
         "Deletes a stream's oldest entries.",

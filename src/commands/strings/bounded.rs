@@ -9,7 +9,7 @@ use crate::store::Str;
 use crate::text::{DecimalText, LongDouble, parse_integer};
 
 pub const FAMILY: Family = Family {
-    group: Group::Strings,
+    group: Topic::Strings,
     commands: &[Command::write("increx", increx)
         .arity(AtLeast(2))
         .keys(Keys::READS_AND_WRITES_FIRST)
@@ -76,7 +76,7 @@ fn number<N: Number>(what: &str, text: &[u8]) -> Result<N, Error> {
 }
 
 #[derive(Default)]
-struct Options<'a> {
+struct IncrementOptions<'a> {
     increment: Option<&'a [u8]>,
     is_float: bool,
     bounds: [Option<&'a [u8]>; 2],
@@ -87,7 +87,7 @@ struct Options<'a> {
     spares_deadline: bool,
 }
 
-impl<'a> Options<'a> {
+impl<'a> IncrementOptions<'a> {
     fn parse(args: Args<'a>) -> Result<Self, Error> {
         let (mut options, mut rest) = (Self::default(), args.iter());
         while let Some(option) = rest.next() {
@@ -130,11 +130,11 @@ impl<'a> Options<'a> {
 }
 
 fn increx(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let options = Options::parse(&args[2..])?;
+    let options = IncrementOptions::parse(&args[2..])?;
     if options.is_float { add::<LongDouble>(tx, args, &options, reply) } else { add::<i128>(tx, args, &options, reply) }
 }
 
-fn add<N: Number>(tx: &mut WriteTx, args: Args, options: &Options, reply: &mut dyn Reply) -> Outcome {
+fn add<N: Number>(tx: &mut WriteTx, args: Args, options: &IncrementOptions, reply: &mut dyn Reply) -> Outcome {
     let ([increment, low, high], [zero, ..], context) = (options.numbers::<N>()?, N::landmarks(), tx.context());
     if options.spares_deadline && options.expiry.is_none() {
         return Err(Error::fixed("ERR ENX flag requires an expiration"));

@@ -9,7 +9,7 @@ const fn counter(command: Command) -> Command {
 }
 
 pub const FAMILY: Family = Family {
-    group: Group::Strings,
+    group: Topic::Strings,
     commands: &[
         counter(Command::write("incr", |tx, args, reply| add(tx, args[1], 1, reply)))
             .arity(Exactly(2))

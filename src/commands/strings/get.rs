@@ -1,14 +1,14 @@
 //! Reading whole strings, and removing or renewing them on the way.
 
 use super::answer;
-use super::set::Comparison;
+use super::set::ValueTest;
 use crate::commands::deadline::TimeForm;
 use crate::commands::keys::{delete, expire_at};
 use crate::commands::prelude::*;
 use crate::store::{Str, StrView};
 
 pub const FAMILY: Family = Family {
-    group: Group::Strings,
+    group: Topic::Strings,
     commands: &[
         Command::read("get", get).arity(Exactly(2)).keys(Keys::READS_FIRST).fast().help("key", "Returns a string."),
         Command::read("mget", mget)
@@ -107,7 +107,7 @@ fn delex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let comparison = match args[2..] {
         [] => None,
         [option, operand] => Some(
-            Comparison::parse(&Keyword::new(option), operand)
+            ValueTest::parse(&Keyword::new(option), operand)
                 .ok_or(Error::fixed("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE"))?,
         ),
         _ => return Err(Error::wrong_arity("delex")),
@@ -119,10 +119,10 @@ fn delex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn delifeq(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    delete_if(tx, args[1], Comparison::parse(b"IFEQ", args[2]), reply)
+    delete_if(tx, args[1], ValueTest::parse(b"IFEQ", args[2]), reply)
 }
 
-fn delete_if(tx: &mut WriteTx, key: &[u8], comparison: Option<Comparison>, reply: &mut dyn Reply) -> Outcome {
+fn delete_if(tx: &mut WriteTx, key: &[u8], comparison: Option<ValueTest>, reply: &mut dyn Reply) -> Outcome {
     let removed = match comparison {
         None => delete(&mut tx.open(key)),
         Some(comparison) => {

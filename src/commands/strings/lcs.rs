@@ -6,7 +6,7 @@ use crate::commands::prelude::*;
 use crate::store::Str;
 
 pub const FAMILY: Family = Family {
-    group: Group::Strings,
+    group: Topic::Strings,
     commands: &[Command::read("lcs", lcs)
         .arity(AtLeast(3))
         .keys(&[Keys::Range { first: 1, last: 2, step: 1, access: KeyAccess::Read }])
@@ -17,14 +17,14 @@ pub const FAMILY: Family = Family {
 };
 
 #[derive(Default)]
-struct Options {
+struct LcsOptions {
     len: bool,
     indexes: bool,
     shortest_match: usize,
     with_match_len: bool,
 }
 
-impl Options {
+impl LcsOptions {
     fn parse(args: Args) -> Result<Self, Error> {
         let mut options = Self::default();
         let mut rest = args.iter();
@@ -49,7 +49,7 @@ fn lcs(tx: &ReadTx, args: Args, reply: &mut dyn Reply) -> Outcome {
         return Err(Error::fixed("ERR The specified keys must contain string values"));
     };
     let (left, right) = (left.unwrap_or_default(), right.unwrap_or_default());
-    let options = Options::parse(&args[3..])?;
+    let options = LcsOptions::parse(&args[3..])?;
     // This is what Redis's table would take. Ours is smaller, but the bound also keeps the time short.
     if (left.len() + 1).saturating_mul(right.len() + 1).saturating_mul(4) > tx.config.proto_max_bulk_len {
         return Err(Error::fixed("ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len"));

@@ -5,7 +5,7 @@ use crate::commands::prelude::*;
 use crate::store::Str;
 
 pub const FAMILY: Family = Family {
-    group: Group::Strings,
+    group: Topic::Strings,
     commands: &[
         Command::read("strlen", strlen)
             .arity(Exactly(2))

@@ -10,7 +10,7 @@ use crate::store::{Kind, OpenKey, Str, StrView, Type};
 const ALTERNATE: &[Keys] = &[Keys::Range { first: 1, last: -1, step: 2, access: KeyAccess::Write }];
 
 pub const FAMILY: Family = Family {
-    group: Group::Strings,
+    group: Topic::Strings,
     commands: &[
         Command::write("set", set).arity(AtLeast(3)).keys(&[Keys::First(set_access)]).deny_oom().help(
             "key value [NX | XX | IFEQ value | IFNE value | IFDEQ digest | IFDNE digest] [GET] \
@@ -58,7 +58,7 @@ pub const FAMILY: Family = Family {
 };
 
 fn set_access(args: Args) -> KeyAccess {
-    let reads = args.len() > 3 && Options::parse(&args[3..]).is_ok_and(|options| options.reads());
+    let reads = args.len() > 3 && SetOptions::parse(&args[3..]).is_ok_and(|options| options.reads());
     if reads { KeyAccess::ReadWrite } else { KeyAccess::Write }
 }
 
@@ -69,13 +69,13 @@ fn msetex_keys(args: Args, visit: &mut dyn FnMut(usize, KeyAccess)) {
 
 /// A test of the string that a key holds now.
 #[derive(Clone, Copy)]
-pub(super) struct Comparison<'a> {
+pub(super) struct ValueTest<'a> {
     operand: &'a [u8],
     by_digest: bool,
     wants_equal: bool,
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> ValueTest<'a> {
     pub fn parse(option: &[u8], operand: &'a [u8]) -> Option<Self> {
         let (by_digest, wants_equal) = match option {
             b"IFEQ" => (false, true),
@@ -101,10 +101,10 @@ impl<'a> Comparison<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Options<'a> {
+struct SetOptions<'a> {
     /// `XX` or `NX`.
     must_exist: Option<bool>,
-    comparison: Option<Comparison<'a>>,
+    comparison: Option<ValueTest<'a>>,
     returns_old: bool,
     keeps_deadline: bool,
     expiry: Option<(TimeForm, &'a [u8])>,
@@ -112,7 +112,7 @@ struct Options<'a> {
     rewrites: bool,
 }
 
-impl<'a> Options<'a> {
+impl<'a> SetOptions<'a> {
     #[inline]
     fn parse(args: Args<'a>) -> Result<Self, Error> {
         let (mut options, mut rest) = (Self::default(), args.iter());
@@ -133,7 +133,7 @@ impl<'a> Options<'a> {
                     false
                 }
                 _ => {
-                    let comparison = Comparison::parse(option, parse::value(&mut rest)?).ok_or(Error::SYNTAX)?;
+                    let comparison = ValueTest::parse(option, parse::value(&mut rest)?).ok_or(Error::SYNTAX)?;
                     options.comparison.replace(comparison).is_some()
                 }
             };
@@ -168,7 +168,7 @@ fn store(opened: &mut OpenKey, value: &[u8], deadline: Option<u64>) {
 fn set_with(
     tx: &mut WriteTx,
     [key, value]: [&[u8]; 2],
-    options: &Options,
+    options: &SetOptions,
     deadline: Option<i64>,
     reply: &mut dyn Reply,
 ) -> Result<bool, Error> {
@@ -211,7 +211,7 @@ fn set_with(
 }
 
 fn set(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let options = Options::parse(&args[3..])?;
+    let options = SetOptions::parse(&args[3..])?;
     match set_with(tx, [args[1], args[2]], &options, options.deadline(tx, args[0])?, reply)? {
         _ if options.returns_old => {}
         true => reply.ok(),
@@ -221,7 +221,7 @@ fn set(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 fn setnx(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let options = Options { must_exist: Some(false), ..Options::default() };
+    let options = SetOptions { must_exist: Some(false), ..SetOptions::default() };
     let stored = set_with(tx, [args[1], args[2]], &options, None, reply)?;
     reply.integer(stored.into());
     Ok(())
@@ -229,13 +229,13 @@ fn setnx(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
 
 fn set_expiring(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply, form: TimeForm) -> Outcome {
     let deadline = form.parse_positive(args[2], tx.now(), args[0])?;
-    set_with(tx, [args[1], args[3]], &Options::default(), Some(deadline), reply)?;
+    set_with(tx, [args[1], args[3]], &SetOptions::default(), Some(deadline), reply)?;
     reply.ok();
     Ok(())
 }
 
 fn getset(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
-    set_with(tx, [args[1], args[2]], &Options { returns_old: true, ..Options::default() }, None, reply).map(drop)
+    set_with(tx, [args[1], args[2]], &SetOptions { returns_old: true, ..SetOptions::default() }, None, reply).map(drop)
 }
 
 fn pairs<'a>(args: Args<'a>, command: &str) -> Result<&'a [[&'a [u8]; 2]], Error> {
@@ -266,7 +266,7 @@ fn msetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     let count = count.ok_or(Error::fixed("ERR invalid numkeys value"))? as usize;
     let split = args[2..].split_at_checked(count.saturating_mul(2));
     let (items, options) = split.ok_or(Error::fixed("ERR wrong number of key-value pairs"))?;
-    let (pairs, options) = (pairs(items, "msetex")?, Options::parse(options)?);
+    let (pairs, options) = (pairs(items, "msetex")?, SetOptions::parse(options)?);
     if options.reads() {
         return Err(Error::SYNTAX);
     }
@@ -275,7 +275,7 @@ fn msetex(tx: &mut WriteTx, args: Args, reply: &mut dyn Reply) -> Outcome {
     if allowed {
         // As single SETs, which any replica understands.
         for pair in pairs {
-            let each = Options { keeps_deadline: options.keeps_deadline, rewrites: true, ..Options::default() };
+            let each = SetOptions { keeps_deadline: options.keeps_deadline, rewrites: true, ..SetOptions::default() };
             set_with(tx, *pair, &each, deadline, reply)?;
         }
     }

@@ -9,7 +9,7 @@ use super::Client;
 use crate::acl::User;
 use crate::config::Permission;
 use crate::engine::commands::multi::{Multi, Watch};
-use crate::engine::invalidation::Cache;
+use crate::engine::invalidation::ClientCache;
 use crate::engine::pubsub::Subscriptions;
 use crate::engine::scripts::Debugger;
 use crate::engine::{Engine, Entry, State, Subscription};
@@ -36,7 +36,7 @@ pub struct Session {
     pub(in crate::engine) debugger: Debugger,
     pub multi: Multi,
     pub subscriptions: Subscriptions,
-    pub(in crate::engine) cache: Option<Box<Cache>>,
+    pub(in crate::engine) cache: Option<Box<ClientCache>>,
     pub(in crate::engine) watches: hashbrown::HashMap<KeyName, Watch>,
 }
 

@@ -1,8 +1,8 @@
 //! The commands that concern only the caller's own connection, and the time.
 
-use crate::acl::{DEFAULT_USER, Place};
+use crate::acl::{CallSite, DEFAULT_USER};
 use crate::commands::Arity::{AtLeast, Exactly};
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::engine::{Caller, Conditions, EngineFn, Next, Session, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Protocol, REDIS_VERSION, Reply, parse};
 use crate::text::parse_integer;
@@ -19,7 +19,7 @@ const ALWAYS: Flags = NO_DATA.union(Flags::NO_SCRIPT).union(Flags::NO_AUTH).unio
 const AT_ONCE: Flags = ALWAYS.union(Flags::SUBSCRIBED).union(Flags::NOT_QUEUED);
 
 pub const CONNECTION: Family<EngineFn> = Family {
-    group: Group::Connection,
+    group: Topic::Connection,
     commands: &[
         command("ping", ping).flags(Flags::SUBSCRIBED).help("[message]", "Checks that the server answers."),
         command("echo", echo).arity(Exactly(2)).flags(NO_DATA).help("message", "Returns its argument."),
@@ -35,7 +35,7 @@ pub const CONNECTION: Family<EngineFn> = Family {
 };
 
 pub const SERVER: Family<EngineFn> = Family {
-    group: Group::Server,
+    group: Topic::Server,
     commands: &[command("time", time).arity(Exactly(1)).flags(NO_DATA).help("", "Returns the server's time.")],
 };
 
@@ -85,7 +85,7 @@ pub fn check_client_name(what: &[u8], name: &[u8]) -> Outcome {
 }
 
 fn log_in(tx: &mut Transaction, attempt: [&[u8]; 3]) -> Outcome {
-    let place = if tx.caller == Caller::Exec { Place::Exec } else { Place::TopLevel };
+    let place = if tx.caller == Caller::Exec { CallSite::Exec } else { CallSite::TopLevel };
     let user = tx.gate().authenticate(tx.session, place, attempt)?;
     tx.session.client.details.lock().user = user.clone();
     (tx.session.user, tx.session.needs_login) = (user, false);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::commands::Arity::{AtLeast, Exactly};
-use crate::commands::{Command, Family, Flags, Group, KeyAccess, Keys};
+use crate::commands::{Command, Family, Flags, KeyAccess, Keys, Topic};
 use crate::engine::clients::Leftover;
 use crate::engine::gate::{Applicant, SlotUse};
 use crate::engine::transaction::Access;
@@ -20,7 +20,7 @@ const CONTROL: Flags = Flags::NO_SCRIPT.union(Flags::LOADING).union(Flags::STALE
 const ANY_TIME: Flags = CONTROL.union(Flags::FAST).union(Flags::ALLOW_BUSY).union(Flags::SHARES);
 
 pub const FAMILY: Family<EngineFn> = Family {
-    group: Group::Transactions,
+    group: Topic::Transactions,
     commands: &[
         Command::new("multi", multi as EngineFn)
             .arity(Exactly(1))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::commands::Arity::{AtLeast, Exactly};
-use crate::commands::{Channels, Command, Family, Flags, Group};
+use crate::commands::{ChannelArgs, Command, Family, Flags, Topic};
 use crate::engine::Subscription::{self, Channel, Pattern, Shard};
 use crate::engine::{Caller, Conditions, EngineFn, Spread, Transaction};
 use crate::protocol::{Args, Error, Outcome, Reply};
@@ -18,25 +18,25 @@ const fn membership(name: &'static str, handler: EngineFn) -> Command<EngineFn> 
 }
 
 const fn sender(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
-    command(name, handler).arity(Exactly(3)).channels(Channels::First).flags(Flags::MAY_REPLICATE).fast()
+    command(name, handler).arity(Exactly(3)).channels(ChannelArgs::First).flags(Flags::MAY_REPLICATE).fast()
 }
 
 pub const FAMILY: Family<EngineFn> = Family {
-    group: Group::PubSub,
+    group: Topic::PubSub,
     commands: &[
         membership("subscribe", |tx, args, reply| subscribe(tx, args, reply, Channel))
             .arity(AtLeast(2))
-            .channels(Channels::All)
+            .channels(ChannelArgs::All)
             .deny_oom()
             .help("channel [channel ...]", "Listens to channels."),
         membership("psubscribe", |tx, args, reply| subscribe(tx, args, reply, Pattern))
             .arity(AtLeast(2))
-            .channels(Channels::Patterns)
+            .channels(ChannelArgs::Patterns)
             .deny_oom()
             .help("pattern [pattern ...]", "Listens to the channels that match patterns."),
         membership("ssubscribe", |tx, args, reply| subscribe(tx, args, reply, Shard))
             .arity(AtLeast(2))
-            .channels(Channels::All)
+            .channels(ChannelArgs::All)
             .deny_oom()
             .flags(Flags::SHARDED)
             .help("shardchannel [shardchannel ...]", "Listens to shard channels."),

@@ -1,7 +1,7 @@
 //! How a cluster client says that a replica may serve it.
 
 use crate::commands::Arity::Exactly;
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::engine::{EngineFn, Transaction};
 use crate::protocol::{Error, Outcome, Reply};
 
@@ -12,7 +12,7 @@ const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
 }
 
 pub const FAMILY: Family<EngineFn> = Family {
-    group: Group::Connection,
+    group: Topic::Connection,
     commands: &[
         command("readonly", |tx, _, reply| choose_reads(tx, true, reply))
             .help("", "In cluster mode, lets a replica serve this connection's reads."),

@@ -13,10 +13,10 @@ pub use self::pause::{Pause, PauseCause};
 pub use self::slots::SlotUse;
 use super::scripts::flags_of_script_call;
 use super::{Client, Conditions, Engine, Entry, Frontend, Session, State, Worker};
-use crate::acl::{Place, User};
-use crate::commands::{Flags, Group};
+use crate::acl::{CallSite, User};
+use crate::commands::{Flags, Topic};
 use crate::protocol::{Args, Error, Outcome, Protocol};
-use crate::scripting::Flags as Declared;
+use crate::scripting::ScriptFlags;
 
 pub(super) const READ_ONLY: Error = Error::fixed("READONLY You can't write against a read only replica.");
 const OUT_OF_MEMORY: Error = Error::fixed("OOM command not allowed when used memory > 'maxmemory'.");
@@ -47,7 +47,7 @@ pub(super) enum Applicant<'r, 'p> {
 pub(super) struct ScriptPass<'r> {
     /// The `EVAL` or `FCALL` itself.
     pub command: Args<'r>,
-    declared: Declared,
+    declared: ScriptFlags,
     read_only: bool,
     /// Once it has, nothing that happens to the server refuses a write and leaves the script half done.
     has_written: bool,
@@ -112,7 +112,7 @@ impl Gate<'_> {
         if session.multi.is_open() && entry.spec.flags.contains(Flags::NO_MULTI) {
             return Err(Error::fixed("ERR Command not allowed inside a transaction").into());
         }
-        self.authorize(session, Place::TopLevel, entry, args)?;
+        self.authorize(session, CallSite::TopLevel, entry, args)?;
         let is_unusual = self.over_memory
             || !self.engine.status.conditions().is_empty()
             || session.is_subscribed()
@@ -123,7 +123,7 @@ impl Gate<'_> {
 
     #[inline(always)]
     fn check_queued(&self, session: &Session, entry: &Entry, args: Args) -> Outcome {
-        self.authorize(session, Place::Exec, entry, args)?;
+        self.authorize(session, CallSite::Exec, entry, args)?;
         if self.worker.config.cluster_enabled { slots::check_queued(self, entry, args) } else { Ok(()) }
     }
 
@@ -173,26 +173,26 @@ impl Gate<'_> {
     pub(super) fn admit_script<'r>(
         &self,
         command: Args<'r>,
-        declared: Declared,
+        declared: ScriptFlags,
         read_only: bool,
     ) -> Result<ScriptPass<'r>, Error> {
-        let writes = !declared.intersects(Declared::NO_WRITES | Declared::UNDECLARED);
+        let writes = !declared.intersects(ScriptFlags::NO_WRITES | ScriptFlags::UNDECLARED);
         if writes {
-            if self.over_memory && !declared.contains(Declared::ALLOW_OOM) {
+            if self.over_memory && !declared.contains(ScriptFlags::ALLOW_OOM) {
                 return Err(OUT_OF_MEMORY);
             }
             self.check_writable()?;
         }
-        if !declared.contains(Declared::ALLOW_STALE) && self.is_stale() {
+        if !declared.contains(ScriptFlags::ALLOW_STALE) && self.is_stale() {
             return Err(self.stale_error());
         }
-        if declared.contains(Declared::NO_CLUSTER) && self.worker.config.cluster_enabled {
+        if declared.contains(ScriptFlags::NO_CLUSTER) && self.worker.config.cluster_enabled {
             return Err(Error::fixed("ERR Can not run script on cluster, 'no-cluster' flag is set."));
         }
         if writes && read_only {
             return Err(Error::fixed("ERR Can not execute a script with write flag using *_ro command."));
         }
-        let read_only = read_only || declared.contains(Declared::NO_WRITES);
+        let read_only = read_only || declared.contains(ScriptFlags::NO_WRITES);
         Ok(ScriptPass { command, declared, read_only, has_written: false, slots: self.worker.call_slots.get() })
     }
 
@@ -205,8 +205,8 @@ impl Gate<'_> {
         if flags.contains(Flags::NO_SCRIPT) && !self.lets_test_scripts_call(session, entry) {
             return Err(Error::fixed("ERR This Redis command is not allowed from script"));
         }
-        self.authorize(session, Place::Script, entry, args)?;
-        if pass.declared.contains(Declared::ALLOW_STALE) && !flags.contains(Flags::STALE) && self.is_stale() {
+        self.authorize(session, CallSite::Script, entry, args)?;
+        if pass.declared.contains(ScriptFlags::ALLOW_STALE) && !flags.contains(Flags::STALE) && self.is_stale() {
             return Err(Error::fixed("ERR Can not execute the command on a stale replica"));
         }
         if pass.read_only && flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE) {
@@ -214,7 +214,7 @@ impl Gate<'_> {
         }
         if flags.contains(Flags::WRITE) && !pass.has_written {
             self.check_writable()?;
-            if self.over_memory && flags.contains(Flags::DENY_OOM) && pass.declared.contains(Declared::UNDECLARED) {
+            if self.over_memory && flags.contains(Flags::DENY_OOM) && pass.declared.contains(ScriptFlags::UNDECLARED) {
                 return Err(OUT_OF_MEMORY);
             }
             pass.has_written = true;
@@ -227,7 +227,7 @@ impl Gate<'_> {
     fn lets_test_scripts_call(&self, session: &Session, entry: &Entry) -> bool {
         self.engine.scripts.allow_all_commands.load(Relaxed)
             && !entry.spec.flags.intersects(Flags::RUNS_SCRIPT | Flags::NOT_QUEUED)
-            && entry.group != Group::Scripting
+            && entry.group != Topic::Scripting
             && (!entry.is_debug || self.check_debug(session).is_ok())
     }
 

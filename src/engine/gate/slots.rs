@@ -5,11 +5,11 @@
 use super::{Gate, Refusal, ScriptPass};
 use crate::cluster::key_slot;
 use crate::commands::{Flags, Keys};
-use crate::engine::routing::{self, Place};
+use crate::engine::routing::{self, Whereabouts};
 use crate::engine::table::Run;
 use crate::engine::{Conditions, Entry, Session};
 use crate::protocol::{Args, Error, Outcome};
-use crate::scripting::Flags as Declared;
+use crate::scripting::ScriptFlags;
 
 /// The slots of the keys and shard channels that a call, a `MULTI` or a script has named.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -77,10 +77,10 @@ pub(super) fn check_client(gate: &Gate, session: &Session, entry: &Entry, flags:
     let Some(state) = gate.state.filter(|_| !gate.engine.status.has(Conditions::LOADING)) else { return Ok(()) };
     let Some(slot) = place else { return Err(hold(gate)) };
     match state.routing.locate(&state.store, slot) {
-        Place::Elsewhere(shard) => {
+        Whereabouts::Elsewhere(shard) => {
             Err(state.routing.redirection(slot, shard, &session.client, &gate.worker.config).into())
         }
-        Place::Nowhere => Err(routing::UNASSIGNED.into()),
+        Whereabouts::Nowhere => Err(routing::UNASSIGNED.into()),
         _ if gate.engine.status.has(Conditions::REPLICA) => {
             match gate.frontend.and_then(|frontend| frontend.primary_address()) {
                 Some(primary) => Err(routing::moved(slot, &primary).into()),
@@ -88,7 +88,7 @@ pub(super) fn check_client(gate: &Gate, session: &Session, entry: &Entry, flags:
                 None => Err(routing::NO_PRIMARY.into()),
             }
         }
-        Place::ThisShard => Err(hold(gate)),
+        Whereabouts::ThisShard => Err(hold(gate)),
     }
 }
 
@@ -137,7 +137,7 @@ pub(super) fn check_script(
         SlotUse::One(slot) if !serves(gate, session, slot, Flags::READ_ONLY) => {
             return Err(Error::fixed("ERR Script attempted to access a non local key in a cluster node"));
         }
-        SlotUse::One(_) if pass.declared.contains(Declared::ALLOW_CROSS_SLOT_KEYS) => return Ok(()),
+        SlotUse::One(_) if pass.declared.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS) => return Ok(()),
         SlotUse::One(_) => {}
     }
     if pass.slots != SlotUse::None {

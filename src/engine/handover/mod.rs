@@ -6,12 +6,12 @@ mod packing;
 use moonwake_replica::Batch;
 use smallvec::SmallVec;
 
-pub use self::packing::{LOAD_BYTES, Load, pack};
+pub use self::packing::{Freight, LOAD_BYTES, pack};
 use super::table::Run;
-use super::{Caller, Conditions, EngineFn, Exclusive, SlotUse, Table, Transaction, routing};
+use super::{Caller, CommandTable, Conditions, EngineFn, Exclusive, SlotUse, Transaction, routing};
 use crate::cluster::{Holding, SlotSet, Stage};
 use crate::commands::Arity::Exactly;
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::protocol::{Args, Discard, Error, Outcome, Reply};
 use crate::rdb;
 use crate::scripting::Program;
@@ -28,7 +28,7 @@ const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
 }
 
 pub const FAMILY: Family<EngineFn> = Family {
-    group: Group::Cluster,
+    group: Topic::Cluster,
     commands: &[
         command("handover|keys", keys).deny_oom().help("move parcel", "Internal: takes keys of incoming slots."),
         command("handover|effects", effects).deny_oom().help("move commands", "Internal: changes incoming keys."),
@@ -113,7 +113,7 @@ fn effects(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
 }
 
 /// Whether the target of a move of these slots needs a command of the source's stream.
-pub fn concerns(table: &Table, slots: &SlotSet, effect: Args) -> bool {
+pub fn concerns(table: &CommandTable, slots: &SlotSet, effect: Args) -> bool {
     let Some(entry) = table.find_effect(effect).filter(|entry| matches!(entry.run, Run::Data(_))) else { return false };
     match SlotUse::of(entry, effect) {
         SlotUse::One(slot) => slots.contains(slot),

@@ -15,7 +15,7 @@ pub const LOAD_BYTES: usize = 32 << 10;
 /// Overdue fields go too, and the target expires them.
 const NOTHING_OVERDUE: u64 = 0;
 
-pub enum Load {
+pub enum Freight {
     /// For `HANDOVER KEYS`, with how many keys have been packed so far.
     Keys(Vec<u8>, usize),
     /// For `HANDOVER EFFECTS`.
@@ -23,10 +23,10 @@ pub enum Load {
 }
 
 /// `send` returns false once nothing more is wanted.
-pub fn pack(copy: Database, slots: &SlotSet, send: impl FnMut(Load) -> bool) {
+pub fn pack(copy: Database, slots: &SlotSet, send: impl FnMut(Freight) -> bool) {
     let sizes: Vec<_> = slots.iter().map(|slot| (slot, copy.table().of_slot(slot).len())).collect();
     let (mut sizes, mut left_in_slot) = (sizes.into_iter().filter(|(_, keys)| *keys > 0), 0);
-    let mut packer = Packer { parcel: Parcel::default(), effects: Vec::new(), keys: 0, is_wanted: true, send };
+    let mut packer = ParcelPacker { parcel: Parcel::default(), effects: Vec::new(), keys: 0, is_wanted: true, send };
     let _ = copy.consume(|record| {
         if left_in_slot == 0
             && let Some((slot, keys)) = sizes.next()
@@ -45,7 +45,7 @@ pub fn pack(copy: Database, slots: &SlotSet, send: impl FnMut(Load) -> bool) {
     packer.send_parcel();
 }
 
-struct Packer<S> {
+struct ParcelPacker<S> {
     parcel: Parcel,
     effects: Vec<u8>,
     keys: usize,
@@ -55,12 +55,12 @@ struct Packer<S> {
 
 /// The arguments that follow the key in a command that is being filled.
 #[derive(Default)]
-struct Items {
+struct FilledArgs {
     encoded: Vec<u8>,
     count: usize,
 }
 
-impl<S: FnMut(Load) -> bool> Packer<S> {
+impl<S: FnMut(Freight) -> bool> ParcelPacker<S> {
     #[inline]
     fn add(&mut self, record: &Record) {
         self.parcel.add(record);
@@ -70,13 +70,13 @@ impl<S: FnMut(Load) -> bool> Packer<S> {
     }
 
     fn send_parcel(&mut self) {
-        let load = Load::Keys(std::mem::take(&mut self.parcel).finish(), self.keys);
+        let load = Freight::Keys(std::mem::take(&mut self.parcel).finish(), self.keys);
         self.is_wanted = self.is_wanted && (self.send)(load);
     }
 
     fn send_effects(&mut self) {
         let effects = std::mem::take(&mut self.effects);
-        self.is_wanted = self.is_wanted && (effects.is_empty() || (self.send)(Load::Effects(effects)));
+        self.is_wanted = self.is_wanted && (effects.is_empty() || (self.send)(Freight::Effects(effects)));
     }
 
     fn add_effect(&mut self, args: &[&[u8]]) {
@@ -86,7 +86,7 @@ impl<S: FnMut(Load) -> bool> Packer<S> {
         }
     }
 
-    fn add_item(&mut self, head: [&[u8]; 2], items: &mut Items, item: &[&[u8]]) {
+    fn add_item(&mut self, head: [&[u8]; 2], items: &mut FilledArgs, item: &[&[u8]]) {
         item.iter().for_each(|arg| write_bulk(&mut items.encoded, arg));
         items.count += item.len();
         if self.effects.len() + items.encoded.len() >= LOAD_BYTES {
@@ -95,7 +95,7 @@ impl<S: FnMut(Load) -> bool> Packer<S> {
         }
     }
 
-    fn end_command(&mut self, head: [&[u8]; 2], items: &mut Items) {
+    fn end_command(&mut self, head: [&[u8]; 2], items: &mut FilledArgs) {
         if items.count > 0 {
             write_header(&mut self.effects, b'*', head.len() + std::mem::take(&mut items.count));
             head.iter().for_each(|arg| write_bulk(&mut self.effects, arg));
@@ -104,7 +104,7 @@ impl<S: FnMut(Load) -> bool> Packer<S> {
     }
 
     fn add_huge(&mut self, record: &Record) {
-        let (key, items) = (record.key(), &mut Items::default());
+        let (key, items) = (record.key(), &mut FilledArgs::default());
         let command: &[u8] = match record.kind() {
             Kind::Stream => {
                 let add = |piece| self.add(&Record::large(key, piece).with_deadline(record.deadline()));

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{CacheOptions, Scope};
 use crate::commands::Arity::{AtLeast, Exactly};
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::engine::{Caller, EngineFn, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 
@@ -16,7 +16,7 @@ const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
 }
 
 pub const FAMILY: Family<EngineFn> = Family {
-    group: Group::Connection,
+    group: Topic::Connection,
     commands: &[
         command("client|tracking", tracking).arity(AtLeast(3)).help(
             "ON | OFF [REDIRECT id] [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]",
@@ -38,7 +38,7 @@ pub const FAMILY: Family<EngineFn> = Family {
 };
 
 #[derive(Default)]
-struct Request<'a> {
+struct TrackingRequest<'a> {
     redirect: Option<u64>,
     prefixes: Vec<&'a [u8]>,
     broadcast: bool,
@@ -47,7 +47,7 @@ struct Request<'a> {
     no_loop: bool,
 }
 
-impl<'a> Request<'a> {
+impl<'a> TrackingRequest<'a> {
     fn parse(tx: &Transaction, options: Args<'a>) -> Result<Self, Error> {
         let (mut request, mut options) = (Self::default(), options.iter());
         while let Some(option) = options.next() {
@@ -130,7 +130,7 @@ fn overlapping<'p>(prefixes: &'p BTreeSet<Arc<[u8]>>, prefix: &[u8]) -> Option<&
 }
 
 fn tracking(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let request = Request::parse(tx, &args[3..])?;
+    let request = TrackingRequest::parse(tx, &args[3..])?;
     match &*Keyword::new(args[2]) {
         b"ON" => start(tx, &request)?,
         b"OFF" => tx.session.stop_caching(tx.engine),
@@ -140,7 +140,7 @@ fn tracking(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome 
     Ok(())
 }
 
-fn start(tx: &mut Transaction, request: &Request) -> Outcome {
+fn start(tx: &mut Transaction, request: &TrackingRequest) -> Outcome {
     let (invalidation, before) = (&tx.engine.invalidation, tx.session.cache.as_ref());
     let scope = request.scope(before.map(|cache| cache.scope))?;
     let prefixes = request.new_prefixes(before.map(|cache| &cache.prefixes))?;

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 pub(super) use self::commands::FAMILY;
 use self::notice::Notifier;
 use self::prefixes::Prefixes;
-use self::readers::{Readers, Registered};
+use self::readers::{Enrolment, Readers};
 use super::transaction::Access;
 use super::{Caller, Client, Engine, Entry, Exclusive, State, Transaction, Worker};
 use crate::commands::Flags;
@@ -61,7 +61,7 @@ pub struct CacheOptions {
 
 /// A session's side of its client's cache.
 #[derive(Default)]
-pub struct Cache {
+pub struct ClientCache {
     scope: Scope,
     prefixes: BTreeSet<Arc<[u8]>>,
     /// Whether `CLIENT CACHING` has been sent for the next command or transaction, and for the current one.
@@ -69,7 +69,7 @@ pub struct Cache {
     opts_now: bool,
 }
 
-impl Cache {
+impl ClientCache {
     /// Call it for each request, admitted or not, but those between `MULTI` and its end.
     pub(super) fn start_request(&mut self, entry: Option<&Entry>) {
         if !entry.is_some_and(|entry| entry.spec.name.starts_with("client|")) {
@@ -210,9 +210,9 @@ pub(super) fn upkeep(sole: &mut Exclusive) -> bool {
 impl Invalidation {
     fn register(&self, notifier: &Notifier, key: &[u8], client: u64, as_of: &State) {
         match self.readers.register(key, client, as_of.edition, |id| notifier.is_reader(id)) {
-            Registered::Already => return,
-            Registered::InTime => {}
-            Registered::TooLate => notifier.key_changed(client, key, 0),
+            Enrolment::Already => return,
+            Enrolment::InTime => {}
+            Enrolment::TooLate => notifier.key_changed(client, key, 0),
         }
         self.trim(notifier, 2);
     }
@@ -227,7 +227,7 @@ impl Invalidation {
     }
 
     /// What the client has read stays in the table until it changes, and is then passed over.
-    pub(super) fn stop(&self, client: &Client, cache: Cache) {
+    pub(super) fn stop(&self, client: &Client, cache: ClientCache) {
         client.details.lock().cache = None;
         for prefix in &cache.prefixes {
             self.prefixes.lock().remove(prefix, client.id);

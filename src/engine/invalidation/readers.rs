@@ -19,21 +19,21 @@ pub type Ids = SmallVec<[u64; 2]>;
 type Row = (Box<[u8]>, Ids);
 
 pub struct Readers {
-    shards: Box<[CachePadded<Mutex<Shard>>]>,
+    shards: Box<[CachePadded<Mutex<ReaderTable>>]>,
     keys: AtomicUsize,
     pairs: AtomicUsize,
     name_bytes: AtomicUsize,
 }
 
 #[derive(Default)]
-struct Shard {
+struct ReaderTable {
     rows: HashTable<Row>,
     /// The latest edition of the data in which a key of this shard changed, listed or not.
     changed_in: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Registered {
+pub enum Enrolment {
     Already,
     InTime,
     /// The reader is on a snapshot, and the key may have changed since that was taken.
@@ -48,15 +48,15 @@ impl Default for Readers {
 }
 
 impl Readers {
-    fn shard(&self, hash: u64) -> &Mutex<Shard> {
+    fn shard(&self, hash: u64) -> &Mutex<ReaderTable> {
         // A shard's own table uses the lowest and the highest bits.
         &self.shards[(hash >> 32) as usize % SHARDS]
     }
 
     /// `edition` is that of the data that was read. `is_reader` tells which clients still cache.
-    pub fn register(&self, key: &[u8], client: u64, edition: u64, is_reader: impl Fn(u64) -> bool) -> Registered {
+    pub fn register(&self, key: &[u8], client: u64, edition: u64, is_reader: impl Fn(u64) -> bool) -> Enrolment {
         let hash = hash_key(key);
-        let Shard { rows, changed_in } = &mut *self.shard(hash).lock();
+        let ReaderTable { rows, changed_in } = &mut *self.shard(hash).lock();
         let row = rows.entry(hash, |(name, _)| **name == *key, |(name, _)| hash_key(name)).or_insert_with(|| {
             self.keys.fetch_add(1, Relaxed);
             self.name_bytes.fetch_add(key.len(), Relaxed);
@@ -64,7 +64,7 @@ impl Readers {
         });
         let ids = &mut row.into_mut().1;
         if ids.binary_search(&client).is_ok() {
-            return Registered::Already;
+            return Enrolment::Already;
         }
         // A key that never changes would otherwise collect every client that ever came.
         if ids.spilled() && ids.len() == ids.capacity() {
@@ -75,7 +75,7 @@ impl Readers {
         }
         ids.insert(ids.partition_point(|id| *id < client), client);
         self.pairs.fetch_add(1, Relaxed);
-        if *changed_in > edition { Registered::TooLate } else { Registered::InTime }
+        if *changed_in > edition { Enrolment::TooLate } else { Enrolment::InTime }
     }
 
     /// Forgets a key that has changed in `edition`, and returns its readers.
@@ -98,7 +98,7 @@ impl Readers {
         })
     }
 
-    fn account_for_removal(&self, shard: &mut Shard, row: Row) -> Row {
+    fn account_for_removal(&self, shard: &mut ReaderTable, row: Row) -> Row {
         self.keys.fetch_sub(1, Relaxed);
         self.pairs.fetch_sub(row.1.len(), Relaxed);
         self.name_bytes.fetch_sub(row.0.len(), Relaxed);
@@ -112,7 +112,7 @@ impl Readers {
     pub fn clear(&self, edition: u64) {
         // With every shard held, no reader on a snapshot is half way through the counts.
         let mut shards: Vec<_> = self.shards.iter().map(|shard| shard.lock()).collect();
-        let emptied = || Shard { changed_in: edition, ..Shard::default() };
+        let emptied = || ReaderTable { changed_in: edition, ..ReaderTable::default() };
         let old: Vec<_> = shards.iter_mut().map(|shard| std::mem::replace(&mut **shard, emptied())).collect();
         self.pairs.store(0, Relaxed);
         self.name_bytes.store(0, Relaxed);
@@ -143,12 +143,12 @@ mod tests {
     fn a_read_of_an_older_edition_is_late_only_once_and_only_near_a_change() {
         let readers = Readers::default();
         assert!(readers.take(b"k", 5).is_empty());
-        assert_eq!(readers.register(b"k", 1, 4, |_| true), Registered::TooLate);
-        assert_eq!(readers.register(b"k", 1, 4, |_| true), Registered::Already);
-        assert_eq!(readers.register(b"k", 2, 5, |_| true), Registered::InTime);
+        assert_eq!(readers.register(b"k", 1, 4, |_| true), Enrolment::TooLate);
+        assert_eq!(readers.register(b"k", 1, 4, |_| true), Enrolment::Already);
+        assert_eq!(readers.register(b"k", 2, 5, |_| true), Enrolment::InTime);
         assert_eq!(*readers.take(b"k", 6), [1, 2]);
         readers.clear(7);
-        assert_eq!(readers.register(b"other", 1, 6, |_| true), Registered::TooLate);
+        assert_eq!(readers.register(b"other", 1, 6, |_| true), Enrolment::TooLate);
     }
 
     #[test]

@@ -19,7 +19,7 @@ const LONGEST_KEY: usize = 1024;
 #[derive(Default)]
 pub struct HotKeys {
     is_on: AtomicBool,
-    pub collection: Mutex<Option<Collection>>,
+    pub collection: Mutex<Option<HotKeyCounts>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,7 +39,7 @@ pub struct Wish {
     pub slots: Option<SlotSet>,
 }
 
-pub struct Collection {
+pub struct HotKeyCounts {
     pub wish: Wish,
     pub started_at: u64,
     pub all: Cost,
@@ -76,7 +76,7 @@ impl Cost {
     }
 }
 
-impl Collection {
+impl HotKeyCounts {
     pub fn is_active(&self) -> bool {
         self.end.is_none()
     }
@@ -121,7 +121,7 @@ impl HotKeys {
     /// Takes the place of any earlier collection.
     pub fn start(&self, wish: Wish, read_cpu: fn() -> [Duration; 2]) {
         let ([all, in_slots, sampled], start) = (Default::default(), (Instant::now(), read_cpu()));
-        let new = Collection { wish, started_at: unix_millis(), all, in_slots, sampled, read_cpu, start, end: None };
+        let new = HotKeyCounts { wish, started_at: unix_millis(), all, in_slots, sampled, read_cpu, start, end: None };
         *self.collection.lock() = Some(new);
         self.is_on.store(true, Relaxed);
     }
@@ -135,7 +135,7 @@ impl HotKeys {
         self.stop_if(|it| it.wish.duration.is_some_and(|duration| it.start.0.elapsed() >= duration));
     }
 
-    fn stop_if(&self, test: impl FnOnce(&Collection) -> bool) -> bool {
+    fn stop_if(&self, test: impl FnOnce(&HotKeyCounts) -> bool) -> bool {
         let mut collection = self.collection.lock();
         let Some(collection) = collection.as_mut().filter(|it| it.is_active() && test(it)) else { return false };
         collection.end = Some(collection.reading());

@@ -2,7 +2,7 @@
 
 use super::host::ScriptHost;
 use super::prepare::{self, NO_SCRIPT};
-use super::trial::{self, Call, Debugger};
+use super::trial::{self, Debugger, TrialCall};
 use super::{Catalogue, memory_limit};
 use crate::commands::Arity::AtLeast;
 use crate::commands::{Command, Flags, KeyAccess, Keys};
@@ -10,7 +10,7 @@ use crate::effects::Targets;
 use crate::engine::transaction::Access;
 use crate::engine::{Caller, EngineFn, Entry, State, Transaction, Worker};
 use crate::protocol::{Args, Error, Outcome, Reply, RespReply, parse};
-use crate::scripting::{self, DIGEST_LEN, Input, Prepared};
+use crate::scripting::{self, CallInput, DIGEST_LEN, Prepared, ScriptFlags};
 use crate::text::parse_integer;
 
 const fn writing(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
@@ -62,7 +62,7 @@ fn eval(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) -> 
         return trial::debug_script(
             tx,
             &script,
-            Call { command: args, input, mode, protocol: reply.protocol() },
+            TrialCall { command: args, input, mode, protocol: reply.protocol() },
             reply,
         );
     }
@@ -89,7 +89,7 @@ fn fcall(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) ->
         return trial::shadowed_call(
             tx,
             program,
-            Call { command: args, input, mode, protocol: reply.protocol() },
+            TrialCall { command: args, input, mode, protocol: reply.protocol() },
             reply,
         );
     }
@@ -97,23 +97,23 @@ fn fcall(tx: &mut Transaction, args: Args, mode: Mode, reply: &mut dyn Reply) ->
 }
 
 #[inline(always)]
-pub(super) fn function_input(args: Args) -> Result<Input, Error> {
+pub(super) fn function_input(args: Args) -> Result<CallInput, Error> {
     split_input(args, parse_integer(args[2]).ok_or(Error::fixed("ERR Bad number of keys provided"))?)
 }
 
 #[inline(always)]
-fn split_input(args: Args, key_count: i64) -> Result<Input, Error> {
+fn split_input(args: Args, key_count: i64) -> Result<CallInput, Error> {
     let key_count = usize::try_from(key_count).map_err(|_| Error::fixed("ERR Number of keys can't be negative"))?;
     let split = args[3..].split_at_checked(key_count);
     let (keys, args) = split.ok_or(Error::fixed("ERR Number of keys can't be greater than number of args"))?;
-    Ok(Input { keys, args })
+    Ok(CallInput { keys, args })
 }
 
 pub(super) fn run(
     tx: &mut Transaction,
     program: Prepared,
     command: Args,
-    input: Input,
+    input: CallInput,
     mode: Mode,
     reply: &mut dyn Reply,
 ) -> Outcome {
@@ -165,10 +165,9 @@ pub(in crate::engine) fn flags_of_script_call(
     entry: &Entry,
     args: Args,
 ) -> Flags {
-    use scripting::Flags as Declared;
     let catalogue = state.map(|state| &state.catalogue);
     let declared = match entry.spec.name {
-        "eval" | "eval_ro" => Declared::of_script(args[1]).ok(),
+        "eval" | "eval_ro" => ScriptFlags::of_script(args[1]).ok(),
         "fcall" | "fcall_ro" | "fcall_dryrun" | "fcall_trace" => {
             catalogue.and_then(|Catalogue { libraries, .. }| {
                 let recent = worker.interpreter.vm.as_ref().and_then(|vm| vm.recent_function(libraries, args[1]));
@@ -178,11 +177,11 @@ pub(in crate::engine) fn flags_of_script_call(
         _ => catalogue.and_then(|known| Some(known.scripts().peek(args[1])?.flags)),
     };
     let mut flags = entry.spec.flags;
-    if let Some(declared) = declared.filter(|declared| !declared.contains(Declared::UNDECLARED)) {
+    if let Some(declared) = declared.filter(|declared| !declared.contains(ScriptFlags::UNDECLARED)) {
         flags.remove(Flags::MAY_REPLICATE);
-        flags.set(Flags::WRITE, !declared.contains(Declared::NO_WRITES));
-        flags.set(Flags::DENY_OOM, !declared.intersects(Declared::NO_WRITES | Declared::ALLOW_OOM));
-        flags.set(Flags::STALE, declared.contains(Declared::ALLOW_STALE));
+        flags.set(Flags::WRITE, !declared.contains(ScriptFlags::NO_WRITES));
+        flags.set(Flags::DENY_OOM, !declared.intersects(ScriptFlags::NO_WRITES | ScriptFlags::ALLOW_OOM));
+        flags.set(Flags::STALE, declared.contains(ScriptFlags::ALLOW_STALE));
     }
     flags
 }

@@ -10,7 +10,7 @@ use crate::commands::{Command, Flags};
 use crate::engine::{Caller, EngineFn, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 use crate::rdb::{self, payload};
-use crate::scripting::{Header, Libraries, Library, Limits, OnClash, ProgramKind};
+use crate::scripting::{Libraries, Library, LibraryHeader, Limits, OnClash, ProgramKind};
 use crate::text::glob_matches_ignoring_case;
 
 const fn reading(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
@@ -97,7 +97,7 @@ fn load(tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
         return Err(Error::quoting("ERR Unknown option given: ", unknown, ""));
     }
     let on_clash = if options.is_empty() { OnClash::Refuse } else { OnClash::Replace };
-    let Header { name, .. } = Header::parse(source)?;
+    let LibraryHeader { name, .. } = LibraryHeader::parse(source)?;
     if on_clash == OnClash::Refuse && libraries(tx)?.contains(&name) {
         return Err(Error::new(format!("ERR Library '{name}' already exists")));
     }

@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 
 use super::EngineFn;
-use crate::commands::{Command, Family, Group};
+use crate::commands::{Command, Family, Topic};
 use crate::config::Config;
 use crate::scripting::{Libraries, Prepared, ScriptCache, StockObstacle, Vm};
 pub(super) use call::flags_of_script_call;
@@ -38,10 +38,10 @@ pub(super) const FUNCTION: Family<EngineFn> = family(functions::COMMANDS);
 pub(super) const SCRIPT: Family<EngineFn> = family(script_cache::COMMANDS);
 /// Their group keeps them out of `+@scripting`.
 pub(super) const OVERSIGHT: Family<EngineFn> =
-    Family { group: Group::Server, commands: &[errors::COMMAND, trial::SHADOW] };
+    Family { group: Topic::Server, commands: &[errors::COMMAND, trial::SHADOW] };
 
 const fn family(commands: &'static [Command<EngineFn>]) -> Family<EngineFn> {
-    Family { group: Group::Scripting, commands }
+    Family { group: Topic::Scripting, commands }
 }
 
 /// What can be called.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::commands::{Group, Spec};
+use crate::commands::{Spec, Topic};
 use crate::config::Config;
 use crate::effects::Encoded;
 use crate::engine::{Caller, Engine, Session, Transaction, upkeep};
@@ -22,7 +22,7 @@ pub struct Offline {
 impl Offline {
     /// `frontend_commands` are known, but refused.
     pub fn new(
-        frontend_commands: impl Iterator<Item = (Group, Spec)>,
+        frontend_commands: impl Iterator<Item = (Topic, Spec)>,
         libraries: Libraries,
         counts_lines: bool,
     ) -> Self {

@@ -9,7 +9,7 @@ use super::functions::{install, libraries, load_library, read_payload};
 use crate::engine::Transaction;
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::rdb::payload::dump_libraries;
-use crate::scripting::{Header, Libraries, Library, OnClash, sha1_hex};
+use crate::scripting::{Libraries, Library, LibraryHeader, OnClash, sha1_hex};
 
 /// What `SWAP` is given for libraries with these sources, in name order.
 pub fn swap_digest<'a>(sources: impl Iterator<Item = &'a [u8]>) -> String {
@@ -39,7 +39,7 @@ pub(super) fn replace(
     let mut dropped: HashMap<_, _> = covered.map(|library| (library.name.as_str(), library)).collect();
     let mut loaded = Vec::new();
     for source in sources {
-        let Header { name, .. } = Header::parse(&source)?;
+        let LibraryHeader { name, .. } = LibraryHeader::parse(&source)?;
         if !covers(&name) {
             return Err(Error::new(format!("ERR Library '{name}' is in the payload, but not among those named")));
         }

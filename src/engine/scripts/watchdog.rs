@@ -36,11 +36,11 @@ pub(super) struct LongRun {
     pub started: Instant,
     alarm: Arc<Alarm>,
     run: u64,
-    stage: Stage,
+    stage: RunStage,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum RunStage {
     Long,
     Busy,
     Killed,
@@ -58,7 +58,7 @@ impl LongRun {
     }
 
     fn kill(&mut self) {
-        self.stage = Stage::Killed;
+        self.stage = RunStage::Killed;
         self.alarm.kill(self.run);
     }
 }
@@ -91,7 +91,7 @@ impl<'a> Registration<'a> {
             started: Instant::now() - tx.worker.clock.since_last_reading(),
             alarm: alarm.clone(),
             run,
-            stage: Stage::Long,
+            stage: RunStage::Long,
         };
         if let Access::Shared(reader) = &mut tx.access {
             reader.detach();
@@ -176,7 +176,7 @@ impl Engine {
     pub(super) fn kill_scripts(&self, kind: ProgramKind) -> Outcome {
         self.change_long_runs(|runs| {
             let mut outcome = Err(Error::fixed("NOTBUSY No scripts in execution right now."));
-            for run in runs.iter_mut().filter(|run| run.stage == Stage::Busy) {
+            for run in runs.iter_mut().filter(|run| run.stage == RunStage::Busy) {
                 if run.kind == kind {
                     tracing::warn!("Script {} is ended by {}, and its writes undone", run.name(), kill_command(kind));
                     run.kill();
@@ -191,7 +191,7 @@ impl Engine {
 
     /// A killed run is about to end, so clients wait for it rather than hear `BUSY`.
     fn change_long_runs<T>(&self, change: impl FnOnce(&mut Vec<LongRun>) -> T) -> T {
-        let busy_kind = |runs: &[LongRun]| runs.iter().find(|run| run.stage == Stage::Busy).map(|run| run.kind);
+        let busy_kind = |runs: &[LongRun]| runs.iter().find(|run| run.stage == RunStage::Busy).map(|run| run.kind);
         let mut runs = self.scripts.watchdog.long_runs.lock();
         let before = busy_kind(&runs);
         let result = change(&mut runs);
@@ -206,11 +206,11 @@ impl Engine {
         let must_end = self.scripts.watchdog.impatient.load(Relaxed) > 0;
         self.change_long_runs(|runs| {
             for run in runs {
-                if must_end && run.stage != Stage::Killed {
+                if must_end && run.stage != RunStage::Killed {
                     tracing::warn!("Script {} is ended by the server, and its writes undone", run.name());
                     run.kill();
-                } else if run.stage == Stage::Long && !threshold.is_zero() && run.started.elapsed() >= threshold {
-                    run.stage = Stage::Busy;
+                } else if run.stage == RunStage::Long && !threshold.is_zero() && run.started.elapsed() >= threshold {
+                    run.stage = RunStage::Busy;
                     tracing::warn!(
                         "Slow script detected: {} is still running after {} milliseconds. {} would end it.",
                         run.name(),

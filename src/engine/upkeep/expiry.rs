@@ -16,13 +16,13 @@ const HASTE_MILLIS: u64 = 400;
 
 #[derive(Default)]
 pub struct Expiry {
-    pass: Option<Pass>,
+    pass: Option<ExpiryPass>,
     /// When the next pass starts, in milliseconds since the Unix epoch.
     next_start: u64,
 }
 
 #[derive(Default)]
-struct Pass {
+struct ExpiryPass {
     db: usize,
     sweep: Sweep,
     /// Keys that were found due, with their databases.
@@ -32,7 +32,7 @@ struct Pass {
     paused_micros: u64,
 }
 
-impl Pass {
+impl ExpiryPass {
     /// Does some microseconds of work, and returns whether there is more.
     fn step(&mut self, sole: &mut Exclusive) -> bool {
         while let Some((db, key)) = self.due.pop() {
@@ -57,7 +57,7 @@ impl Pass {
 
 /// Deletes every overdue key at once.
 pub fn expire_all(sole: &mut Exclusive) {
-    let mut pass = Pass::default();
+    let mut pass = ExpiryPass::default();
     while sole.may_delete() && pass.step(sole) {}
 }
 
@@ -74,7 +74,8 @@ pub(super) fn sweep(sole: &mut Exclusive) -> bool {
     if is_resting || !sole.may_delete() || sole.engine.status.has(Conditions::ACTIVE_EXPIRY_OFF) {
         return false;
     }
-    let mut pass = pass.unwrap_or_else(|| Pass { started_millis: now, paused_micros: micros, ..Pass::default() });
+    let mut pass =
+        pass.unwrap_or_else(|| ExpiryPass { started_millis: now, paused_micros: micros, ..ExpiryPass::default() });
     let (gap_nanos, age) = (micros.saturating_sub(pass.paused_micros) * 1000, now.saturating_sub(pass.started_millis));
     let allowed = (gap_nanos.saturating_mul(age) / HASTE_MILLIS).clamp(*SLICE_NANOS.start(), *SLICE_NANOS.end());
     let (started, mut has_more) = (sole.worker.clock.read(), true);

@@ -30,7 +30,7 @@ fn blocks_per_page(class: Class) -> usize {
 
 /// A page that reads as zeros has a valid header.
 #[repr(C)]
-struct Header {
+struct PageHeader {
     /// Read without the lock.
     is_evacuating: AtomicBool,
     ledger: Ledger,
@@ -47,7 +47,7 @@ struct Ledger {
     position: usize,
 }
 
-const _: () = assert!(size_of::<Header>() <= HEADER_LEN);
+const _: () = assert!(size_of::<PageHeader>() <= HEADER_LEN);
 
 #[derive(Clone, Copy)]
 struct Page(usize);
@@ -59,7 +59,7 @@ impl Page {
     }
 
     #[inline(always)]
-    fn header(self) -> *mut Header {
+    fn header(self) -> *mut PageHeader {
         ptr::with_exposed_provenance_mut(self.0)
     }
 

@@ -35,11 +35,11 @@ static LIVE: AtomicUsize = AtomicUsize::new(0);
 static IS_EVACUATING: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    static CACHE: Cache = const { Cache([const { Cell::new(Cached::EMPTY) }; _]) };
+    static CACHE: ThreadCache = const { ThreadCache([const { Cell::new(Cached::EMPTY) }; _]) };
 }
 
 /// By class: as many as a byte can name, so that looking one up needs no check.
-struct Cache([Cell<Cached>; 256]);
+struct ThreadCache([Cell<Cached>; 256]);
 
 #[derive(Clone, Copy)]
 struct Cached {
@@ -58,7 +58,7 @@ impl Cached {
     }
 }
 
-impl Cache {
+impl ThreadCache {
     #[inline(always)]
     fn take(&self, class: Class) -> NonNull<u8> {
         let Cached { mut blocks, bytes, .. } = self.0[class.index()].get();
@@ -124,7 +124,7 @@ impl Cache {
     }
 }
 
-impl Drop for Cache {
+impl Drop for ThreadCache {
     fn drop(&mut self) {
         self.flush();
     }
@@ -220,7 +220,7 @@ pub fn wasted() -> usize {
 }
 
 pub(super) fn flush_cache() {
-    CACHE.with(Cache::flush);
+    CACHE.with(ThreadCache::flush);
 }
 
 /// Gives free pages back to the system: all, or those that have not been wanted since the last call.

@@ -10,8 +10,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::machine::{Action, DataHeld, Duty, FromPrimary, FullReport, Local, Machine, Swap, Time, ToPrimary};
-use super::{Event, ShardStatus, now, pulse, registry, roles};
+use super::machine::{Action, DataHeld, Duty, FromPrimary, FullReport, Local, Machine, RecordSwap, Time, ToPrimary};
+use super::{DriverEvent, ShardStatus, now, pulse, registry, roles};
 use crate::cluster::ShardMember;
 use crate::config::Address;
 use crate::engine::{Conditions, Pause, PauseCause};
@@ -32,7 +32,7 @@ struct Driver {
     is_pausing: bool,
     is_leaving: bool,
     disk_failed_since: Option<Time>,
-    etcd: mpsc::Sender<Option<Box<Swap>>>,
+    etcd: mpsc::Sender<Option<Box<RecordSwap>>>,
     report: watch::Sender<Option<FullReport>>,
     /// The pulse links of others, by node id. `maxclients` bounds them.
     pulses: HashMap<String, mpsc::Sender<FromPrimary>>,
@@ -113,30 +113,30 @@ impl Driver {
         })
     }
 
-    fn hear(&mut self, event: Event, local: Option<&Local>) {
+    fn hear(&mut self, event: DriverEvent, local: Option<&Local>) {
         let machine = &mut self.machine;
         match (event, local) {
-            (Event::Read(outcome), _) => {
+            (DriverEvent::Read(outcome), _) => {
                 // etcd has lost the report, or has an old one again.
                 if outcome.as_ref().is_ok_and(|reading| !reading.reports.contains(machine.report())) {
                     self.report.send_modify(|_| ());
                 }
                 machine.hear_etcd(outcome, now());
             }
-            (Event::EtcdChanged, _) => machine.want_reading(),
-            (Event::FromPrimary(message), Some(local)) => machine.hear_primary(message, now(), local),
-            (Event::FromReplica(message), Some(local)) => machine.hear_replica(message, local),
-            (Event::PulseOpened(id, link), _) => {
+            (DriverEvent::EtcdChanged, _) => machine.want_reading(),
+            (DriverEvent::FromPrimary(message), Some(local)) => machine.hear_primary(message, now(), local),
+            (DriverEvent::FromReplica(message), Some(local)) => machine.hear_replica(message, local),
+            (DriverEvent::PulseOpened(id, link), _) => {
                 self.pulses.retain(|_, link| !link.is_closed());
                 self.pulses.insert(id, link);
                 machine.beat_soon();
             }
-            (Event::Request(request), _) => machine.request(request),
-            (Event::Leaving(is_leaving), _) => {
+            (DriverEvent::Request(request), _) => machine.request(request),
+            (DriverEvent::Leaving(is_leaving), _) => {
                 self.is_leaving = is_leaving;
                 machine.set_leaving(is_leaving);
             }
-            (Event::Progress | Event::FromPrimary(_) | Event::FromReplica(_), _) => {}
+            (DriverEvent::Progress | DriverEvent::FromPrimary(_) | DriverEvent::FromReplica(_), _) => {}
         }
     }
 

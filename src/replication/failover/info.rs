@@ -3,7 +3,7 @@
 use super::{Failover, ShardStatus};
 use crate::cluster::ShardMember;
 use crate::config::Config;
-use crate::figures::{Figure, Report, Rows};
+use crate::figures::{Figure, FigureRows, Report};
 
 impl Failover {
     pub(in crate::replication) fn report(&self, config: &Config, node_id: &str, report: &mut Report) {
@@ -28,7 +28,7 @@ impl Failover {
         }
         // A metric can hold text only as a label.
         if let Report::Metrics(_) = report {
-            let rows = |label| Rows { field: "", metric: "shard_", label };
+            let rows = |label| FigureRows { field: "", metric: "shard_", label };
             for member in in_sync() {
                 let figures = [("host", Figure::label(&member.host)), ("port", Figure::label(member.ports.port))];
                 report.row(&rows("node"), &member.id, &[&figures[..], &[("member_in_sync", true.into())]].concat());

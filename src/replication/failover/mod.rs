@@ -25,7 +25,7 @@ use tracing::warn;
 
 pub use self::confirm::Confirmations;
 use self::machine::{FromPrimary, Reading, Time, ToPrimary};
-pub use self::machine::{Request, Term};
+pub use self::machine::{OperatorRequest, Term};
 use self::memory::MemoryFile;
 use super::Replication;
 use crate::cluster::coordinator::{Coordinator, ShardRecord};
@@ -47,8 +47,8 @@ pub struct Failover {
     timeout: Duration,
     host: OnceLock<String>,
     memory: Mutex<MemoryFile>,
-    events: mpsc::Sender<Event>,
-    inbox: Mutex<Option<mpsc::Receiver<Event>>>,
+    events: mpsc::Sender<DriverEvent>,
+    inbox: Mutex<Option<mpsc::Receiver<DriverEvent>>>,
     roles: roles::Roles,
     status: watch::Sender<ShardStatus>,
     refusals: watch::Sender<String>,
@@ -74,13 +74,13 @@ impl ShardStatus {
     }
 }
 
-enum Event {
+enum DriverEvent {
     Read(Result<Reading, String>),
     EtcdChanged,
     FromPrimary(FromPrimary),
     FromReplica(ToPrimary),
     PulseOpened(String, mpsc::Sender<FromPrimary>),
-    Request(Request),
+    Request(OperatorRequest),
     Leaving(bool),
     /// Something that the machine is told at each step has changed.
     Progress,
@@ -157,16 +157,16 @@ impl Failover {
         self.memory.lock().memory().known.is_some()
     }
 
-    async fn send(&self, event: Event) {
+    async fn send(&self, event: DriverEvent) {
         // The driver never ends.
         let _ = self.events.send(event).await;
     }
 
     /// Waits until the shard has a new primary. A hand-over may be asked of any member.
-    pub async fn request(&self, request: Request) -> Outcome {
+    pub async fn request(&self, request: OperatorRequest) -> Outcome {
         let (mut statuses, mut refusals) = (self.statuses(), self.refusals.subscribe());
         let epoch = statuses.borrow().epoch();
-        self.send(Event::Request(request)).await;
+        self.send(DriverEvent::Request(request)).await;
         let is_done = async { statuses.wait_for(|status| status.epoch() > epoch && status.is_active).await.is_ok() };
         let cause = tokio::select! {
             true = is_done => return Ok(()),
@@ -179,7 +179,7 @@ impl Failover {
     /// Hands over, or leaves the in-sync set, so that stopping holds up nobody.
     pub async fn leave(&self) {
         let mut statuses = self.statuses();
-        self.send(Event::Leaving(true)).await;
+        self.send(DriverEvent::Leaving(true)).await;
         if timeout(self.timeout * 2, statuses.wait_for(|status| status.has_left)).await.is_err() {
             warn!("Stopping without having left the shard");
         }
@@ -187,7 +187,7 @@ impl Failover {
 
     /// A shutdown has been called off.
     pub async fn stay(&self) {
-        self.send(Event::Leaving(false)).await;
+        self.send(DriverEvent::Leaving(false)).await;
     }
 }
 

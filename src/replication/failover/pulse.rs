@@ -18,7 +18,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tracing::warn;
 
 use super::machine::ToPrimary;
-use super::{Event, Failover};
+use super::{DriverEvent, Failover};
 use crate::config::Address;
 use crate::replication::{Duplex, Replication};
 
@@ -46,10 +46,10 @@ impl Failover {
     /// The primary's end. `input` is what has been read from the connection already.
     pub async fn serve_pulse(&self, id: String, connection: impl Duplex, input: Vec<u8>) {
         let ((incoming, outgoing), (sender, mut unsent)) = (tokio::io::split(connection), mpsc::channel(MAX_UNSENT));
-        self.send(Event::PulseOpened(id, sender)).await;
+        self.send(DriverEvent::PulseOpened(id, sender)).await;
         let incoming = Lines::new(AsyncReadExt::chain(Cursor::new(input), incoming), self.timeout * 2);
         // The other end reports it, and connects again.
-        let _ = self.exchange(incoming, outgoing, &mut unsent, Event::FromReplica).await;
+        let _ = self.exchange(incoming, outgoing, &mut unsent, DriverEvent::FromReplica).await;
     }
 
     async fn exchange<In: DeserializeOwned>(
@@ -57,7 +57,7 @@ impl Failover {
         mut incoming: Lines<impl AsyncRead + Unpin>,
         mut outgoing: impl AsyncWrite + Unpin,
         unsent: &mut mpsc::Receiver<impl Serialize>,
-        event: fn(In) -> Event,
+        event: fn(In) -> DriverEvent,
     ) -> io::Result<Infallible> {
         let receive = async {
             loop {
@@ -118,5 +118,5 @@ async fn connect(
     }
     // What was meant for an earlier connection is out of date.
     while unsent.try_recv().is_ok() {}
-    failover.exchange(incoming, outgoing, unsent, Event::FromPrimary).await
+    failover.exchange(incoming, outgoing, unsent, DriverEvent::FromPrimary).await
 }

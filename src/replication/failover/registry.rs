@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
-use super::machine::{FullRecord, FullReport, Reading, Swap};
-use super::{Event, Failover};
+use super::machine::{FullRecord, FullReport, Reading, RecordSwap};
+use super::{DriverEvent, Failover};
 use crate::cluster::coordinator::{decode, encode};
-use crate::cluster::etcd::{self, Change, Condition, Etcd, Lease, LogPosition};
+use crate::cluster::etcd::{self, Condition, Etcd, EtcdWrite, Lease, LogPosition};
 use crate::replication::Replication;
 
 /// A report outlives its server by so long. No decision about safety or speed rests on it.
@@ -20,10 +20,10 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const LEAST_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredRecord {
     #[serde(flatten)]
     record: FullRecord,
-    written_in: Option<Mark>,
+    written_in: Option<EtcdMark>,
 }
 
 /// Tells an etcd from one that was restored from its backup.
@@ -31,12 +31,12 @@ struct Stored {
 /// A Raft entry makes at most one revision, so the surplus of entries over revisions never falls. A restore keeps the
 /// revision and starts the log anew, which makes it fall.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Mark {
+struct EtcdMark {
     cluster: u64,
     surplus: i64,
 }
 
-impl Mark {
+impl EtcdMark {
     /// It errs high if the revision was read first, and low if the position was.
     fn of(position: LogPosition, revision: i64) -> Self {
         Self { cluster: position.cluster, surplus: position.index - revision }
@@ -62,7 +62,7 @@ impl Failover {
 }
 
 /// Answers each order with a reading.
-pub async fn serve(replication: Arc<Replication>, mut orders: mpsc::Receiver<Option<Box<Swap>>>) {
+pub async fn serve(replication: Arc<Replication>, mut orders: mpsc::Receiver<Option<Box<RecordSwap>>>) {
     let (failover, shard) = (replication.coordinated(), &replication.engine.config().shard);
     let (prefix, record_key) = (failover.coordinator.shard_prefix(shard), failover.coordinator.record_key(shard));
     let mut registry = Registry {
@@ -75,7 +75,7 @@ pub async fn serve(replication: Arc<Replication>, mut orders: mpsc::Receiver<Opt
         rolled_back: None,
     };
     while let Some(swap) = orders.recv().await {
-        failover.send(Event::Read(registry.swap(swap).await.map_err(|error| error.to_string()))).await;
+        failover.send(DriverEvent::Read(registry.swap(swap).await.map_err(|error| error.to_string()))).await;
     }
 }
 
@@ -87,8 +87,9 @@ impl Registry {
         if listing.revision < std::mem::replace(&mut self.revision, listing.revision) {
             self.rolled_back.clone_from(&self.value);
         }
-        let stored: Option<Stored> = self.value.as_deref().map(decode).transpose()?;
-        let marks = stored.as_ref().and_then(|it| it.written_in).zip(position.map(|it| Mark::of(it, listing.revision)));
+        let stored: Option<StoredRecord> = self.value.as_deref().map(decode).transpose()?;
+        let marks =
+            stored.as_ref().and_then(|it| it.written_in).zip(position.map(|it| EtcdMark::of(it, listing.revision)));
         let is_restored = marks.is_some_and(|(then, now)| now.cluster != then.cluster || now.surplus < then.surplus)
             || self.value.is_some() && self.value == self.rolled_back;
         let reports = others.iter().filter(|entry| entry.key[self.prefix.len()..].starts_with("nodes/"));
@@ -96,15 +97,15 @@ impl Registry {
         Ok(Reading { record: stored.map(|stored| stored.record), is_restored, reports })
     }
 
-    async fn swap(&mut self, swap: Option<Box<Swap>>) -> anyhow::Result<Reading> {
+    async fn swap(&mut self, swap: Option<Box<RecordSwap>>) -> anyhow::Result<Reading> {
         let reading = self.read().await?;
         let Some(swap) = swap.filter(|it| (&it.old, it.is_restored) == (&reading.record, reading.is_restored)) else {
             return Ok(reading);
         };
         let revision = self.etcd.list(&self.record_key).await?.revision;
-        let written_in = self.position.map(|position| Mark::of(position, revision));
-        let (key, new) = (&self.record_key, encode(&Stored { record: swap.new, written_in }));
-        self.etcd.transact(&[Condition::unchanged(key, self.value.as_deref())], &[Change::Put(key, &new)]).await?;
+        let written_in = self.position.map(|position| EtcdMark::of(position, revision));
+        let (key, new) = (&self.record_key, encode(&StoredRecord { record: swap.new, written_in }));
+        self.etcd.transact(&[Condition::unchanged(key, self.value.as_deref())], &[EtcdWrite::Put(key, &new)]).await?;
         self.read().await
     }
 }
@@ -148,7 +149,7 @@ async fn refresh(
         }
         _ => *lease.insert(etcd.grant(REPORT_LIFE).await?),
     };
-    etcd.transact(&[], &[Change::PutLeased(key, report, lease)]).await.map(drop)
+    etcd.transact(&[], &[EtcdWrite::PutLeased(key, report, lease)]).await.map(drop)
 }
 
 /// Tells the driver whenever the shard's keys may have changed.
@@ -159,7 +160,7 @@ pub async fn relay_changes(replication: Arc<Replication>) {
         let view = views.borrow_and_update().clone();
         let own = Some((view.shards.get(&config.shard).cloned(), view.reloads, view.etcd_error.is_some()));
         if std::mem::replace(&mut seen, own) != seen {
-            failover.send(Event::EtcdChanged).await;
+            failover.send(DriverEvent::EtcdChanged).await;
         }
         // The sender is in `failover`.
         let _ = views.changed().await;

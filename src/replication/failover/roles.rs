@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::machine::{Duty, Time};
-use super::{Event, now};
+use super::{DriverEvent, now};
 use crate::cluster::{ShardMember, Transport};
 use crate::config::{Address, Config};
 use crate::engine::{self, Conditions, CountedAs, Exclusive, Signals};
@@ -73,7 +73,7 @@ impl Replication {
                 let role = wanted.borrow_and_update().clone();
                 self.take_role(&mut turn.begin(), role);
             }
-            failover.send(Event::Progress).await;
+            failover.send(DriverEvent::Progress).await;
         }
     }
 
@@ -141,7 +141,7 @@ impl Replication {
             *roles.waiting_since.lock() = None;
             if is_awaited {
                 self.persistence.commit.flush();
-                failover.send(Event::Progress).await;
+                failover.send(DriverEvent::Progress).await;
             }
         }
     }

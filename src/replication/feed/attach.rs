@@ -6,7 +6,7 @@ use std::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{Feed, Start};
+use super::{Feed, FeedStart};
 use crate::engine::{Conditions, Exclusive};
 use crate::protocol::Error;
 use crate::replication::preface::{Preface, PrimaryNotes};
@@ -74,12 +74,12 @@ impl Replication {
                 }
                 let id = if introduction.takes_new_id { format!(" {}", history.id()) } else { String::new() };
                 opening.extend(format!("+CONTINUE{id}\r\n").bytes());
-                Start::Partial(reader)
+                FeedStart::Partial(reader)
             }
             None => {
                 primary.resyncs.full += 1;
                 primary.resyncs.refused_partial += u64::from(matches!(request, SyncRequest::Resume(_)));
-                Start::Full(self.join_full_sync(standing, tx, &profile, link))
+                FeedStart::Full(self.join_full_sync(standing, tx, &profile, link))
             }
         };
         self.publish(standing);

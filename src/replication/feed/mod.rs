@@ -40,10 +40,10 @@ const FEEDBACK_LIMITS: Limits = Limits { max_args: 16, max_bulk_len: 1024 };
 pub struct Feed {
     attachment: Attachment,
     opening: Vec<u8>,
-    start: Start,
+    start: FeedStart,
 }
 
-enum Start {
+enum FeedStart {
     Partial(BacklogReader),
     Full(Voucher),
 }
@@ -70,13 +70,13 @@ impl Feed {
 async fn send(
     attachment: &Attachment,
     opening: &[u8],
-    start: Start,
+    start: FeedStart,
     mut outgoing: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
     let Attachment { replication, profile, .. } = attachment;
     let (snapshot, reader) = match start {
-        Start::Partial(reader) => (None, reader),
-        Start::Full(voucher) => {
+        FeedStart::Partial(reader) => (None, reader),
+        FeedStart::Full(voucher) => {
             redeem(voucher, &mut outgoing).await.map(|(snapshot, reader)| (Some(snapshot), reader))?
         }
     };

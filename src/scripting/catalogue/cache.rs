@@ -17,7 +17,7 @@ const MOST_EVICTABLE: usize = 500;
 const MOST_EVICTABLE_BYTES: usize = 256 << 20;
 pub const DIGEST_LEN: usize = 40;
 
-struct Entry {
+struct CacheEntry {
     script: Arc<Program>,
     /// The cache's clock at its latest use.
     last_used: AtomicU64,
@@ -26,18 +26,18 @@ struct Entry {
 
 #[derive(Default)]
 pub struct ScriptCache {
-    by_digest: HashTable<Arc<Entry>>,
+    by_digest: HashTable<Arc<CacheEntry>>,
     /// Finding a body here is several times quicker than taking its SHA-1.
-    by_source: HashTable<Arc<Entry>>,
+    by_source: HashTable<Arc<CacheEntry>>,
     hasher: RandomState,
     /// Moves only when a script is added, so uses in between count as simultaneous.
     clock: u64,
-    evictable: Vec<Arc<Entry>>,
+    evictable: Vec<Arc<CacheEntry>>,
     evictable_bytes: usize,
     bytes: usize,
 }
 
-impl Entry {
+impl CacheEntry {
     #[inline]
     fn touch(&self, now: u64) -> &Arc<Program> {
         if self.last_used.load(Relaxed) != now {
@@ -66,7 +66,7 @@ impl ScriptCache {
     }
 
     #[inline]
-    fn entry(&self, digest: &[u8]) -> Option<&Arc<Entry>> {
+    fn entry(&self, digest: &[u8]) -> Option<&Arc<CacheEntry>> {
         let digest = <[u8; DIGEST_LEN]>::try_from(digest).ok()?.map(|digit| digit.to_ascii_lowercase());
         self.by_digest.find(self.hasher.hash_one(&digest[..]), |entry| entry.script.name.as_bytes() == digest)
     }
@@ -98,18 +98,18 @@ impl ScriptCache {
         evicted
     }
 
-    fn insert(&mut self, script: Arc<Program>) -> Arc<Entry> {
+    fn insert(&mut self, script: Arc<Program>) -> Arc<CacheEntry> {
         self.bytes += script.source().len();
-        let entry = Arc::new(Entry { script, last_used: (self.clock + 1).into(), kept: false.into() });
+        let entry = Arc::new(CacheEntry { script, last_used: (self.clock + 1).into(), kept: false.into() });
         self.clock += 2;
-        let by_digest = |entry: &Arc<Entry>| self.hasher.hash_one(entry.script.name.as_bytes());
+        let by_digest = |entry: &Arc<CacheEntry>| self.hasher.hash_one(entry.script.name.as_bytes());
         self.by_digest.insert_unique(by_digest(&entry), entry.clone(), by_digest);
-        let by_source = |entry: &Arc<Entry>| self.hasher.hash_one(entry.script.source());
+        let by_source = |entry: &Arc<CacheEntry>| self.hasher.hash_one(entry.script.source());
         self.by_source.insert_unique(by_source(&entry), entry.clone(), by_source);
         entry
     }
 
-    fn evict(&mut self, entry: &Arc<Entry>) {
+    fn evict(&mut self, entry: &Arc<CacheEntry>) {
         let script = &entry.script;
         self.bytes -= script.source().len();
         self.evictable_bytes -= script.source().len();

@@ -2,7 +2,7 @@
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Flags: u8 {
+    pub struct ScriptFlags: u8 {
         const NO_WRITES = 1;
         const ALLOW_OOM = 1 << 1;
         const ALLOW_STALE = 1 << 2;
@@ -15,16 +15,16 @@ bitflags::bitflags! {
     }
 }
 
-const NAMES: [(Flags, &str); 6] = [
-    (Flags::NO_WRITES, "no-writes"),
-    (Flags::ALLOW_OOM, "allow-oom"),
-    (Flags::ALLOW_STALE, "allow-stale"),
-    (Flags::NO_CLUSTER, "no-cluster"),
-    (Flags::ALLOW_CROSS_SLOT_KEYS, "allow-cross-slot-keys"),
-    (Flags::ATOMIC, "atomic"),
+const NAMES: [(ScriptFlags, &str); 6] = [
+    (ScriptFlags::NO_WRITES, "no-writes"),
+    (ScriptFlags::ALLOW_OOM, "allow-oom"),
+    (ScriptFlags::ALLOW_STALE, "allow-stale"),
+    (ScriptFlags::NO_CLUSTER, "no-cluster"),
+    (ScriptFlags::ALLOW_CROSS_SLOT_KEYS, "allow-cross-slot-keys"),
+    (ScriptFlags::ATOMIC, "atomic"),
 ];
 
-impl Flags {
+impl ScriptFlags {
     pub fn named(name: &[u8]) -> Option<Self> {
         NAMES.iter().find(|(_, known)| known.as_bytes() == name).map(|(flag, _)| *flag)
     }

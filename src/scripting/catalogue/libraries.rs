@@ -17,7 +17,7 @@ use crate::protocol::{Error, Outcome};
 use crate::scripting::catalogue::program::Source;
 use crate::scripting::catalogue::shebang::BYTE_ORDER_MARK;
 use crate::scripting::dialect::Extension;
-use crate::scripting::{Flags, Limits, Program, Vm, sha1_hex};
+use crate::scripting::{Limits, Program, ScriptFlags, Vm, sha1_hex};
 use crate::store::Tree;
 use crate::text::{first_word, same_bytes};
 
@@ -54,7 +54,7 @@ impl Library {
     pub fn extension(&self) -> Option<String> {
         if self.description.is_some() {
             Some("description= in its first line".into())
-        } else if self.functions.iter().any(|function| function.flags.contains(Flags::ATOMIC)) {
+        } else if self.functions.iter().any(|function| function.flags.contains(ScriptFlags::ATOMIC)) {
             Some("the 'atomic' flag".into())
         } else if self.source().starts_with(BYTE_ORDER_MARK) {
             Some("a byte-order mark".into())
@@ -86,16 +86,16 @@ pub enum OnClash {
 }
 
 #[derive(Clone, Default)]
-pub struct Libraries(Arc<Contents>);
+pub struct Libraries(Arc<LibraryTables>);
 
 #[derive(Clone, Default)]
-struct Contents {
+struct LibraryTables {
     /// Shared with no other contents, but for being 0 in those that start out empty.
     id: u64,
     /// In name order.
     libraries: Tree<Arc<Library>>,
     /// By [`shard_of`]. Empty until there is a function.
-    functions: Vec<Arc<HashTable<Entry>>>,
+    functions: Vec<Arc<HashTable<FunctionEntry>>>,
 }
 
 const SHARDS: usize = 64;
@@ -107,7 +107,7 @@ fn shard_of(hash: u64) -> usize {
 }
 
 #[derive(Clone)]
-struct Entry {
+struct FunctionEntry {
     function: Arc<Program>,
     library: Arc<Library>,
 }
@@ -166,7 +166,7 @@ impl Libraries {
     }
 
     #[inline]
-    fn find(&self, name: &[u8]) -> Option<&Entry> {
+    fn find(&self, name: &[u8]) -> Option<&FunctionEntry> {
         self.0.entry(name).or_else(|| {
             let dot = memchr::memchr(b'.', name)?;
             self.0.entry(&name[dot + 1..]).filter(|entry| entry.library.name.as_bytes() == &name[..dot])
@@ -174,7 +174,7 @@ impl Libraries {
     }
 
     pub fn with(&self, added: Vec<Library>, on_clash: OnClash) -> Result<Self, Error> {
-        let mut contents = Contents::clone(&self.0);
+        let mut contents = LibraryTables::clone(&self.0);
         if on_clash == OnClash::Replace {
             // All go first, so that a function can move from one of them to another.
             for library in &added {
@@ -188,7 +188,7 @@ impl Libraries {
     }
 
     pub fn without(&self, name: &[u8]) -> Option<Self> {
-        let mut contents = Contents::clone(&self.0);
+        let mut contents = LibraryTables::clone(&self.0);
         contents.remove(name).map(|_| contents.seal())
     }
 
@@ -197,20 +197,20 @@ impl Libraries {
     }
 }
 
-impl Contents {
+impl LibraryTables {
     fn seal(self) -> Libraries {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Libraries(Arc::new(Self { id: NEXT_ID.fetch_add(1, Relaxed), ..self }))
     }
 
     #[inline]
-    fn entry(&self, name: &[u8]) -> Option<&Entry> {
+    fn entry(&self, name: &[u8]) -> Option<&FunctionEntry> {
         let is_named = |known: &[u8]| same_bytes(known, name) || known.eq_ignore_ascii_case(name);
         let hash = hash(name);
         self.functions.get(shard_of(hash))?.iter_hash(hash).find(|entry| is_named(entry.function.name.as_bytes()))
     }
 
-    fn shard_mut(&mut self, hash: u64) -> &mut HashTable<Entry> {
+    fn shard_mut(&mut self, hash: u64) -> &mut HashTable<FunctionEntry> {
         self.functions.resize_with(SHARDS, Arc::default);
         Arc::make_mut(&mut self.functions[shard_of(hash)])
     }
@@ -232,8 +232,8 @@ impl Contents {
                 Some(taken) if Arc::ptr_eq(&taken.library, &library) => {}
                 Some(_) => return Err(Error::new(format!("ERR Function {} already exists", function.name))),
                 None => {
-                    let entry = Entry { function: function.clone(), library: library.clone() };
-                    let rehash = |entry: &Entry| hash(entry.function.name.as_bytes());
+                    let entry = FunctionEntry { function: function.clone(), library: library.clone() };
+                    let rehash = |entry: &FunctionEntry| hash(entry.function.name.as_bytes());
                     self.shard_mut(rehash(&entry)).insert_unique(rehash(&entry), entry, rehash);
                 }
             }
@@ -244,7 +244,7 @@ impl Contents {
     fn remove(&mut self, name: &[u8]) -> Option<Arc<Library>> {
         let library = self.libraries.remove(self.rank_of(name).ok()?);
         for function in &library.functions {
-            let is_it = |entry: &Entry| Arc::ptr_eq(&entry.function, function);
+            let is_it = |entry: &FunctionEntry| Arc::ptr_eq(&entry.function, function);
             let hash = hash(function.name.as_bytes());
             if let Ok(entry) = self.shard_mut(hash).find_entry(hash, is_it) {
                 entry.remove();

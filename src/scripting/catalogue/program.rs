@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use sha1::{Digest, Sha1};
 
 use crate::protocol::Error;
-use crate::scripting::{DIGEST_LEN, Flags, Statistics};
+use crate::scripting::{DIGEST_LEN, ScriptFlags, Statistics};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProgramKind {
@@ -40,7 +40,7 @@ pub struct Program {
     pub kind: ProgramKind,
     /// A function's name, or a script's SHA-1 in lower-case hexadecimal.
     pub name: String,
-    pub flags: Flags,
+    pub flags: ScriptFlags,
     pub description: Option<Vec<u8>>,
     pub statistics: Statistics,
     pub(in crate::scripting) source: Arc<Source>,
@@ -53,7 +53,7 @@ impl Program {
     pub fn script(source: &[u8]) -> Result<Self, Error> {
         Ok(Self {
             kind: ProgramKind::Script,
-            flags: Flags::of_script(source)?,
+            flags: ScriptFlags::of_script(source)?,
             name: sha1_hex(source),
             description: None,
             statistics: Statistics::default(),

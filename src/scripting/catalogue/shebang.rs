@@ -3,7 +3,7 @@
 use moonwake_resp::split_words;
 
 use crate::protocol::Error;
-use crate::scripting::Flags;
+use crate::scripting::ScriptFlags;
 
 pub(in crate::scripting) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -11,7 +11,7 @@ pub(in crate::scripting) const BAD_NAME: &str =
     "ERR Library names can only contain letters, numbers, or underscores(_) and must be at least one character long";
 
 /// What a library's first line says.
-pub struct Header {
+pub struct LibraryHeader {
     pub name: String,
     pub description: Option<Vec<u8>>,
 }
@@ -43,10 +43,10 @@ pub(in crate::scripting) fn valid_name(name: &[u8]) -> Option<&str> {
     str::from_utf8(name).ok().filter(|_| valid)
 }
 
-impl Flags {
+impl ScriptFlags {
     /// What a script's first line declares.
-    pub fn of_script(source: &[u8]) -> Result<Flags, Error> {
-        let (Some(line), body) = split(source) else { return Ok(Flags::UNDECLARED) };
+    pub fn of_script(source: &[u8]) -> Result<ScriptFlags, Error> {
+        let (Some(line), body) = split(source) else { return Ok(ScriptFlags::UNDECLARED) };
         if body.is_empty() {
             return Err(Error::fixed("ERR Invalid script shebang"));
         }
@@ -54,20 +54,20 @@ impl Flags {
         if words[0] != b"#!lua" {
             return Err(Error::quoting("ERR Unexpected engine in script shebang: ", &words[0], ""));
         }
-        let mut flags = Flags::empty();
+        let mut flags = ScriptFlags::empty();
         for option in &words[1..] {
             let names = option.strip_prefix(b"flags=");
             let names = names.ok_or_else(|| Error::quoting("ERR Unknown lua shebang option: ", option, ""))?;
             for name in names.split(|byte| *byte == b',').filter(|_| !names.is_empty()) {
                 let unknown = || Error::quoting("ERR Unexpected flag in script shebang: ", name, "");
-                flags |= Flags::named(name).ok_or_else(unknown)?;
+                flags |= ScriptFlags::named(name).ok_or_else(unknown)?;
             }
         }
         Ok(flags)
     }
 }
 
-impl Header {
+impl LibraryHeader {
     pub fn parse(source: &[u8]) -> Result<Self, Error> {
         if source.starts_with(b"\xff\xfe") || source.starts_with(b"\xfe\xff") {
             return Err(Error::fixed("ERR Missing library metadata: the source is UTF-16, save it as UTF-8"));

@@ -11,39 +11,39 @@ pub enum TokenKind {
 }
 
 #[derive(Clone, Copy)]
-pub struct Token<'a> {
+pub struct Lexeme<'a> {
     pub kind: TokenKind,
     pub start: usize,
     pub text: &'a [u8],
 }
 
-impl Token<'_> {
+impl Lexeme<'_> {
     pub fn end(&self) -> usize {
         self.start + self.text.len()
     }
 }
 
 /// The text of a token, or nothing past either end.
-pub fn text_at<'a>(tokens: &[Token<'a>], index: usize) -> &'a [u8] {
+pub fn text_at<'a>(tokens: &[Lexeme<'a>], index: usize) -> &'a [u8] {
     tokens.get(index).map_or(b"", |token| token.text)
 }
 
 /// Whether the word at `index` follows a dot or a colon, and so names no variable.
-pub fn is_field(tokens: &[Token], index: usize) -> bool {
+pub fn is_field(tokens: &[Lexeme], index: usize) -> bool {
     matches!(text_at(tokens, index.wrapping_sub(1)), b"." | b":")
 }
 
-pub fn tokens(source: &[u8]) -> Vec<Token<'_>> {
+pub fn tokens(source: &[u8]) -> Vec<Lexeme<'_>> {
     each_token(source).collect()
 }
 
-pub(super) fn each_token(source: &[u8]) -> impl Iterator<Item = Token<'_>> {
+pub(super) fn each_token(source: &[u8]) -> impl Iterator<Item = Lexeme<'_>> {
     let mut end = 0;
     let pieces = std::iter::from_fn(move || {
         let start = Some(end).filter(|&start| start < source.len())?;
         let (kind, length) = scan(&source[start..]);
         end += length;
-        Some(kind.map(|kind| Token { kind, start, text: &source[start..end] }))
+        Some(kind.map(|kind| Lexeme { kind, start, text: &source[start..end] }))
     });
     pieces.flatten()
 }

@@ -43,18 +43,18 @@ pub fn translate<'a>(source: &'a [u8], may_go_on: MayGoOn) -> Cow<'a, [u8]> {
 }
 
 /// Inserts `text` at an offset.
-struct Edit {
+struct Insertion {
     at: usize,
     text: &'static str,
 }
 
-impl Edit {
+impl Insertion {
     fn insert(at: usize, text: &'static str) -> Self {
         Self { at, text }
     }
 }
 
-fn apply(source: &[u8], mut edits: Vec<Edit>) -> Cow<'_, [u8]> {
+fn apply(source: &[u8], mut edits: Vec<Insertion>) -> Cow<'_, [u8]> {
     if edits.is_empty() {
         return Cow::Borrowed(source);
     }

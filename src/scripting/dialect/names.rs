@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use super::MayGoOn;
-use super::lexer::{Token, TokenKind, is_field, text_at};
+use super::lexer::{Lexeme, TokenKind, is_field, text_at};
 
 /// `global`, or `global.field`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub(super) struct Path<'a> {
 
 impl<'a> Path<'a> {
     /// The path that starts at `index`, and the index after it.
-    pub fn at(tokens: &[Token<'a>], index: usize) -> (Self, usize) {
+    pub fn at(tokens: &[Lexeme<'a>], index: usize) -> (Self, usize) {
         let field = (text_at(tokens, index + 1) == b".").then(|| text_at(tokens, index + 2));
         (Self { global: text_at(tokens, index), field }, index + if field.is_some() { 3 } else { 1 })
     }
@@ -24,7 +24,7 @@ impl<'a> Path<'a> {
 pub(super) struct Names<'a>(HashMap<&'a [u8], Option<Path<'a>>>);
 
 impl<'a> Names<'a> {
-    pub fn declared_in(tokens: &[Token<'a>], may_go_on: MayGoOn) -> Self {
+    pub fn declared_in(tokens: &[Lexeme<'a>], may_go_on: MayGoOn) -> Self {
         let mut names = Self(HashMap::new());
         for (index, token) in tokens.iter().enumerate().take_while(|_| may_go_on()) {
             match token.text {
@@ -64,7 +64,7 @@ impl<'a> Names<'a> {
         self.0.entry(name).and_modify(|known| *known = known.filter(|_| *known == path)).or_insert(path);
     }
 
-    fn declare_list(&mut self, tokens: &[Token<'a>], mut index: usize) {
+    fn declare_list(&mut self, tokens: &[Lexeme<'a>], mut index: usize) {
         self.declare(text_at(tokens, index), None);
         while text_at(tokens, index + 1) == b"," {
             index += 2;
@@ -77,19 +77,19 @@ impl<'a> Names<'a> {
 }
 
 /// The index of the first parameter of the function whose keyword is at `index`.
-pub(super) fn parameters_start(tokens: &[Token], index: usize) -> usize {
-    let in_name = |token: &&Token| token.text != b"(" && token.text != b"function";
+pub(super) fn parameters_start(tokens: &[Lexeme], index: usize) -> usize {
+    let in_name = |token: &&Lexeme| token.text != b"(" && token.text != b"function";
     index + tokens[index + 1..].iter().take_while(in_name).count() + 2
 }
 
 /// The path at `index`, if it is the whole expression.
-fn lone_path<'a>(tokens: &[Token<'a>], index: usize) -> Option<Path<'a>> {
+fn lone_path<'a>(tokens: &[Lexeme<'a>], index: usize) -> Option<Path<'a>> {
     let (path, after) = Path::at(tokens, index);
     let next = tokens.get(after)?;
     (next.text == b";" || next.kind == TokenKind::Word && !matches!(next.text, b"and" | b"or")).then_some(path)
 }
 
-fn may_be_assigned(tokens: &[Token], index: usize) -> bool {
+fn may_be_assigned(tokens: &[Lexeme], index: usize) -> bool {
     matches!(text_at(tokens, index + 1), b"=" | b",")
         && !is_field(tokens, index)
         && text_at(tokens, index.wrapping_sub(1)) != b"local"

@@ -3,16 +3,16 @@
 //! Lua 5.1 keeps the caller's frame while a library function runs, so an error names the line and the function.
 //! LuaJIT drops the frame first. Calls of a script's own functions stay tail calls, as loops may rely on that.
 
-use super::lexer::{Token, TokenKind, text_at};
+use super::lexer::{Lexeme, TokenKind, text_at};
 use super::names::{Names, Path};
-use super::{Edit, MayGoOn};
+use super::{Insertion, MayGoOn};
 
-enum Results {
+enum ResultCount {
     One,
     Any,
 }
 
-pub(super) fn keep_frames(tokens: &[Token], names: &Names, edits: &mut Vec<Edit>, may_go_on: MayGoOn) {
+pub(super) fn keep_frames(tokens: &[Lexeme], names: &Names, edits: &mut Vec<Insertion>, may_go_on: MayGoOn) {
     let closers = closers(tokens, may_go_on);
     for (index, token) in tokens.iter().enumerate().take_while(|_| may_go_on()) {
         if token.text != b"return" {
@@ -26,17 +26,17 @@ pub(super) fn keep_frames(tokens: &[Token], names: &Names, edits: &mut Vec<Edit>
         // Outside its scope, an alias with the name of a library function is that function.
         let resolved = names.resolve(written).filter(|&path| path == written || results(written).is_none());
         let opening = match resolved.and_then(results) {
-            Some(Results::One) => "(",
-            Some(Results::Any) if names.is_global(b"select") => "select(1,",
+            Some(ResultCount::One) => "(",
+            Some(ResultCount::Any) if names.is_global(b"select") => "select(1,",
             _ => continue,
         };
-        edits.push(Edit::insert(tokens[index + 1].start, opening));
-        edits.push(Edit::insert(tokens[last].end(), ")"));
+        edits.push(Insertion::insert(tokens[index + 1].start, opening));
+        edits.push(Insertion::insert(tokens[last].end(), ")"));
     }
 }
 
 /// For each token that can start a call's arguments, the index of the token that ends them. Otherwise 0.
-fn closers(tokens: &[Token], may_go_on: MayGoOn) -> Vec<usize> {
+fn closers(tokens: &[Lexeme], may_go_on: MayGoOn) -> Vec<usize> {
     let mut closers = vec![0; tokens.len()];
     let mut open = Vec::new();
     for (index, token) in tokens.iter().enumerate().take_while(|_| may_go_on()) {
@@ -51,7 +51,7 @@ fn closers(tokens: &[Token], may_go_on: MayGoOn) -> Vec<usize> {
 }
 
 /// How many values a library function returns.
-fn results(path: Path) -> Option<Results> {
+fn results(path: Path) -> Option<ResultCount> {
     match (path.global, path.field) {
         (b"error" | b"tonumber" | b"tostring" | b"type" | b"setmetatable" | b"rawget" | b"rawset", None)
         | (b"redis" | b"server", Some(b"call" | b"pcall" | b"sha1hex" | b"acl_check_cmd"))
@@ -59,13 +59,13 @@ fn results(path: Path) -> Option<Results> {
         | (b"cmsgpack" | b"struct", Some(b"pack" | b"size"))
         | (b"string", Some(b"char" | b"format" | b"len" | b"lower" | b"rep" | b"reverse" | b"sub" | b"upper"))
         | (b"table", Some(b"concat" | b"getn" | b"maxn"))
-        | (b"bit", Some(_)) => Some(Results::One),
-        (b"math", Some(b"frexp" | b"modf" | b"randomseed")) => Some(Results::Any),
-        (b"math", Some(_)) => Some(Results::One),
+        | (b"bit", Some(_)) => Some(ResultCount::One),
+        (b"math", Some(b"frexp" | b"modf" | b"randomseed")) => Some(ResultCount::Any),
+        (b"math", Some(_)) => Some(ResultCount::One),
         (b"assert" | b"unpack" | b"select" | b"next" | b"pairs" | b"ipairs", None)
         | (b"pcall" | b"xpcall" | b"load" | b"loadstring" | b"collectgarbage", None)
         | (b"redis" | b"server", Some(b"setresp" | b"set_repl"))
-        | (b"cjson" | b"cmsgpack" | b"struct" | b"string" | b"table" | b"coroutine", Some(_)) => Some(Results::Any),
+        | (b"cjson" | b"cmsgpack" | b"struct" | b"string" | b"table" | b"coroutine", Some(_)) => Some(ResultCount::Any),
         _ => None,
     }
 }

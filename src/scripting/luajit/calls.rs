@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use mlua::ffi;
 
 use super::stack::api;
-use super::{Index, LuaError, LuaResult, Stack, Type};
+use super::{Index, LuaError, LuaResult, LuaType, Stack};
 
 /// Lua 5.1's bound on calls from native code into Lua. It keeps recursion through them off the end of a thread's stack.
 const DEEPEST_NESTING: u32 = 200;
@@ -83,7 +83,7 @@ impl Stack<'_> {
 
     /// Pops a table, in which the function at `function` and those it creates then find their globals.
     pub fn set_globals_of(self, function: Index) {
-        assert!(self.type_of(function) == Type::Function && self.type_of(-1) == Type::Table);
+        assert!(self.type_of(function) == LuaType::Function && self.type_of(-1) == LuaType::Table);
         api!(self, lua_setfenv, function);
     }
 

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::held::Held;
-use super::lists::Pool;
-use super::memory::Heap;
+use super::lists::ListPool;
+use super::memory::LuaHeap;
 use super::mirror::Value;
 use super::pinned::WORDS;
 use super::{Alarm, Stack, Stop};
@@ -19,13 +19,13 @@ use crate::protocol::Protocol;
 use crate::scripting::Host;
 use crate::scripting::lookahead::Lookahead;
 
-pub(super) struct Context {
+pub(super) struct LuaContext {
     /// Differs for every state that the process makes.
     pub id: u64,
     pub key_order: KeyOrder,
-    pub heap: Heap,
+    pub heap: LuaHeap,
     pub held: Held,
-    pub pool: Pool,
+    pub pool: ListPool,
     /// A table in which LuaJIT keeps the layouts of decoded objects.
     pub shapes: Cell<Value>,
     pub lookahead: Cell<Lookahead>,
@@ -43,15 +43,15 @@ pub(super) struct Context {
     pub attached: RefCell<Vec<(TypeId, Box<dyn Any + Send>)>>,
 }
 
-impl Context {
+impl LuaContext {
     pub fn new(key_order: KeyOrder) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         Self {
             id: MADE.fetch_add(1, Relaxed),
             key_order,
-            heap: Heap::new(),
+            heap: LuaHeap::new(),
             held: Held::default(),
-            pool: Pool::new(),
+            pool: ListPool::new(),
             shapes: Cell::new(Value::NIL),
             lookahead: Cell::default(),
             may_raise: Cell::new(false),
@@ -71,7 +71,7 @@ impl Stack<'_> {
     /// Lets native functions reach `host` while `run` lasts.
     #[inline(always)]
     pub fn lend_host<T>(self, host: &mut dyn Host, run: impl FnOnce() -> T) -> T {
-        struct Loan<'a>(&'a Context);
+        struct Loan<'a>(&'a LuaContext);
         impl Drop for Loan<'_> {
             fn drop(&mut self) {
                 self.0.host.set(None);

@@ -3,7 +3,7 @@
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::{c_int, c_void};
 
-use super::context::Context;
+use super::context::LuaContext;
 use super::mirror::Value;
 
 #[derive(Default)]
@@ -49,11 +49,11 @@ impl Held {
     }
 
     #[inline(always)]
-    pub fn begin_reading(&self, value: Value) -> Reading<'_> {
+    pub fn begin_reading(&self, value: Value) -> HeldReading<'_> {
         let place = self.count();
         self.keep(value);
         self.readers.set(self.readers.get() + 1);
-        Reading { held: self, place }
+        HeldReading { held: self, place }
     }
 
     /// Comes before whatever could change a table.
@@ -63,12 +63,12 @@ impl Held {
     }
 }
 
-pub(super) struct Reading<'a> {
+pub(super) struct HeldReading<'a> {
     held: &'a Held,
     place: usize,
 }
 
-impl Drop for Reading<'_> {
+impl Drop for HeldReading<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.held.readers.set(self.held.readers.get() - 1);
@@ -81,7 +81,7 @@ impl Drop for Reading<'_> {
 pub(super) unsafe extern "C" fn report(context: *mut c_void, start: *mut *const Value, count: *mut usize) -> c_int {
     // SAFETY: LuaJIT passes the allocator's data, which is the context, and two places for the answer.
     unsafe {
-        let held = &(*context.cast::<Context>()).held;
+        let held = &(*context.cast::<LuaContext>()).held;
         (*start, *count) = held.with_values(|values| (values.as_ptr(), values.len()));
         (held.readers.get() > 0).into()
     }

@@ -12,7 +12,7 @@ use mlua::ffi;
 
 use super::mirror::Value;
 use super::stack::api;
-use super::{Index, Stack, Type, View};
+use super::{Index, LuaType, Stack, View};
 use crate::config::KeyOrder;
 
 unsafe extern "C-unwind" {
@@ -34,13 +34,13 @@ pub fn grown_room(len: usize) -> usize {
     if len == 0 { 0 } else { len.next_power_of_two() }
 }
 
-pub(super) struct Pool {
+pub(super) struct ListPool {
     /// A Lua table that holds the lists.
     holder: Cell<Value>,
     taken: Cell<[u8; LENGTHS]>,
 }
 
-impl Pool {
+impl ListPool {
     pub fn new() -> Self {
         Self { holder: Cell::new(Value::NIL), taken: Cell::new([PER_LENGTH; LENGTHS]) }
     }
@@ -155,10 +155,10 @@ impl Stack<'_> {
         while self.top() > top {
             let last = self.top();
             match self.type_of(last) {
-                Type::Nil | Type::Boolean | Type::Number | Type::String => {}
-                Type::Function if !seen.insert(self.value(last)) => {}
+                LuaType::Nil | LuaType::Boolean | LuaType::Number | LuaType::String => {}
+                LuaType::Function if !seen.insert(self.value(last)) => {}
                 // SAFETY: it only looks at the function.
-                Type::Function if unsafe { luaJIT_constupvalues(self.state, last) } != 0 => {
+                LuaType::Function if unsafe { luaJIT_constupvalues(self.state, last) } != 0 => {
                     (1..).find(|&upvalue| api!(self, lua_getupvalue, last, upvalue).is_null());
                 }
                 _ => {

@@ -10,7 +10,7 @@ use std::ptr;
 
 use mlua::ffi;
 
-use super::context::Context;
+use super::context::LuaContext;
 use super::stack::api;
 use super::{LuaResult, Stack, Stop};
 use crate::memory::prefetch;
@@ -31,7 +31,7 @@ const BLOCKS: std::alloc::System = std::alloc::System;
 #[cfg(not(feature = "checked-lua"))]
 const BLOCKS: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-pub(super) struct Heap {
+pub(super) struct LuaHeap {
     used: Cell<usize>,
     /// What Lua may hold: the run's limit, less what is held for it elsewhere.
     allowed: Cell<usize>,
@@ -53,7 +53,7 @@ fn layout(size: usize) -> Layout {
     unsafe { Layout::from_size_align_unchecked(if IS_CHECKED { size } else { class_of(size) * GRAIN }, 8) }
 }
 
-impl Heap {
+impl LuaHeap {
     pub fn new() -> Self {
         Self {
             used: Cell::new(0),
@@ -116,7 +116,7 @@ impl Heap {
     }
 }
 
-impl Drop for Heap {
+impl Drop for LuaHeap {
     fn drop(&mut self) {
         for (class, list) in self.spare.iter().enumerate() {
             while !list.get().is_null() {
@@ -134,7 +134,7 @@ pub(super) unsafe extern "C" fn allocate(
     new: usize,
 ) -> *mut c_void {
     // SAFETY: the state was created with a pointer to its context, which outlives it.
-    let context = unsafe { &*context.cast::<Context>() };
+    let context = unsafe { &*context.cast::<LuaContext>() };
     let (heap, block) = (&context.heap, block.cast::<u8>());
     // The two usual cases call nothing, and so save no registers.
     if old == 0
@@ -157,7 +157,7 @@ pub(super) unsafe extern "C" fn allocate(
 /// # Safety
 /// `block` came from here with the size `old`, or is null with 0.
 #[inline(never)]
-unsafe extern "C" fn reallocate(context: &Context, block: *mut u8, old: usize, new: usize) -> *mut c_void {
+unsafe extern "C" fn reallocate(context: &LuaContext, block: *mut u8, old: usize, new: usize) -> *mut c_void {
     let heap = &context.heap;
     let used = heap.used.get() - old + new;
     if new > old && used > heap.allowed.get() && !may_exceed(context, used) {
@@ -191,7 +191,7 @@ unsafe extern "C" fn reallocate(context: &Context, block: *mut u8, old: usize, n
 }
 
 #[cold]
-fn may_exceed(context: &Context, used: usize) -> bool {
+fn may_exceed(context: &LuaContext, used: usize) -> bool {
     let heap = &context.heap;
     let past_ceiling = used - heap.allowed.get() > heap.limit.get() / 2;
     if past_ceiling {

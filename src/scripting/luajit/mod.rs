@@ -30,5 +30,5 @@ pub use machine_code::can_run_machine_code;
 pub use mirror::{Instruction, Pairs, TableView, ValueRef, View, operation};
 pub use native::CHUNK_NAME;
 pub use pinned::{Pinned, Word};
-pub use stack::{GLOBALS, Index, REGISTRY, Stack, Type, upvalue};
+pub use stack::{GLOBALS, Index, LuaType, REGISTRY, Stack, upvalue};
 pub use state::Lua;

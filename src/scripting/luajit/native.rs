@@ -9,7 +9,7 @@ use mlua::ffi;
 
 use super::error::Cause;
 use super::stack::api;
-use super::{Index, LuaError, LuaResult, Stack, Type, Word};
+use super::{Index, LuaError, LuaResult, LuaType, Stack, Word};
 
 /// The chunk that the libraries' own Lua code runs in. Its frames are never the place of a script's error.
 pub const CHUNK_NAME: &CStr = c"=library";
@@ -78,7 +78,7 @@ impl<'a> Stack<'a> {
     }
 
     #[inline]
-    pub fn check_type(self, position: Index, expected: Type) -> LuaResult<()> {
+    pub fn check_type(self, position: Index, expected: LuaType) -> LuaResult<()> {
         if self.type_of(position) == expected { Ok(()) } else { Err(self.type_error(position, expected.name())) }
     }
 

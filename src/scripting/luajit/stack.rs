@@ -7,7 +7,7 @@ use std::ptr;
 
 use mlua::ffi;
 
-use super::context::Context;
+use super::context::LuaContext;
 use super::mirror::Value;
 
 /// A slot: from 1 at the bottom, or from -1 at the top.
@@ -22,7 +22,7 @@ pub const fn upvalue(number: u8) -> Index {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Type {
+pub enum LuaType {
     /// Past the top of the stack.
     None,
     Nil,
@@ -36,7 +36,7 @@ pub enum Type {
     Thread,
 }
 
-impl Type {
+impl LuaType {
     pub fn name(self) -> &'static str {
         match self {
             Self::None => "no value",
@@ -55,7 +55,7 @@ impl Type {
 #[derive(Clone, Copy)]
 pub struct Stack<'a> {
     pub(super) state: *mut ffi::lua_State,
-    pub(super) context: &'a Context,
+    pub(super) context: &'a LuaContext,
 }
 
 /// Calls a function of the C API that cannot raise here.
@@ -90,7 +90,7 @@ impl Stack<'_> {
 
     #[inline]
     fn assert_in_frame(self, index: Index) {
-        assert!(index > REGISTRY && self.type_of(index) != Type::None);
+        assert!(index > REGISTRY && self.type_of(index) != LuaType::None);
     }
 
     /// Moves the top value to `index`, shifting the others up.
@@ -117,13 +117,13 @@ impl Stack<'_> {
 /// Reading.
 impl<'a> Stack<'a> {
     #[inline]
-    pub fn type_of(self, index: Index) -> Type {
+    pub fn type_of(self, index: Index) -> LuaType {
         self.value(index).type_of()
     }
 
     #[inline]
     pub fn is_none_or_nil(self, index: Index) -> bool {
-        matches!(self.type_of(index), Type::None | Type::Nil)
+        matches!(self.type_of(index), LuaType::None | LuaType::Nil)
     }
 
     #[inline]
@@ -141,7 +141,7 @@ impl<'a> Stack<'a> {
     #[inline]
     pub fn to_number(self, index: Index) -> Option<f64> {
         self.number(index).or_else(|| {
-            let reads_as_one = self.type_of(index) == Type::String && api!(self, lua_isnumber, index) != 0;
+            let reads_as_one = self.type_of(index) == LuaType::String && api!(self, lua_isnumber, index) != 0;
             reads_as_one.then(|| api!(self, lua_tonumber, index))
         })
     }
@@ -166,7 +166,7 @@ impl<'a> Stack<'a> {
     /// Leaves any other value as it is.
     #[inline]
     pub fn number_to_string(self, index: Index) {
-        if self.type_of(index) == Type::Number {
+        if self.type_of(index) == LuaType::Number {
             self.assert_in_frame(index);
             api!(self, lua_tolstring, index, ptr::null_mut());
         }
@@ -175,7 +175,7 @@ impl<'a> Stack<'a> {
     /// `#value` of a string or table.
     #[inline]
     pub fn len(self, index: Index) -> usize {
-        assert!(matches!(self.type_of(index), Type::String | Type::Table));
+        assert!(matches!(self.type_of(index), LuaType::String | LuaType::Table));
         api!(self, lua_objlen, index)
     }
 
@@ -226,7 +226,7 @@ impl Stack<'_> {
     /// Replaces the key on top with its value.
     #[inline]
     pub fn raw_get(self, table: Index) {
-        assert!(self.type_of(table) == Type::Table && self.top() > 0);
+        assert!(self.type_of(table) == LuaType::Table && self.top() > 0);
         api!(self, lua_rawget_, table);
     }
 
@@ -234,7 +234,7 @@ impl Stack<'_> {
     #[inline]
     pub fn raw_set(self, table: Index) -> bool {
         self.context.held.assert_not_reading();
-        assert!(self.type_of(table) == Type::Table);
+        assert!(self.type_of(table) == LuaType::Table);
         if self.is_none_or_nil(-2) || self.number(-2).is_some_and(f64::is_nan) {
             self.pop(2);
             return false;
@@ -245,7 +245,7 @@ impl Stack<'_> {
 
     /// Pushes `table[name]`, and gives its type.
     #[inline]
-    pub fn get_field(self, table: Index, name: impl AsRef<[u8]>) -> Type {
+    pub fn get_field(self, table: Index, name: impl AsRef<[u8]>) -> LuaType {
         let table = self.absolute(table);
         self.push_bytes(name.as_ref());
         self.raw_get(table);
@@ -264,14 +264,14 @@ impl Stack<'_> {
     /// Pushes the value's metatable if it has one.
     #[inline]
     pub fn get_metatable(self, index: Index) -> bool {
-        self.type_of(index) != Type::None && api!(self, lua_getmetatable, index) != 0
+        self.type_of(index) != LuaType::None && api!(self, lua_getmetatable, index) != 0
     }
 
     /// Pops a table or nil, and makes it the table's metatable.
     #[inline]
     pub fn set_metatable(self, index: Index) {
         self.context.held.assert_not_reading();
-        assert!(self.type_of(index) == Type::Table && matches!(self.type_of(-1), Type::Table | Type::Nil));
+        assert!(self.type_of(index) == LuaType::Table && matches!(self.type_of(-1), LuaType::Table | LuaType::Nil));
         api!(self, lua_setmetatable, index);
     }
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 use mlua::ffi;
 
 use super::alarm::StateAddress;
-use super::context::Context;
+use super::context::LuaContext;
 use super::memory::allocate;
 use super::mirror::{self, Value};
 use super::{Alarm, Stack, held};
@@ -26,7 +26,7 @@ unsafe extern "C" {
 
 pub struct Lua {
     state: NonNull<ffi::lua_State>,
-    context: NonNull<Context>,
+    context: NonNull<LuaContext>,
 }
 
 // SAFETY: a state has no tie to a thread, and everything attached to it is `Send`.
@@ -40,7 +40,7 @@ impl Lua {
     /// A state with LuaJIT's own base, coroutine, table, string, math, bit and jit libraries. It is no sandbox yet.
     pub fn with_key_order(key_order: KeyOrder) -> Self {
         mirror::verify();
-        let context = NonNull::from(Box::leak(Box::new(Context::new(key_order))));
+        let context = NonNull::from(Box::leak(Box::new(LuaContext::new(key_order))));
         // SAFETY: the context is freed only after the state is closed.
         let state = unsafe { ffi::lua_newstate(allocate, context.as_ptr().cast()) };
         let state = NonNull::new(state).expect("memory for a Lua state");

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::ffi::CString;
 
 use super::{forward, wrap_function};
-use crate::scripting::luajit::{GLOBALS, Index, LuaError, LuaResult, Stack, Type, Word, upvalue};
+use crate::scripting::luajit::{GLOBALS, Index, LuaError, LuaResult, LuaType, Stack, Word, upvalue};
 use crate::scripting::to_reply::up_to_zero;
 use crate::scripting::{Limits, dialect};
 
@@ -22,7 +22,7 @@ pub(super) fn install(stack: Stack) {
     // Each resume nests on the thread's stack, and going through `Stack::call` bounds that.
     wrap_function(stack, -1, "resume", resume);
     wrap_function(stack, -1, "wrap", |stack| {
-        stack.check_type(1, Type::Function)?;
+        stack.check_type(1, LuaType::Function)?;
         forward(stack)?;
         stack.push_closure(resume_wrapped, 1);
         Ok(1)
@@ -57,10 +57,10 @@ fn pcall(stack: Stack) -> LuaResult {
     stack.push_nil();
     stack.insert(1);
     let outcome = stack.call(arguments, -1);
-    if outcome.is_err() && stack.type_of(-1) == Type::Table {
+    if outcome.is_err() && stack.type_of(-1) == LuaType::Table {
         stack.push_word(Word::Err);
         stack.get(-2)?;
-        if matches!(stack.type_of(-1), Type::String | Type::Number) {
+        if matches!(stack.type_of(-1), LuaType::String | LuaType::Number) {
             stack.replace(-2);
         }
     }
@@ -89,7 +89,7 @@ fn handle_error(stack: Stack) -> LuaResult {
 }
 
 fn resume(stack: Stack) -> LuaResult {
-    if stack.type_of(1) != Type::Thread {
+    if stack.type_of(1) != LuaType::Thread {
         return Err(LuaError::argument(1, "coroutine expected"));
     }
     let results = forward(stack).unwrap_or_else(|_| {
@@ -145,7 +145,7 @@ fn loadstring(stack: Stack) -> LuaResult {
 }
 
 fn load(stack: Stack) -> LuaResult {
-    stack.check_type(1, Type::Function)?;
+    stack.check_type(1, LuaType::Function)?;
     let name = if stack.is_none_or_nil(2) { b"=(load)" } else { stack.check_bytes(2)? };
     let mut source = Vec::new();
     loop {

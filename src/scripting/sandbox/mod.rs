@@ -12,7 +12,7 @@ mod survey;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use super::luajit::{GLOBALS, Index, LuaResult, Pinned, Stack, Type};
+use super::luajit::{GLOBALS, Index, LuaResult, LuaType, Pinned, Stack};
 use super::{ProgramKind, api, dialect, stdlib};
 pub use survey::GlobalUse;
 use survey::Surveyor;
@@ -27,7 +27,7 @@ const GLOBALS_ROOM: usize = 128;
 
 /// Whether a chunk may see the plain tables.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Access {
+pub(super) enum TableAccess {
     Plain,
     Guarded,
 }
@@ -86,22 +86,22 @@ impl Sandbox {
     }
 
     /// Pushes a script as a function, and gives the access that it has.
-    pub fn compile_script(&self, stack: Stack, body: &[u8]) -> LuaResult<Access> {
+    pub fn compile_script(&self, stack: Stack, body: &[u8]) -> LuaResult<TableAccess> {
         dialect::load(stack, body, c"@user_script")?;
         let access = self.access_for(stack)?;
-        stack.push_pinned(if access == Access::Plain { &self.scripts.plain } else { &self.scripts.stand_in });
+        stack.push_pinned(if access == TableAccess::Plain { &self.scripts.plain } else { &self.scripts.stand_in });
         stack.set_globals_of(-2);
         Ok(access)
     }
 
     /// The table in which to put KEYS and ARGV.
     #[inline]
-    pub fn script_globals(&self, access: Access) -> &Pinned {
-        if access == Access::Plain { &self.scripts.plain } else { &self.scripts.guarded }
+    pub fn script_globals(&self, access: TableAccess) -> &Pinned {
+        if access == TableAccess::Plain { &self.scripts.plain } else { &self.scripts.guarded }
     }
 
     /// Pushes a table of globals for a library, and then the library as a function that uses it.
-    pub fn compile_library(&self, stack: Stack, body: &[u8]) -> LuaResult<Access> {
+    pub fn compile_library(&self, stack: Stack, body: &[u8]) -> LuaResult<TableAccess> {
         stack.push_table(0, 0);
         copy_metatable(stack, &self.loading, -1);
         dialect::load(stack, body, c"@user_function")?;
@@ -111,9 +111,9 @@ impl Sandbox {
     }
 
     /// Turns a loaded library's `globals` into those that its functions run with.
-    pub fn open_library(&self, stack: Stack, globals: Index, access: Access) {
+    pub fn open_library(&self, stack: Stack, globals: Index, access: TableAccess) {
         let globals = stack.absolute(globals);
-        if access == Access::Guarded {
+        if access == TableAccess::Guarded {
             return copy_metatable(stack, &self.functions.stand_in, globals);
         }
         copy_metatable(stack, &self.functions.plain, globals);
@@ -144,23 +144,23 @@ impl Sandbox {
     /// Whether functions can read this global.
     pub fn defines(&self, stack: Stack, name: &[u8]) -> bool {
         stack.push_pinned(&self.functions.guarded);
-        let defined = stack.get_field(-1, name) != Type::Nil;
+        let defined = stack.get_field(-1, name) != LuaType::Nil;
         stack.pop(2);
         defined
     }
 
-    fn access_for(&self, stack: Stack) -> LuaResult<Access> {
+    fn access_for(&self, stack: Stack) -> LuaResult<TableAccess> {
         let chunk = stack.top();
         stack.push_pinned(&self.functions.plain);
         stack.push_pinned(&self.functions.guarded);
         let (plain, guarded) = (chunk + 1, chunk + 2);
-        let mut access = Access::Plain;
+        let mut access = TableAccess::Plain;
         self.surveyor.visit(stack, chunk, &mut |found| {
             let (in_plain, in_guarded) = (stack.get_field(plain, found.name), stack.get_field(guarded, found.name));
             stack.pop(2);
-            let only_guarded = in_plain == Type::Nil && in_guarded != Type::Nil;
-            if found.assigned || only_guarded || (in_plain == Type::Table && !found.only_indexed) {
-                access = Access::Guarded;
+            let only_guarded = in_plain == LuaType::Nil && in_guarded != LuaType::Nil;
+            if found.assigned || only_guarded || (in_plain == LuaType::Table && !found.only_indexed) {
+                access = TableAccess::Guarded;
             }
         })?;
         stack.set_top(chunk);

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use super::{copy_fields, forward, wrap_function};
-use crate::scripting::luajit::{CHUNK_NAME, Index, LuaError, LuaResult, REGISTRY, Stack, Type, upvalue};
+use crate::scripting::luajit::{CHUNK_NAME, Index, LuaError, LuaResult, LuaType, REGISTRY, Stack, upvalue};
 use crate::scripting::stand_in;
 use crate::scripting::stdlib::copy_in_order;
 
@@ -43,7 +43,7 @@ pub(super) fn replace_with_stand_in(stack: Stack) {
 fn push_counterpart(stack: Stack, index: Index) -> bool {
     stack.push_copy(index);
     stack.raw_get(REGISTRY);
-    let found = stack.type_of(-1) == Type::Table;
+    let found = stack.type_of(-1) == LuaType::Table;
     if !found {
         stack.pop(1);
     }
@@ -67,7 +67,7 @@ pub(super) fn lend_names(stack: Stack, table: Index) {
     let lend = |stack: Stack| {
         stack.push_copy(2);
         stack.raw_get(upvalue(1));
-        if stack.type_of(-1) == Type::Nil {
+        if stack.type_of(-1) == LuaType::Nil {
             return missing_name(stack);
         }
         stack.attached::<NamesRead>().0.borrow_mut().extend(stack.bytes(2).map(<[u8]>::to_vec));
@@ -126,7 +126,7 @@ pub(super) fn guard(stack: Stack, globals: Index) {
 
     stack.push_nil();
     while stack.next(globals) {
-        if stack.type_of(-1) != Type::Table {
+        if stack.type_of(-1) != LuaType::Table {
             stack.pop(1);
             continue;
         }
@@ -138,7 +138,7 @@ pub(super) fn guard(stack: Stack, globals: Index) {
 }
 
 fn writing(stack: Stack) -> LuaResult {
-    stack.check_type(1, Type::Table)?;
+    stack.check_type(1, LuaType::Table)?;
     if push_counterpart(stack, 1) {
         stack.push_bytes(READ_ONLY.as_bytes());
         return Err(LuaError::thrown());
@@ -148,7 +148,7 @@ fn writing(stack: Stack) -> LuaResult {
 
 /// Lua would find no metamethod in a stand-in, so the table gets a copy of the original that passes for the stand-in.
 fn setmetatable(stack: Stack) -> LuaResult {
-    if stack.type_of(2) == Type::Table && push_counterpart(stack, 2) {
+    if stack.type_of(2) == LuaType::Table && push_counterpart(stack, 2) {
         stack.push_table(0, 0);
         copy_fields(stack, -2, -1);
         stack.push_copy(2);
@@ -161,7 +161,7 @@ fn setmetatable(stack: Stack) -> LuaResult {
 
 /// For functions that give out what is in a table, but never the table.
 fn reading(stack: Stack) -> LuaResult {
-    stack.check_type(1, Type::Table)?;
+    stack.check_type(1, LuaType::Table)?;
     if push_counterpart(stack, 1) {
         stack.replace(1);
     }
@@ -169,7 +169,7 @@ fn reading(stack: Stack) -> LuaResult {
 }
 
 fn pairs(stack: Stack) -> LuaResult {
-    stack.check_type(1, Type::Table)?;
+    stack.check_type(1, LuaType::Table)?;
     if !push_counterpart(stack, 1) {
         return forward(stack);
     }

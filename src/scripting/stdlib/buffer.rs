@@ -12,7 +12,7 @@ pub(super) const KEPT_BYTES: usize = 1 << 20;
 pub(super) const BYTES_PER_POLL: usize = 1 << 20;
 
 #[derive(Default)]
-struct Shared {
+struct BufferStock {
     spare: Cell<Vec<u8>>,
     /// The bytes in buffers whose functions are waiting for a callback.
     waiting: Cell<usize>,
@@ -20,14 +20,14 @@ struct Shared {
 
 pub(super) struct Buffer<'a> {
     stack: Stack<'a>,
-    shared: &'a Shared,
+    shared: &'a BufferStock,
     bytes: Vec<u8>,
 }
 
 impl<'a> Buffer<'a> {
     #[inline]
     pub fn new(stack: Stack<'a>) -> Self {
-        let shared = stack.attached::<Shared>();
+        let shared = stack.attached::<BufferStock>();
         Self { stack, shared, bytes: shared.spare.take() }
     }
 

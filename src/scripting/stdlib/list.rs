@@ -3,14 +3,14 @@
 use crate::scripting::luajit::{TableView, View};
 
 /// A table whose keys are all whole numbers from 1 up.
-pub(super) struct List {
+pub(super) struct ListTable {
     pub count: usize,
     /// The greatest key. Redis keeps it in 32 bits, so one that overflows makes it forget those that came before.
     pub last_key: usize,
     pub has_overflowed: bool,
 }
 
-impl List {
+impl ListTable {
     #[inline]
     pub fn of(table: TableView) -> Option<Self> {
         let mut list = Self { count: 0, last_key: 0, has_overflowed: false };

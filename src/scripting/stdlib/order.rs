@@ -1,6 +1,6 @@
 //! Fills each library's table as Redis does, so that `pairs` lists it in the same order.
 
-use crate::scripting::luajit::{GLOBALS, Stack, Type};
+use crate::scripting::luajit::{GLOBALS, LuaType, Stack};
 
 /// A global's name, the fields that its table is made with room for, and the order in which they are set.
 const LIBRARIES: [(&str, usize, &str); 9] = [
@@ -36,7 +36,7 @@ pub fn copy_in_order(stack: Stack, library: &str) {
     let (_, room, names) = LIBRARIES.into_iter().find(|(name, ..)| *name == library).expect("a library");
     stack.push_table(0, room);
     for name in names.split_whitespace() {
-        if stack.get_field(-2, name) == Type::Nil { stack.pop(1) } else { stack.set_field(-2, name) }
+        if stack.get_field(-2, name) == LuaType::Nil { stack.pop(1) } else { stack.set_field(-2, name) }
     }
     stack.replace(-2);
 }
@@ -44,7 +44,7 @@ pub fn copy_in_order(stack: Stack, library: &str) {
 /// Does that for those that are global by now.
 pub(super) fn put_globals_in_order(stack: Stack) {
     for (library, ..) in LIBRARIES {
-        if stack.get_field(GLOBALS, library) == Type::Table {
+        if stack.get_field(GLOBALS, library) == LuaType::Table {
             copy_in_order(stack, library);
         }
         stack.set_field(GLOBALS, library);

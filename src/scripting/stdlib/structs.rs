@@ -26,7 +26,7 @@ enum FieldKind {
     Unknown(u8),
 }
 
-struct Item {
+struct FormatItem {
     kind: FieldKind,
     size: usize,
     /// The zeros that align it.
@@ -46,7 +46,7 @@ impl<'a> Format<'a> {
     }
 
     /// The next item, if it is to follow `offset` bytes.
-    fn next(&mut self, offset: usize) -> LuaResult<Option<Item>> {
+    fn next(&mut self, offset: usize) -> LuaResult<Option<FormatItem>> {
         while let Some(&option) = self.rest.split_off_first() {
             self.stack.interrupted()?;
             let integer = if option.is_ascii_lowercase() { FieldKind::Signed } else { FieldKind::Unsigned };
@@ -68,7 +68,7 @@ impl<'a> Format<'a> {
             };
             let alignment = if kind == FieldKind::Bytes { 1 } else { size.clamp(1, self.alignment) };
             let gap = (alignment - (offset & (alignment - 1))) & (alignment - 1);
-            return Ok(Some(Item { kind, size, gap }));
+            return Ok(Some(FormatItem { kind, size, gap }));
         }
         Ok(None)
     }
@@ -127,7 +127,7 @@ fn pack(stack: Stack) -> LuaResult {
     // Redis calls the first missing argument nil.
     stack.push_nil();
     let mut position = 1;
-    while let Some(Item { kind, size, gap }) = format.next(output.len())? {
+    while let Some(FormatItem { kind, size, gap }) = format.next(output.len())? {
         output.append(&[0; WIDEST_INTEGER][..gap])?;
         position += i32::from(kind != FieldKind::Padding);
         let number = || stack.check_number(position);
@@ -159,7 +159,7 @@ fn unpack(stack: Stack) -> LuaResult {
     };
     let too_short = || LuaError::argument(2, "data string too short");
     let base = stack.top();
-    while let Some(Item { kind, size, gap }) = format.next(offset)? {
+    while let Some(FormatItem { kind, size, gap }) = format.next(offset)? {
         offset += gap;
         let rest = data.get(offset..).ok_or_else(too_short)?;
         let mut bytes = rest.get(..size).ok_or_else(too_short)?;
@@ -200,7 +200,7 @@ fn unpack(stack: Stack) -> LuaResult {
 fn size(stack: Stack) -> LuaResult {
     let mut format = Format::new(stack)?;
     let mut total = 0;
-    while let Some(Item { kind, size, gap }) = format.next(total)? {
+    while let Some(FormatItem { kind, size, gap }) = format.next(total)? {
         match kind {
             FieldKind::ZeroTerminated => return Err(LuaError::argument(1, "option 's' has no fixed size")),
             FieldKind::Bytes if size == 0 => return Err(LuaError::argument(1, "option 'c0' has no fixed size")),

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::arguments::int_or;
 use super::buffer::Buffer;
-use crate::scripting::luajit::{LuaError, LuaResult, Stack, TableView, Type, ValueRef, View};
+use crate::scripting::luajit::{LuaError, LuaResult, LuaType, Stack, TableView, ValueRef, View};
 use crate::text::leading_bytes;
 
 /// Into the table on top of the stack.
@@ -18,13 +18,13 @@ pub(super) fn register(stack: Stack) {
         Ok(1)
     });
     stack.set_function(-1, "setn", |stack| {
-        stack.check_type(1, Type::Table)?;
+        stack.check_type(1, LuaType::Table)?;
         Err(LuaError::message("'setn' is obsolete"))
     });
     stack.set_function(-1, "refuse_sort", |stack| {
-        stack.check_type(1, Type::Table)?;
+        stack.check_type(1, LuaType::Table)?;
         if !stack.is_none_or_nil(2) {
-            stack.check_type(2, Type::Function)?;
+            stack.check_type(2, LuaType::Function)?;
         }
         Err(LuaError::message("invalid order function for sorting"))
     });
@@ -61,14 +61,14 @@ fn sort_plain(stack: Stack) -> LuaResult<bool> {
 }
 
 #[derive(Clone, Copy)]
-struct Item<'a> {
+struct SortItem<'a> {
     /// Settles all comparisons of numbers, and most of strings, without following a pointer.
     rank: u64,
     value: ValueRef<'a>,
     position: i32,
 }
 
-impl Item<'_> {
+impl SortItem<'_> {
     #[inline(always)]
     fn compare(&self, other: &Self) -> Ordering {
         self.rank.cmp(&other.rank).then_with(|| match (self.value.view(), other.value.view()) {
@@ -81,8 +81,8 @@ impl Item<'_> {
 /// Where each item of the sorted list is now.
 fn sorted_positions(stack: Stack, list: TableView) -> LuaResult<Option<SmallVec<[i32; 32]>>> {
     let len = list.border();
-    stack.check_memory(len * size_of::<(Item, i32)>())?;
-    let mut items = SmallVec::<[Item; 32]>::with_capacity(len);
+    stack.check_memory(len * size_of::<(SortItem, i32)>())?;
+    let mut items = SmallVec::<[SortItem; 32]>::with_capacity(len);
     let of_strings = matches!(list.item(1).view(), View::String(_));
     for position in 1..len + 1 {
         stack.interrupted()?;
@@ -95,10 +95,10 @@ fn sorted_positions(stack: Stack, list: TableView) -> LuaResult<Option<SmallVec<
             }
             _ => return Ok(None),
         };
-        items.push(Item { rank, value, position: position as i32 });
+        items.push(SortItem { rank, value, position: position as i32 });
     }
     // Unwinding is the one way out of the standard sort, which is safe against it.
-    let polling = |left: &Item, right: &Item| match stack.interrupted() {
+    let polling = |left: &SortItem, right: &SortItem| match stack.interrupted() {
         Ok(()) => left.compare(right),
         Err(error) => resume_unwind(Box::new(error)),
     };
@@ -109,7 +109,7 @@ fn sorted_positions(stack: Stack, list: TableView) -> LuaResult<Option<SmallVec<
 
 fn concat(stack: Stack) -> LuaResult {
     let separator = if stack.is_none_or_nil(2) { b"" } else { stack.check_bytes(2)? };
-    stack.check_type(1, Type::Table)?;
+    stack.check_type(1, LuaType::Table)?;
     let (first, last) = (int_or(stack, 3, 1)?, int_or(stack, 4, stack.len(1) as i32)?);
     let mut output = Buffer::new(stack);
     for position in first..=last {

@@ -20,7 +20,7 @@ const SHALLOW: usize = 16;
 /// A table is followed by its contents.
 #[derive(Clone, Copy)]
 #[repr(C, u64)] // Whole words, which are copied without stalling on their parts.
-pub(super) enum Node {
+pub(super) enum TapeNode {
     Nil,
     Null,
     Boolean(bool),
@@ -44,12 +44,12 @@ pub(super) enum Node {
 }
 
 #[derive(Default)]
-struct Spare(Cell<Vec<Node>>);
+struct Spare(Cell<Vec<TapeNode>>);
 
 pub(super) struct Tape<'a> {
     stack: Stack<'a>,
     spare: &'a Spare,
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<TapeNode>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -77,7 +77,7 @@ impl<'a> Tape<'a> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, node: Node) -> LuaResult<()> {
+    pub fn push(&mut self, node: TapeNode) -> LuaResult<()> {
         while self.nodes.len() == self.nodes.capacity() {
             self.grow()?;
         }
@@ -99,19 +99,19 @@ impl<'a> Tape<'a> {
         for &node in &self.nodes {
             stack.interrupted()?;
             match node {
-                Node::Nil => {
+                TapeNode::Nil => {
                     if current.filling == Filling::SizedList {
                         current.filling = Filling::GrowingList;
                         stack.fit_list(current.filled as usize, grown_room(current.filled as usize));
                     }
                     stack.push_nil();
                 }
-                Node::Null => stack.push_null(),
-                Node::Boolean(value) => stack.push_boolean(value),
-                Node::Number(value) => stack.push_number(value),
-                Node::Verbatim { start, end } => stack.push_bytes(&document[start as usize..end as usize]),
-                Node::Unescaped { start, end } => stack.push_bytes(&unescaped[start as usize..end as usize]),
-                Node::List { .. } | Node::Map { .. } => {
+                TapeNode::Null => stack.push_null(),
+                TapeNode::Boolean(value) => stack.push_boolean(value),
+                TapeNode::Number(value) => stack.push_number(value),
+                TapeNode::Verbatim { start, end } => stack.push_bytes(&document[start as usize..end as usize]),
+                TapeNode::Unescaped { start, end } => stack.push_bytes(&unescaped[start as usize..end as usize]),
+                TapeNode::List { .. } | TapeNode::Map { .. } => {
                     let opened = open_table(stack, node, enclosing.len(), list_mark)?;
                     if opened.size > 0 {
                         enclosing.push(std::mem::replace(&mut current, opened));
@@ -139,10 +139,10 @@ impl<'a> Tape<'a> {
 }
 
 #[inline]
-fn open_table(stack: Stack, node: Node, depth: usize, list_mark: Option<&str>) -> LuaResult<OpenTable> {
+fn open_table(stack: Stack, node: TapeNode, depth: usize, list_mark: Option<&str>) -> LuaResult<OpenTable> {
     let (items, pairs) = match node {
-        Node::List { items } => (items, 0),
-        Node::Map { pairs } => (0, pairs),
+        TapeNode::List { items } => (items, 0),
+        TapeNode::Map { pairs } => (0, pairs),
         _ => unreachable!("only tables are opened"),
     };
     let waits = (1..=FEW_PAIRS).contains(&pairs) && depth < SHALLOW;
@@ -154,7 +154,7 @@ fn open_table(stack: Stack, node: Node, depth: usize, list_mark: Option<&str>) -
     let room = grown_room(items as usize);
     stack.check_memory(room * 8 + pairs as usize * 24)?;
     stack.push_table(room, 0);
-    if let (Node::List { .. }, Some(mark)) = (node, list_mark) {
+    if let (TapeNode::List { .. }, Some(mark)) = (node, list_mark) {
         stack.push_table(0, 1);
         stack.push_boolean(true);
         stack.set_field(-2, mark);
@@ -176,7 +176,7 @@ fn check_keys(stack: Stack, are_valid: bool) -> LuaResult<()> {
 impl Drop for Tape<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.nodes.capacity() * size_of::<Node>() <= KEPT_BYTES {
+        if self.nodes.capacity() * size_of::<TapeNode>() <= KEPT_BYTES {
             self.nodes.clear();
             self.spare.0.set(std::mem::take(&mut self.nodes));
         }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::recent::{Name, RecentFunctions};
+use super::recent::{RecentFunctions, RecentName};
 use super::{Callable, Compiled, FULL_COLLECTION, Identity, Limits, Prepared, Vm};
 use crate::protocol::Error;
 use crate::scripting::catalogue::program::Source;
@@ -13,8 +13,10 @@ use crate::scripting::dialect::Extension;
 use crate::scripting::host::CompileHost;
 use crate::scripting::luajit::{Pinned, Stack};
 use crate::scripting::registration::Registered;
-use crate::scripting::sandbox::Access;
-use crate::scripting::{Alarm, Header, Host, Libraries, Library, Program, ProgramKind, Statistics, failure, shebang};
+use crate::scripting::sandbox::TableAccess;
+use crate::scripting::{
+    Alarm, Host, Libraries, Library, LibraryHeader, Program, ProgramKind, Statistics, failure, shebang,
+};
 
 /// A script that has run this often is worth compiling a second time.
 const HOT_USES: u64 = 100;
@@ -67,11 +69,11 @@ impl Vm {
     /// A function that has been prepared lately under this name.
     #[inline(always)]
     pub fn recent_function(&self, libraries: &Libraries, name: &[u8]) -> Option<Prepared> {
-        self.recent.get(Name::of(libraries, name)?)
+        self.recent.get(RecentName::of(libraries, name)?)
     }
 
     pub fn note_function(&mut self, libraries: &Libraries, name: &[u8], function: Prepared) {
-        Name::of(libraries, name).inspect(|name| self.recent.insert(*name, function));
+        RecentName::of(libraries, name).inspect(|name| self.recent.insert(*name, function));
     }
 
     #[inline(always)]
@@ -107,7 +109,7 @@ impl Vm {
 
     /// Runs a library's top level, and gives what it registers. The catalogue is not touched.
     pub fn load_library(&mut self, source: &[u8], limits: Limits) -> Result<Library, Error> {
-        let Header { name, description } = Header::parse(source)?;
+        let LibraryHeader { name, description } = LibraryHeader::parse(source)?;
         let body = shebang::body(source);
         let (loaded, mut newer_names) = self.limited(limits, |compiler, stack| {
             compiler.sandbox.take_names_read(stack);
@@ -158,7 +160,7 @@ impl Vm {
         result
     }
 
-    fn keep(&mut self, source: &Arc<Source>, access: Access, functions: Vec<Pinned>) {
+    fn keep(&mut self, source: &Arc<Source>, access: TableAccess, functions: Vec<Pinned>) {
         self.compiled_since_sweep += 1;
         if self.compiled_since_sweep > self.compiled.len() / 8 {
             self.sweep();

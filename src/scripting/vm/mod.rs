@@ -19,9 +19,9 @@ pub use self::repeating::RandomState;
 use super::compiler::Compiler;
 use super::failure::{self, Failure};
 use super::luajit::{Lua, Pinned, Stack, Stop, Word, can_run_machine_code};
-use super::sandbox::Access;
+use super::sandbox::TableAccess;
 use super::statistics::Recorder;
-use super::{Alarm, Flags, Host, ProgramKind, to_reply};
+use super::{Alarm, Host, ProgramKind, ScriptFlags, to_reply};
 use crate::config::KeyOrder;
 use crate::protocol::{Args, Error, Outcome, RespReply};
 use crate::scripting::catalogue::program::Source;
@@ -56,7 +56,7 @@ impl Limits {
 
 /// What a call gives a program.
 #[derive(Clone, Copy)]
-pub struct Input<'a> {
+pub struct CallInput<'a> {
     pub keys: Args<'a>,
     pub args: Args<'a>,
 }
@@ -66,7 +66,7 @@ pub struct Input<'a> {
 #[repr(align(8))]
 pub struct Prepared {
     pub kind: ProgramKind,
-    pub flags: Flags,
+    pub flags: ScriptFlags,
     /// Among the state's callables.
     place: u32,
 }
@@ -81,7 +81,7 @@ impl Prepared {
 
 struct Callable {
     function: Pinned,
-    access: Access,
+    access: TableAccess,
     /// The key of what it was compiled from.
     key: usize,
     keeps_nothing: bool,
@@ -155,7 +155,7 @@ impl Vm {
     pub fn run(
         &mut self,
         program: Prepared,
-        input: Input,
+        input: CallInput,
         memory_limit: usize,
         host: &mut dyn Host,
         reply: &mut RespReply,
@@ -239,8 +239,8 @@ impl Vm {
     fn tidy_after(&mut self, key: usize, stop: Option<Stop>, memory_limit: usize) {
         let stack = self.lua.stack();
         stack.drop_caches();
-        let nothing = Input { keys: &[], args: &[] };
-        for access in [Access::Plain, Access::Guarded] {
+        let nothing = CallInput { keys: &[], args: &[] };
+        for access in [TableAccess::Plain, TableAccess::Guarded] {
             pass_input(stack, ProgramKind::Script, self.compiler.sandbox.script_globals(access), nothing);
         }
         self.cycles_owed = FULL_COLLECTION;
@@ -269,7 +269,7 @@ impl Default for Vm {
 
 /// Pushes a function's two arguments, or sets a script's KEYS and ARGV. Gives the number of arguments.
 #[inline(always)]
-fn pass_input(stack: Stack, kind: ProgramKind, script_globals: &Pinned, input: Input) -> i32 {
+fn pass_input(stack: Stack, kind: ProgramKind, script_globals: &Pinned, input: CallInput) -> i32 {
     if kind == ProgramKind::Function {
         push_list(stack, input.keys);
         push_list(stack, input.args);

@@ -8,17 +8,17 @@ use crate::text::first_word;
 
 const PLACES: usize = 64;
 
-pub(super) struct RecentFunctions([Option<(Name, Prepared)>; PLACES]);
+pub(super) struct RecentFunctions([Option<(RecentName, Prepared)>; PLACES]);
 
 /// A name of up to 24 bytes in one catalogue.
 #[derive(Clone, Copy)]
-pub(super) struct Name {
+pub(super) struct RecentName {
     words: [u64; 3],
     len: usize,
     catalogue: u64,
 }
 
-impl Name {
+impl RecentName {
     #[inline(always)]
     pub fn of(libraries: &Libraries, name: &[u8]) -> Option<Self> {
         let words = match name.len() {
@@ -50,11 +50,11 @@ impl RecentFunctions {
     pub const NONE: Self = Self([None; PLACES]);
 
     #[inline(always)]
-    pub fn get(&self, name: Name) -> Option<Prepared> {
+    pub fn get(&self, name: RecentName) -> Option<Prepared> {
         self.0[name.place()].as_ref().filter(|(known, _)| name.is(known)).map(|(_, function)| *function)
     }
 
-    pub fn insert(&mut self, name: Name, function: Prepared) {
+    pub fn insert(&mut self, name: RecentName, function: Prepared) {
         self.0[name.place()] = Some((name, function));
     }
 }

@@ -9,7 +9,7 @@ use crate::config::replace_file;
 use crate::engine::{Subscription, unix_millis};
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Server,
+    group: Topic::Server,
     commands: &[
         restricted("acl|setuser", set_user).arity(AtLeast(3)).help("username [rule ...]", "Creates or changes a user."),
         restricted("acl|getuser", get_user).arity(Exactly(3)).help("username", "Describes a user."),

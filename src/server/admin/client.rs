@@ -17,7 +17,7 @@ const fn own(name: &'static str, args: usize, handler: ServerFn) -> Command<Serv
 }
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Connection,
+    group: Topic::Connection,
     commands: &[
         own("client|id", 0, id).help("", "Returns the connection's id."),
         own("client|info", 0, info).help("", "Describes the connection."),

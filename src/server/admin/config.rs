@@ -12,7 +12,7 @@ use crate::server::process::{configure_log, raise_file_limit};
 use crate::server::tls::Tls;
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Server,
+    group: Topic::Server,
     commands: &[
         restricted("config|get", get).arity(AtLeast(3)).help("pattern [pattern ...]", "Returns settings."),
         restricted("config|set", set)

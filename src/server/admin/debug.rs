@@ -16,7 +16,7 @@ const fn debug(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
 }
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Server,
+    group: Topic::Server,
     commands: &[
         debug("debug|sleep", sleep).help("seconds", "Stops the server from answering for a time."),
         debug("debug|log", log).help("message", "Writes to the log."),

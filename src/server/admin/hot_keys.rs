@@ -9,7 +9,7 @@ use super::prelude::*;
 use super::sampling::cpu_times;
 use crate::cluster::{SLOTS, SlotSet};
 use crate::commands::Command;
-use crate::engine::hot_keys::{Collection, Ranking, Wish};
+use crate::engine::hot_keys::{HotKeyCounts, Ranking, Wish};
 use crate::text::parse_integer;
 
 const fn command(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
@@ -17,7 +17,7 @@ const fn command(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
 }
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Server,
+    group: Topic::Server,
     commands: &[
         command("hotkeys|start", start).arity(AtLeast(2)).help(
             "METRICS count [CPU] [NET] [COUNT keys] [DURATION seconds] [SAMPLE ratio] [SLOTS count slot [slot ...]]",
@@ -132,8 +132,8 @@ fn get(_: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Ou
     Ok(())
 }
 
-fn describe(collection: &Collection, own_slots: &SlotSet, reply: &mut dyn Reply) {
-    let (Collection { wish, all, in_slots, sampled, .. }, [lasted, user, system]) = (collection, collection.times());
+fn describe(collection: &HotKeyCounts, own_slots: &SlotSet, reply: &mut dyn Reply) {
+    let (HotKeyCounts { wish, all, in_slots, sampled, .. }, [lasted, user, system]) = (collection, collection.times());
     let (has_slots, has_time) = (wish.slots.is_some(), wish.by_time.is_some());
     let is_sampled = has_slots && wish.sample_ratio > 1;
     let figures = [

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::acl::{ABSENT_COMMANDS, Categories};
-use crate::commands::Group;
+use crate::commands::Topic;
 use crate::config::{Config, Effect, Setting, Traits};
 use crate::engine::Engine;
 
@@ -56,8 +56,8 @@ fn the_commands_page_is_current() {
     entries.sort_by_key(|entry| entry.group);
     for family in entries.chunk_by(|a, b| a.group == b.group) {
         let title = match family[0].group {
-            Group::SortedSets => "Sorted sets".into(),
-            Group::PubSub => "Pub/sub".into(),
+            Topic::SortedSets => "Sorted sets".into(),
+            Topic::PubSub => "Pub/sub".into(),
             group => format!("{group:?}"),
         };
         let rows = family.iter().map(|entry| {

@@ -106,7 +106,7 @@ fn integer_field(reply: &mut dyn Reply, name: &str, value: i64) {
 mod prelude {
     pub(super) use super::{bulks, direct, integer_field, open, restricted, text_field};
     pub(super) use crate::commands::Arity::{AtLeast, Exactly};
-    pub(super) use crate::commands::{Family, Flags, Group};
+    pub(super) use crate::commands::{Family, Flags, Topic};
     pub(super) use crate::engine::Transaction;
     pub(super) use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
     pub(super) use crate::server::{Peer, Server, ServerFn};

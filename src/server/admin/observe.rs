@@ -12,7 +12,7 @@ const fn slowlog(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
 }
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Server,
+    group: Topic::Server,
     commands: &[
         restricted("monitor", monitor).arity(Exactly(1)).help("", "Streams every command, a script's calls included."),
         slowlog("slowlog|get", slow_calls).arity(AtLeast(2)).help("[count]", "Returns the latest slow commands."),

@@ -3,7 +3,7 @@
 use super::{query, require_cluster_mode};
 use crate::cluster::{SLOTS, key_slot};
 use crate::commands::Arity::{AtLeast, Exactly};
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::engine::Transaction;
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 use crate::server::{Peer, ServerFn};
@@ -14,7 +14,7 @@ const fn reading(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
 }
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Cluster,
+    group: Topic::Cluster,
     commands: &[
         query("cluster|keyslot", keyslot).arity(Exactly(3)).help("key", "Returns the slot of a key."),
         reading("cluster|countkeysinslot", count)

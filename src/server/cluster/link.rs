@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail};
 use moonwake_resp::write_request;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-use super::Node;
+use super::ShardServer;
 use crate::cluster::{ShardMember, Transport};
 use crate::config::{Address, Config};
 use crate::protocol::Args;
@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const WINDOW: usize = 64;
 const MAX_REPLY: u64 = 1 << 20;
 
-pub struct Link {
+pub struct ShardLink {
     shard: String,
     socket: BufReader<Box<dyn Duplex>>,
     request: Vec<u8>,
@@ -32,7 +32,7 @@ pub struct Link {
 /// The other shard's error reply.
 #[derive(Debug, thiserror::Error)]
 #[error("the shard {shard} answers: {text}")]
-pub struct Refusal {
+pub struct ShardRefusal {
     shard: String,
     pub text: String,
 }
@@ -41,8 +41,8 @@ async fn within<T>(patience: Duration, work: impl Future<Output = std::io::Resul
     Ok(tokio::time::timeout(patience, work).await.map_err(|_| anyhow!("it does not answer"))??)
 }
 
-impl Link {
-    pub(super) async fn to(node: &Node, shard: &str) -> anyhow::Result<Self> {
+impl ShardLink {
+    pub(super) async fn to(node: &ShardServer, shard: &str) -> anyhow::Result<Self> {
         let (config, view) = (node.server.engine.config(), node.sharding.coordinator.view());
         let primary = view.shards.get(shard).and_then(|shard| shard.last_primary());
         let primary = primary.with_context(|| format!("the shard {shard} has no primary"))?;
@@ -120,7 +120,7 @@ impl Link {
             (_, Some(text)) | (Some([b'+' | b':', text @ ..]), _) => Ok(text.into()),
             (Some([b'-', text @ ..]), _) => {
                 let text = String::from_utf8_lossy(text).replace(char::is_control, " ");
-                Err(Refusal { shard: self.shard.clone(), text }.into())
+                Err(ShardRefusal { shard: self.shard.clone(), text }.into())
             }
             _ => bail!("the shard {} has closed the connection", self.shard),
         }

@@ -19,10 +19,10 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-pub use self::link::Link;
+pub use self::link::ShardLink;
 use super::{Peer, Server, ServerFn};
 use crate::cluster::coordinator::Coordinator;
-use crate::cluster::etcd::{self, Change, Condition};
+use crate::cluster::etcd::{self, Condition, EtcdWrite};
 use crate::cluster::{Holding, SlotMap, SlotSet, Transport};
 use crate::commands::Arity::Exactly;
 use crate::commands::{Command, Family, Flags};
@@ -48,7 +48,7 @@ pub struct Sharding {
     runtime: Handle,
     news: watch::Sender<MapNews>,
     /// The latest move that this server has been the source of.
-    outgoing: Mutex<moves::Progress>,
+    outgoing: Mutex<moves::MoveProgress>,
     /// Why the shard cannot join the cluster or settle a move.
     trouble: Mutex<Option<String>>,
     /// For tests: the step at which a move from here waits.
@@ -64,7 +64,7 @@ struct MapNews {
 }
 
 /// The slot map as it was read, to be replaced only if it is still so.
-struct Stored {
+struct StoredMap {
     bytes: Option<Vec<u8>>,
     map: Option<SlotMap>,
 }
@@ -92,16 +92,16 @@ impl Sharding {
         self.coordinator.key("slots")
     }
 
-    async fn read_map(&self) -> anyhow::Result<Stored> {
+    async fn read_map(&self) -> anyhow::Result<StoredMap> {
         let bytes = self.coordinator.etcd.get(&self.map_key()).await?.map(|entry| entry.value);
         let map = bytes.as_deref().map(SlotMap::decode).transpose().context("cannot read the slot map")?;
-        Ok(Stored { bytes, map })
+        Ok(StoredMap { bytes, map })
     }
 
     /// Returns false if the map is no longer `old`.
-    async fn swap_map(&self, old: &Stored, new: &SlotMap) -> etcd::Result<bool> {
+    async fn swap_map(&self, old: &StoredMap, new: &SlotMap) -> etcd::Result<bool> {
         let (key, value) = (self.map_key(), new.encode());
-        let (unchanged, put) = (Condition::unchanged(&key, old.bytes.as_deref()), Change::Put(&key, &value));
+        let (unchanged, put) = (Condition::unchanged(&key, old.bytes.as_deref()), EtcdWrite::Put(&key, &value));
         let is_swapped = self.coordinator.etcd.transact(&[unchanged], &[put]).await?.is_some();
         if is_swapped {
             self.learn(new.clone());
@@ -132,7 +132,7 @@ impl Sharding {
 
 /// The server, for a task that works on its slots.
 #[derive(Clone)]
-struct Node {
+struct ShardServer {
     server: Arc<Server>,
     sharding: Arc<Sharding>,
 }
@@ -140,7 +140,7 @@ struct Node {
 /// A holding to record, and the slots whose keys go with that.
 type Record = (Holding, SlotSet);
 
-impl Node {
+impl ShardServer {
     fn of(peer: &Peer, tx: &Transaction) -> Result<Self, Error> {
         require_cluster_mode(tx)?;
         let alone = Error::fixed("ERR This cluster has one shard: more of them need a coordinator");
@@ -187,7 +187,7 @@ impl Node {
 /// Runs for ever, if this server is one of a cluster with a coordinator.
 pub fn start(server: &Arc<Server>) {
     if let Some(sharding) = server.sharding.clone() {
-        steward::start(Node { server: server.clone(), sharding });
+        steward::start(ShardServer { server: server.clone(), sharding });
     }
 }
 

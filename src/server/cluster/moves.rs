@@ -6,10 +6,10 @@ use tracing::{info, warn};
 
 use super::source::Move;
 use super::target::{parsed, refuse_stock_replicas};
-use super::{MOVING, Node, query, require_cluster_mode};
+use super::{MOVING, ShardServer, query, require_cluster_mode};
 use crate::cluster::{SlotSet, Stage, Transfer};
 use crate::commands::Arity::{self, AtLeast, Exactly};
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::engine::{Transaction, handover};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::replication::ReplicationId;
@@ -26,7 +26,7 @@ const fn refused(name: &'static str, arity: Arity, syntax: &'static str) -> Comm
 }
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Cluster,
+    group: Topic::Cluster,
     commands: &[
         query("cluster|slotmap", slotmap).help("", "Returns the slot map as JSON."),
         change("cluster|moveslots", moveslots)
@@ -65,7 +65,7 @@ pub const FAMILY: Family<ServerFn> = Family {
 };
 
 #[derive(Clone, Default)]
-pub enum Phase {
+pub enum MovePhase {
     #[default]
     Idle,
     Copying,
@@ -76,11 +76,11 @@ pub enum Phase {
 
 /// Of a move from this server.
 #[derive(Clone, Default)]
-pub struct Progress {
+pub struct MoveProgress {
     id: String,
     target: String,
     slots: SlotSet,
-    pub phase: Phase,
+    pub phase: MovePhase,
     pub keys: usize,
     pub keys_sent: usize,
     /// Its own task is still running.
@@ -88,14 +88,14 @@ pub struct Progress {
     cancelled: CancellationToken,
 }
 
-impl Progress {
+impl MoveProgress {
     pub fn is_driving(&self, id: &[u8]) -> bool {
         self.is_driven && self.id.as_bytes() == id
     }
 
     pub fn end(&mut self, id: &str, outcome: Result<(), String>) {
         if self.id == id {
-            (self.phase, self.is_driven) = (outcome.map_or_else(Phase::Failed, |()| Phase::Done), false);
+            (self.phase, self.is_driven) = (outcome.map_or_else(MovePhase::Failed, |()| MovePhase::Done), false);
         }
     }
 }
@@ -115,13 +115,13 @@ fn migration(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn 
 }
 
 fn slotmap(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
-    let map = Node::of(peer, tx)?.sharding.news.borrow().map.clone();
+    let map = ShardServer::of(peer, tx)?.sharding.news.borrow().map.clone();
     reply.bulk(&map.ok_or(Error::fixed("CLUSTERDOWN This server has no slot map yet"))?.encode());
     Ok(())
 }
 
 fn moveslots(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let (node, state, target) = (Node::of(peer, tx)?, tx.state()?, parsed::<String>(args[2])?);
+    let (node, state, target) = (ShardServer::of(peer, tx)?, tx.state()?, parsed::<String>(args[2])?);
     let named =
         String::from_utf8_lossy(args[3]).parse::<SlotSet>().map_err(|cause| Error::new(format!("ERR {cause}")))?;
     let (sharding, holding) = (&node.sharding, node.sharding.holding_in(state)?);
@@ -140,8 +140,8 @@ fn moveslots(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn 
     let (id, is_driven) = (ReplicationId::random().to_string(), !slots.is_empty() && target != sharding.shard);
     reply.bulk(id.as_bytes());
     let frozen = Transfer { id: id.clone(), peer: target.clone(), slots: slots.clone(), stage: Stage::Frozen };
-    let phase = if is_driven { Phase::Copying } else { Phase::Done };
-    *progress = Progress { id, target, slots, phase, is_driven, ..Progress::default() };
+    let phase = if is_driven { MovePhase::Copying } else { MovePhase::Done };
+    *progress = MoveProgress { id, target, slots, phase, is_driven, ..MoveProgress::default() };
     if is_driven {
         sharding.runtime.spawn(drive(Move { node: node.clone(), frozen }, progress.cancelled.clone()));
     }
@@ -163,22 +163,24 @@ async fn drive(this: Move, cancelled: CancellationToken) {
 }
 
 fn movestatus(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
-    let mut progress = Node::of(peer, tx)?.sharding.outgoing.lock().clone();
+    let mut progress = ShardServer::of(peer, tx)?.sharding.outgoing.lock().clone();
     let recorded = tx.state()?.store.holding().and_then(|holding| holding.transfer.clone());
     match recorded.filter(|transfer| !transfer.stage.is_incoming()) {
         Some(Transfer { id, peer, slots, .. }) if id != progress.id => {
-            progress = Progress { id, target: peer, slots, phase: Phase::Switching, ..Progress::default() };
+            progress = MoveProgress { id, target: peer, slots, phase: MovePhase::Switching, ..MoveProgress::default() };
         }
         // Another primary has settled it, and only the map says how.
-        None if !progress.is_driven && matches!(progress.phase, Phase::Switching) => progress = Progress::default(),
+        None if !progress.is_driven && matches!(progress.phase, MovePhase::Switching) => {
+            progress = MoveProgress::default()
+        }
         _ => {}
     }
     let (state, error) = match &progress.phase {
-        Phase::Idle => ("idle", ""),
-        Phase::Copying => ("copying", ""),
-        Phase::Switching => ("switching", ""),
-        Phase::Done => ("done", ""),
-        Phase::Failed(cause) => ("failed", &**cause),
+        MovePhase::Idle => ("idle", ""),
+        MovePhase::Copying => ("copying", ""),
+        MovePhase::Switching => ("switching", ""),
+        MovePhase::Done => ("done", ""),
+        MovePhase::Failed(cause) => ("failed", &**cause),
     };
     reply.map(7);
     reply.texts(&[
@@ -200,7 +202,7 @@ fn movestatus(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Re
 }
 
 fn movecancel(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
-    Node::of(peer, tx)?.sharding.outgoing.lock().cancelled.cancel();
+    ShardServer::of(peer, tx)?.sharding.outgoing.lock().cancelled.cancel();
     reply.ok();
     Ok(())
 }
@@ -210,13 +212,13 @@ fn pause_move(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn
     if !matches!(&step[..], b"copied" | b"frozen" | b"ready" | b"swapped" | b"none") {
         return Err(Error::SYNTAX);
     }
-    Node::of(peer, tx)?.sharding.pause_at.send_replace(step);
+    ShardServer::of(peer, tx)?.sharding.pause_at.send_replace(step);
     reply.ok();
     Ok(())
 }
 
 fn retireshard(peer: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn Reply) -> Outcome {
-    let (sharding, name) = (Node::of(peer, tx)?.sharding, parsed::<String>(args[2])?);
+    let (sharding, name) = (ShardServer::of(peer, tx)?.sharding, parsed::<String>(args[2])?);
     let retiring = sharding.runtime.clone().spawn(async move {
         loop {
             let stored = sharding.read_map().await?;

@@ -8,14 +8,14 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::link::{Link, Refusal};
-use super::moves::Phase;
-use super::switch::{self, Swap};
+use super::link::{ShardLink, ShardRefusal};
+use super::moves::MovePhase;
+use super::switch::{self, MapSwap};
 use super::tail::Tail;
-use super::{MOVING, Node, Record, Stored};
+use super::{MOVING, Record, ShardServer, StoredMap};
 use crate::cluster::{Holding, SlotSet, Stage, Transfer};
 use crate::engine::State;
-use crate::engine::handover::{Load, pack};
+use crate::engine::handover::{Freight, pack};
 use crate::protocol::Error;
 use crate::server::libraries;
 
@@ -30,7 +30,7 @@ const LEEWAY_PER_ROUND: Duration = Duration::from_micros(250);
 const READY_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Move {
-    pub node: Node,
+    pub node: ShardServer,
     /// As it will be recorded.
     pub frozen: Transfer,
 }
@@ -38,7 +38,7 @@ pub struct Move {
 /// A move whose target has begun to receive it.
 struct Copying<'m> {
     of: &'m Move,
-    link: Link,
+    link: ShardLink,
     tail: Tail,
     sent_scripts: HashSet<String>,
     /// Of the libraries that the target is known to have.
@@ -50,7 +50,7 @@ impl Move {
     pub async fn run(&self, cancelled: &CancellationToken) -> anyhow::Result<()> {
         let Self { node, frozen } = self;
         let (mut copying, stored) = cancelled.run_until_cancelled(self.copy()).await.context("it was cancelled")??;
-        node.sharding.outgoing.lock().phase = Phase::Switching;
+        node.sharding.outgoing.lock().phase = MovePhase::Switching;
         let offset = node.record(|state| self.freeze(state)).await?;
         node.sharding.pass("frozen").await;
         let ready = async { tokio::try_join!(copying.finish(offset), async { Ok(node.until_confirmed().await?) }) };
@@ -58,8 +58,8 @@ impl Move {
             Ok((target, ())) => {
                 node.sharding.pass("ready").await;
                 match switch::swap(node, &frozen.id, &target, stored).await? {
-                    Swap::Unsent(cause) => cause,
-                    Swap::Made => {
+                    MapSwap::Unsent(cause) => cause,
+                    MapSwap::Made => {
                         node.sharding.pass("swapped").await;
                         return switch::conclude(node, &frozen.id, &mut copying.link).await;
                     }
@@ -80,8 +80,8 @@ impl Move {
     }
 
     /// Ends with the target close behind, and with the map as it was a moment ago.
-    async fn copy(&self) -> anyhow::Result<(Copying<'_>, Stored)> {
-        let (Node { server, sharding }, Transfer { slots, .. }) = (&self.node, &self.frozen);
+    async fn copy(&self) -> anyhow::Result<(Copying<'_>, StoredMap)> {
+        let (ShardServer { server, sharding }, Transfer { slots, .. }) = (&self.node, &self.frozen);
         let link = self.begin().await?;
         let (copy, reader) = {
             let mut turn = server.engine.exclusive().await;
@@ -114,8 +114,8 @@ impl Move {
         }
     }
 
-    async fn begin(&self) -> anyhow::Result<Link> {
-        let (Node { server, sharding }, Transfer { id, peer, slots, .. }) = (&self.node, &self.frozen);
+    async fn begin(&self) -> anyhow::Result<ShardLink> {
+        let (ShardServer { server, sharding }, Transfer { id, peer, slots, .. }) = (&self.node, &self.frozen);
         let (cluster, bytes) = {
             let mut turn = server.engine.exclusive().await;
             let state = &*turn.state_mut();
@@ -124,9 +124,10 @@ impl Move {
         let words = [id, &cluster.to_string(), &sharding.shard, peer, &slots.to_string(), &bytes.to_string()];
         let request: Vec<_> =
             ["HANDOVER", "BEGIN"].into_iter().chain(words.map(String::as_str)).map(str::as_bytes).collect();
-        let (mut link, started) = (Link::to(&self.node, peer).await?, Instant::now());
+        let (mut link, started) = (ShardLink::to(&self.node, peer).await?, Instant::now());
         while let Err(cause) = link.call(&request).await {
-            let is_busy = cause.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.text.starts_with("MOVING"));
+            let is_busy =
+                cause.downcast_ref::<ShardRefusal>().is_some_and(|refusal| refusal.text.starts_with("MOVING"));
             if !is_busy || started.elapsed() > BEGIN_PATIENCE {
                 bail!(cause);
             }
@@ -137,13 +138,13 @@ impl Move {
 }
 
 impl Copying<'_> {
-    async fn send(&mut self, load: Load) -> anyhow::Result<()> {
+    async fn send(&mut self, load: Freight) -> anyhow::Result<()> {
         let (command, payload) = match load {
-            Load::Keys(parcel, so_far) => {
+            Freight::Keys(parcel, so_far) => {
                 self.of.node.sharding.outgoing.lock().keys_sent = so_far;
                 ("KEYS", parcel)
             }
-            Load::Effects(effects) => ("EFFECTS", effects),
+            Freight::Effects(effects) => ("EFFECTS", effects),
         };
         self.link.send(&[b"HANDOVER", command.as_bytes(), self.of.frozen.id.as_bytes(), &payload]).await
     }
@@ -160,7 +161,7 @@ impl Copying<'_> {
         self.of.node.server.persistence.commit.flush();
         let offset = self.collect().await?;
         while let Some(effects) = self.tail.next_load() {
-            self.send(Load::Effects(effects)).await?;
+            self.send(Freight::Effects(effects)).await?;
         }
         self.link.drain().await.map(|()| offset)
     }

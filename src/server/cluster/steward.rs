@@ -9,9 +9,9 @@ use anyhow::{Context, bail};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::link::Link;
-use super::{MapNews, Node, Stored, switch};
-use crate::cluster::etcd::{Change, Condition};
+use super::link::ShardLink;
+use super::{MapNews, ShardServer, StoredMap, switch};
+use crate::cluster::etcd::{Condition, EtcdWrite};
 use crate::cluster::{Circumstances, Correction, Holding, SlotMap, Stage, Transfer, reconcile};
 use crate::engine::routing::{self, Routes};
 use crate::engine::{State, unix_millis};
@@ -26,13 +26,13 @@ const SOURCE_PATIENCE: Duration = Duration::from_secs(3);
 /// twice as long, so that of several that start together the one with data is the first.
 const FOUNDING_PAUSE: Duration = Duration::from_secs(1);
 
-pub fn start(node: Node) {
+pub fn start(node: ShardServer) {
     tokio::spawn(watch_map(node.clone()));
     tokio::spawn(keep_routes(node.clone()));
     tokio::spawn(Steward::default().run(node));
 }
 
-async fn watch_map(Node { sharding, .. }: Node) -> Infallible {
+async fn watch_map(ShardServer { sharding, .. }: ShardServer) -> Infallible {
     let key = sharding.map_key();
     let mut watch = sharding.coordinator.etcd.watch(&key);
     loop {
@@ -45,8 +45,8 @@ async fn watch_map(Node { sharding, .. }: Node) -> Infallible {
     }
 }
 
-async fn keep_routes(node: Node) -> Infallible {
-    let Node { server, sharding } = &node;
+async fn keep_routes(node: ShardServer) -> Infallible {
+    let ShardServer { server, sharding } = &node;
     let (mut news, mut views) = (sharding.news.subscribe(), sharding.coordinator.views());
     loop {
         let (mut map, view) = (news.borrow_and_update().map.clone(), views.borrow_and_update().clone());
@@ -72,7 +72,7 @@ async fn keep_routes(node: Node) -> Infallible {
     }
 }
 
-fn correction(node: &Node, state: &State, map: Option<&SlotMap>, may_found: bool) -> Correction {
+fn correction(node: &ShardServer, state: &State, map: Option<&SlotMap>, may_found: bool) -> Correction {
     let this = Circumstances {
         shard: &node.sharding.shard,
         has_keys: !state.store.databases()[0].table().is_empty(),
@@ -85,11 +85,11 @@ fn correction(node: &Node, state: &State, map: Option<&SlotMap>, may_found: bool
 }
 
 /// Returns the map once it and the holding agree.
-pub async fn reconcile_with_etcd(node: &Node) -> anyhow::Result<Stored> {
+pub async fn reconcile_with_etcd(node: &ShardServer) -> anyhow::Result<StoredMap> {
     reconcile_or_found(node, false).await
 }
 
-async fn reconcile_or_found(node: &Node, may_found: bool) -> anyhow::Result<Stored> {
+async fn reconcile_or_found(node: &ShardServer, may_found: bool) -> anyhow::Result<StoredMap> {
     loop {
         // What the map is told of the holding must outlast a failover.
         let held = node.holding().await;
@@ -128,7 +128,7 @@ struct Steward {
 }
 
 impl Steward {
-    async fn run(mut self, node: Node) -> Infallible {
+    async fn run(mut self, node: ShardServer) -> Infallible {
         let (mut news, mut known) = (node.sharding.news.subscribe(), None);
         loop {
             news.mark_unchanged();
@@ -151,7 +151,7 @@ impl Steward {
         }
     }
 
-    async fn tend(&mut self, node: &Node) -> anyhow::Result<()> {
+    async fn tend(&mut self, node: &ShardServer) -> anyhow::Result<()> {
         let MapNews { map, is_in_etcd } = node.sharding.news.borrow().clone();
         let (suspected, has_keys) = {
             let mut turn = node.server.engine.exclusive().await;
@@ -177,7 +177,7 @@ impl Steward {
         agreed.and(settled.with_context(|| format!("a move with the shard {} was interrupted", transfer.peer)))
     }
 
-    fn has_waited_to_found(&mut self, node: &Node, has_keys: bool) -> bool {
+    fn has_waited_to_found(&mut self, node: &ShardServer, has_keys: bool) -> bool {
         let is_alone = node.sharding.coordinator.view().shards.keys().all(|name| *name == node.sharding.shard);
         let waited = self.mapless_since.get_or_insert_with(Instant::now).elapsed();
         is_alone && !self.has_missed_etcd || waited >= FOUNDING_PAUSE * if has_keys { 1 } else { 2 }
@@ -186,7 +186,7 @@ impl Steward {
     /// Drops the copy of a move that its source has given up.
     async fn check_on_source(
         &mut self,
-        node: &Node,
+        node: &ShardServer,
         Transfer { id, peer, stage, .. }: &Transfer,
     ) -> anyhow::Result<()> {
         let now = Instant::now();
@@ -196,7 +196,7 @@ impl Steward {
             return Ok(());
         }
         *asked = now;
-        let asking = async { Link::to(node, peer).await?.call(&[b"HANDOVER", b"PENDING", id.as_bytes()]).await };
+        let asking = async { ShardLink::to(node, peer).await?.call(&[b"HANDOVER", b"PENDING", id.as_bytes()]).await };
         match timeout(SOURCE_PATIENCE, asking).await.context("its source does not answer").flatten() {
             Ok(answer) if answer != b"0" => {
                 *answered = now;
@@ -220,14 +220,14 @@ impl Steward {
 }
 
 /// Deletes the record of a removed shard whose servers have all stopped, so that new ones can take its name.
-async fn forget_retired(Node { sharding, .. }: &Node, map: Option<&SlotMap>) -> anyhow::Result<()> {
+async fn forget_retired(ShardServer { sharding, .. }: &ShardServer, map: Option<&SlotMap>) -> anyhow::Result<()> {
     let Some(map) = map.filter(|map| map.owner(0) == Some(&sharding.shard)) else { return Ok(()) };
     let view = sharding.coordinator.view();
     for (name, _) in map.shards.iter().filter(|(_, allotment)| allotment.retired) {
         if view.shards.get(name).is_some_and(|shard| !shard.members.iter().any(|member| member.is_running)) {
             let (key, value, record) = (sharding.map_key(), map.encode(), sharding.coordinator.record_key(name));
             let unchanged = Condition::Holds(&key, &value);
-            sharding.coordinator.etcd.transact(&[unchanged], &[Change::Delete(&record)]).await?;
+            sharding.coordinator.etcd.transact(&[unchanged], &[EtcdWrite::Delete(&record)]).await?;
         }
     }
     Ok(())

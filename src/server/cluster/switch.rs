@@ -3,51 +3,51 @@
 use anyhow::{Context, bail};
 use tracing::info;
 
-use super::link::Link;
-use super::{Node, Stored, steward};
-use crate::cluster::{Commit, Holding, Recovery, Stage, Transfer, commit, etcd, recover};
+use super::link::ShardLink;
+use super::{ShardServer, StoredMap, steward};
+use crate::cluster::{CommitPoint, Holding, Resolution, Stage, Transfer, commit, etcd, recover};
 
-pub enum Swap {
+pub enum MapSwap {
     Made,
     /// etcd has certainly not got this one.
     Unsent(anyhow::Error),
 }
 
 /// The commit point. After an error nobody here knows the outcome, so the slots stay frozen.
-pub async fn swap(node: &Node, id: &str, target: &Holding, mut stored: Stored) -> anyhow::Result<Swap> {
+pub async fn swap(node: &ShardServer, id: &str, target: &Holding, mut stored: StoredMap) -> anyhow::Result<MapSwap> {
     loop {
         let source = node.holding().await.filter(|it| it.transfer.as_ref().is_some_and(|transfer| transfer.id == id));
         let source = source.context("the move has been settled meanwhile")?;
         if source.transfer_at(Stage::Given).is_some() {
-            return Ok(Swap::Made);
+            return Ok(MapSwap::Made);
         }
-        let Commit::Swap(map) = commit(stored.map.as_ref(), &source, target) else {
+        let CommitPoint::Swap(map) = commit(stored.map.as_ref(), &source, target) else {
             bail!("the slot map has changed under the move");
         };
         let reread = match node.sharding.swap_map(&stored, &map).await {
-            Ok(true) => return give(node, id, map.epoch).await.map(|()| Swap::Made),
+            Ok(true) => return give(node, id, map.epoch).await.map(|()| MapSwap::Made),
             Ok(false) => node.sharding.read_map().await,
             Err(cause @ (etcd::Error::Unreachable(_) | etcd::Error::Denied(_))) => Err(cause.into()),
             Err(cause) => return Err(cause.into()),
         };
         stored = match reread {
             Ok(stored) => stored,
-            Err(cause) => return Ok(Swap::Unsent(cause)),
+            Err(cause) => return Ok(MapSwap::Unsent(cause)),
         };
     }
 }
 
-async fn give(node: &Node, id: &str, epoch: u64) -> anyhow::Result<()> {
+async fn give(node: &ShardServer, id: &str, epoch: u64) -> anyhow::Result<()> {
     Ok(node.advance(id, |holding| holding.transfer_at(Stage::Frozen).map(|_| holding.after_commit(epoch))).await?)
 }
 
 /// Only if no swap has been sent.
-pub async fn thaw(node: &Node, id: &str) -> anyhow::Result<()> {
+pub async fn thaw(node: &ShardServer, id: &str) -> anyhow::Result<()> {
     Ok(node.advance(id, |holding| holding.transfer_at(Stage::Frozen).map(|_| holding.with_transfer(None))).await?)
 }
 
 /// Has the target adopt the slots that have been given, and then forgets the move.
-pub async fn conclude(node: &Node, id: &str, link: &mut Link) -> anyhow::Result<()> {
+pub async fn conclude(node: &ShardServer, id: &str, link: &mut ShardLink) -> anyhow::Result<()> {
     let holding = node.holding().await.context("the shard has lost its slots")?;
     let Some(Transfer { peer, slots, .. }) = holding.transfer_at(Stage::Given).filter(|given| given.id == id) else {
         bail!("the move has been settled meanwhile");
@@ -61,8 +61,8 @@ pub async fn conclude(node: &Node, id: &str, link: &mut Link) -> anyhow::Result<
 }
 
 /// Takes up a frozen or given move that no task is driving.
-pub async fn resume(node: &Node, Transfer { id, peer, stage, .. }: &Transfer) -> anyhow::Result<()> {
-    let mut link = Link::to(node, peer).await?;
+pub async fn resume(node: &ShardServer, Transfer { id, peer, stage, .. }: &Transfer) -> anyhow::Result<()> {
+    let mut link = ShardLink::to(node, peer).await?;
     if *stage == Stage::Frozen {
         // The freeze may be one that the task before did not see confirmed.
         node.until_confirmed().await?;
@@ -70,12 +70,12 @@ pub async fn resume(node: &Node, Transfer { id, peer, stage, .. }: &Transfer) ->
         // A target that has lost its files knows nothing of a swap, so the map is asked too.
         let stored = steward::reconcile_with_etcd(node).await?;
         match recover(&node.sharding.shard, id, &target) {
-            Recovery::Committed(epoch) => give(node, id, epoch).await?,
-            Recovery::Commit => match swap(node, id, &target, stored).await? {
-                Swap::Made => {}
-                Swap::Unsent(cause) => return Err(cause),
+            Resolution::Committed(epoch) => give(node, id, epoch).await?,
+            Resolution::Commit => match swap(node, id, &target, stored).await? {
+                MapSwap::Made => {}
+                MapSwap::Unsent(cause) => return Err(cause),
             },
-            Recovery::Thaw => thaw(node, id).await?,
+            Resolution::Thaw => thaw(node, id).await?,
         }
         if node.holding().await.is_some_and(|holding| holding.transfer.is_none()) {
             info!("The slots that were frozen for the shard {peer} stay here");

@@ -8,7 +8,7 @@ use moonwake_replica::Cutter;
 use smallvec::SmallVec;
 
 use crate::cluster::SlotSet;
-use crate::engine::Table;
+use crate::engine::CommandTable;
 use crate::engine::handover::{LOAD_BYTES, concerns};
 use crate::replication::BacklogReader;
 
@@ -31,7 +31,7 @@ impl Tail {
     }
 
     /// Looks through the stream as far as the log has taken it just now, and returns that offset.
-    pub async fn collect(&mut self, table: &Table, slots: &SlotSet) -> anyhow::Result<u64> {
+    pub async fn collect(&mut self, table: &CommandTable, slots: &SlotSet) -> anyhow::Result<u64> {
         const CUT: &str = "this server's data has been replaced";
         let end =
             self.reader.offset().zip(self.reader.behind()).map(|(offset, behind)| offset + behind).context(CUT)?;

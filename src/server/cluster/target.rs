@@ -2,10 +2,10 @@
 
 use std::str::FromStr;
 
-use super::{MOVING, Node};
+use super::{MOVING, ShardServer};
 use crate::cluster::{Holding, SlotMap, SlotSet, Stage, Transfer};
 use crate::commands::Arity::Exactly;
-use crate::commands::{Command, Family, Group};
+use crate::commands::{Command, Family, Topic};
 use crate::config::MaxmemoryPolicy;
 use crate::engine::handover::{self, NO_SUCH_MOVE};
 use crate::engine::{State, Transaction};
@@ -18,7 +18,7 @@ const fn command(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
 }
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Cluster,
+    group: Topic::Cluster,
     commands: &[
         command("handover|begin", begin)
             .arity(Exactly(8))
@@ -51,7 +51,7 @@ fn record(
     tx: &mut Transaction,
     change: impl FnOnce(&Holding, &State) -> Result<Holding, Error>,
 ) -> Result<Holding, Error> {
-    let (node, sole) = (Node::of(peer, tx)?, &mut tx.exclusive()?);
+    let (node, sole) = (ShardServer::of(peer, tx)?, &mut tx.exclusive()?);
     let holding = change(node.sharding.holding_in(sole.state)?, sole.state)?;
     handover::record_holding(sole, holding.clone(), &SlotSet::NONE);
     Ok(holding)
@@ -65,7 +65,7 @@ fn begin(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
     let (cluster, target, bytes): (u64, String, usize) = (parsed(args[3])?, parsed(args[5])?, parsed(args[7])?);
     let new =
         Transfer { id: parsed(args[2])?, peer: parsed(args[4])?, slots: parsed(args[6])?, stage: Stage::Receiving };
-    let is_source = Node::of(peer, tx)?.sharding.outgoing.lock().is_driven;
+    let is_source = ShardServer::of(peer, tx)?.sharding.outgoing.lock().is_driven;
     let (config, engine) = (tx.engine.config(), tx.engine);
     record(peer, tx, |holding, state| {
         if (holding.cluster, &holding.shard) != (cluster, &target) {
@@ -96,7 +96,7 @@ fn begin(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
 
 /// The keys were safe from a power cut where they were, so they must be here before they go there.
 fn sync(peer: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn Reply) -> Outcome {
-    let Node { server, sharding } = Node::of(peer, tx)?;
+    let ShardServer { server, sharding } = ShardServer::of(peer, tx)?;
     at(sharding.holding_in(tx.state()?)?, Stage::Receiving, args[2]).ok_or(NO_SUCH_MOVE)?;
     tx.publish_effects();
     let (position, edition) = (server.engine.outbox.position(), parsed(args[3])?);
@@ -127,7 +127,7 @@ fn adopt(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
         Ok(if is_awaited { holding.after_commit(epoch) } else { holding.clone() })
     })?;
     if let Ok(map) = SlotMap::decode(args[4]) {
-        Node::of(peer, tx)?.sharding.learn(map);
+        ShardServer::of(peer, tx)?.sharding.learn(map);
     }
     reply.ok();
     Ok(())
@@ -143,7 +143,7 @@ fn resolve(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Re
 }
 
 fn pending(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let sharding = Node::of(peer, tx)?.sharding;
+    let sharding = ShardServer::of(peer, tx)?.sharding;
     let is_recorded = sharding.holding_in(tx.state()?)?.transfer.as_ref().is_some_and(|it| it.id.as_bytes() == args[2]);
     let is_pending = is_recorded || sharding.outgoing.lock().is_driving(args[2]);
     if !is_pending {

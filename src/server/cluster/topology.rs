@@ -8,7 +8,7 @@ use super::{query, reached_at, require_cluster_mode, transport};
 use crate::cluster::coordinator::ShardView;
 use crate::cluster::{SLOTS, ShardMember, SlotMap, SlotSet};
 use crate::commands::Arity::Exactly;
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::engine::Transaction;
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::server::{Peer, ServerFn};
@@ -18,7 +18,7 @@ const fn about_node(name: &'static str, handler: ServerFn) -> Command<ServerFn> 
 }
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Cluster,
+    group: Topic::Cluster,
     commands: &[
         query("cluster|slots", slots).help("", "Lists the primary and replicas that serve each range of slots."),
         query("cluster|shards", |peer, tx, _, reply| shards(peer, tx, false, reply)).help("", "Describes each shard."),
@@ -40,7 +40,7 @@ pub const FAMILY: Family<ServerFn> = Family {
     ],
 };
 
-struct Shard {
+struct ListedShard {
     name: String,
     slots: SlotSet,
     epoch: u64,
@@ -55,7 +55,7 @@ enum Health {
     Failed,
 }
 
-impl Shard {
+impl ListedShard {
     /// `None` for one that has been removed, or that has nothing to show.
     fn of(view: &ShardView, map: &SlotMap, own: &[ShardMember]) -> Option<Self> {
         let allotment = map.shards.get(&view.name).cloned().unwrap_or_default();
@@ -88,15 +88,15 @@ impl Shard {
     }
 }
 
-fn survey(peer: &Peer, tx: &Transaction) -> Result<Vec<Shard>, Error> {
+fn survey(peer: &Peer, tx: &Transaction) -> Result<Vec<ListedShard>, Error> {
     require_cluster_mode(tx)?;
     let own = peer.server.replication.members(reached_at(peer));
     let Some(sharding) = &peer.server.sharding else {
         let nodes = own.into_iter().map(|member| (member, Health::Online)).collect();
-        return Ok(vec![Shard { name: tx.config().shard.clone(), slots: SlotSet::ALL, epoch: 0, nodes }]);
+        return Ok(vec![ListedShard { name: tx.config().shard.clone(), slots: SlotSet::ALL, epoch: 0, nodes }]);
     };
     let (view, map) = (sharding.coordinator.view(), sharding.news.borrow().map.clone().unwrap_or_default());
-    let mut shards: Vec<_> = view.shards.values().filter_map(|shard| Shard::of(shard, &map, &own)).collect();
+    let mut shards: Vec<_> = view.shards.values().filter_map(|shard| ListedShard::of(shard, &map, &own)).collect();
     // Tools look among the nodes for the server that they ask, which may not have reported to etcd yet.
     if !shards.iter().flat_map(|shard| &shard.nodes).any(|(node, _)| node.id == peer.server.node_id)
         && let Some(shard) = shards.iter_mut().find(|shard| shard.name == sharding.shard)
@@ -111,7 +111,7 @@ fn slots(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) 
     let mut ranges: Vec<_> = shards.iter().flat_map(|shard| shard.slots.ranges().map(move |it| (it, shard))).collect();
     ranges.sort_by_key(|(range, _)| *range.start());
     reply.array(ranges.len());
-    for (range, Shard { nodes, .. }) in ranges {
+    for (range, ListedShard { nodes, .. }) in ranges {
         let serving = nodes[..1].iter().chain(nodes[1..].iter().filter(|(_, health)| *health == Health::Online));
         reply.array(2 + serving.clone().count());
         [range.start(), range.end()].into_iter().for_each(|slot| reply.integer((*slot).into()));
@@ -130,7 +130,7 @@ fn slots(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) 
 fn shards(peer: &mut Peer, tx: &mut Transaction, is_named: bool, reply: &mut dyn Reply) -> Outcome {
     let shards = survey(peer, tx)?;
     reply.array(shards.len());
-    for Shard { name, slots, nodes, .. } in &shards {
+    for ListedShard { name, slots, nodes, .. } in &shards {
         reply.map(2 + usize::from(is_named));
         reply.texts(&["slots"]);
         reply.array(2 * slots.ranges().count());
@@ -165,8 +165,8 @@ fn nodes(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) 
 }
 
 /// The node's shard, and its place there.
-fn find(peer: &Peer, tx: &Transaction, id: &[u8]) -> Result<(Shard, usize), Error> {
-    let place = |shard: &Shard| shard.nodes.iter().position(|(node, _)| node.id.as_bytes() == id);
+fn find(peer: &Peer, tx: &Transaction, id: &[u8]) -> Result<(ListedShard, usize), Error> {
+    let place = |shard: &ListedShard| shard.nodes.iter().position(|(node, _)| node.id.as_bytes() == id);
     let found = survey(peer, tx)?.into_iter().find_map(|shard| place(&shard).map(|index| (shard, index)));
     found.ok_or_else(|| Error::quoting("ERR Unknown node ", id, ""))
 }

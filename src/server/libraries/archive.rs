@@ -2,14 +2,14 @@
 //!
 //! | Key under `/NAME/libraries/` | Value |
 //! |---|---|
-//! | `manifest` | The [`Manifest`]. It changes only by compare-and-swap, which gives the changes their one order |
+//! | `manifest` | The [`LibraryManifest`]. It changes only by compare-and-swap, which gives the changes their one order |
 //! | `sources/UPLOAD/N` | The Nth piece of a library. It is written before any manifest lists it, and never changes |
 
 use std::time::Duration;
 
-use super::manifest::{Listed, Manifest};
+use super::manifest::{LibraryManifest, Listed};
 use crate::cluster::coordinator::{Coordinator, decode, encode};
-use crate::cluster::etcd::{self, Change, Condition, Entry, Etcd, Watch};
+use crate::cluster::etcd::{self, Condition, Etcd, EtcdEntry, EtcdWrite, PrefixWatch};
 use crate::protocol::Error;
 use crate::scripting::{Libraries, sha1_hex};
 
@@ -22,13 +22,13 @@ const UPLOAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// What etcd holds.
 #[derive(Default)]
 pub struct Head {
-    pub manifest: Option<Manifest>,
+    pub manifest: Option<LibraryManifest>,
     revision: i64,
 }
 
 impl Head {
-    pub fn of(entry: Option<&Entry>) -> Result<Self, Error> {
-        let Some(Entry { value, revision, .. }) = entry else { return Ok(Self::default()) };
+    pub fn of(entry: Option<&EtcdEntry>) -> Result<Self, Error> {
+        let Some(EtcdEntry { value, revision, .. }) = entry else { return Ok(Self::default()) };
         let manifest =
             decode(value).map_err(|error| Error::new(format!("ERR The libraries cannot be read: {error}")))?;
         Ok(Self { manifest: Some(manifest), revision: *revision })
@@ -51,7 +51,7 @@ impl Archive {
         Self { etcd: coordinator.etcd.clone(), manifest_key, sources_prefix }
     }
 
-    pub fn watch(&self) -> Watch {
+    pub fn watch(&self) -> PrefixWatch {
         self.etcd.watch(&self.manifest_key)
     }
 
@@ -64,7 +64,7 @@ impl Archive {
     }
 
     /// The manifest's sources, taken from `own` where they are the same. `None` if one is gone, as after a later change.
-    pub async fn sources(&self, manifest: &Manifest, own: &Libraries) -> Result<Option<Vec<Vec<u8>>>, Error> {
+    pub async fn sources(&self, manifest: &LibraryManifest, own: &Libraries) -> Result<Option<Vec<Vec<u8>>>, Error> {
         let kept = own.iter().filter(|library| manifest.has(&library.name, library.sha1()));
         let (mut missing, mut sources) = (manifest.libraries.clone(), Vec::new());
         for library in kept {
@@ -84,11 +84,11 @@ impl Archive {
     }
 
     /// Puts `next`, which lists `libraries`, in the place of `head`. Returns false if another change came first.
-    pub async fn replace(&self, head: &Head, next: &Manifest, libraries: &Libraries) -> Result<bool, Error> {
+    pub async fn replace(&self, head: &Head, next: &LibraryManifest, libraries: &Libraries) -> Result<bool, Error> {
         let outcome = match self.upload(next, head.manifest.as_ref(), libraries).await {
             Ok(()) => {
                 let unchanged = [Condition::ChangedAt(&self.manifest_key, head.revision)];
-                match self.etcd.transact(&unchanged, &[Change::Put(&self.manifest_key, &encode(next))]).await {
+                match self.etcd.transact(&unchanged, &[EtcdWrite::Put(&self.manifest_key, &encode(next))]).await {
                     Err(error @ etcd::Error::Unanswered(_)) => {
                         return Err(Error::new(format!(
                             "UNCONFIRMED The libraries may or may not have changed: {error}"
@@ -106,7 +106,7 @@ impl Archive {
         let prefixes = Vec::from_iter(unused.into_iter().map(|(_, listed)| self.prefix_of(listed)));
         for prefixes in prefixes.chunks(REQUEST_OPERATIONS) {
             // What stays behind only takes space.
-            let deletions = Vec::from_iter(prefixes.iter().map(|prefix| Change::DeletePrefix(prefix)));
+            let deletions = Vec::from_iter(prefixes.iter().map(|prefix| EtcdWrite::DeletePrefix(prefix)));
             if self.etcd.transact(&[], &deletions).await.is_err() {
                 break;
             }
@@ -114,7 +114,12 @@ impl Archive {
         outcome.map_err(failure)
     }
 
-    async fn upload(&self, next: &Manifest, base: Option<&Manifest>, libraries: &Libraries) -> etcd::Result<()> {
+    async fn upload(
+        &self,
+        next: &LibraryManifest,
+        base: Option<&LibraryManifest>,
+        libraries: &Libraries,
+    ) -> etcd::Result<()> {
         let new: std::collections::BTreeMap<_, _> = next.beyond(base).collect();
         let mut pieces = Vec::new();
         for (library, listed) in libraries.iter().filter_map(|library| Some((library, new.get(&library.name)?))) {
@@ -129,7 +134,7 @@ impl Archive {
                 bytes <= REQUEST_BYTES
             };
             let batch = rest.iter().take(REQUEST_OPERATIONS).take_while(fits);
-            let puts = Vec::from_iter(batch.map(|(key, piece)| Change::Put(key, piece)));
+            let puts = Vec::from_iter(batch.map(|(key, piece)| EtcdWrite::Put(key, piece)));
             etcd.transact(&[], &puts).await?;
             rest = &rest[puts.len()..];
         }

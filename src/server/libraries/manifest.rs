@@ -28,7 +28,7 @@ impl Edition {
 
 /// Who made a change, and in which edition.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct Authorship {
     pub shard: String,
     pub edition: u64,
 }
@@ -38,21 +38,21 @@ pub struct Listed {
     pub sha1: String,
     /// Names the keys that hold its source.
     pub upload: String,
-    pub stamp: Stamp,
+    pub stamp: Authorship,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Manifest {
+pub struct LibraryManifest {
     pub edition: Edition,
     pub libraries: BTreeMap<String, Listed>,
     /// The latest of `FUNCTION DELETE`, oldest first.
-    pub deletions: Vec<(String, Stamp)>,
+    pub deletions: Vec<(String, Authorship)>,
 }
 
-impl Manifest {
+impl LibraryManifest {
     /// Lists `libraries`. Those that are as in `base` keep their entries.
     pub fn of(libraries: &Libraries, base: Option<&Self>, edition: Edition, shard: &str) -> Self {
-        let stamp = Stamp { shard: shard.into(), edition: edition.number };
+        let stamp = Authorship { shard: shard.into(), edition: edition.number };
         let list = |name: &str, sha1: String| match base.and_then(|base| base.libraries.get(name)) {
             Some(listed) if listed.sha1 == sha1 => listed.clone(),
             _ => Listed { sha1, upload: format!("{:016x}", fastrand::u64(..)), stamp: stamp.clone() },
@@ -66,7 +66,7 @@ impl Manifest {
     }
 
     pub fn note_deletion(&mut self, name: String, shard: &str) {
-        self.deletions.push((name, Stamp { shard: shard.into(), edition: self.edition.number }));
+        self.deletions.push((name, Authorship { shard: shard.into(), edition: self.edition.number }));
         self.deletions.drain(..self.deletions.len().saturating_sub(MAX_DELETIONS));
     }
 

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 
 use super::archive::{Archive, Head};
-use super::manifest::{Edition, Manifest};
+use super::manifest::{Edition, LibraryManifest};
 use crate::engine::{Session, Transaction, adopt_libraries, unix_millis};
 use crate::persistence::files::standing::EDITION as FORMAT;
 use crate::persistence::files::{Disk, Temporary};
@@ -60,7 +60,7 @@ impl Mirror {
     }
 
     /// For a replica, which gets the libraries themselves from its primary.
-    pub async fn observe(&mut self, server: &Server, manifest: &Manifest) {
+    pub async fn observe(&mut self, server: &Server, manifest: &LibraryManifest) {
         let own = own_libraries(server);
         if manifest.describes(&own) {
             self.note(server, manifest.edition, &own).await;
@@ -76,7 +76,7 @@ impl Mirror {
                 (None, None) if own.iter().len() == 0 => return Ok(head),
                 (None, None) => (own, Edition::after(None, unix_millis())),
                 (None, Some(had)) => self.refill(server, own, had).await,
-                (Some(Manifest { edition, .. }), Some(had))
+                (Some(LibraryManifest { edition, .. }), Some(had))
                     if edition.lineage == had.lineage && edition.number < had.number =>
                 {
                     self.refill(server, own, had).await
@@ -98,7 +98,7 @@ impl Mirror {
                     }
                 }
             };
-            let next = Manifest::of(&libraries, head.manifest.as_ref(), edition, &server.engine.config().shard);
+            let next = LibraryManifest::of(&libraries, head.manifest.as_ref(), edition, &server.engine.config().shard);
             if self.archive.replace(&head, &next, &libraries).await? {
                 info!("Gave the cluster this shard's libraries, as edition {}", edition.number);
             }

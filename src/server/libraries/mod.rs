@@ -18,26 +18,26 @@ use tokio::sync::Mutex;
 use tracing::warn;
 
 use self::archive::{Archive, Head};
-use self::manifest::{Edition, Manifest};
+use self::manifest::{Edition, LibraryManifest};
 use self::mirror::{CONTENDED, MAX_ATTEMPTS, Mirror, own_libraries, transact};
 use self::repeats::{Repeats, deleted_name};
-use super::cluster::Link;
+use super::cluster::ShardLink;
 use super::net::Answer;
 use super::{Peer, Server, ServerFn};
 use crate::cluster::coordinator::Coordinator;
 use crate::commands::Arity::Exactly;
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::engine::{Caller, Conditions, LibraryChange, Transaction, unix_millis};
 use crate::persistence::files::Disk;
 use crate::protocol::{Args, Error, Outcome, Reply, parse};
-use crate::scripting::Header;
+use crate::scripting::LibraryHeader;
 
 /// A primary that takes longer to have a change is not waited for. It gets it from etcd when it can.
 const PATIENCE: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(100);
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Cluster,
+    group: Topic::Cluster,
     commands: &[Command::new("cluster|synclibraries", sync_libraries as ServerFn)
         .arity(Exactly(3))
         .flags(Flags::ADMIN.union(Flags::NO_SCRIPT))
@@ -114,7 +114,7 @@ fn sync_libraries(peer: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn
 pub fn change(peer: &mut Peer, tx: &mut Transaction, change: LibraryChange) {
     let server = peer.server.clone();
     let source = change.words.last().filter(|_| change.words[1].eq_ignore_ascii_case(b"load"));
-    let name = source.and_then(|source| Header::parse(source).ok()).map(|header| header.name);
+    let name = source.and_then(|source| LibraryHeader::parse(source).ok()).map(|header| header.name);
     let work = async move {
         let (mut keeper, own) = (keeper(&server)?.lock_owned().await, server.clone());
         to_the_end(async move { keeper.make(&own, &change).await }).await?;
@@ -153,7 +153,7 @@ impl Keeper {
                 tried => tried?,
             };
             let edition = Edition::after(base.map(|base| base.edition), unix_millis());
-            let mut next = Manifest::of(&libraries, base, edition, shard);
+            let mut next = LibraryManifest::of(&libraries, base, edition, shard);
             deleted_name(words).into_iter().for_each(|name| next.note_deletion(name, shard));
             if self.mirror.archive.replace(&head, &next, &libraries).await? {
                 let adopted = self.mirror.adopt(server, edition, libraries.sources().map(Vec::from).collect()).await;
@@ -172,7 +172,10 @@ async fn wait_for_other_shards(server: &Server) {
     let (config, edition) = (&config, edition.as_bytes());
     join_all(others.filter_map(|shard| Some((&shard.name, shard.primary()?))).map(|(name, primary)| async move {
         let ask = async {
-            Link::to_member(name, primary, config.clone()).await?.call(&[b"CLUSTER", b"SYNCLIBRARIES", edition]).await
+            ShardLink::to_member(name, primary, config.clone())
+                .await?
+                .call(&[b"CLUSTER", b"SYNCLIBRARIES", edition])
+                .await
         };
         if let Err(cause) = tokio::time::timeout(PATIENCE, ask).await.unwrap_or_else(|late| Err(late.into())) {
             warn!("Shard {name} has not confirmed the change of the libraries, and will get it from etcd: {cause:#}");

@@ -5,10 +5,10 @@
 
 use std::collections::HashSet;
 
-use super::manifest::{Manifest, Stamp};
+use super::manifest::{Authorship, LibraryManifest};
 use crate::protocol::{Error, Keyword};
 use crate::rdb::payload::read_libraries;
-use crate::scripting::{Header, sha1_hex};
+use crate::scripting::{LibraryHeader, sha1_hex};
 
 /// The changes, by library and edition, that this server has been asked for too.
 #[derive(Default)]
@@ -16,19 +16,19 @@ pub struct Repeats(HashSet<(String, u64)>);
 
 impl Repeats {
     /// Whether a command that failed so is to succeed.
-    pub fn excuse(&mut self, words: &[Vec<u8>], error: &Error, manifest: &Manifest, shard: &str) -> bool {
+    pub fn excuse(&mut self, words: &[Vec<u8>], error: &Error, manifest: &LibraryManifest, shard: &str) -> bool {
         let is_clash = error.text().ends_with(b"already exists") || error.text().ends_with(b"Library not found");
         is_clash && self.note(words, manifest, shard)
     }
 
     /// Returns whether the command repeats only changes that are new to this shard's clients.
-    pub fn note(&mut self, words: &[Vec<u8>], manifest: &Manifest, shard: &str) -> bool {
+    pub fn note(&mut self, words: &[Vec<u8>], manifest: &LibraryManifest, shard: &str) -> bool {
         let deletion = |name: &str| manifest.deletions.iter().find(|(deleted, _)| deleted == name).map(|(_, it)| it);
         let latest = |name: &str| manifest.libraries.get(name).map(|it| &it.stamp).or_else(|| deletion(name));
         self.0.retain(|(name, edition)| latest(name).is_some_and(|stamp| stamp.edition == *edition));
 
-        let loaded = |source: &Vec<u8>| -> Option<(String, &Stamp)> {
-            let name = Header::parse(source)
+        let loaded = |source: &Vec<u8>| -> Option<(String, &Authorship)> {
+            let name = LibraryHeader::parse(source)
                 .ok()
                 .map(|header| header.name)
                 .filter(|name| manifest.has(name, &sha1_hex(source)))?;
@@ -41,7 +41,8 @@ impl Repeats {
             _ => None,
         };
         let Some(changes) = changes else { return false };
-        let is_new = |(name, stamp): (String, &Stamp)| self.0.insert((name, stamp.edition)) && stamp.shard != shard;
+        let is_new =
+            |(name, stamp): (String, &Authorship)| self.0.insert((name, stamp.edition)) && stamp.shard != shard;
         changes.into_iter().map(is_new).filter(|is_new| !is_new).count() == 0
     }
 }

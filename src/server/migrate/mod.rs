@@ -11,11 +11,11 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use self::target::{Parcel, Target};
+use self::target::{KeyCopy, MigrateTarget};
 use super::net::Answer;
 use super::{Peer, ServerFn};
 use crate::commands::Arity::AtLeast;
-use crate::commands::{Command, Family, Flags, Group, KeyAccess, Keys, WriteTx};
+use crate::commands::{Command, Family, Flags, KeyAccess, Keys, Topic, WriteTx};
 use crate::engine::{Caller, Conditions, Engine, Pause, PauseCause, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 use crate::store::EventClasses;
@@ -24,7 +24,7 @@ use crate::store::EventClasses;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Keys,
+    group: Topic::Keys,
     commands: &[Command::new("migrate", migrate as ServerFn)
         .arity(AtLeast(6))
         .keys(&[Keys::Found(find_keys)])
@@ -37,7 +37,7 @@ pub const FAMILY: Family<ServerFn> = Family {
 };
 
 #[derive(Default)]
-struct Options<'a> {
+struct MigrateOptions<'a> {
     copies: bool,
     replaces: bool,
     login: Args<'a>,
@@ -45,7 +45,7 @@ struct Options<'a> {
     keys_from: Option<usize>,
 }
 
-impl<'a> Options<'a> {
+impl<'a> MigrateOptions<'a> {
     fn parse(args: Args<'a>) -> Result<Self, Error> {
         let (mut options, mut at) = (Self::default(), 6);
         while let Some(option) = args.get(at).filter(|_| options.keys_from.is_none()) {
@@ -75,11 +75,11 @@ impl<'a> Options<'a> {
 }
 
 fn find_keys(args: Args, visit: &mut dyn FnMut(usize, KeyAccess)) {
-    Options::parse(args).unwrap_or_default().key_positions(args).for_each(|at| visit(at, KeyAccess::ReadWrite));
+    MigrateOptions::parse(args).unwrap_or_default().key_positions(args).for_each(|at| visit(at, KeyAccess::ReadWrite));
 }
 
 fn migrate(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let options = Options::parse(args)?;
+    let options = MigrateOptions::parse(args)?;
     let (millis, index) = (parse::integer(args[5])?, parse::integer(args[4])?);
     if tx.caller != Caller::Client {
         return Err(Error::fixed(
@@ -95,7 +95,7 @@ fn migrate(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Re
         reply.status(b"NOKEY");
         return Ok(());
     }
-    let target = Target {
+    let target = MigrateTarget {
         host: String::from_utf8_lossy(args[1]).into_owned(),
         port: parse::integer(args[2])?.try_into().or(Err(Error::NOT_AN_INTEGER))?,
         tls: tx.config().tls_cluster.then(|| peer.server.admin.tls.load_full()),
@@ -104,7 +104,7 @@ fn migrate(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Re
         patience: Duration::from_millis(if millis > 0 { millis as u64 } else { 1000 }),
         dialect: tx.config().rdb_dialect.into(),
     };
-    let transfer = Transfer { engine: peer.server.engine.clone(), db, target, copies: options.copies };
+    let transfer = KeyMigration { engine: peer.server.engine.clone(), db, target, copies: options.copies };
     // A task of its own, so that the keys do not stay on both servers when the client hangs up.
     let task = tokio::spawn(transfer.run(parcels, options.replaces));
     peer.suspend_writer(tx, async {
@@ -114,19 +114,19 @@ fn migrate(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Re
     Ok(())
 }
 
-fn pack(tx: &mut WriteTx, key: &[u8]) -> Parcel {
-    Parcel { key: key.into(), record: tx.open(key).record().cloned() }
+fn pack(tx: &mut WriteTx, key: &[u8]) -> KeyCopy {
+    KeyCopy { key: key.into(), record: tx.open(key).record().cloned() }
 }
 
-struct Transfer {
+struct KeyMigration {
     engine: Arc<Engine>,
     db: usize,
-    target: Target,
+    target: MigrateTarget,
     copies: bool,
 }
 
-impl Transfer {
-    async fn run(self, parcels: Vec<Parcel>, replaces: bool) -> Outcome {
+impl KeyMigration {
+    async fn run(self, parcels: Vec<KeyCopy>, replaces: bool) -> Outcome {
         /// They share one pause.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
 
@@ -157,7 +157,7 @@ impl Transfer {
     }
 
     /// Deletes the keys that are still as they were sent, and returns the others.
-    async fn remove_unchanged(&self, sent: Vec<Parcel>, is_first_round: bool) -> Result<Vec<Box<[u8]>>, Error> {
+    async fn remove_unchanged(&self, sent: Vec<KeyCopy>, is_first_round: bool) -> Result<Vec<Box<[u8]>>, Error> {
         let mut turn = self.engine.exclusive().await;
         if !is_first_round {
             self.engine.unpause(PauseCause::Migration);
@@ -171,7 +171,7 @@ impl Transfer {
         let mut sole = turn.begin();
         sole.check_writable()?;
         let changed = sole.write(self.db, |mut tx| {
-            let is_changed = |Parcel { key, record }: &Parcel| {
+            let is_changed = |KeyCopy { key, record }: &KeyCopy| {
                 let mut opened = tx.open(key);
                 // The parcel shares the record, so any write has had to copy it.
                 if opened.record().map(|it| it.key().as_ptr()) != record.as_ref().map(|it| it.key().as_ptr()) {

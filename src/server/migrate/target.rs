@@ -21,7 +21,7 @@ const BATCH_BYTES: usize = 1 << 20;
 /// Each reply is one line.
 const MAX_REPLY: u64 = 64 * 1024;
 
-pub struct Target {
+pub struct MigrateTarget {
     pub host: String,
     pub port: u16,
     pub tls: Option<Arc<Tls>>,
@@ -33,12 +33,12 @@ pub struct Target {
 }
 
 /// A key as it was at some moment. One without a record is deleted on the target.
-pub struct Parcel {
+pub struct KeyCopy {
     pub key: Box<[u8]>,
     pub record: Option<Record>,
 }
 
-impl Parcel {
+impl KeyCopy {
     fn write(&self, out: &mut Vec<u8>, dialect: Dialect, replaces: bool) {
         let Some(record) = &self.record else { return write_request(out, &[b"DEL", &self.key]) };
         let ttl = record.deadline().map_or(0, |deadline| deadline.saturating_sub(unix_millis()).max(1));
@@ -47,12 +47,12 @@ impl Parcel {
     }
 }
 
-pub struct Link<'t> {
-    target: &'t Target,
+pub struct TargetLink<'t> {
+    target: &'t MigrateTarget,
     socket: BufReader<Box<dyn Socket>>,
 }
 
-impl Target {
+impl MigrateTarget {
     async fn step<T>(&self, doing: &str, work: impl Future<Output = io::Result<T>>) -> Result<T, Error> {
         let done = tokio::time::timeout(self.patience, work).await.ok().and_then(Result::ok);
         done.ok_or_else(|| Error::new(format!("IOERR error or timeout {doing}")))
@@ -68,9 +68,9 @@ impl Target {
     }
 
     /// No key is sent before the login and the database are accepted.
-    pub async fn connect(&self) -> Result<Link<'_>, Error> {
+    pub async fn connect(&self) -> Result<TargetLink<'_>, Error> {
         let socket = self.step("connecting to the client", self.dial()).await?;
-        let (mut link, mut requests) = (Link { target: self, socket: BufReader::new(socket) }, Vec::new());
+        let (mut link, mut requests) = (TargetLink { target: self, socket: BufReader::new(socket) }, Vec::new());
         if !self.login.is_empty() {
             let words = [&b"AUTH"[..]].into_iter().chain(self.login.iter().map(Vec::as_slice));
             write_request(&mut requests, &words.collect::<Vec<_>>());
@@ -84,7 +84,7 @@ impl Target {
     }
 }
 
-impl Link<'_> {
+impl TargetLink<'_> {
     async fn write(&mut self, mut bytes: &[u8]) -> Outcome {
         while !bytes.is_empty() {
             self.target.step("writing to target instance", self.socket.write_buf(&mut bytes)).await?;
@@ -109,7 +109,7 @@ impl Link<'_> {
     }
 
     /// Returns the parcels that the target has taken, and the first error.
-    pub async fn send(&mut self, parcels: Vec<Parcel>, replaces: bool) -> (Vec<Parcel>, Outcome) {
+    pub async fn send(&mut self, parcels: Vec<KeyCopy>, replaces: bool) -> (Vec<KeyCopy>, Outcome) {
         let (mut taken, mut refusal, mut waiting, dialect) =
             (Vec::new(), Ok(()), parcels.into_iter(), self.target.dialect);
         let exchange = async {

@@ -19,7 +19,7 @@ use super::input::Input;
 use super::job::Home;
 use super::output::{LARGE_BUFFER, Outlet, Output};
 use super::peer::BoxFuture;
-use super::placement::Layout;
+use super::placement::ThreadLayout;
 use super::socket::ClientSocket;
 use super::{Job, Peer, waiting};
 use crate::config::Config;
@@ -51,7 +51,7 @@ pub struct Connection {
     /// What the job's replies are waiting for, if that is more than the log's write.
     held: Option<BoxFuture<Outcome>>,
     /// The one that it was placed by.
-    pub layout: Layout,
+    pub layout: ThreadLayout,
     over_soft_limit_since: Option<Instant>,
     trim_timer: Option<Pin<Box<Sleep>>>,
 }
@@ -68,12 +68,12 @@ struct Wire {
 }
 
 #[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
+pub struct ConnectionContext<'a> {
     pub server: &'a Arc<Server>,
     pub config: &'a Config,
 }
 
-pub enum Step {
+pub enum Errand {
     /// It will be woken.
     Idle,
     /// It has more to do, after the other connections.
@@ -90,7 +90,7 @@ impl Connection {
             wire: Wire { server, client, socket, output: Output::default(), thread, input_ended: false },
             job: Some(Box::new(Job::new(session, peer))),
             held: None,
-            layout: Layout::Helpers(0),
+            layout: ThreadLayout::Helpers(0),
             over_soft_limit_since: None,
             trim_timer: None,
         }
@@ -123,18 +123,18 @@ impl Connection {
 
     /// Does all that can be done without the executor.
     #[inline]
-    pub fn advance(&mut self, cx: &mut Context, around: Surroundings) -> io::Result<Step> {
+    pub fn advance(&mut self, cx: &mut Context, around: ConnectionContext) -> io::Result<Errand> {
         if self.wire.client.signals().contains(Signals::KILL) {
-            return Ok(Step::End);
+            return Ok(Errand::End);
         }
         let (output, outlet) = self.wire.split();
         output.carry_on(cx, outlet);
-        let Some(mut job) = self.job.take() else { return Ok(Step::Idle) };
+        let Some(mut job) = self.job.take() else { return Ok(Errand::Idle) };
         let step = match self.poll_answer(cx, &mut job, around) {
-            Poll::Pending => Some(Step::Idle),
+            Poll::Pending => Some(Errand::Idle),
             Poll::Ready(()) => self.find_work(cx, &mut job, around)?,
         };
-        let Some(step) = step else { return Ok(Step::Run(job)) };
+        let Some(step) = step else { return Ok(Errand::Run(job)) };
         self.poll_trim(cx, &mut job);
         self.job = Some(job);
         Ok(step)
@@ -142,7 +142,7 @@ impl Connection {
 
     /// Sends replies, answers and mail once the commit position has passed them.
     #[inline]
-    fn poll_answer(&mut self, cx: &mut Context, job: &mut Job, around: Surroundings) -> Poll<()> {
+    fn poll_answer(&mut self, cx: &mut Context, job: &mut Job, around: ConnectionContext) -> Poll<()> {
         loop {
             if let Some(held) = &mut self.held {
                 let outcome = ready!(held.as_mut().poll(cx));
@@ -173,7 +173,7 @@ impl Connection {
 
     /// Reads until the job has requests that may run. Otherwise it gives the step to take.
     #[inline]
-    fn find_work(&mut self, cx: &mut Context, job: &mut Job, around: Surroundings) -> io::Result<Option<Step>> {
+    fn find_work(&mut self, cx: &mut Context, job: &mut Job, around: ConnectionContext) -> io::Result<Option<Errand>> {
         let limits = Limits {
             max_args: i32::MAX as usize,
             max_bulk_len: around.config.proto_max_bulk_len.min(crate::store::MAX_LEN),
@@ -183,9 +183,9 @@ impl Connection {
             self.check_limits(job, around.config)?;
             if job.is_closing {
                 if self.wire.output.is_sent() {
-                    return Ok(Some(Step::End));
+                    return Ok(Some(Errand::End));
                 } else if job.peer.successor.is_some() {
-                    return Ok(Some(Step::Idle));
+                    return Ok(Some(Errand::Idle));
                 }
                 // The client may still be writing the rest of its pipeline, and will read only afterwards.
                 job.input = Input::default();
@@ -198,19 +198,19 @@ impl Connection {
                     Ok(false) => {}
                     Err(fault) => {
                         refuse(job, &fault);
-                        return Ok(Some(Step::Again));
+                        return Ok(Some(Errand::Again));
                     }
                 }
             }
             if read >= READ_AT_ONCE {
-                return Ok(Some(Step::Again));
+                return Ok(Some(Errand::Again));
             }
             match self.wire.poll_receive(cx, &mut job.input) {
                 Poll::Ready(len) => read += len,
                 Poll::Pending if self.wire.input_ended && job.ends_at_hang_up(self.wire.output.is_sent()) => {
-                    return Ok(Some(Step::End));
+                    return Ok(Some(Errand::End));
                 }
-                Poll::Pending => return Ok(Some(Step::Idle)),
+                Poll::Pending => return Ok(Some(Errand::Idle)),
             }
         }
     }

@@ -8,9 +8,9 @@ use std::task::{Context, Poll, Waker};
 // The model checker supplies its own.
 use super::{AtomicBool, Mutex};
 
-pub struct Inbox<T>(Mutex<Contents<T>>);
+pub struct Inbox<T>(Mutex<InboxContents<T>>);
 
-struct Contents<T> {
+struct InboxContents<T> {
     items: Vec<T>,
     /// Only while the receiver sleeps, so that a busy one costs its senders no system call.
     sleeper: Option<Waker>,
@@ -18,7 +18,7 @@ struct Contents<T> {
 
 impl<T> Default for Inbox<T> {
     fn default() -> Self {
-        Self(Mutex::new(Contents { items: Vec::new(), sleeper: None }))
+        Self(Mutex::new(InboxContents { items: Vec::new(), sleeper: None }))
     }
 }
 

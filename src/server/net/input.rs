@@ -5,7 +5,7 @@ use std::ops::Range;
 use moonwake_resp::{Limits, Parser, ProtocolError, Span};
 use smallvec::SmallVec;
 
-use crate::engine::{Entry, Table};
+use crate::engine::{CommandTable, Entry};
 use crate::memory::prefetch;
 
 /// Requests parsed at a time.
@@ -23,7 +23,7 @@ pub struct Request {
 
 impl Request {
     #[inline]
-    pub fn entry<'t>(&self, table: &'t Table) -> Option<&'t Entry> {
+    pub fn entry<'t>(&self, table: &'t CommandTable) -> Option<&'t Entry> {
         self.entry.map(|id| &table.entries()[usize::from(id)])
     }
 }
@@ -79,7 +79,7 @@ impl Input {
     /// Makes sure that there are some requests to run, if the buffer holds any. A fault is reported only once
     /// the requests before it have run.
     #[inline(never)]
-    pub fn parse(&mut self, limits: Limits, needs_login: bool, table: &Table) -> Result<bool, ProtocolError> {
+    pub fn parse(&mut self, limits: Limits, needs_login: bool, table: &CommandTable) -> Result<bool, ProtocolError> {
         // The limits change with a login, so nothing behind one is parsed ahead.
         let (limits, window) = if needs_login { (LIMITS_BEFORE_LOGIN, 1) } else { (limits, PARSED_AHEAD) };
         if self.done < self.requests.len() {

@@ -12,7 +12,7 @@ use crossbeam_utils::CachePadded;
 use slab::Slab;
 use tokio::sync::watch;
 
-use super::connection::{Step, Surroundings};
+use super::connection::{ConnectionContext, Errand};
 use super::inbox::Doorbell;
 use super::placement::Meter;
 use super::{Connection, Job, Lane, receive, threads};
@@ -146,18 +146,18 @@ impl IoWorker {
         }
         let Some(Tenant { connection, waker, seen_in, .. }) = self.connections.get_mut(key) else { return };
         self.meter.count(seen_in);
-        let around = Surroundings { server: &self.server, config: &self.config };
+        let around = ConnectionContext { server: &self.server, config: &self.config };
         // A bug costs one connection.
         let step = catch_unwind(AssertUnwindSafe(|| connection.advance(&mut Context::from_waker(waker), around)));
-        match step.ok().and_then(Result::ok).unwrap_or(Step::End) {
-            Step::Run(job) => {
+        match step.ok().and_then(Result::ok).unwrap_or(Errand::End) {
+            Errand::Run(job) => {
                 self.batch_bytes += job.input.waiting_len();
                 self.has_backlog |= job.is_resumed || job.input.was_filled();
                 self.batch.push(job);
             }
-            Step::Again => waker.wake_by_ref(),
-            Step::Idle => {}
-            Step::End => self.connections.remove(key).connection.close(),
+            Errand::Again => waker.wake_by_ref(),
+            Errand::Idle => {}
+            Errand::End => self.connections.remove(key).connection.close(),
         }
     }
 

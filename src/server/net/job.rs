@@ -151,7 +151,7 @@ impl Job {
         tx.session.commands += done as u64;
         // Others can see at once that it waits. Otherwise its I/O worker does this, before the client hears anything.
         match stop {
-            Some(Stop::For(_)) => tx.publish_activity(),
+            Some(Halt::For(_)) => tx.publish_activity(),
             _ => self.ran_at = Some(tx.moment().now),
         }
         let (turn_nanos, wrote) = (tx.turn_nanos(), tx.has_written());
@@ -175,9 +175,9 @@ impl Job {
         }
         (self.unsettled.position, self.answered) = (engine.outbox.position(), self.answered + done);
         match stop {
-            Some(Stop::Unsuited) => return Progress::Unsuited,
-            Some(Stop::For(next)) => self.follow(next, engine),
-            Some(Stop::Enough) | None => {}
+            Some(Halt::Unsuited) => return Progress::Unsuited,
+            Some(Halt::For(next)) => self.follow(next, engine),
+            Some(Halt::Enough) | None => {}
         }
         Progress::Ran { turn_nanos }
     }
@@ -222,14 +222,14 @@ struct Budget {
     output: usize,
 }
 
-enum Stop {
+enum Halt {
     Enough,
     Unsuited,
     For(Next),
 }
 
 #[inline]
-fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, budget: Budget) -> Option<Stop> {
+fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, budget: Budget) -> Option<Halt> {
     let (table, requests) = (&tx.engine.table, input.requests());
     let requests = &requests[..requests.len().min(WINDOW)];
     let first = requests.first()?.args.start;
@@ -251,9 +251,9 @@ fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, 
     for (entry, args) in calls {
         let signals = tx.session.client.signals();
         stop = match entry {
-            _ if signals.contains(Signals::KILL) => Some(Stop::For(Next::Close)),
-            Some(entry) => (!tx.can_run(entry)).then_some(Stop::Unsuited),
-            None => is_http(args[0]).then_some(Stop::For(Next::Close)),
+            _ if signals.contains(Signals::KILL) => Some(Halt::For(Next::Close)),
+            Some(entry) => (!tx.can_run(entry)).then_some(Halt::Unsuited),
+            None => is_http(args[0]).then_some(Halt::For(Next::Close)),
         };
         if stop.is_some() {
             break;
@@ -276,8 +276,8 @@ fn run_window(tx: &mut Transaction, input: &mut Input, replies: &mut RespReply, 
         done += usize::from(!matches!(next, Next::Retry(_) | Next::AwaitSlot));
         stop = match next {
             Next::Proceed if replies.size() < budget.output && tx.turn_nanos() < budget.until_nanos => continue,
-            Next::Proceed => Some(Stop::Enough),
-            next => Some(Stop::For(next)),
+            Next::Proceed => Some(Halt::Enough),
+            next => Some(Halt::For(next)),
         };
         break;
     }

@@ -33,7 +33,7 @@ use self::io_worker::{IoWorker, News};
 use self::job::Job;
 use self::output::SpareBuffers;
 pub use self::peer::{Addresses, Answer, Peer};
-use self::placement::{Layout, Placement};
+use self::placement::{Placement, ThreadLayout};
 pub use self::socket::Socket;
 pub use self::threads::Threads;
 use super::Server;
@@ -71,7 +71,7 @@ impl Net {
 
     /// Whether a primary's connections are spread over its threads just now.
     pub fn is_spread(&self, config: &Config) -> bool {
-        self.placement.layout(config, false) != Layout::Helpers(0)
+        self.placement.layout(config, false) != ThreadLayout::Helpers(0)
     }
 }
 

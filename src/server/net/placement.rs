@@ -26,7 +26,7 @@ const CORES_EACH: f64 = 0.4;
 const FEWEST_HELPERS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
+pub enum ThreadLayout {
     /// So many threads besides the first do the socket work.
     Helpers(usize),
     /// On a replica each thread runs its own connections' reads, so all are used.
@@ -64,20 +64,20 @@ impl Placement {
     }
 
     #[inline]
-    pub fn layout(&self, config: &Config, is_reader: bool) -> Layout {
+    pub fn layout(&self, config: &Config, is_reader: bool) -> ThreadLayout {
         if is_reader {
-            return Layout::Readers;
+            return ThreadLayout::Readers;
         }
-        Layout::Helpers(if config.io_threads_always_active { self.threads - 1 } else { self.helpers() })
+        ThreadLayout::Helpers(if config.io_threads_always_active { self.threads - 1 } else { self.helpers() })
     }
 
     /// Chooses a connection's thread.
-    pub fn assign(&self, layout: Layout) -> usize {
+    pub fn assign(&self, layout: ThreadLayout) -> usize {
         let threads = match layout {
-            Layout::Readers => 0..self.threads,
+            ThreadLayout::Readers => 0..self.threads,
             // One helper alone would be nearly as busy as the executor was, so the executor keeps half.
-            Layout::Helpers(helpers @ (0 | 1)) => 0..helpers + 1,
-            Layout::Helpers(helpers) => 1..helpers + 1,
+            ThreadLayout::Helpers(helpers @ (0 | 1)) => 0..helpers + 1,
+            ThreadLayout::Helpers(helpers) => 1..helpers + 1,
         };
         threads.start + self.next.fetch_add(1, Relaxed) % threads.len()
     }
@@ -158,9 +158,9 @@ mod tests {
     fn the_executor_keeps_connections_only_beside_one_helper_or_none() {
         let placement = Placement::new(4);
         let used = |layout| (0..12).map(|_| placement.assign(layout)).collect::<std::collections::BTreeSet<_>>();
-        assert_eq!(used(Layout::Helpers(0)), [0].into());
-        assert_eq!(used(Layout::Helpers(1)), [0, 1].into());
-        assert_eq!(used(Layout::Helpers(3)), [1, 2, 3].into());
-        assert_eq!(used(Layout::Readers), [0, 1, 2, 3].into());
+        assert_eq!(used(ThreadLayout::Helpers(0)), [0].into());
+        assert_eq!(used(ThreadLayout::Helpers(1)), [0, 1].into());
+        assert_eq!(used(ThreadLayout::Helpers(3)), [1, 2, 3].into());
+        assert_eq!(used(ThreadLayout::Readers), [0, 1, 2, 3].into());
     }
 }

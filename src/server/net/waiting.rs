@@ -23,7 +23,7 @@ pub enum Wait {
 }
 
 /// How a wait has ended.
-enum End {
+enum WaitEnd {
     Answered(Answer),
     /// With the encoded reply, if the command was served.
     Unblocked(Option<Vec<u8>>),
@@ -39,8 +39,8 @@ pub fn poll_with_mail(job: &mut Job, cx: &mut Context, takes_mail: bool) {
     let Poll::Ready(end) = end else { return };
     let start = job.replies.bytes.len();
     match end {
-        End::Answered(answer) => resume(job, answer),
-        End::Unblocked(answer) => unblock(job, answer),
+        WaitEnd::Answered(answer) => resume(job, answer),
+        WaitEnd::Unblocked(answer) => unblock(job, answer),
     }
     if job.replies.bytes.len() > start {
         job.session.filter_reply(&mut job.replies, start);
@@ -49,13 +49,13 @@ pub fn poll_with_mail(job: &mut Job, cx: &mut Context, takes_mail: bool) {
     (job.wait, job.unsettled.position) = (None, job.peer.server.engine.outbox.position());
 }
 
-fn poll(job: &mut Job, cx: &mut Context) -> Poll<End> {
+fn poll(job: &mut Job, cx: &mut Context) -> Poll<WaitEnd> {
     match &mut job.wait {
         None => Poll::Pending,
-        Some(Wait::Answer(answer)) => answer.as_mut().poll(cx).map(End::Answered),
+        Some(Wait::Answer(answer)) => answer.as_mut().poll(cx).map(WaitEnd::Answered),
         Some(Wait::Key(waiting, timer)) => {
             if let Poll::Ready(answer) = Pin::new(&mut waiting.answer).poll(cx) {
-                return Poll::Ready(End::Unblocked(answer.ok()));
+                return Poll::Ready(WaitEnd::Unblocked(answer.ok()));
             }
             if !job.session.client.signals().intersects(Signals::UNBLOCK | Signals::UNBLOCK_WITH_ERROR) {
                 let Some(deadline) = waiting.deadline else { return Poll::Pending };
@@ -65,7 +65,9 @@ fn poll(job: &mut Job, cx: &mut Context) -> Poll<End> {
             leave_line(job);
             poll(job, cx)
         }
-        Some(Wait::Leaving(leaving)) => Pin::new(leaving).poll(cx).map(|answer| End::Unblocked(answer.ok().flatten())),
+        Some(Wait::Leaving(leaving)) => {
+            Pin::new(leaving).poll(cx).map(|answer| WaitEnd::Unblocked(answer.ok().flatten()))
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 
 use super::{Peer, ServerFn, admin};
 use crate::commands::Arity::{AtLeast, Exactly};
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::engine::{Caller, Conditions, Transaction};
 use crate::persistence::Reload;
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply};
@@ -16,7 +16,7 @@ const ADMIN: Flags = Flags::ADMIN.union(Flags::NO_SCRIPT);
 const ALREADY_SAVING: Error = Error::fixed("ERR Background save already in progress");
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Server,
+    group: Topic::Server,
     commands: &[
         Command::new("save", save as ServerFn)
             .arity(Exactly(1))

@@ -40,7 +40,7 @@ pub fn start_log(config: &Config) -> anyhow::Result<()> {
     configure_log(config);
     set_log_role(config.replicaof.is_some());
     let syslog = config.syslog_enabled.then(|| Syslog::new(config)).transpose().context("cannot use syslog")?;
-    Ok(tracing::subscriber::set_global_default(Log { file: config.logfile.clone(), syslog })?)
+    Ok(tracing::subscriber::set_global_default(LogOutput { file: config.logfile.clone(), syslog })?)
 }
 
 fn open(path: &Path) -> io::Result<File> {
@@ -56,12 +56,12 @@ fn level_and_mark(metadata: &Metadata<'_>) -> (LogLevel, char) {
     }
 }
 
-struct Log {
+struct LogOutput {
     file: Option<PathBuf>,
     syslog: Option<Syslog>,
 }
 
-impl Subscriber for Log {
+impl Subscriber for LogOutput {
     fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
         // The level can change, so no answer may be cached.
         Interest::sometimes()

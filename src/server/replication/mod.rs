@@ -13,12 +13,12 @@ use tokio::net::TcpStream;
 pub use self::shard::FAILOVER as SHARD_FAILOVER;
 use super::ServerFn;
 use super::tls::Tls;
-use crate::commands::{Command, Family, Group};
+use crate::commands::{Command, Family, Topic};
 use crate::config::{Address, Config};
 use crate::replication::{Dialing, Duplex};
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Server,
+    group: Topic::Server,
     commands: &[
         attach::REPLCONF,
         attach::PSYNC,
@@ -33,7 +33,7 @@ pub const FAMILY: Family<ServerFn> = Family {
 };
 
 pub const WAITS: Family<ServerFn> =
-    Family { group: Group::Connection, commands: &[wait::WAIT, wait::WAITAOF, tokens::REPLTOKEN, tokens::WAITTOKEN] };
+    Family { group: Topic::Connection, commands: &[wait::WAIT, wait::WAITAOF, tokens::REPLTOKEN, tokens::WAITTOKEN] };
 
 const fn command(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
     Command::new(name, handler)

@@ -8,7 +8,7 @@ use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Flags};
 use crate::engine::{Caller, Role, Transaction, unix_millis};
 use crate::protocol::{Args, Error, Outcome, Reply};
-use crate::replication::{Failover, ReplicationId, Request};
+use crate::replication::{Failover, OperatorRequest, ReplicationId};
 use crate::server::admin::DEBUG_FLAGS;
 use crate::server::{Peer, Server, ServerFn};
 
@@ -32,14 +32,16 @@ fn parse_node_id(text: &[u8]) -> Result<String, Error> {
 fn failover(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
     let status = coordinated(&peer.server)?.status();
     let request = match &args[2..] {
-        [] => Request::HandOver(None),
-        [to, id] if to.eq_ignore_ascii_case(b"to") => Request::HandOver(Some(parse_node_id(id)?)),
+        [] => OperatorRequest::HandOver(None),
+        [to, id] if to.eq_ignore_ascii_case(b"to") => OperatorRequest::HandOver(Some(parse_node_id(id)?)),
         // No shard has had as many epochs as there have been seconds.
-        [force] if force.eq_ignore_ascii_case(b"force") => Request::Force { unused_epoch: unix_millis() / 1000 },
+        [force] if force.eq_ignore_ascii_case(b"force") => {
+            OperatorRequest::Force { unused_epoch: unix_millis() / 1000 }
+        }
         _ => return Err(Error::SYNTAX),
     };
     let primary = status.record.filter(|_| status.is_active).map(|record| record.primary.id);
-    if matches!(&request, Request::HandOver(target @ Some(_)) if *target == primary) {
+    if matches!(&request, OperatorRequest::HandOver(target @ Some(_)) if *target == primary) {
         reply.ok();
         return Ok(());
     }

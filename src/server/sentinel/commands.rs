@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::sighting::{Instance, Observer, Sighting};
 use crate::cluster::coordinator::ClusterView;
 use crate::commands::Arity::Exactly;
-use crate::commands::{Command, Family, Flags, Group};
+use crate::commands::{Command, Family, Flags, Topic};
 use crate::engine::Transaction;
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::server::cluster::transport;
@@ -22,7 +22,7 @@ const fn query(name: &'static str, handler: ServerFn) -> Command<ServerFn> {
 }
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Connection,
+    group: Topic::Connection,
     commands: &[
         query("sentinel|get-master-addr-by-name", address).help("shard", "Returns the primary's host and port."),
         query("sentinel|get-primary-addr-by-name", address).help("shard", "Valkey's name for the same."),

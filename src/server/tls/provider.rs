@@ -26,7 +26,7 @@ static CHECKS: [&dyn SignatureVerificationAlgorithm; 3] = [
 pub fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
         #[expect(deprecated, reason = "ring lacks post-quantum key exchange")]
-        let mut provider = CryptoProvider { key_provider: &Keys, ..ring::default_provider() };
+        let mut provider = CryptoProvider { key_provider: &KeyLoader, ..ring::default_provider() };
         let checks = &mut provider.signature_verification_algorithms;
         checks.all = [checks.all, &CHECKS].concat().leak();
         // In TLS 1.2 a scheme names only the hash, whatever the curve. In TLS 1.3 its first check alone counts.
@@ -61,9 +61,9 @@ impl SignatureVerificationAlgorithm for P521Check {
 }
 
 #[derive(Debug)]
-struct Keys;
+struct KeyLoader;
 
-impl KeyProvider for Keys {
+impl KeyProvider for KeyLoader {
     fn load_private_key(&self, der: PrivateKeyDer<'static>) -> Result<Arc<dyn SigningKey>, Error> {
         let on_p521 = match &der {
             PrivateKeyDer::Pkcs8(key) => p521::SecretKey::from_pkcs8_der(key.secret_pkcs8_der()).ok(),

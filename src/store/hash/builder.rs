@@ -2,7 +2,7 @@
 
 use super::large::LargeHash;
 use super::{code_deadline, earliest_in, fields_of, small};
-use crate::store::packed::{Flags, Rows, SmallBuilder};
+use crate::store::packed::{PackingFlags, Rows, SmallBuilder};
 use crate::store::{Duplicate, Kind, Record};
 
 #[derive(Default)]
@@ -11,7 +11,7 @@ pub struct HashBuilder {
     large: Option<LargeHash>,
     expected: usize,
     /// Those that it starts with.
-    flags: Flags,
+    flags: PackingFlags,
 }
 
 impl HashBuilder {
@@ -23,8 +23,8 @@ impl HashBuilder {
 
     /// For a copy of a hash that has these flags, or is to get them.
     #[inline]
-    pub(super) fn with_flags(len: usize, flags: Flags) -> Self {
-        Self { flags: flags & (Flags::OUTGROWN | Flags::TIMED), ..Self::expecting(len) }
+    pub(super) fn with_flags(len: usize, flags: PackingFlags) -> Self {
+        Self { flags: flags & (PackingFlags::OUTGROWN | PackingFlags::TIMED), ..Self::expecting(len) }
     }
 
     #[inline(always)]
@@ -40,9 +40,9 @@ impl HashBuilder {
     /// Returns false for a duplicate. Without `checks`, one among the packed fields goes unnoticed.
     pub(super) fn push(&mut self, name: &[u8], value: &[u8], deadline: Option<u64>, checks: bool) -> bool {
         if self.large.is_none() {
-            let timed = if deadline.is_some() { Flags::TIMED } else { Flags::empty() };
+            let timed = if deadline.is_some() { PackingFlags::TIMED } else { PackingFlags::empty() };
             let (rows, flags) =
-                (self.rows(), self.flags | self.small.flags() | Flags::for_items([name, value]) | timed);
+                (self.rows(), self.flags | self.small.flags() | PackingFlags::for_items([name, value]) | timed);
             let len = self.expected.max(rows.len() + 1);
             if !small::fits(flags, len, rows.size() + name.len() + value.len()) {
                 self.move_into(Self { large: Some(LargeHash::expecting(len, name, value)), ..Self::default() });
@@ -82,7 +82,7 @@ impl HashBuilder {
             return Some(Record::large(key, large));
         }
         let flags = self.small.flags();
-        if flags.contains(Flags::TIMED) {
+        if flags.contains(PackingFlags::TIMED) {
             self.small.set_earliest(earliest_in(self.rows()).unwrap_or(0));
         }
         self.small.finish(Kind::Hash, key, small::width(flags))

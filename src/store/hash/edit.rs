@@ -4,7 +4,7 @@ use super::large::LargeHash;
 use super::{Field, FieldValue, Hash, HashBuilder, code_deadline, earliest_in, fields_of, small};
 use crate::store::Editor;
 use crate::store::open_key::Changed;
-use crate::store::packed::{At, Flags, Small};
+use crate::store::packed::{At, PackingFlags, Small};
 
 impl Editor<'_, Hash> {
     #[inline(always)]
@@ -57,14 +57,14 @@ impl Editor<'_, Hash> {
         [old_deadline, deadline]: [Option<u64>; 2],
     ) {
         let rows = small::rows(self.record());
-        let flags = Small::flags_of(self.record()) | Flags::for_items([name, value]);
+        let flags = Small::flags_of(self.record()) | PackingFlags::for_items([name, value]);
         let row = [rows.code(name, 0), rows.code(value, 1), code_deadline(deadline)];
         let edit = match found {
             Some(row_start) => rows.edit(rows.skip(row_start, 1)..rows.next_row(row_start), &row[1..rows.width()]),
             None => rows.edit(rows.end()..rows.end(), &row[..rows.width()]),
         };
         let has_room = small::fits(flags, edit.lens[1], rows.size().wrapping_add_signed(edit.growth()));
-        if rows.is_empty() || !has_room || deadline.is_some() && !flags.contains(Flags::TIMED) {
+        if rows.is_empty() || !has_room || deadline.is_some() && !flags.contains(PackingFlags::TIMED) {
             return self.rebuild_with(name, value, deadline, found.is_none());
         }
         self.edit_rows(&edit);
@@ -104,7 +104,7 @@ impl Editor<'_, Hash> {
         let rows = small::rows(self.record());
         let Some(row) = rows.find(&rows.code(name, 0)) else { return };
         let old = Field::at(&rows, row);
-        if Small::flags_of(self.record()).contains(Flags::TIMED) {
+        if Small::flags_of(self.record()).contains(PackingFlags::TIMED) {
             let (old, new) = (old.deadline, [code_deadline(deadline)]);
             let edit = rows.edit(rows.skip(row, 2)..rows.next_row(row), &new);
             self.edit_rows(&edit);
@@ -161,7 +161,7 @@ impl Editor<'_, Hash> {
     #[inline(never)]
     fn rebuild_with(&mut self, name: &[u8], value: &[u8], deadline: Option<u64>, is_new: bool) {
         let (rows, mut flags) = (small::rows(self.record()), Small::flags_of(self.record()));
-        flags.set(Flags::TIMED, flags.contains(Flags::TIMED) || deadline.is_some());
+        flags.set(PackingFlags::TIMED, flags.contains(PackingFlags::TIMED) || deadline.is_some());
         let mut hash = HashBuilder::with_flags(rows.len() + usize::from(is_new), flags);
         for old in fields_of(rows) {
             match old.name.text() {

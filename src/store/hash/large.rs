@@ -31,7 +31,7 @@ pub(super) fn deadline_of(turn: u64) -> u64 {
 }
 
 /// The step's bytes are the field's name, and then its old value unless that was kept apart.
-pub enum Undo {
+pub enum FieldUndo {
     Added,
     Had { name_len: u32, apart: Option<Record>, deadline: u64 },
 }
@@ -83,7 +83,7 @@ impl LargeHash {
         let Some(new) = decide(old) else { return false };
         match lookup.row.zip(old).filter(|_| changed.is_recording()) {
             Some((row, old)) => report(name, old, rows.record(rows.skip(row, 1)), changed),
-            None => changed.report(Undo::Added, name),
+            None => changed.report(FieldUndo::Added, name),
         }
         let new = new.as_ref().map(|(value, deadline)| (value.text(), *deadline));
         let new = new.as_ref().map(|(value, deadline)| (&**value, *deadline));
@@ -111,16 +111,16 @@ fn report(name: &[u8], old: Field, apart: Option<&Record>, changed: &mut Changed
         None => old.value.with(|value| bytes.extend_from_slice(value)),
     }
     let (name_len, deadline) = (name.len() as u32, old.deadline.unwrap_or(0));
-    changed.report(Undo::Had { name_len, apart: apart.cloned(), deadline }, &bytes);
+    changed.report(FieldUndo::Had { name_len, apart: apart.cloned(), deadline }, &bytes);
 }
 
 impl Collection for LargeHash {
-    type Undo = Undo;
+    type Undo = FieldUndo;
 
-    fn undo(&mut self, step: Undo, bytes: &[u8]) {
+    fn undo(&mut self, step: FieldUndo, bytes: &[u8]) {
         let (name, old) = match &step {
-            Undo::Added => (bytes, None),
-            Undo::Had { name_len, apart, deadline } => {
+            FieldUndo::Added => (bytes, None),
+            FieldUndo::Had { name_len, apart, deadline } => {
                 let (name, value) = bytes.split_at(*name_len as usize);
                 (name, Some((apart.as_ref().map_or(value, Record::value), (*deadline != 0).then_some(*deadline))))
             }

@@ -12,7 +12,7 @@ pub use large::LargeHash;
 
 use super::members::scan_small;
 use super::order::pairs::Weight;
-use super::packed::{At, Coded, Flags, Item, Member, Rows, Small};
+use super::packed::{At, Coded, Item, Member, PackingFlags, Rows, Small};
 use super::{Collection, Kind, Record, Type};
 
 pub struct Hash;
@@ -143,7 +143,7 @@ impl<'a> HashView<'a> {
 
     /// Whether it is packed, and has had a field with a deadline.
     pub fn is_timed(self) -> bool {
-        Small::flags_of(self.record).contains(Flags::TIMED)
+        Small::flags_of(self.record).contains(PackingFlags::TIMED)
     }
 
     /// The earliest deadline of any field, overdue or not.

@@ -16,7 +16,7 @@ const GROUPS: usize = SLOTS as usize / GROUP_LEN;
 const VOLATILE_TRIES: usize = 8;
 
 #[derive(Clone, Copy)]
-pub(super) enum Class {
+pub(super) enum KeyClass {
     All,
     /// The keys that have a deadline.
     Volatile,
@@ -24,7 +24,7 @@ pub(super) enum Class {
 
 #[derive(Clone)]
 pub(super) struct BySlot {
-    groups: [Group; GROUPS],
+    groups: [SlotGroup; GROUPS],
     open: Option<u16>,
     /// The hashes with a field that expires, in all partitions but the open one.
     partly_volatile: usize,
@@ -33,9 +33,9 @@ pub(super) struct BySlot {
 }
 
 #[derive(Clone, Default)]
-struct Group {
-    cells: Option<Box<[Cell; GROUP_LEN]>>,
-    /// By [`Class`].
+struct SlotGroup {
+    cells: Option<Box<[SlotCell; GROUP_LEN]>>,
+    /// By [`KeyClass`].
     counts: [usize; 2],
     /// A bit for each slot that has a partition, and for each whose partition may hold a deadline.
     used: u128,
@@ -43,7 +43,7 @@ struct Group {
 }
 
 #[derive(Clone, Default)]
-struct Cell {
+struct SlotCell {
     partition: Option<Arc<Partition>>,
     /// Its part of the group's counts, kept here so that a random pick follows no pointers.
     counts: [u32; 2],
@@ -51,7 +51,7 @@ struct Cell {
 
 impl Default for BySlot {
     fn default() -> Self {
-        Self { groups: std::array::from_fn(|_| Group::default()), open: None, partly_volatile: 0, spare: None }
+        Self { groups: std::array::from_fn(|_| SlotGroup::default()), open: None, partly_volatile: 0, spare: None }
     }
 }
 
@@ -71,12 +71,12 @@ fn partly_volatile_in(partition: Option<&Partition>) -> usize {
     partition.map_or(0, |partition| partition.tally.partly_volatile)
 }
 
-impl Group {
+impl SlotGroup {
     #[inline(always)]
-    fn cell(&mut self, index: usize) -> &mut Cell {
+    fn cell(&mut self, index: usize) -> &mut SlotCell {
         #[cold]
-        fn empty_cells() -> Box<[Cell; GROUP_LEN]> {
-            Box::new(std::array::from_fn(|_| Cell::default()))
+        fn empty_cells() -> Box<[SlotCell; GROUP_LEN]> {
+            Box::new(std::array::from_fn(|_| SlotCell::default()))
         }
         &mut self.cells.get_or_insert_with(empty_cells)[index]
     }
@@ -142,7 +142,7 @@ impl BySlot {
         let (group, index) = place_of(slot);
         let group = &mut self.groups[group];
         let Some(cells) = &group.cells else { return };
-        let Cell { partition: Some(partition), counts: counted } = &cells[index] else { return };
+        let SlotCell { partition: Some(partition), counts: counted } = &cells[index] else { return };
         let (counts, may_be_timed) = (counts_of(partition), partition.table.may_be_timed());
         self.partly_volatile += partition.tally.partly_volatile;
         if counts[0] == 0 {
@@ -158,13 +158,13 @@ impl BySlot {
     }
 
     /// The open slot, with its count as it is and as its group has it.
-    fn open_counts(&self, class: Class) -> Option<(u16, usize, usize)> {
+    fn open_counts(&self, class: KeyClass) -> Option<(u16, usize, usize)> {
         let (group, index) = place_of(self.open?);
         let cell = &self.groups[group].cells.as_ref()?[index];
         Some((self.open?, counts_of(cell.partition.as_ref()?)[class as usize], cell.counts[class as usize] as usize))
     }
 
-    pub fn count(&self, class: Class) -> usize {
+    pub fn count(&self, class: KeyClass) -> usize {
         let (_, now, counted) = self.open_counts(class).unwrap_or_default();
         self.groups.iter().map(|group| group.counts[class as usize]).sum::<usize>() + now - counted
     }
@@ -174,12 +174,12 @@ impl BySlot {
     }
 
     /// The slot of a key that is picked with equal chances.
-    pub fn random_slot(&self, class: Class) -> Option<u16> {
+    pub fn random_slot(&self, class: KeyClass) -> Option<u16> {
         self.slot_at(class, fastrand::choice(0..self.count(class))?)
     }
 
     /// The slot of a key, by its place in order of slot.
-    fn slot_at(&self, class: Class, mut place: usize) -> Option<u16> {
+    fn slot_at(&self, class: KeyClass, mut place: usize) -> Option<u16> {
         let (open, now, counted) = self.open_counts(class).unwrap_or_default();
         let (open_group, open_index) = place_of(open);
         let mut is_within = |count: usize, has_open: bool| {
@@ -194,8 +194,8 @@ impl BySlot {
     }
 
     /// Each key is picked by itself. A slot's keys are no fair sample of all, since they may share a tag.
-    pub fn sample(&mut self, class: Class, count: usize, mut visit: impl FnMut(Spot, &Record)) {
-        let (total, volatile) = (self.count(class), matches!(class, Class::Volatile));
+    pub fn sample(&mut self, class: KeyClass, count: usize, mut visit: impl FnMut(Spot, &Record)) {
+        let (total, volatile) = (self.count(class), matches!(class, KeyClass::Volatile));
         if total <= count {
             let slots = (0..total).filter_map(|place| self.slot_at(class, place)).collect::<SlotSet>();
             return slots.iter().for_each(|slot| {
@@ -228,7 +228,7 @@ impl BySlot {
     fn last_before(
         &mut self,
         end: u16,
-        marks: impl Fn(&Group) -> u128,
+        marks: impl Fn(&SlotGroup) -> u128,
         is_wanted: impl Fn(&Partition) -> bool,
     ) -> Option<u16> {
         self.close();
@@ -283,7 +283,7 @@ impl BySlot {
     pub fn split_off(&mut self, wanted: &SlotSet) -> Box<Self> {
         let mut taken = Box::<Self>::default();
         wanted.iter().for_each(|slot| drop(taken.set(slot, self.set(slot, None))));
-        self.groups.iter_mut().filter(|group| group.used == 0).for_each(|group| *group = Group::default());
+        self.groups.iter_mut().filter(|group| group.used == 0).for_each(|group| *group = SlotGroup::default());
         taken
     }
 

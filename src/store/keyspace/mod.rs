@@ -5,7 +5,7 @@ mod partition;
 
 use triomphe::Arc;
 
-use self::by_slot::{BySlot, Class};
+use self::by_slot::{BySlot, KeyClass};
 pub(super) use self::partition::{NO_DEADLINE, Partition, Tally, word_for};
 use super::{Record, Spot, Table, reclaim};
 use crate::cluster::{SLOTS, SlotSet, key_slot};
@@ -66,7 +66,7 @@ impl Keyspace {
     }
 
     pub fn len(&self) -> usize {
-        self.slots.as_ref().map_or(self.whole.table.len(), |slots| slots.count(Class::All))
+        self.slots.as_ref().map_or(self.whole.table.len(), |slots| slots.count(KeyClass::All))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -139,7 +139,7 @@ impl Keyspace {
 
     /// Picks a record, with close to equal chances.
     pub fn random(&self) -> Option<&Record> {
-        let slot = self.slots.as_ref().map_or(Some(0), |slots| slots.random_slot(Class::All))?;
+        let slot = self.slots.as_ref().map_or(Some(0), |slots| slots.random_slot(KeyClass::All))?;
         self.of_slot(slot).random()
     }
 
@@ -215,7 +215,7 @@ impl Keyspace {
     pub(super) fn sample(&mut self, volatile: bool, count: usize, visit: impl FnMut(Spot, &Record)) {
         match &mut self.slots {
             None => self.whole.sample(volatile, count, visit),
-            Some(slots) => slots.sample(if volatile { Class::Volatile } else { Class::All }, count, visit),
+            Some(slots) => slots.sample(if volatile { KeyClass::Volatile } else { KeyClass::All }, count, visit),
         }
     }
 
@@ -266,7 +266,7 @@ impl Database {
 
     /// How many keys have a deadline.
     pub fn volatile_len(&self) -> usize {
-        self.keys.slots.as_ref().map_or(self.keys.whole.tally.volatile, |slots| slots.count(Class::Volatile))
+        self.keys.slots.as_ref().map_or(self.keys.whole.tally.volatile, |slots| slots.count(KeyClass::Volatile))
     }
 
     /// How many hashes have a field that expires.

@@ -1,7 +1,7 @@
 //! Makes a list, or a run of its chunks, in bulk.
 
 use super::{Chunks, fits};
-use crate::store::packed::{Flags, SmallBuilder};
+use crate::store::packed::{PackingFlags, SmallBuilder};
 use crate::store::{Kind, Record};
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ impl ListBuilder {
             self.close_chunk();
         }
         if !self.open.has_begun() {
-            self.open.begin(Flags::empty(), &[item]);
+            self.open.begin(PackingFlags::empty(), &[item]);
         }
         self.open.push_text(item, 0);
     }

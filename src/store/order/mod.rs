@@ -9,7 +9,7 @@ pub mod pairs;
 use std::ops::Range;
 
 pub use node::Pair;
-use node::{Descent, Node};
+use node::{Descent, OrderNode};
 use pairs::{Name, Weight};
 
 use super::packed::{At, Coded, Rows};
@@ -22,7 +22,7 @@ const REST_CURSOR: usize = usize::MAX / 2;
 /// A clone is O(1), and a write copies only the nodes on its path.
 #[derive(Clone, Default)]
 pub struct Order<W> {
-    root: Node<W>,
+    root: OrderNode<W>,
     /// What the blocks take.
     memory: usize,
 }
@@ -30,7 +30,7 @@ pub struct Order<W> {
 impl<W: Weight> Order<W> {
     #[inline]
     pub fn from_sorted<'n>(pairs: impl Iterator<Item = (Coded<'n>, W)>) -> Self {
-        let (root, memory) = Node::from_sorted(pairs.map(|(name, weight)| [name, weight.code()]));
+        let (root, memory) = OrderNode::from_sorted(pairs.map(|(name, weight)| [name, weight.code()]));
         Self { root, memory }
     }
 
@@ -83,7 +83,7 @@ impl<W: Weight> Order<W> {
     }
 
     #[inline(always)]
-    fn change(&mut self, label: &[u8], change: impl FnOnce(&mut Node<W>, &mut Descent)) {
+    fn change(&mut self, label: &[u8], change: impl FnOnce(&mut OrderNode<W>, &mut Descent)) {
         let mut descent = Descent::new(label);
         change(&mut self.root, &mut descent);
         if self.root.is_too_wide() {

@@ -13,7 +13,7 @@ const CAPACITY: usize = 32;
 const MERGED: usize = CAPACITY * 3 / 4;
 
 #[derive(Clone, Default)]
-pub struct Node<W> {
+pub struct OrderNode<W> {
     /// The rows in it and below it.
     pub len: usize,
     /// That of the first of them.
@@ -24,7 +24,7 @@ pub struct Node<W> {
 #[derive(Clone)]
 enum Body<W> {
     Leaf(Block),
-    Branch(Shared<Node<W>>),
+    Branch(Shared<OrderNode<W>>),
 }
 
 impl<W> Default for Body<W> {
@@ -63,7 +63,7 @@ fn rows_of<'a>(block: &'a Block, label: &'a [u8]) -> Rows<'a> {
 
 /// The child that holds a rank, and the rank within it.
 #[inline(always)]
-fn locate<W>(children: &[Node<W>], len: usize, mut rank: usize) -> (usize, usize) {
+fn locate<W>(children: &[OrderNode<W>], len: usize, mut rank: usize) -> (usize, usize) {
     if rank <= len / 2 {
         let mut index = 0;
         while rank >= children[index].len {
@@ -81,9 +81,9 @@ fn locate<W>(children: &[Node<W>], len: usize, mut rank: usize) -> (usize, usize
 
 /// The last child whose first row passes a test, or else the first child.
 #[inline(always)]
-fn choose<W: Weight>(children: &[Node<W>], descent: &Descent, test: impl Fn(W, Name) -> bool) -> usize {
+fn choose<W: Weight>(children: &[OrderNode<W>], descent: &Descent, test: impl Fn(W, Name) -> bool) -> usize {
     // Counting needs no branch, and its loads overlap. Only among equal numbers does a search have to fetch names.
-    let passes_by_weight = |child: &&Node<W>| {
+    let passes_by_weight = |child: &&OrderNode<W>| {
         let needs_name = Cell::new(false);
         let no_name = || {
             needs_name.set(true);
@@ -91,7 +91,7 @@ fn choose<W: Weight>(children: &[Node<W>], descent: &Descent, test: impl Fn(W, N
         };
         test(child.first, &no_name) & !needs_name.get()
     };
-    let passes = |child: &Node<W>| test(child.first, &|| child.first_name(descent.label));
+    let passes = |child: &OrderNode<W>| test(child.first, &|| child.first_name(descent.label));
     let mut index = children[1..].iter().filter(passes_by_weight).count();
     if children.get(index + 1).is_some_and(passes) {
         index += 1 + children[index + 2..].partition_point(passes);
@@ -102,7 +102,7 @@ fn choose<W: Weight>(children: &[Node<W>], descent: &Descent, test: impl Fn(W, N
     index
 }
 
-impl<W: Weight> Node<W> {
+impl<W: Weight> OrderNode<W> {
     fn leaf(block: Block) -> Self {
         let rows = rows_of(&block, &[]);
         Self { len: block.len(), first: pairs::weight_at(&rows, rows.start()), body: Body::Leaf(block) }

@@ -16,7 +16,7 @@ pub use block::{Block, BlockBuilder};
 pub use item::{Coded, Item, Label, label_of};
 pub use member::Member;
 pub use rows::{At, Edit, Rows, Splice};
-pub use small::{Flags, Small, SmallBuilder};
+pub use small::{PackingFlags, Small, SmallBuilder};
 
 /// Where bytes are put together. Few stay on the stack.
 pub type Buffer = smallvec::SmallVec<[u8; 256]>;

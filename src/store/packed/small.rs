@@ -16,7 +16,7 @@ use crate::store::{Kind, OpenKey, Record};
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Default, PartialEq, Eq)]
-    pub struct Flags: u8 {
+    pub struct PackingFlags: u8 {
         const HIGH_LEN = 0b111;
         /// Redis would have moved it to a table by now, so scans go through it in pages.
         const OUTGROWN = 1 << 3;
@@ -32,7 +32,7 @@ bitflags::bitflags! {
 /// Redis lists a hash, set or sorted set whole, and in a fixed order, until it is given a longer item than this.
 const LONGEST_LISTED: usize = 64;
 
-impl Flags {
+impl PackingFlags {
     /// What holding these items means for a hash, set or sorted set.
     #[inline(always)]
     pub fn for_items<'t>(items: impl IntoIterator<Item = &'t [u8]>) -> Self {
@@ -40,7 +40,7 @@ impl Flags {
     }
 }
 
-const LABELS: [Flags; 2] = [Flags::FIRST_LABEL, Flags::SECOND_LABEL];
+const LABELS: [PackingFlags; 2] = [PackingFlags::FIRST_LABEL, PackingFlags::SECOND_LABEL];
 
 /// Reads the header of a record's value. It is empty for a missing key or a large collection.
 pub struct Small;
@@ -50,18 +50,18 @@ impl Small {
     pub const EARLIEST: Range<usize> = 1..9;
 
     #[inline(always)]
-    pub fn flags_of(record: Option<&Record>) -> Flags {
+    pub fn flags_of(record: Option<&Record>) -> PackingFlags {
         Self::flags(record.map_or(&[], Record::value))
     }
 
     #[inline(always)]
-    fn flags(bytes: &[u8]) -> Flags {
-        Flags::from_bits_retain(bytes.first().copied().unwrap_or(0))
+    fn flags(bytes: &[u8]) -> PackingFlags {
+        PackingFlags::from_bits_retain(bytes.first().copied().unwrap_or(0))
     }
 
     #[inline(always)]
     pub fn len(record: &Record) -> usize {
-        usize::from((Self::flags(record.value()) & Flags::HIGH_LEN).bits()) << 8 | record.count()
+        usize::from((Self::flags(record.value()) & PackingFlags::HIGH_LEN).bits()) << 8 | record.count()
     }
 
     #[inline(always)]
@@ -74,7 +74,7 @@ impl Small {
     #[inline(always)]
     fn rows_in<'a>(bytes: &'a [u8], end: usize, heads: &'a [u8], width: usize) -> Rows<'a> {
         let flags = Self::flags(bytes);
-        let mut start = if flags.contains(Flags::TIMED) { Self::EARLIEST.end } else { end.min(1) };
+        let mut start = if flags.contains(PackingFlags::TIMED) { Self::EARLIEST.end } else { end.min(1) };
         let mut label = |flag| match flags.contains(flag) {
             true => {
                 let label = &bytes[start + 1..][..bytes[start].into()];
@@ -100,7 +100,7 @@ impl Edit<'_> {
     pub fn apply_to_small(&self, target: &mut impl Splice) {
         self.apply(target);
         if self.lens[0] >> 8 != self.lens[1] >> 8 {
-            let flags = Small::flags(target.bytes()) - Flags::HIGH_LEN;
+            let flags = Small::flags(target.bytes()) - PackingFlags::HIGH_LEN;
             target.splice(0..1, 1)[0] = flags.bits() | (self.lens[1] >> 8) as u8;
         }
     }
@@ -131,7 +131,7 @@ impl Splice for InKey<'_, '_> {
 impl Record {
     /// Whether Redis would keep this hash, set or sorted set in a table.
     pub fn is_outgrown(&self) -> bool {
-        self.as_large().is_some() || Small::flags(self.value()).contains(Flags::OUTGROWN)
+        self.as_large().is_some() || Small::flags(self.value()).contains(PackingFlags::OUTGROWN)
     }
 }
 
@@ -157,12 +157,12 @@ impl OpenKey<'_> {
 
     /// Marks those rows as outgrown if `flags` are, as a part of the edit before.
     #[inline(always)]
-    pub(in crate::store) fn mark_rows(&mut self, flags: Flags) {
-        if flags.contains(Flags::OUTGROWN)
+    pub(in crate::store) fn mark_rows(&mut self, flags: PackingFlags) {
+        if flags.contains(PackingFlags::OUTGROWN)
             && let old = Small::flags_of(self.record())
-            && !old.contains(Flags::OUTGROWN)
+            && !old.contains(PackingFlags::OUTGROWN)
         {
-            self.amend_header(0, &[(old | Flags::OUTGROWN).bits()]);
+            self.amend_header(0, &[(old | PackingFlags::OUTGROWN).bits()]);
         }
     }
 
@@ -185,9 +185,9 @@ pub struct SmallBuilder {
 impl SmallBuilder {
     /// Writes the header, with labels from the texts of the first row.
     #[inline(always)]
-    pub fn begin(&mut self, flags: Flags, first_row: &[&[u8]]) {
+    pub fn begin(&mut self, flags: PackingFlags, first_row: &[&[u8]]) {
         self.bytes.push(flags.bits());
-        if flags.contains(Flags::TIMED) {
+        if flags.contains(PackingFlags::TIMED) {
             self.bytes.resize(Small::EARLIEST.end, 0);
         }
         for (text, flag) in first_row.iter().zip(LABELS) {
@@ -206,12 +206,12 @@ impl SmallBuilder {
     }
 
     #[inline(always)]
-    pub fn flags(&self) -> Flags {
+    pub fn flags(&self) -> PackingFlags {
         Small::flags(&self.bytes)
     }
 
     #[inline(always)]
-    pub fn mark(&mut self, flags: Flags) {
+    pub fn mark(&mut self, flags: PackingFlags) {
         self.bytes[0] |= flags.bits();
     }
 
@@ -245,7 +245,7 @@ impl SmallBuilder {
     pub fn finish(&mut self, kind: Kind, key: &[u8], width: usize) -> Option<Record> {
         let len = self.heads.len() / width;
         let record = (len > 0).then(|| {
-            self.mark(Flags::from_bits_retain((len >> 8) as u8));
+            self.mark(PackingFlags::from_bits_retain((len >> 8) as u8));
             self.bytes.extend_from_slice(&self.heads);
             Record::packed(kind, key, &self.bytes, len as u8)
         });

@@ -34,7 +34,7 @@ fn every_text_reads_back_and_is_found_under_every_label() {
         let mut texts = Vec::from_iter((start..start + 20).map(text_of));
         texts.insert(9, long[start / 20 % long.len()].clone());
         let mut builder = SmallBuilder::default();
-        builder.begin(Flags::empty(), &[&texts[0]]);
+        builder.begin(PackingFlags::empty(), &[&texts[0]]);
         texts.iter().for_each(|text| builder.push_text(text, 0));
         let record = builder.finish(Kind::List, b"key", 1).unwrap();
         let rows = Small::rows(Some(&record), 1);

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::integers::{self, MAX_INTEGERS};
 use super::{LargeSet, fits};
-use crate::store::packed::{Coded, Flags, SmallBuilder};
+use crate::store::packed::{Coded, PackingFlags, SmallBuilder};
 use crate::store::{Duplicate, Kind, Member, Record};
 use crate::text::parse_integer;
 
@@ -49,7 +49,7 @@ impl SetBuilder {
             return if large.set_present(member, true) { Ok(()) } else { Err(Duplicate) };
         }
         if !self.small.has_begun() {
-            self.small.begin(Flags::empty(), &[member]);
+            self.small.begin(PackingFlags::empty(), &[member]);
             self.integers.drain(..).for_each(|value| self.small.push(&Coded::integer(value)));
         }
         let (rows, len) = (self.small.rows(1), self.expected.max(self.len + 1));
@@ -59,7 +59,7 @@ impl SetBuilder {
         }
         if fits(len, rows.size() + coded.size()) {
             self.small.push(&coded);
-            self.small.mark(Flags::for_items([member]));
+            self.small.mark(PackingFlags::for_items([member]));
         } else {
             let large = self.large.insert(LargeSet::expecting(len, &[member]));
             rows.starts().for_each(|row| _ = large.set_present(&rows.item(row, 0).text(), true));

@@ -4,7 +4,7 @@
 //! flags, whose low bits are the width less one | the base, as an item after its head | distances, signed
 //! ```
 
-use crate::store::packed::{Buffer, Coded, Flags, Item};
+use crate::store::packed::{Buffer, Coded, Item, PackingFlags};
 use crate::text::first_word;
 
 pub const MAX_INTEGERS: usize = 512;
@@ -23,7 +23,8 @@ pub fn encode(sorted: &[i64]) -> Buffer {
         plain if (plain - centred.min(plain)) * sorted.len() <= plain => (0, plain),
         _ => (low.midpoint(high), centred),
     };
-    let (mut bytes, coded) = (Buffer::from_slice(&[Flags::INTEGERS.bits() | (width - 1) as u8]), Coded::integer(base));
+    let (mut bytes, coded) =
+        (Buffer::from_slice(&[PackingFlags::INTEGERS.bits() | (width - 1) as u8]), Coded::integer(base));
     bytes.resize(2 + coded.size() + width * sorted.len(), 0);
     let rooms = coded.write_after_head(&mut bytes[1..]).chunks_exact_mut(width);
     rooms.zip(sorted).for_each(|(room, value)| crate::text::copy_bytes(room, &(value - base).to_le_bytes()[..width]));
@@ -44,7 +45,7 @@ impl<'a> Integers<'a> {
 
     #[inline(always)]
     pub fn read(bytes: &'a [u8]) -> Self {
-        let (width, mut distances) = ((bytes[0] & Flags::HIGH_LEN.bits()) + 1, &bytes[1..]);
+        let (width, mut distances) = ((bytes[0] & PackingFlags::HIGH_LEN.bits()) + 1, &bytes[1..]);
         let base = Item::take(&mut distances).integer().unwrap_or(0);
         let (start, len) = ((bytes.len() - distances.len()) as u8, distances.len() as u16 / u16::from(width));
         Self { bytes, base, start, width, len }

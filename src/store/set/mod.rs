@@ -9,7 +9,7 @@ use integers::{Integers, MAX_INTEGERS};
 pub use large::LargeSet;
 
 use super::members::scan_small;
-use super::packed::{Flags, Item, Rows, Small};
+use super::packed::{Item, PackingFlags, Rows, Small};
 use super::{Editor, Kind, Member, Record, Type};
 use crate::text::{copy_bytes, parse_integer};
 
@@ -30,7 +30,7 @@ impl Type for Set {
 }
 
 #[derive(Clone, Copy)]
-enum Form<'a> {
+enum SetForm<'a> {
     Integers(Integers<'a>),
     Packed(&'a Record),
     Large(&'a LargeSet),
@@ -52,21 +52,23 @@ fn fits(count: usize, bytes: usize) -> bool {
 
 impl<'a> SetView<'a> {
     #[inline(always)]
-    fn form(self) -> Form<'a> {
-        let Some(record) = self.0 else { return Form::Integers(Integers::EMPTY) };
+    fn form(self) -> SetForm<'a> {
+        let Some(record) = self.0 else { return SetForm::Integers(Integers::EMPTY) };
         match record.collection() {
-            Some(large) => Form::Large(large),
-            None if Small::flags_of(self.0).contains(Flags::INTEGERS) => Form::Integers(Integers::read(record.value())),
-            None => Form::Packed(record),
+            Some(large) => SetForm::Large(large),
+            None if Small::flags_of(self.0).contains(PackingFlags::INTEGERS) => {
+                SetForm::Integers(Integers::read(record.value()))
+            }
+            None => SetForm::Packed(record),
         }
     }
 
     #[inline]
     pub fn len(self) -> usize {
         match self.form() {
-            Form::Integers(integers) => integers.len(),
-            Form::Packed(record) => Small::len(record),
-            Form::Large(large) => large.len(),
+            SetForm::Integers(integers) => integers.len(),
+            SetForm::Packed(record) => Small::len(record),
+            SetForm::Large(large) => large.len(),
         }
     }
 
@@ -77,26 +79,26 @@ impl<'a> SetView<'a> {
 
     /// Whether it is stored as sorted integers.
     pub fn is_integers(self) -> bool {
-        matches!(self.form(), Form::Integers(_))
+        matches!(self.form(), SetForm::Integers(_))
     }
 
     /// Whether it is stored as packed strings, which a search has to walk.
     pub fn is_packed(self) -> bool {
-        matches!(self.form(), Form::Packed(_))
+        matches!(self.form(), SetForm::Packed(_))
     }
 
     /// The members in ascending order, if it is stored as integers; otherwise none.
     #[inline]
     pub fn integers(self) -> impl Iterator<Item = i64> {
-        (if let Form::Integers(integers) = self.form() { integers } else { Integers::EMPTY }).iter()
+        (if let SetForm::Integers(integers) = self.form() { integers } else { Integers::EMPTY }).iter()
     }
 
     #[inline]
     pub fn contains(self, member: &[u8]) -> bool {
         match self.form() {
-            Form::Integers(integers) => parse_integer(member).is_some_and(|value| integers.search(value).is_ok()),
-            Form::Packed(record) => rows_of(record).find(&rows_of(record).code(member, 0)).is_some(),
-            Form::Large(large) => large.get(member).is_some(),
+            SetForm::Integers(integers) => parse_integer(member).is_some_and(|value| integers.search(value).is_ok()),
+            SetForm::Packed(record) => rows_of(record).find(&rows_of(record).code(member, 0)).is_some(),
+            SetForm::Large(large) => large.get(member).is_some(),
         }
     }
 
@@ -104,9 +106,9 @@ impl<'a> SetView<'a> {
     #[inline]
     fn runs(self) -> impl Iterator<Item = Rows<'a>> {
         let (packed, large) = match self.form() {
-            Form::Integers(_) => (None, None),
-            Form::Packed(record) => (Some(rows_of(record)), None),
-            Form::Large(large) => (None, Some(large)),
+            SetForm::Integers(_) => (None, None),
+            SetForm::Packed(record) => (Some(rows_of(record)), None),
+            SetForm::Large(large) => (None, Some(large)),
         };
         packed.into_iter().chain(large.into_iter().flat_map(LargeSet::runs))
     }
@@ -140,9 +142,11 @@ impl<'a> SetView<'a> {
     pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(&Member<'a>)) -> u64 {
         let mut visit_span = |rows: &Rows<'a>, span| rows.visit_items(span, false, &mut visit);
         match self.form() {
-            Form::Packed(record) => scan_small(rows_of(record), record.is_outgrown(), cursor, count, &mut visit_span),
-            Form::Large(large) => large.scan(cursor, count, &mut visit_span),
-            Form::Integers(_) => {
+            SetForm::Packed(record) => {
+                scan_small(rows_of(record), record.is_outgrown(), cursor, count, &mut visit_span)
+            }
+            SetForm::Large(large) => large.scan(cursor, count, &mut visit_span),
+            SetForm::Integers(_) => {
                 self.visit(visit);
                 0
             }
@@ -153,9 +157,11 @@ impl<'a> SetView<'a> {
     pub fn random(self) -> Option<Member<'a>> {
         let (rows, row) = match self.form() {
             _ if self.is_empty() => return None,
-            Form::Integers(integers) => return Some(Member::integer(integers.get(fastrand::usize(..integers.len())))),
-            Form::Packed(record) => (rows_of(record), rows_of(record).row(fastrand::usize(..self.len()))),
-            Form::Large(large) => large.random()?,
+            SetForm::Integers(integers) => {
+                return Some(Member::integer(integers.get(fastrand::usize(..integers.len()))));
+            }
+            SetForm::Packed(record) => (rows_of(record), rows_of(record).row(fastrand::usize(..self.len()))),
+            SetForm::Large(large) => large.random()?,
         };
         Some(rows.item(row, 0).text())
     }
@@ -175,8 +181,8 @@ impl Editor<'_, Set> {
     #[inline]
     pub fn add(&mut self, member: &[u8]) -> bool {
         match self.view().unwrap_or_default().form() {
-            Form::Large(_) => self.change_presence(member, true),
-            Form::Packed(record) => {
+            SetForm::Large(_) => self.change_presence(member, true),
+            SetForm::Packed(record) => {
                 let rows = rows_of(record);
                 let row = [rows.code(member, 0)];
                 if rows.find(&row[0]).is_some() {
@@ -188,10 +194,10 @@ impl Editor<'_, Set> {
                 }
                 let edit = rows.edit(rows.end()..rows.end(), &row);
                 self.edit_rows(&edit);
-                self.mark_rows(Flags::for_items([member]));
+                self.mark_rows(PackingFlags::for_items([member]));
                 true
             }
-            Form::Integers(integers) => {
+            SetForm::Integers(integers) => {
                 let has_room = (1..MAX_INTEGERS).contains(&integers.len());
                 match parse_integer(member).map(|value| (integers.code(value), integers.search(value))) {
                     Some((_, Ok(_))) => false,
@@ -240,13 +246,13 @@ impl Editor<'_, Set> {
         let view = self.view().unwrap_or_default();
         let was_last = view.len() == 1;
         let removed = match view.form() {
-            Form::Large(_) => self.change_presence(member, false),
-            Form::Packed(record) => {
+            SetForm::Large(_) => self.change_presence(member, false),
+            SetForm::Packed(record) => {
                 let rows = rows_of(record);
                 let edit = rows.find(&rows.code(member, 0)).map(|row| rows.edit(rows.whole(row), &[]));
                 edit.inspect(|edit| self.edit_rows(edit)).is_some()
             }
-            Form::Integers(integers) => {
+            SetForm::Integers(integers) => {
                 let index = parse_integer(member).and_then(|value| integers.search(value).ok());
                 let bytes = index.map(|index| integers.offset(index)..integers.offset(index + 1));
                 bytes.map(|bytes| _ = self.splice(bytes, 0, 0)).is_some()

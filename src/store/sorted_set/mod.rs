@@ -16,7 +16,7 @@ pub use large::LargeSortedSet;
 pub use view::SortedSetView;
 
 use super::order::pairs::{self, Weight, weight_at};
-use super::packed::{Flags, Rows, Small, SmallBuilder};
+use super::packed::{PackingFlags, Rows, Small, SmallBuilder};
 use super::{Editor, Kind, Record, Type};
 
 const MAX_MEMBERS: usize = 128;
@@ -44,14 +44,14 @@ impl SortedSet {
 
 /// As on Redis, -0 becomes 0 in a set that is still listed whole.
 #[inline(always)]
-fn small_score(score: f64, flags: Flags) -> f64 {
-    if flags.contains(Flags::OUTGROWN) { score } else { score + 0.0 }
+fn small_score(score: f64, flags: PackingFlags) -> f64 {
+    if flags.contains(PackingFlags::OUTGROWN) { score } else { score + 0.0 }
 }
 
 /// A packed set of members that are in order.
 #[inline(always)]
 fn small_record<'m>(key: &[u8], pairs: impl Iterator<Item = (&'m [u8], f64)> + Clone) -> Option<Record> {
-    let (mut set, flags) = (SmallBuilder::default(), Flags::for_items(pairs.clone().map(|(member, _)| member)));
+    let (mut set, flags) = (SmallBuilder::default(), PackingFlags::for_items(pairs.clone().map(|(member, _)| member)));
     set.begin(flags, &[pairs.clone().next()?.0]);
     for (member, score) in pairs {
         set.push_text(member, 0);
@@ -81,7 +81,7 @@ impl Editor<'_, SortedSet> {
         if found.is_none() && (rows.is_empty() || rows.len() == MAX_MEMBERS || member.len() > MAX_MEMBER_LEN) {
             return self.rebuild_with(member, score);
         }
-        let flags = Small::flags_of(self.record()) | Flags::for_items([member]);
+        let flags = Small::flags_of(self.record()) | PackingFlags::for_items([member]);
         let row = [name, small_score(score, flags).code()];
         let Some(old_row) = found.map(|row| rows.whole(row)) else {
             let at = pairs::place(&rows, score, member);

@@ -1,6 +1,6 @@
 //! The entries of a stream, and the counters from which a group's progress is worked out.
 
-use super::{Entry, Node, StreamId};
+use super::{StreamEntry, StreamId, StreamNode};
 use crate::store::Tree;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub struct Counters {
 #[derive(Clone, Default)]
 pub struct Entries {
     pub counters: Counters,
-    pub(super) nodes: Tree<Node>,
+    pub(super) nodes: Tree<StreamNode>,
     pub(super) len: usize,
     pub(super) size: usize,
 }
@@ -33,22 +33,22 @@ impl Entries {
         self.len == 0
     }
 
-    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Node> {
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &StreamNode> {
         self.nodes.iter()
     }
 
     /// For loading. The node must have entries, all higher than those here.
-    pub fn push_node(&mut self, node: Node) {
+    pub fn push_node(&mut self, node: StreamNode) {
         self.insert_node(self.nodes.len(), node);
     }
 
-    pub(super) fn insert_node(&mut self, rank: usize, node: Node) {
+    pub(super) fn insert_node(&mut self, rank: usize, node: StreamNode) {
         self.len += node.len();
         self.size += node.size();
         self.nodes.insert(rank, node);
     }
 
-    pub(super) fn remove_node(&mut self, rank: usize) -> Node {
+    pub(super) fn remove_node(&mut self, rank: usize) -> StreamNode {
         let node = self.nodes.remove(rank);
         self.len -= node.len();
         self.size -= node.size();
@@ -56,7 +56,7 @@ impl Entries {
     }
 
     #[inline]
-    pub(super) fn change_node(&mut self, rank: usize, change: impl FnOnce(&mut Node)) {
+    pub(super) fn change_node(&mut self, rank: usize, change: impl FnOnce(&mut StreamNode)) {
         let node = self.nodes.get_mut(rank).expect("the node exists");
         let (len, size) = (self.len - node.len(), self.size - node.size());
         change(node);
@@ -64,11 +64,11 @@ impl Entries {
     }
 
     #[inline]
-    pub fn first(&self) -> Option<Entry<'_>> {
+    pub fn first(&self) -> Option<StreamEntry<'_>> {
         self.nodes.first()?.entries().next()
     }
 
-    pub fn last(&self) -> Option<Entry<'_>> {
+    pub fn last(&self) -> Option<StreamEntry<'_>> {
         self.nodes.last()?.entries().next_back()
     }
 
@@ -82,13 +82,13 @@ impl Entries {
         self.first().map_or(StreamId::MIN, |entry| entry.id)
     }
 
-    pub fn get(&self, id: StreamId) -> Option<Entry<'_>> {
+    pub fn get(&self, id: StreamId) -> Option<StreamEntry<'_>> {
         self.find(id).map(|(_, entry)| entry)
     }
 
     /// An entry, and the rank of its node.
     #[inline]
-    pub(super) fn find(&self, id: StreamId) -> Option<(usize, Entry<'_>)> {
+    pub(super) fn find(&self, id: StreamId) -> Option<(usize, StreamEntry<'_>)> {
         let (rank, node) = self.nodes.seek(|node| node.last < id);
         let entry = node?.entries_from(node?.offset_of(id)).next()?;
         (entry.id == id).then_some((rank, entry))
@@ -96,7 +96,7 @@ impl Entries {
 
     /// The entries from `low` to `high`, both included.
     #[inline]
-    pub fn range(&self, low: StreamId, high: StreamId) -> impl DoubleEndedIterator<Item = Entry<'_>> {
+    pub fn range(&self, low: StreamId, high: StreamId) -> impl DoubleEndedIterator<Item = StreamEntry<'_>> {
         let start = if low == StreamId::MIN { 0 } else { self.nodes.seek(|node| node.last < low).0 };
         let end = if high == StreamId::MAX { usize::MAX } else { self.nodes.seek(|node| node.last < high).0 + 1 };
         self.nodes.range(start..end).flat_map(move |node| node.between(low, high))
@@ -104,7 +104,7 @@ impl Entries {
 
     /// The entries that are higher than `id`.
     #[inline]
-    pub fn after(&self, id: StreamId) -> impl Iterator<Item = Entry<'_>> {
+    pub fn after(&self, id: StreamId) -> impl Iterator<Item = StreamEntry<'_>> {
         let low = id.next().filter(|_| id < self.counters.last_id);
         low.into_iter().flat_map(|low| self.range(low, StreamId::MAX))
     }

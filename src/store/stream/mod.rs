@@ -16,8 +16,8 @@ mod writer;
 pub use entries::{Counters, Entries};
 pub use group::{Consumer, Group, Name, Pending, Position};
 pub use id::{IdText, StreamId};
-pub use node::{Entry, Node};
-pub use producers::{Producers, Receipt, Window};
+pub use node::{StreamEntry, StreamNode};
+pub use producers::{Producers, Receipt, ReceiptWindow};
 use triomphe::Arc;
 pub use writer::{GroupWriter, NodeLimits, References, StreamWriter, Threshold, Trim};
 
@@ -114,7 +114,7 @@ impl Type for Stream {
 }
 
 impl Collection for Stream {
-    type Undo = undo::Undo;
+    type Undo = undo::StreamUndo;
 
     fn undo(&mut self, step: Self::Undo, bytes: &[u8]) {
         self.revert(step, bytes);

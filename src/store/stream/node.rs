@@ -22,7 +22,7 @@ const SHARES_NAMES: u8 = 2;
 const LONG: u8 = u8::MAX;
 
 #[derive(Clone)]
-pub struct Node {
+pub struct StreamNode {
     /// No entry is lower.
     base: StreamId,
     /// The id of the newest entry that is not deleted.
@@ -79,7 +79,7 @@ mod varint {
 }
 
 /// Callers keep a node under 4 GiB.
-impl Node {
+impl StreamNode {
     pub fn new<'s>(base: StreamId, names: impl Iterator<Item = &'s [u8]>) -> Self {
         let names: Strings = names.map(Coded::plain).collect();
         let (count, mut bytes) = (names.len() as u64, Record::piece(&[]));
@@ -168,17 +168,17 @@ impl Node {
     }
 
     #[inline]
-    fn entry_at(&self, start: usize) -> Entry<'_> {
+    fn entry_at(&self, start: usize) -> StreamEntry<'_> {
         let mut rest = &self.bytes.value()[start..];
         let [head, ms, seq] = [(); 3].map(|()| varint::read(&mut rest));
         let id = StreamId::new(self.base.ms + ms, seq + if ms == 0 { self.base.seq } else { 0 });
         let body = &rest[..(head >> 2) as usize];
         let body_end = self.size() - rest.len() + body.len();
-        Entry { id, node: self, body, flags: head as u8, start, end: body_end + trailer_len(body_end - start) }
+        StreamEntry { id, node: self, body, flags: head as u8, start, end: body_end + trailer_len(body_end - start) }
     }
 
     #[inline]
-    fn entry_before(&self, end: usize) -> Entry<'_> {
+    fn entry_before(&self, end: usize) -> StreamEntry<'_> {
         self.entry_at(match self.bytes.value()[..end] {
             [.., a, b, c, d, LONG] => end - 5 - u32::from_le_bytes([a, b, c, d]) as usize,
             [.., size] => end - 1 - usize::from(size),
@@ -236,16 +236,16 @@ fn trailer_len(size: usize) -> usize {
 }
 
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct StreamEntry<'a> {
     pub id: StreamId,
-    node: &'a Node,
+    node: &'a StreamNode,
     body: &'a [u8],
     flags: u8,
     pub(super) start: usize,
     pub(super) end: usize,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> StreamEntry<'a> {
     /// Whether its field names are its node's.
     #[inline]
     pub fn shares_names(&self) -> bool {
@@ -263,15 +263,15 @@ impl<'a> Entry<'a> {
 
 /// Skips deleted entries.
 pub struct NodeEntries<'a> {
-    node: &'a Node,
+    node: &'a StreamNode,
     offsets: Range<usize>,
 }
 
 impl<'a> Iterator for NodeEntries<'a> {
-    type Item = Entry<'a>;
+    type Item = StreamEntry<'a>;
 
     #[inline]
-    fn next(&mut self) -> Option<Entry<'a>> {
+    fn next(&mut self) -> Option<StreamEntry<'a>> {
         while !self.offsets.is_empty() {
             let entry = self.node.entry_at(self.offsets.start);
             self.offsets.start = entry.end;

@@ -10,7 +10,7 @@ const CLEARED_AT_ONCE: usize = 4;
 
 /// How long a receipt is honoured, and how many of one producer's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Window {
+pub struct ReceiptWindow {
     pub seconds: u32,
     pub receipts: u32,
 }
@@ -32,7 +32,7 @@ impl Receipt {
 /// The trees hold the same receipts in three orders.
 #[derive(Clone)]
 pub struct Producers {
-    pub window: Window,
+    pub window: ReceiptWindow,
     /// How many receipts there have ever been, and how many repeats they have stopped.
     pub added: u64,
     pub repeats: u64,
@@ -43,7 +43,7 @@ pub struct Producers {
 }
 
 impl Producers {
-    pub fn new(window: Window) -> Self {
+    pub fn new(window: ReceiptWindow) -> Self {
         let (by_age, by_producer_and_age, by_producer_and_token) = Default::default();
         Self { window, added: 0, repeats: 0, by_age, by_producer_and_age, by_producer_and_token, memory: 0 }
     }
@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn it_honours_each_producers_latest_receipts_within_the_window() {
         let (mut random, mut log) = (fastrand::Rng::with_seed(1), Vec::<(u8, u8, u64)>::new());
-        let (mut producers, mut now) = (Producers::new(Window { seconds: 1, receipts: 3 }), 0);
+        let (mut producers, mut now) = (Producers::new(ReceiptWindow { seconds: 1, receipts: 3 }), 0);
         for _ in 0..3000 {
             now += random.u64(1..200);
             let (producer, token) = (random.u8(..3), random.u8(..6));

@@ -21,7 +21,7 @@ struct GroupModel {
 
 fn contents(database: &Database) -> Model {
     let stream = Stream::view(database.table().get(b"s").unwrap(), 0);
-    let fields = |entry: Entry| {
+    let fields = |entry: StreamEntry| {
         entry.fields().flat_map(|(name, value)| [name, value].map(|item| item.text().to_vec())).collect()
     };
     let group = |group: &Group| {

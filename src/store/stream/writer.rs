@@ -7,8 +7,10 @@ use std::ops::Deref;
 
 use triomphe::Arc;
 
-use super::undo::Undo;
-use super::{Consumer, Counters, Entries, Group, Name, Node, Pending, Position, Producers, Stream, StreamId, Window};
+use super::undo::StreamUndo;
+use super::{
+    Consumer, Counters, Entries, Group, Name, Pending, Position, Producers, ReceiptWindow, Stream, StreamId, StreamNode,
+};
 use crate::store::open_key::Changed;
 use crate::text::same_bytes;
 
@@ -66,7 +68,7 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
         }
         let (entries, pairs) = (&mut self.stream.entries, fields.as_chunks::<2>().0);
         let (names, values) = (pairs.iter().map(|[name, _]| *name), pairs.iter().map(|[_, value]| *value));
-        let has_room = |node: &Node| {
+        let has_room = |node: &StreamNode| {
             let size = node.size() + fields.iter().map(|string| string.len()).sum::<usize>();
             (limits.entries == 0 || (node.written as usize) < limits.entries)
                 && (limits.bytes == 0 || size < limits.bytes)
@@ -74,9 +76,9 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
                 && node.highest_written() < id
         };
         if !entries.nodes.last().is_some_and(has_room) {
-            entries.push_node(Node::new(id, names.clone()));
+            entries.push_node(StreamNode::new(id, names.clone()));
         }
-        let has_names = |node: &Node| {
+        let has_names = |node: &StreamNode| {
             let own = node.names();
             own.len() == pairs.len() && own.zip(names).all(|(own, name)| own.with(|own| same_bytes(own, name)))
         };
@@ -86,7 +88,7 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
         });
         let last_id = std::mem::replace(&mut entries.counters.last_id, id);
         entries.counters.added = entries.counters.added.wrapping_add(1);
-        self.changed.report(Undo::Appended { last_id }, &[]);
+        self.changed.report(StreamUndo::Appended { last_id }, &[]);
     }
 
     /// The last id must not fall below any entry's.
@@ -94,14 +96,14 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
         let Counters { last_id, max_deleted_id, added } =
             std::mem::replace(&mut self.stream.entries.counters, counters);
         let words = [last_id.ms, last_id.seq, max_deleted_id.ms, max_deleted_id.seq, added];
-        self.changed.report(Undo::Counted, words.map(u64::to_le_bytes).as_flattened());
+        self.changed.report(StreamUndo::Counted, words.map(u64::to_le_bytes).as_flattened());
     }
 
     /// Opens the receipts for a change. If the stream has had none, they start with `window`.
-    pub fn producers_mut(&mut self, window: Window) -> &mut Producers {
+    pub fn producers_mut(&mut self, window: ReceiptWindow) -> &mut Producers {
         let old = self.stream.producers.clone().filter(|_| self.changed.is_recording());
         self.changed.retains(COPIED_PATHS);
-        self.changed.report_unwatched(Undo::Producers(old), &[]);
+        self.changed.report_unwatched(StreamUndo::Producers(old), &[]);
         Arc::make_mut(self.stream.producers.get_or_insert_with(|| Arc::new(Producers::new(window))))
     }
 
@@ -123,7 +125,7 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
             self.remove_node(rank);
         } else {
             self.stream.entries.change_node(rank, |node| node.delete(offset));
-            self.changed.report(Undo::Deleted { node: rank, offset }, &[]);
+            self.changed.report(StreamUndo::Deleted { node: rank, offset }, &[]);
         }
         empties
     }
@@ -131,7 +133,7 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
     fn remove_node(&mut self, rank: usize) {
         let node = self.stream.entries.remove_node(rank);
         self.changed.retains(node.size());
-        self.changed.report(Undo::NodeRemoved(rank, Box::new(node)), &[]);
+        self.changed.report(StreamUndo::NodeRemoved(rank, Box::new(node)), &[]);
     }
 
     /// Deletes the oldest entries, and returns how many.
@@ -207,7 +209,7 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
     /// Returns false if the name is taken.
     pub fn create_group(&mut self, name: &[u8], position: Position) -> bool {
         let added = self.stream.add_group(Group::new(name, position));
-        added.inspect(|rank| self.changed.report_unwatched(Undo::GroupAdded(*rank), &[])).is_some()
+        added.inspect(|rank| self.changed.report_unwatched(StreamUndo::GroupAdded(*rank), &[])).is_some()
     }
 
     /// This does wake blocked readers, since some may have lost their group.
@@ -215,7 +217,7 @@ impl<'l, 'a> StreamWriter<'_, 'l, 'a> {
         let Ok((rank, _)) = self.find_group(name) else { return false };
         let group = self.stream.remove_group(rank);
         self.changed.retains(group.memory());
-        self.changed.report(Undo::GroupRemoved(rank, group), &[]);
+        self.changed.report(StreamUndo::GroupRemoved(rank, group), &[]);
         true
     }
 
@@ -250,20 +252,20 @@ pub struct GroupWriter<'w, 'l, 'a> {
 
 impl GroupWriter<'_, '_, '_> {
     #[inline]
-    fn report<const N: usize>(&mut self, step: Undo, words: [u64; N]) {
+    fn report<const N: usize>(&mut self, step: StreamUndo, words: [u64; N]) {
         self.changed.report_unwatched(step, words.map(u64::to_le_bytes).as_flattened());
     }
 
     pub fn set_position(&mut self, position: Position) {
         let Position { last_id, read } = std::mem::replace(&mut self.group.position, position);
-        let step = Undo::Moved { group: self.rank, knew_read: read.is_some() };
+        let step = StreamUndo::Moved { group: self.rank, knew_read: read.is_some() };
         self.report(step, [last_id.ms, last_id.seq, read.unwrap_or(0)]);
     }
 
     /// Returns false if the name is taken.
     pub fn create_consumer(&mut self, name: &[u8], now: u64) -> bool {
         let Some(consumer) = self.group.add_consumer(Consumer::new(name, now, None)) else { return false };
-        self.report(Undo::ConsumerAdded { group: self.rank, consumer }, []);
+        self.report(StreamUndo::ConsumerAdded { group: self.rank, consumer }, []);
         true
     }
 
@@ -274,7 +276,7 @@ impl GroupWriter<'_, '_, '_> {
         let (name, seen_at, active_at) = (consumer.name.clone(), consumer.seen_at, consumer.active_at);
         (consumer.seen_at, consumer.active_at) = (now, if active { Some(now) } else { active_at });
         if (consumer.seen_at, consumer.active_at) != (seen_at, active_at) {
-            let step = Undo::Seen { group: self.rank, consumer: rank, was_active: active_at.is_some() };
+            let step = StreamUndo::Seen { group: self.rank, consumer: rank, was_active: active_at.is_some() };
             self.report(step, [seen_at, active_at.unwrap_or(0)]);
         }
         Some(name)
@@ -286,7 +288,7 @@ impl GroupWriter<'_, '_, '_> {
         let ids: Vec<_> = consumer.pending_from(StreamId::MIN).collect();
         let released = ids.into_iter().rev().filter(|id| self.acknowledge(*id)).count();
         let consumer = self.group.consumers.remove(rank);
-        self.report(Undo::ConsumerRemoved { group: self.rank, consumer }, []);
+        self.report(StreamUndo::ConsumerRemoved { group: self.rank, consumer }, []);
         Some(released)
     }
 
@@ -313,7 +315,7 @@ impl GroupWriter<'_, '_, '_> {
     fn report_pending(&mut self, id: StreamId, old: Option<Pending>) {
         let (delivered_at, deliveries) = old.as_ref().map_or((0, 0), |old| (old.delivered_at, old.deliveries));
         let (group, existed) = (self.rank as u32, old.is_some());
-        let step = Undo::Pending { group, existed, owner: old.and_then(|old| old.owner) };
+        let step = StreamUndo::Pending { group, existed, owner: old.and_then(|old| old.owner) };
         self.report(step, [id.ms, id.seq, delivered_at, deliveries]);
     }
 }

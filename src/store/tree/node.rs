@@ -23,11 +23,11 @@ type Children<T> = ArrayVec<Subtree<T>, { CAPACITY + 1 }>;
 #[derive(Clone)]
 pub struct Subtree<T> {
     pub len: usize,
-    node: Node<T>,
+    node: TreeNode<T>,
 }
 
 #[derive(Clone)]
-enum Node<T> {
+enum TreeNode<T> {
     Leaf(Arc<Items<T>>),
     Branch(Arc<Branch<T>>),
 }
@@ -62,14 +62,14 @@ impl<T> Branch<T> {
 
 impl<T> Subtree<T> {
     pub fn leaf(items: impl ExactSizeIterator<Item = T>) -> Self {
-        Self { len: items.len(), node: Node::Leaf(Arc::new(items.collect())) }
+        Self { len: items.len(), node: TreeNode::Leaf(Arc::new(items.collect())) }
     }
 
     #[inline]
     fn width(&self) -> usize {
         match &self.node {
-            Node::Leaf(items) => items.len(),
-            Node::Branch(branch) => branch.items.len(),
+            TreeNode::Leaf(items) => items.len(),
+            TreeNode::Branch(branch) => branch.items.len(),
         }
     }
 
@@ -79,8 +79,8 @@ impl<T> Subtree<T> {
         let mut tree = self;
         loop {
             match &tree.node {
-                Node::Leaf(items) => return (items, rank),
-                Node::Branch(branch) => {
+                TreeNode::Leaf(items) => return (items, rank),
+                TreeNode::Branch(branch) => {
                     let index;
                     (index, rank) = branch.locate(rank, tree.len);
                     tree = &branch.children[index];
@@ -97,12 +97,12 @@ impl<T> Subtree<T> {
         let (mut tree, mut rank, mut next) = (self, 0, None);
         loop {
             match &tree.node {
-                Node::Leaf(items) => {
+                TreeNode::Leaf(items) => {
                     prefetch_whole(&**items);
                     let index = items.partition_point(&mut is_before);
                     return (rank + index, items.get(index).or(next));
                 }
-                Node::Branch(branch) => {
+                TreeNode::Branch(branch) => {
                     // The few branches near the root stay in the cache.
                     if tree.len < self.len / CAPACITY {
                         prefetch_whole(&**branch);
@@ -125,8 +125,8 @@ impl<T: Clone> Subtree<T> {
     #[inline]
     fn open(&mut self) -> (&mut Items<T>, Option<&mut Children<T>>) {
         match &mut self.node {
-            Node::Leaf(items) => (Arc::make_mut(items), None),
-            Node::Branch(branch) => {
+            TreeNode::Leaf(items) => (Arc::make_mut(items), None),
+            TreeNode::Branch(branch) => {
                 let Branch { items, children } = Arc::make_mut(branch);
                 (items, Some(children))
             }
@@ -135,8 +135,10 @@ impl<T: Clone> Subtree<T> {
 
     fn recount(&mut self) {
         self.len = match &self.node {
-            Node::Leaf(items) => items.len(),
-            Node::Branch(branch) => branch.items.len() + branch.children.iter().map(|child| child.len).sum::<usize>(),
+            TreeNode::Leaf(items) => items.len(),
+            TreeNode::Branch(branch) => {
+                branch.items.len() + branch.children.iter().map(|child| child.len).sum::<usize>()
+            }
         };
     }
 
@@ -145,8 +147,8 @@ impl<T: Clone> Subtree<T> {
         let mut tree = self;
         loop {
             match &mut tree.node {
-                Node::Leaf(items) => return &mut Arc::make_mut(items)[rank],
-                Node::Branch(branch) => {
+                TreeNode::Leaf(items) => return &mut Arc::make_mut(items)[rank],
+                TreeNode::Branch(branch) => {
                     let branch = Arc::make_mut(branch);
                     let (index, inner) = branch.locate(rank, tree.len);
                     if inner == branch.children[index].len {
@@ -175,8 +177,8 @@ impl<T: Clone> Subtree<T> {
             let len = tree.len;
             tree.len += 1;
             match &mut tree.node {
-                Node::Leaf(items) => return Arc::make_mut(items).insert(rank, item),
-                Node::Branch(branch) => {
+                TreeNode::Leaf(items) => return Arc::make_mut(items).insert(rank, item),
+                TreeNode::Branch(branch) => {
                     let branch = Arc::make_mut(branch);
                     let (mut index, mut inner) = branch.locate(rank, len);
                     if branch.children[index].width() == CAPACITY {
@@ -192,18 +194,18 @@ impl<T: Clone> Subtree<T> {
     #[cold]
     fn deepen(&mut self) {
         let children = Children::from_iter([self.clone()]);
-        self.node = Node::Branch(Arc::new(Branch { items: Items::new(), children }));
+        self.node = TreeNode::Branch(Arc::new(Branch { items: Items::new(), children }));
     }
 
     /// Removes from one to `most` items from `rank` on, all from one node, and returns how many.
     pub fn remove_run(&mut self, rank: usize, most: usize, sink: &mut impl FnMut(T)) -> usize {
         let removed = match &mut self.node {
-            Node::Leaf(items) => {
+            TreeNode::Leaf(items) => {
                 let count = most.min(items.len() - rank);
                 Arc::make_mut(items).drain(rank..rank + count).for_each(sink);
                 count
             }
-            Node::Branch(branch) => {
+            TreeNode::Branch(branch) => {
                 let branch = Arc::make_mut(branch);
                 let (index, inner) = branch.locate(rank, self.len);
                 let child = &mut branch.children[index];
@@ -224,8 +226,8 @@ impl<T: Clone> Subtree<T> {
     fn pop(&mut self) -> T {
         self.len -= 1;
         match &mut self.node {
-            Node::Leaf(items) => Arc::make_mut(items).pop().expect("nodes below the root have items"),
-            Node::Branch(branch) => {
+            TreeNode::Leaf(items) => Arc::make_mut(items).pop().expect("nodes below the root have items"),
+            TreeNode::Branch(branch) => {
                 let branch = Arc::make_mut(branch);
                 let last = branch.items.len();
                 let item = branch.children[last].pop();
@@ -238,7 +240,7 @@ impl<T: Clone> Subtree<T> {
     /// Replaces a root that has only one child with that child.
     #[inline]
     pub fn flatten(&mut self) {
-        if let Node::Branch(branch) = &self.node
+        if let TreeNode::Branch(branch) = &self.node
             && branch.items.is_empty()
         {
             *self = branch.children[0].clone();
@@ -255,9 +257,9 @@ impl<T: Clone> Branch<T> {
         let moved: Items<T> = items.drain(keep + 1..).collect();
         self.items.insert(index, items.remove(keep));
         let node = match children {
-            None => Node::Leaf(Arc::new(moved)),
+            None => TreeNode::Leaf(Arc::new(moved)),
             Some(children) => {
-                Node::Branch(Arc::new(Self { items: moved, children: children.drain(keep + 1..).collect() }))
+                TreeNode::Branch(Arc::new(Self { items: moved, children: children.drain(keep + 1..).collect() }))
             }
         };
         let mut right = Subtree { len: 0, node };

@@ -5,7 +5,7 @@ use redis::Value;
 use serde_json::json;
 
 use crate::protocol::preview;
-use crate::tool::connection::Record;
+use crate::tool::connection::MapReply;
 use crate::tool::functions::Sources;
 use crate::tool::functions::errors::Frame;
 use crate::tool::output::{BAD, FAINT, NOTICE, STRONG, count, duration, printable, say};
@@ -22,31 +22,31 @@ pub struct DryRun {
     traceback: Vec<Frame>,
     writes: Vec<Words>,
     writes_left_out: usize,
-    trace: Option<Trace>,
+    trace: Option<ShownTrace>,
 }
 
-struct Trace {
-    steps: Vec<Step>,
+struct ShownTrace {
+    steps: Vec<ShownStep>,
     steps_left_out: usize,
     lua_nanos: f64,
     command_nanos: f64,
 }
 
-struct Step {
+struct ShownStep {
     frame: Frame,
-    action: Action,
+    action: ShownAction,
 }
 
-enum Action {
+enum ShownAction {
     Command { words: Words, reply: Value, nanos: f64 },
     Log(Vec<u8>),
 }
 
-impl Step {
-    fn read(mut step: Record, frame_at: impl Fn(u32) -> Frame) -> Result<Self> {
+impl ShownStep {
+    fn read(mut step: MapReply, frame_at: impl Fn(u32) -> Frame) -> Result<Self> {
         let action = match step.take("log") {
-            Ok(message) => Action::Log(message),
-            Err(_) => Action::Command {
+            Ok(message) => ShownAction::Log(message),
+            Err(_) => ShownAction::Command {
                 words: step.take("command")?,
                 reply: step.take_value("reply")?,
                 nanos: step.take("nsec")?,
@@ -58,10 +58,10 @@ impl Step {
     fn to_json(&self) -> serde_json::Value {
         let Frame { file, line, .. } = &self.frame;
         match &self.action {
-            Action::Command { words, reply, nanos } => {
+            ShownAction::Command { words, reply, nanos } => {
                 json!({"file": file, "line": line, "command": words_to_json(words), "reply": to_json(reply), "usec": nanos / 1000.0})
             }
-            Action::Log(message) => json!({"file": file, "line": line, "log": String::from_utf8_lossy(message)}),
+            ShownAction::Log(message) => json!({"file": file, "line": line, "log": String::from_utf8_lossy(message)}),
         }
     }
 }
@@ -76,18 +76,18 @@ fn cut(line: String) -> String {
 
 impl DryRun {
     /// Without `sources`, lines are those of the code on the server.
-    pub fn read(mut report: Record, is_traced: bool, function: &str, sources: Option<&Sources>) -> Result<Self> {
+    pub fn read(mut report: MapReply, is_traced: bool, function: &str, sources: Option<&Sources>) -> Result<Self> {
         let frame_at = |line| {
             sources.and_then(|it| it.frame(line)).unwrap_or_else(|| Frame::new("user_function".as_ref(), line, b""))
         };
-        let mut read_trace = || -> Result<Trace> {
+        let mut read_trace = || -> Result<ShownTrace> {
             let steps = report
-                .take::<Vec<Record>>("steps")?
+                .take::<Vec<MapReply>>("steps")?
                 .into_iter()
-                .map(|step| Step::read(step, frame_at))
+                .map(|step| ShownStep::read(step, frame_at))
                 .collect::<Result<_>>()?;
             let (lua_nanos, command_nanos) = (report.take("lua_nsec")?, report.take("commands_nsec")?);
-            Ok(Trace { steps, steps_left_out: report.take("steps_left_out")?, lua_nanos, command_nanos })
+            Ok(ShownTrace { steps, steps_left_out: report.take("steps_left_out")?, lua_nanos, command_nanos })
         };
         let trace = is_traced.then(&mut read_trace).transpose()?;
         let lines: Vec<u32> = report.take("traceback")?;
@@ -111,7 +111,7 @@ impl DryRun {
             "writes_left_out": self.writes_left_out,
         });
         if let Some(trace) = &self.trace {
-            report["steps"] = trace.steps.iter().map(Step::to_json).collect();
+            report["steps"] = trace.steps.iter().map(ShownStep::to_json).collect();
             report["steps_left_out"] = trace.steps_left_out.into();
             report["lua_usec"] = (trace.lua_nanos / 1000.0).into();
             report["commands_usec"] = (trace.command_nanos / 1000.0).into();
@@ -120,7 +120,7 @@ impl DryRun {
     }
 
     pub fn show(&self) -> Result<()> {
-        self.trace.iter().for_each(Trace::show);
+        self.trace.iter().for_each(ShownTrace::show);
         match &self.error {
             Some(error) => say!("{BAD}(error){BAD:#} {}", printable(error)),
             None => print_reply(&self.reply)?,
@@ -135,17 +135,17 @@ impl DryRun {
     }
 }
 
-impl Trace {
+impl ShownTrace {
     fn show(&self) {
         let width = self.steps.iter().map(|step| step.frame.place().chars().count()).max().unwrap_or(0);
-        for Step { frame, action } in &self.steps {
+        for ShownStep { frame, action } in &self.steps {
             let (time, text) = match action {
-                Action::Command { words, reply, nanos } => {
+                ShownAction::Command { words, reply, nanos } => {
                     let style = if matches!(reply, Value::ServerError(_)) { BAD } else { anstyle::Style::new() };
                     let (command, reply) = (cut(preview::command(words)), cut(on_one_line(reply)));
                     (duration(*nanos), format!("{command} {FAINT}->{FAINT:#} {style}{reply}{style:#}"))
                 }
-                Action::Log(message) => (String::new(), format!("{NOTICE}log:{NOTICE:#} {}", printable(message))),
+                ShownAction::Log(message) => (String::new(), format!("{NOTICE}log:{NOTICE:#} {}", printable(message))),
             };
             say!("{:<width$}  {FAINT}{time:>8}{FAINT:#}  {text}", frame.place());
         }

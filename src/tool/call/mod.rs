@@ -10,7 +10,7 @@ use dry_run::DryRun;
 use redis::{FromRedisValue, Value};
 use serde_json::json;
 
-use super::connection::{Connection, DEFAULT_URL, Record, Target, Tls};
+use super::connection::{DEFAULT_URL, MapReply, ServerConnection, Target, TlsFiles};
 use super::functions::Sources;
 use super::functions::errors::traceback_of;
 use super::output::{complain, say_json};
@@ -43,13 +43,13 @@ pub struct Call {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    tls: Tls,
+    tls: TlsFiles,
 }
 
 const MAX_REDIRECTIONS: usize = 16;
 
 /// Follows `MOVED` to the server that has the keys.
-fn ask_owner(mut target: Target, request: &[u8]) -> Result<(Connection, Value)> {
+fn ask_owner(mut target: Target, request: &[u8]) -> Result<(ServerConnection, Value)> {
     for _ in 0..MAX_REDIRECTIONS {
         let mut server = target.connect()?;
         // A function may take as long as it likes.
@@ -100,7 +100,7 @@ impl Call {
             report if self.trace || self.dry_run => {
                 let sources = Sources::on_server(&mut server, &self.name);
                 let dry_run =
-                    DryRun::read(Record::from_redis_value(report)?, self.trace, &self.name, sources.as_ref())?;
+                    DryRun::read(MapReply::from_redis_value(report)?, self.trace, &self.name, sources.as_ref())?;
                 if self.json {
                     say_json(&dry_run.to_json())?
                 } else {

@@ -10,8 +10,8 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use self::mover::Mover;
-use self::plan::Move;
-use super::connection::{Target, Tls};
+use self::plan::PlannedMove;
+use super::connection::{Target, TlsFiles};
 use super::output::{GOOD, count, printable, progress_bar, say, say_json};
 use crate::cluster::SlotMap;
 
@@ -27,7 +27,7 @@ Examples:
   moonwake cluster rebalance redis://node-1:6379
 
 Clients go on working. It can be interrupted and run again.")]
-    Rebalance(Options),
+    Rebalance(ClusterOptions),
     /// Move a shard's slots to the others, and take it out of the cluster
     #[command(after_help = "\
 Example:
@@ -36,7 +36,7 @@ Example:
 Clients go on working. It can be interrupted and run again. Stop the shard's servers afterwards.")]
     RemoveShard {
         #[command(flatten)]
-        options: Options,
+        options: ClusterOptions,
         /// The shard, as its servers' --shard names it
         #[arg(help_heading = None)]
         name: String,
@@ -44,7 +44,7 @@ Clients go on working. It can be interrupted and run again. Stop the shard's ser
 }
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct ClusterOptions {
     /// Any server of the cluster
     url: String,
     /// Show the moves, and make none
@@ -57,7 +57,7 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    tls: Tls,
+    tls: TlsFiles,
 }
 
 /// Rebalances, and prints nothing.
@@ -75,7 +75,7 @@ impl Cluster {
         leaving.into_iter().try_for_each(|name| check_removal(&mover.map, name))?;
         let plan = |map: &SlotMap| leaving.map_or_else(|| plan::rebalance(map), |name| plan::drain(map, name));
         let (moves, tell) = (plan(&mover.map), |line: String| (!options.json).then(|| say!("{line}")));
-        for Move { from, to, slots } in &moves {
+        for PlannedMove { from, to, slots } in &moves {
             tell(printable(&format!("{from} -> {to}: {} ({slots})", count(slots.len(), "slot", "slots"))));
         }
         if options.dry_run {

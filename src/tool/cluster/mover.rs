@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use redis::cmd;
 
-use super::plan::Move;
+use super::plan::PlannedMove;
 use crate::cluster::SlotMap;
-use crate::tool::connection::{Connection, NotPermitted, Record, Target};
+use crate::tool::connection::{MapReply, NotPermitted, ServerConnection, Target};
 use crate::tool::output::printable;
 use crate::tool::shards::{Shard, is_sharded, shards};
 use crate::tool::topology::connect_to_member;
@@ -39,15 +39,15 @@ struct MoveStatus {
 }
 
 impl MoveStatus {
-    fn of(server: &mut Connection) -> Result<Self> {
-        let mut status: Record = server.ask(cmd("CLUSTER").arg("MOVESTATUS"))?;
+    fn of(server: &mut ServerConnection) -> Result<Self> {
+        let mut status: MapReply = server.ask(cmd("CLUSTER").arg("MOVESTATUS"))?;
         let [sent, keys] = ["keys-sent", "keys"].map(|name| status.take::<f64>(name).unwrap_or(0.0));
         let [state, error] = ["state", "error"].map(|name| status.take(name).unwrap_or_default());
         Ok(Self { state, error, share: (sent / keys.max(1.0)).min(1.0) })
     }
 
     /// Waits until the server's move has ended. Copying may take any time, but a switch that lasts is stuck.
-    fn at_end(server: &mut Connection, show: impl Fn(f64)) -> Result<Self> {
+    fn at_end(server: &mut ServerConnection, show: impl Fn(f64)) -> Result<Self> {
         let mut deadline = None;
         loop {
             let status = Self::of(server)?;
@@ -65,7 +65,7 @@ impl MoveStatus {
     }
 }
 
-fn slot_map(server: &mut Connection) -> Result<SlotMap> {
+fn slot_map(server: &mut ServerConnection) -> Result<SlotMap> {
     Ok(SlotMap::decode(&server.ask::<Vec<u8>>(cmd("CLUSTER").arg("SLOTMAP"))?)?)
 }
 
@@ -93,7 +93,7 @@ impl Mover {
     }
 
     /// Makes moves until the plan has none. Returns how many slots this run has seen moved.
-    pub fn follow(&mut self, plan: impl Fn(&SlotMap) -> Vec<Move>) -> Result<usize> {
+    pub fn follow(&mut self, plan: impl Fn(&SlotMap) -> Vec<PlannedMove>) -> Result<usize> {
         let left = |map: &SlotMap| plan(map).iter().map(|it| it.slots.len()).sum::<usize>();
         let (total, mut is_settled) = (left(&self.map), false);
         self.progress.set_length(total as u64);
@@ -103,7 +103,7 @@ impl Mover {
             }
             mover.progress.set_position(total.saturating_sub(left(&mover.map)) as u64);
             let Some(next) = plan(&mover.map).into_iter().next() else { return Ok(false) };
-            mover.make(&Move { slots: next.slots.iter().rev().take(SLOTS_PER_MOVE).collect(), ..next })?;
+            mover.make(&PlannedMove { slots: next.slots.iter().rev().take(SLOTS_PER_MOVE).collect(), ..next })?;
             is_settled = true;
             Ok(true)
         };
@@ -171,7 +171,7 @@ impl Mover {
         Ok(())
     }
 
-    fn make(&mut self, Move { from, to, slots }: &Move) -> Result<()> {
+    fn make(&mut self, PlannedMove { from, to, slots }: &PlannedMove) -> Result<()> {
         let shard = |name: &str| self.shards.iter().find(|shard| shard.name == name);
         let primary =
             |name| shard(name).with_context(|| format!("shard {} is not running", printable(name)))?.primary();

@@ -5,14 +5,14 @@ use std::cmp::Reverse;
 use crate::cluster::{SlotMap, SlotSet};
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
-pub struct Move {
+pub struct PlannedMove {
     pub from: String,
     pub to: String,
     pub slots: SlotSet,
 }
 
 /// The fewest moves that leave no shard with two slots more than another.
-pub fn rebalance(map: &SlotMap) -> Vec<Move> {
+pub fn rebalance(map: &SlotMap) -> Vec<PlannedMove> {
     let mut shares = counts(map);
     // The slots that are left over stay with those who have them.
     shares.sort_by_key(|(_, count)| Reverse(*count));
@@ -24,7 +24,7 @@ pub fn rebalance(map: &SlotMap) -> Vec<Move> {
 }
 
 /// Gives each of the shard's slots to whichever other has the fewest, and moves nothing else.
-pub fn drain(map: &SlotMap, leaving: &str) -> Vec<Move> {
+pub fn drain(map: &SlotMap, leaving: &str) -> Vec<PlannedMove> {
     let mut shares = counts(map);
     shares.retain(|(name, _)| *name != leaving);
     for _ in map.slots_of(leaving).iter() {
@@ -39,15 +39,19 @@ fn counts(map: &SlotMap) -> Vec<(&str, usize)> {
 }
 
 /// A shard gives its highest slots, so that what it keeps stays in few ranges.
-fn moves(map: &SlotMap, mut shares: Vec<(&str, usize)>) -> Vec<Move> {
+fn moves(map: &SlotMap, mut shares: Vec<(&str, usize)>) -> Vec<PlannedMove> {
     shares.sort();
     let spare =
         shares.iter().flat_map(|(name, share)| map.slots_of(name).iter().skip(*share).map(|slot| (*name, slot)));
     let takers = shares.iter().flat_map(|(name, share)| (map.slots_of(name).len()..*share).map(|_| *name));
     let handed: Vec<_> = spare.zip(takers).map(|((from, slot), to)| ((from, to), slot)).collect();
     let runs = handed.chunk_by(|left, right| left.0 == right.0);
-    runs.map(|run| Move { from: run[0].0.0.into(), to: run[0].0.1.into(), slots: run.iter().map(|it| it.1).collect() })
-        .collect()
+    runs.map(|run| PlannedMove {
+        from: run[0].0.0.into(),
+        to: run[0].0.1.into(),
+        slots: run.iter().map(|it| it.1).collect(),
+    })
+    .collect()
 }
 
 #[cfg(test)]
@@ -66,9 +70,9 @@ mod tests {
     }
 
     /// Plans anew after each part of a move, as the tool does. Returns how many slots have moved.
-    fn carry_out(map: &mut SlotMap, plan: impl Fn(&SlotMap) -> Vec<Move>) -> usize {
+    fn carry_out(map: &mut SlotMap, plan: impl Fn(&SlotMap) -> Vec<PlannedMove>) -> usize {
         let mut moved = 0;
-        while let Some(Move { from, to, slots }) = plan(map).into_iter().next() {
+        while let Some(PlannedMove { from, to, slots }) = plan(map).into_iter().next() {
             let slots: SlotSet = slots.iter().rev().take(3000).collect();
             assert!(map.slots_of(&from).covers(&slots));
             map.shards.get_mut(&from).unwrap().slots = map.slots_of(&from) - &slots;

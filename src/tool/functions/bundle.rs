@@ -34,7 +34,7 @@ pub struct Parts {
 
 /// A line of a module, or of the library's own file.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct SourceLine<'a> {
     pub module: Option<&'a str>,
     pub line: u32,
 }
@@ -100,10 +100,10 @@ impl Parts {
     }
 
     /// Where a line of the joined code comes from. None for the glue.
-    pub fn place(&self, mut line: u32) -> Option<Place<'_>> {
+    pub fn place(&self, mut line: u32) -> Option<SourceLine<'_>> {
         for (module, source) in self.files() {
             if line <= line_count(source) || self.modules.is_empty() {
-                return (line > 0).then_some(Place { module, line });
+                return (line > 0).then_some(SourceLine { module, line });
             }
             line -= line_count(source) + 1;
         }
@@ -132,7 +132,7 @@ mod tests {
             let parts = Parts { library: format!("#!lua name=x\n{}", text()).into(), modules };
             let (code, mut placed) = (parts.join(), 0);
             assert!(Parts::of(&code).files().eq(parts.files()), "{}", code.escape_ascii());
-            for (joined, Place { module, line }) in
+            for (joined, SourceLine { module, line }) in
                 lines(&code).zip(1..).filter_map(|(it, at)| Some((it, parts.place(at)?)))
             {
                 let source = module.map_or(&parts.library, |name| &parts.modules[name]);

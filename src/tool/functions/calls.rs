@@ -6,16 +6,16 @@ use std::collections::{HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
 
 use super::faults::{COMMANDS, ENVIRONMENT, spelt};
-use crate::commands::Flags as CommandFlags;
-use crate::scripting::lexer::{self, Token, TokenKind};
-use crate::scripting::{Flags, InspectedFunction};
+use crate::commands::Flags;
+use crate::scripting::lexer::{self, Lexeme, TokenKind};
+use crate::scripting::{InspectedFunction, ScriptFlags};
 
 /// `name`, or `owner.name`.
 type Name<'a> = (Option<&'a [u8]>, &'a [u8]);
 
 #[derive(Default)]
 pub struct Calls<'a> {
-    pub tokens: Vec<Token<'a>>,
+    pub tokens: Vec<Lexeme<'a>>,
     line_breaks: Vec<usize>,
     /// The tokens of each `function ... end`.
     bodies: Vec<Range<usize>>,
@@ -45,7 +45,7 @@ pub struct CommandCall<'a> {
 }
 
 /// `table.name`
-pub struct Field<'a> {
+pub struct FieldUse<'a> {
     pub line: u32,
     pub table: &'a str,
     pub name: &'a str,
@@ -54,7 +54,7 @@ pub struct Field<'a> {
 }
 
 /// The text of a string, without its quotes or brackets.
-fn contents<'a>(Token { kind, text, .. }: &Token<'a>) -> Option<&'a [u8]> {
+fn contents<'a>(Lexeme { kind, text, .. }: &Lexeme<'a>) -> Option<&'a [u8]> {
     let edge = match kind {
         TokenKind::QuotedString => 1,
         TokenKind::LongString => memchr::memchr(b'[', &text[1..])? + 2,
@@ -64,8 +64,8 @@ fn contents<'a>(Token { kind, text, .. }: &Token<'a>) -> Option<&'a [u8]> {
 }
 
 /// Turns `redis['call']` into `redis.call`, so that there is one spelling to look for.
-fn with_dotted_calls(tokens: Vec<Token>) -> Vec<Token> {
-    let mut dotted = Vec::<Token>::with_capacity(tokens.len());
+fn with_dotted_calls(tokens: Vec<Lexeme>) -> Vec<Lexeme> {
+    let mut dotted = Vec::<Lexeme>::with_capacity(tokens.len());
     for token in tokens {
         if let [.., owner, open, key] = &mut dotted[..]
             && (owner.kind, open.text, token.text) == (TokenKind::Word, b"[", b"]")
@@ -164,7 +164,7 @@ impl<'a> Calls<'a> {
         uses.map(|at| (self.line(at), self.first_argument(at).map(|name| String::from_utf8_lossy(name).into_owned())))
     }
 
-    pub fn fields(&self) -> impl Iterator<Item = Field<'a>> {
+    pub fn fields(&self) -> impl Iterator<Item = FieldUse<'a>> {
         self.positions_of(".").filter_map(|dot| {
             let owner = dot.checked_sub(1).filter(|at| !lexer::is_field(&self.tokens, *at))?;
             let (before, after) = (self.text(owner.wrapping_sub(1)), self.text(dot + 2));
@@ -173,7 +173,7 @@ impl<'a> Calls<'a> {
                 || !is_called && (matches!(before, b"or" | b"not") || self.text(owner.wrapping_sub(2)) == b"type");
             // An operand of arithmetic or of a comparison is used, whatever follows.
             let is_tested = is_tested && !matches!(before, b"<" | b">" | b"<=" | b">=" | b"+" | b"-" | b"*" | b"/");
-            Some(Field { line: self.line(owner), table: self.word(owner)?, name: self.word(dot + 1)?, is_tested })
+            Some(FieldUse { line: self.line(owner), table: self.word(owner)?, name: self.word(dot + 1)?, is_tested })
         })
     }
 
@@ -257,7 +257,7 @@ impl<'a> Calls<'a> {
     /// That call's command, and whether it writes.
     fn command_at(&self, at: usize) -> Option<(String, bool)> {
         let spec = COMMANDS.find(&self.command_words(at)?)?.spec;
-        Some((spelt(spec.name), spec.flags.intersects(CommandFlags::WRITE | CommandFlags::MAY_REPLICATE)))
+        Some((spelt(spec.name), spec.flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE)))
     }
 
     /// The body that the name ending at token `at` stands for.
@@ -283,7 +283,8 @@ impl<'a> Calls<'a> {
 
     /// Each `no-writes` function's literal writes, its helpers' included: the function, the line and the command.
     pub fn forbidden_writes<'f>(&self, functions: &'f [InspectedFunction]) -> Vec<(&'f str, u32, String)> {
-        let (readers, writers): (Vec<_>, Vec<_>) = functions.iter().partition(|f| f.flags.contains(Flags::NO_WRITES));
+        let (readers, writers): (Vec<_>, Vec<_>) =
+            functions.iter().partition(|f| f.flags.contains(ScriptFlags::NO_WRITES));
         let writing = writers.iter().flat_map(|f| self.bodies_on(&f.callback_lines).chain(self.handed_over(f.line)));
         let shared = self.reach(writing.collect(), &HashSet::new());
         let mut found = Vec::new();

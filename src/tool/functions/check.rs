@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use super::library::Library;
+use super::library::LibraryCode;
 use super::project::{Project, distinct};
 use crate::tool::output::{BAD, GOOD, count, say, say_json};
 
@@ -37,9 +37,9 @@ impl Check {
             notes.iter().for_each(|note| say!("{note}"));
         }
         if self.json {
-            let describe = |library: &Library| {
+            let describe = |library: &LibraryCode| {
                 let modules: Vec<_> = project.sources[&library.name].parts.modules.keys().collect();
-                let Library { name, description, functions, .. } = library;
+                let LibraryCode { name, description, functions, .. } = library;
                 json!({"name": name, "description": description, "functions": functions, "modules": modules, "sha1": library.hash()})
             };
             let libraries: Vec<_> = libraries.values().map(describe).collect();

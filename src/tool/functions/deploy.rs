@@ -14,14 +14,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::library::{Libraries, Scope, fetch, same};
-use super::plan::{Change, changes, coloured, differences};
+use super::library::{Libraries, ReleaseScope, fetch, same};
+use super::plan::{PlannedChange, changes, coloured, differences};
 use super::project::{Problem, Project, refuse};
 use super::shadow::{ShadowOptions, ShadowReport};
-use super::swap::{Swap, swap};
+use super::swap::{LibrarySwap, swap};
 use super::{backup, files, other_shards};
 use crate::scripting;
-use crate::tool::connection::{Connection, REPLY_TIME, Target, Tls};
+use crate::tool::connection::{REPLY_TIME, ServerConnection, Target, TlsFiles};
 use crate::tool::output::{GOOD, NOTICE, STRONG, count, printable, say, say_json, shell_word};
 use crate::tool::shards::is_sharded;
 use crate::tool::topology::{Topology, count_replicas, primary_of};
@@ -70,7 +70,7 @@ pub struct Deploy {
     #[command(flatten)]
     shadow: ShadowOptions,
     #[command(flatten)]
-    tls: Tls,
+    tls: TlsFiles,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -87,7 +87,7 @@ enum DeployState {
 
 /// One server's part in a deploy.
 #[derive(Serialize)]
-struct Step<'a> {
+struct ServerDeploy<'a> {
     #[serde(skip)]
     url: &'a str,
     #[serde(skip)]
@@ -99,13 +99,13 @@ struct Step<'a> {
     next: Libraries,
     server: String,
     state: DeployState,
-    changes: Vec<Change>,
+    changes: Vec<PlannedChange>,
     rollback_command: Option<String>,
 }
 
-impl Step<'_> {
-    fn changed(&self) -> Scope {
-        Scope(self.changes.iter().map(|change| change.library.clone()).collect())
+impl ServerDeploy<'_> {
+    fn changed(&self) -> ReleaseScope {
+        ReleaseScope(self.changes.iter().map(|change| change.library.clone()).collect())
     }
 
     /// The functions of the libraries that it adds or updates.
@@ -140,11 +140,11 @@ impl Deploy {
         if self.json { anstream::eprintln!("{line}") } else { say!("{line}") }
     }
 
-    fn scope(&self) -> Scope {
-        Scope(self.only.clone())
+    fn scope(&self) -> ReleaseScope {
+        ReleaseScope(self.only.clone())
     }
 
-    fn release<'a>(&'a self, steps: &mut Vec<Step<'a>>, shadow: &mut Option<ShadowReport>) -> Result<()> {
+    fn release<'a>(&'a self, steps: &mut Vec<ServerDeploy<'a>>, shadow: &mut Option<ShadowReport>) -> Result<()> {
         let files = files::find(std::slice::from_ref(&self.path))?;
         ensure!(!files.is_empty() || self.allow_removal, "there are no .lua files in {}", self.path.display());
         let (scope, Project { libraries, mut problems, sources, .. }) = (self.scope(), Project::read(&files)?);
@@ -165,7 +165,7 @@ impl Deploy {
             let releases: Vec<_> = changing().map(|step| (&step.target, &step.next)).collect();
             let report = shadow.insert(self.shadow.run(
                 &releases,
-                changing().flat_map(Step::new_functions).collect(),
+                changing().flat_map(ServerDeploy::new_functions).collect(),
                 &sources,
             )?);
             report.lines().into_iter().for_each(|line| self.tell(line));
@@ -196,7 +196,7 @@ impl Deploy {
         problem.unknown_command.as_ref().is_some_and(|name| self.urls.iter().all(|url| has(url, name).unwrap_or(false)))
     }
 
-    fn plan<'a>(&self, url: &'a str, wanted: &Libraries) -> Result<Step<'a>> {
+    fn plan<'a>(&self, url: &'a str, wanted: &Libraries) -> Result<ServerDeploy<'a>> {
         let mut target = Target::parse(url, &self.tls)?;
         let mut server = target.connect()?;
         let info = server.info("default")?;
@@ -224,10 +224,10 @@ impl Deploy {
             change.diff = Some(difference.patch(&server, &self.path.to_string_lossy()));
         }
         let state = if changes.is_empty() { DeployState::Unchanged } else { DeployState::Planned };
-        Ok(Step { url, server, target, previous, next, state, changes, rollback_command: None })
+        Ok(ServerDeploy { url, server, target, previous, next, state, changes, rollback_command: None })
     }
 
-    fn show(&self, step: &Step) {
+    fn show(&self, step: &ServerDeploy) {
         let remark = if step.changes.is_empty() { " up to date, no changes" } else { "" };
         self.tell(format!("{STRONG}{}{STRONG:#}:{remark}", step.server));
         for change in &step.changes {
@@ -236,7 +236,7 @@ impl Deploy {
         }
     }
 
-    fn permit(&self, step: &Step) -> Result<()> {
+    fn permit(&self, step: &ServerDeploy) -> Result<()> {
         let removed: Vec<_> = step.changes.iter().flat_map(|change| change.removed_functions.clone()).collect();
         let (server, names) = (&step.server, removed.join(", "));
         ensure!(
@@ -258,7 +258,7 @@ impl Deploy {
         Ok(())
     }
 
-    fn apply(&self, step: &mut Step) -> Result<()> {
+    fn apply(&self, step: &mut ServerDeploy) -> Result<()> {
         let (mut server, scope) = (step.target.connect()?, self.scope());
         let [seen, wanted] = [&step.previous, &step.next].map(|libraries| scope.select(libraries));
         // Earlier servers and their verifying take time.
@@ -276,7 +276,7 @@ impl Deploy {
         let replicas = count_replicas(&mut server)?;
         // Set beforehand: if the reply is lost, the server may have changed all the same.
         (step.state, step.rollback_command) = (DeployState::Deployed, Some(command));
-        if swap(&mut server, &scope, &seen, &wanted)? == Swap::Overtaken {
+        if swap(&mut server, &scope, &seen, &wanted)? == LibrarySwap::Overtaken {
             (step.state, step.rollback_command) = (DeployState::Planned, None);
             return Err(overtaken);
         }
@@ -287,7 +287,7 @@ impl Deploy {
         other_shards::confirm(&mut server, Duration::from_secs(self.timeout.into()), |line| self.tell(line))
     }
 
-    fn wait_for(&self, replicas: usize, server: &mut Connection) -> Result<()> {
+    fn wait_for(&self, replicas: usize, server: &mut ServerConnection) -> Result<()> {
         if replicas > 0 {
             let timeout = Duration::from_secs(self.timeout.into());
             server.link.set_read_timeout(Some(timeout + REPLY_TIME))?;
@@ -302,7 +302,7 @@ impl Deploy {
     }
 
     /// Saves a server's previous libraries, and gives the command that puts back those that change.
-    fn save(&self, step: &Step) -> Result<String> {
+    fn save(&self, step: &ServerDeploy) -> Result<String> {
         let dir = backup::save(&step.previous, &step.server, self.backup_dir.as_deref())?;
         let [dir, url] = [&*dir.to_string_lossy(), &step.target.public_url()].map(shell_word);
         let tls: String =
@@ -311,7 +311,7 @@ impl Deploy {
         Ok(format!("moonwake functions deploy {dir} {url} --only {only} --allow-removal --allow-faults{tls}"))
     }
 
-    fn verify(&self, step: &Step) -> Result<()> {
+    fn verify(&self, step: &ServerDeploy) -> Result<()> {
         let Some(line) = &self.verify else { return Ok(()) };
         let others = other_shards::of(&mut step.target.connect()?)?;
         let others =
@@ -338,16 +338,16 @@ impl Deploy {
     }
 
     /// Undoes the deployed steps, last first, and says where that leaves things.
-    fn roll_back(&self, steps: &mut [Step]) -> String {
+    fn roll_back(&self, steps: &mut [ServerDeploy]) -> String {
         let mut stuck = Vec::new();
         for step in steps.iter_mut().rev().filter(|step| step.state == DeployState::Deployed) {
             let (server, command) = (&step.server, step.rollback_command.as_deref().unwrap_or_default());
             step.state = match self.undo(step) {
-                Ok(Swap::Done) => {
+                Ok(LibrarySwap::Done) => {
                     self.tell(format!("{NOTICE}Rolled back{NOTICE:#} {server}."));
                     DeployState::RolledBack
                 }
-                Ok(Swap::Overtaken) => {
+                Ok(LibrarySwap::Overtaken) => {
                     stuck.push(format!(
                         "{server} was NOT rolled back, as that would erase a later deploy: to do so anyway, run {command}"
                     ));
@@ -363,15 +363,15 @@ impl Deploy {
     }
 
     /// Puts back the libraries that the step changed, if they are all still as it left them.
-    fn undo(&self, step: &Step) -> Result<Swap> {
+    fn undo(&self, step: &ServerDeploy) -> Result<LibrarySwap> {
         let (mut server, scope) = (step.target.connect()?, step.changed());
         let [previous, deployed] = [&step.previous, &step.next].map(|libraries| scope.select(libraries));
         if same(&scope.select(&fetch(&mut server)?), &previous) {
-            return Ok(Swap::Done);
+            return Ok(LibrarySwap::Done);
         }
         let replicas = count_replicas(&mut server)?;
         let outcome = swap(&mut server, &scope, &deployed, &previous)?;
-        if outcome == Swap::Done {
+        if outcome == LibrarySwap::Done {
             // Replicas that are slow to confirm still get the change, so only the primary's state decides.
             let _ = self.wait_for(replicas, &mut server);
         }

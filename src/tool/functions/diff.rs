@@ -7,10 +7,10 @@ use anyhow::{Result, anyhow};
 use serde::Serialize;
 
 use super::files;
-use super::library::{Libraries, Library, fetch};
+use super::library::{Libraries, LibraryCode, fetch};
 use super::plan::{Difference, coloured, differences};
 use super::project::Project;
-use crate::tool::connection::{Target, Tls};
+use crate::tool::connection::{Target, TlsFiles};
 use crate::tool::output::{BAD, GOOD, NOTICE, STRONG, printable, say, say_json};
 use crate::tool::shards::shards_around;
 use crate::tool::topology::Topology;
@@ -37,7 +37,7 @@ pub struct Diff {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    tls: Tls,
+    tls: TlsFiles,
 }
 
 /// A place that holds libraries, by its name.
@@ -126,7 +126,8 @@ impl Diff {
 impl Drift {
     fn new(difference: &Difference, reference: &str, other: &str) -> Self {
         let &Difference { name, old, new } = difference;
-        let version = |library: &Library| Version { sha1: library.hash(), description: library.description.clone() };
+        let version =
+            |library: &LibraryCode| Version { sha1: library.hash(), description: library.description.clone() };
         let diff = old.and(new).map(|_| difference.patch(reference, other));
         let kind = match (old, new) {
             (None, _) => "extra",

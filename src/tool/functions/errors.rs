@@ -10,10 +10,10 @@ use walkdir::WalkDir;
 use super::bundle::Parts;
 use super::calls::Calls;
 use super::files;
-use super::library::{Library, fetch, home_of};
+use super::library::{LibraryCode, fetch, home_of};
 use super::modules::{Sources, find_module};
-use crate::scripting::{Header, inspect_library};
-use crate::tool::connection::{Connection, Record};
+use crate::scripting::{LibraryHeader, inspect_library};
+use crate::tool::connection::{MapReply, ServerConnection};
 use crate::tool::output::{FAINT, printable};
 
 /// How far a library's file is looked for, below the current folder.
@@ -22,7 +22,7 @@ const SEARCH_ENTRIES: usize = 5000;
 const LONGEST_SOURCE: usize = 160;
 
 /// An entry of `FUNCTION ERRORS`.
-pub struct KeptError {
+pub struct ListedError {
     pub function: String,
     pub message: Vec<u8>,
     pub is_crash: bool,
@@ -32,9 +32,9 @@ pub struct KeptError {
     pub lines: Vec<u32>,
 }
 
-pub fn errors_in(reply: Vec<Record>) -> Result<Vec<KeptError>> {
-    let parse = |mut entry: Record| {
-        Ok(KeptError {
+pub fn errors_in(reply: Vec<MapReply>) -> Result<Vec<ListedError>> {
+    let parse = |mut entry: MapReply| {
+        Ok(ListedError {
             function: entry.take("function")?,
             message: entry.take("error")?,
             is_crash: entry.take("crashed")?,
@@ -54,7 +54,7 @@ pub fn without_places(error: &str) -> String {
 }
 
 /// Where `function` has just raised this error. Nothing if it returned it.
-pub fn traceback_of(server: &mut Connection, function: &str, error: &[u8]) -> Vec<Frame> {
+pub fn traceback_of(server: &mut ServerConnection, function: &str, error: &[u8]) -> Vec<Frame> {
     let text = String::from_utf8_lossy(error);
     let Some((_, named)) = text.rsplit_once(", on @") else { return Vec::new() };
     let kept = server.ask(redis::cmd("FUNCTION").arg("ERRORS").arg(function)).and_then(errors_in).unwrap_or_default();
@@ -95,7 +95,7 @@ impl fmt::Display for Frame {
 
 impl Sources {
     /// For a server's library. Its file is the one below the current folder that has its name, if there is one.
-    pub fn of_loaded(library: &Library) -> Self {
+    pub fn of_loaded(library: &LibraryCode) -> Self {
         let parts = Parts::of(&library.code);
         let is_skipped = |name: &str| name.starts_with('.') || ["node_modules", "target"].contains(&name);
         let entries = WalkDir::new(".").max_depth(SEARCH_DEPTH).sort_by_file_name().into_iter();
@@ -107,8 +107,9 @@ impl Sources {
             .filter(|entry| entry.file_type().is_file())
             .map(walkdir::DirEntry::into_path);
         let namesakes = paths.filter(|path| files::is_lua(path)).filter_map(|path| {
-            let source =
-                files::read(&path).ok().filter(|it| Header::parse(it).is_ok_and(|it| it.name == library.name))?;
+            let source = files::read(&path)
+                .ok()
+                .filter(|it| LibraryHeader::parse(it).is_ok_and(|it| it.name == library.name))?;
             Some((
                 files::comparable(&source) != files::comparable(&parts.library),
                 path.strip_prefix(".").ok()?.to_owned(),
@@ -121,7 +122,7 @@ impl Sources {
     }
 
     /// The same, for the library that has this function, if this user may see it.
-    pub fn on_server(server: &mut Connection, function: &str) -> Option<Self> {
+    pub fn on_server(server: &mut ServerConnection, function: &str) -> Option<Self> {
         home_of(&fetch(server).ok()?, function).map(Self::of_loaded)
     }
 

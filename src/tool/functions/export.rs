@@ -8,8 +8,8 @@ use anyhow::{Result, bail};
 
 use super::bundle::{Parts, module_path};
 use super::files;
-use super::library::{Libraries, Library, fetch};
-use crate::tool::connection::{Target, Tls};
+use super::library::{Libraries, LibraryCode, fetch};
+use crate::tool::connection::{Target, TlsFiles};
 use crate::tool::output::{count, printable, say, say_json};
 
 /// Write a server's libraries as NAME.lua files, with their modules
@@ -27,7 +27,7 @@ pub struct Export {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    tls: Tls,
+    tls: TlsFiles,
 }
 
 type Files = BTreeMap<PathBuf, Vec<u8>>;
@@ -77,7 +77,7 @@ fn lay_out(libraries: &Libraries, dir: &Path) -> Files {
 }
 
 /// None if two of its files would share a path.
-fn unpack(library: &Library, parts: &Parts, dir: &Path) -> Option<Files> {
+fn unpack(library: &LibraryCode, parts: &Parts, dir: &Path) -> Option<Files> {
     let own = if parts.modules.is_empty() { &library.code } else { &parts.library };
     let mut files = Files::from([(dir.join(library.file_name()), own.clone())]);
     for (name, code) in &parts.modules {

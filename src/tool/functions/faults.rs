@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use super::calls::{Calls, CommandCall};
-use crate::commands::{Arity, Flags as CommandFlags};
-use crate::engine::Table;
+use crate::commands::{Arity, Flags};
+use crate::engine::CommandTable;
 use crate::protocol::Error;
-use crate::scripting::{Environment, Flags, GlobalUse, Globals, InspectedFunction, environment, inspect_globals};
+use crate::scripting::{Environment, GlobalUse, Globals, InspectedFunction, ScriptFlags, environment, inspect_globals};
 
-pub static COMMANDS: LazyLock<Table> = LazyLock::new(|| Table::new(crate::server::commands()));
+pub static COMMANDS: LazyLock<CommandTable> = LazyLock::new(|| CommandTable::new(crate::server::commands()));
 pub static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(environment);
 
 /// Commands that end in pairs, with the number of words before those.
@@ -98,7 +98,7 @@ fn bad_command(CommandCall { line, words, count, is_open, .. }: CommandCall) -> 
         return Some(Fault { line, message, unknown_command: Some(name) });
     };
     let (spec, name) = (entry.spec, spelt(entry.spec.name));
-    if spec.flags.contains(CommandFlags::NO_SCRIPT) {
+    if spec.flags.contains(Flags::NO_SCRIPT) {
         return Some(fault(line, format!("{name} is not allowed in a function")));
     }
     let is_unpaired = IN_PAIRS.iter().any(|(name, before)| *name == spec.name && count % 2 != before % 2);
@@ -136,7 +136,7 @@ pub fn explain_refusal(refusal: &Error) -> String {
             format!("{cause}: the first line must be #!lua name=NAME")
         }
         _ if cause.contains("unknown flag") => {
-            format!("{cause}: the flags are {}", Flags::all().names().collect::<Vec<_>>().join(", "))
+            format!("{cause}: the flags are {}", ScriptFlags::all().names().collect::<Vec<_>>().join(", "))
         }
         _ => cause.to_owned(),
     }

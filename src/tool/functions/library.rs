@@ -7,11 +7,11 @@ use sha1::{Digest, Sha1};
 
 use super::files::comparable;
 use crate::rdb::payload::dump_libraries;
-use crate::scripting::Header;
-use crate::tool::connection::{Connection, Record};
+use crate::scripting::LibraryHeader;
+use crate::tool::connection::{MapReply, ServerConnection};
 
 #[derive(Clone)]
-pub struct Library {
+pub struct LibraryCode {
     pub name: String,
     pub description: Option<String>,
     pub functions: Vec<String>,
@@ -19,11 +19,11 @@ pub struct Library {
 }
 
 /// By name.
-pub type Libraries = BTreeMap<String, Library>;
+pub type Libraries = BTreeMap<String, LibraryCode>;
 
-impl Library {
+impl LibraryCode {
     pub fn new(code: Vec<u8>, mut functions: Vec<String>) -> Result<Self, crate::protocol::Error> {
-        let Header { name, description } = Header::parse(&code)?;
+        let LibraryHeader { name, description } = LibraryHeader::parse(&code)?;
         let description = description.map(|text| String::from_utf8_lossy(&text).into_owned());
         functions.sort();
         Ok(Self { name, description, functions, code })
@@ -45,9 +45,9 @@ impl Library {
 
 /// Which of a server's libraries a release is about: those named, or all if none is.
 #[derive(Clone, Default)]
-pub struct Scope(pub Vec<String>);
+pub struct ReleaseScope(pub Vec<String>);
 
-impl Scope {
+impl ReleaseScope {
     pub fn covers(&self, library: &str) -> bool {
         self.0.is_empty() || self.0.iter().any(|name| name == library)
     }
@@ -69,17 +69,17 @@ impl Scope {
 }
 
 /// The library of a function, named as `FCALL` takes it.
-pub fn home_of<'a>(libraries: &'a Libraries, function: &str) -> Option<&'a Library> {
+pub fn home_of<'a>(libraries: &'a Libraries, function: &str) -> Option<&'a LibraryCode> {
     let function = function.rsplit('.').next()?;
     libraries.values().find(|library| library.functions.iter().any(|name| name.eq_ignore_ascii_case(function)))
 }
 
 pub fn same(left: &Libraries, right: &Libraries) -> bool {
-    left.values().map(Library::comparable).eq(right.values().map(Library::comparable))
+    left.values().map(LibraryCode::comparable).eq(right.values().map(LibraryCode::comparable))
 }
 
 /// As `FUNCTION DUMP` would give them.
-pub fn payload<'a>(libraries: impl Iterator<Item = &'a Library>) -> Vec<u8> {
+pub fn payload<'a>(libraries: impl Iterator<Item = &'a LibraryCode>) -> Vec<u8> {
     dump_libraries(libraries.map(|library| &library.code))
 }
 
@@ -87,17 +87,17 @@ pub fn list_command() -> redis::Cmd {
     redis::cmd("FUNCTION").arg("LIST").arg("WITHCODE").clone()
 }
 
-pub fn fetch(server: &mut Connection) -> Result<Libraries> {
+pub fn fetch(server: &mut ServerConnection) -> Result<Libraries> {
     let listed = server.ask(&list_command())?;
     from_list(listed).with_context(|| format!("{} lists a library that cannot be read", server.target))
 }
 
 /// Reads the reply to [`list_command`].
-pub fn from_list(listed: Vec<Record>) -> Result<Libraries> {
-    let parse = |mut library: Record| {
-        let functions: Vec<Record> = library.take("functions")?;
+pub fn from_list(listed: Vec<MapReply>) -> Result<Libraries> {
+    let parse = |mut library: MapReply| {
+        let functions: Vec<MapReply> = library.take("functions")?;
         let names = functions.into_iter().map(|mut function| function.take("name")).collect::<Result<_>>()?;
-        let library = Library::new(library.take("library_code")?, names).map_err(|error| anyhow!("{error}"))?;
+        let library = LibraryCode::new(library.take("library_code")?, names).map_err(|error| anyhow!("{error}"))?;
         Ok((library.name.clone(), library))
     };
     listed.into_iter().map(parse).collect()

@@ -18,7 +18,7 @@ pub struct Sources {
 }
 
 /// Why a library cannot be bundled.
-pub struct Obstacle {
+pub struct BundleFault {
     pub file: PathBuf,
     pub line: u32,
     pub message: String,
@@ -52,7 +52,7 @@ impl Sources {
         Self { file: file.into(), parts: Parts { library, modules: BTreeMap::new() }, module_files: BTreeMap::new() }
     }
 
-    pub fn gather(file: &Path, library: Vec<u8>) -> (Self, Vec<Obstacle>) {
+    pub fn gather(file: &Path, library: Vec<u8>) -> (Self, Vec<BundleFault>) {
         let (mut sources, mut obstacles) = (Self::alone(file, library.clone()), Vec::new());
         if memchr::memmem::find(&library, b"require").is_some() {
             sources.follow(file, &library, &mut Vec::new(), &mut obstacles);
@@ -61,8 +61,8 @@ impl Sources {
     }
 
     /// `chain` holds the modules that led to `file`.
-    fn follow(&mut self, file: &Path, source: &[u8], chain: &mut Vec<String>, obstacles: &mut Vec<Obstacle>) {
-        let obstacle = |line, message| Obstacle { file: file.into(), line, message };
+    fn follow(&mut self, file: &Path, source: &[u8], chain: &mut Vec<String>, obstacles: &mut Vec<BundleFault>) {
+        let obstacle = |line, message| BundleFault { file: file.into(), line, message };
         // Compiled alone, a stray `end` is a fault of this file and cannot close the bundle's function.
         let globals = inspect_globals(source)
             .inspect_err(|(line, error)| obstacles.push(obstacle(*line, super::faults::explain_refusal(error))));

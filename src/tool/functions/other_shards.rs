@@ -5,20 +5,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::library::{fetch, same};
-use crate::tool::connection::Connection;
+use crate::tool::connection::ServerConnection;
 use crate::tool::output::{GOOD, NOTICE, count, printable};
 use crate::tool::shards::{Shard, is_sharded, shards};
 use crate::tool::topology::Topology;
 
 /// None unless the server is in a cluster of shards.
-pub fn of(server: &mut Connection) -> Result<Vec<Shard>> {
+pub fn of(server: &mut ServerConnection) -> Result<Vec<Shard>> {
     let info = server.info("default")?;
     let all = if is_sharded(&info) { shards(server)? } else { Vec::new() };
     Ok(all.into_iter().filter(|shard| Some(&*shard.name) != info.text("shard_name")).collect())
 }
 
 /// Waits until each has the server's libraries, replicas included. One that is down gets them when it is back.
-pub fn confirm(server: &mut Connection, timeout: Duration, tell: impl Fn(String)) -> Result<()> {
+pub fn confirm(server: &mut ServerConnection, timeout: Duration, tell: impl Fn(String)) -> Result<()> {
     let deadline = Instant::now() + timeout;
     for shard in of(server)? {
         let name = printable(&shard.name);

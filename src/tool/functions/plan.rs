@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::bundle::{Parts, module_path};
 use super::files::comparable;
-use super::library::{Libraries, Library};
+use super::library::{Libraries, LibraryCode};
 use crate::tool::output::{BAD, GOOD, NOTICE, printable};
 
 /// After this, a diff is correct but not the shortest.
@@ -17,8 +17,8 @@ const DIFF_TIME: Duration = Duration::from_secs(2);
 /// One library that is not the same on both sides.
 pub struct Difference<'a> {
     pub name: &'a str,
-    pub old: Option<&'a Library>,
-    pub new: Option<&'a Library>,
+    pub old: Option<&'a LibraryCode>,
+    pub new: Option<&'a LibraryCode>,
 }
 
 impl Difference<'_> {
@@ -56,12 +56,12 @@ pub fn coloured(patch: &str) -> impl Iterator<Item = String> {
 pub fn differences<'a>(old: &'a Libraries, new: &'a Libraries) -> Vec<Difference<'a>> {
     let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
     let all = names.into_iter().map(|name| Difference { name, old: old.get(name), new: new.get(name) });
-    all.filter(|pair| pair.old.map(Library::comparable) != pair.new.map(Library::comparable)).collect()
+    all.filter(|pair| pair.old.map(LibraryCode::comparable) != pair.new.map(LibraryCode::comparable)).collect()
 }
 
 /// What a deploy does to one library.
 #[derive(Serialize)]
-pub struct Change {
+pub struct PlannedChange {
     pub library: String,
     /// `add`, `update` or `remove`.
     pub action: &'static str,
@@ -75,7 +75,7 @@ pub struct Change {
     pub diff: Option<String>,
 }
 
-impl fmt::Display for Change {
+impl fmt::Display for PlannedChange {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let style = match self.action {
             "add" => GOOD,
@@ -93,10 +93,10 @@ impl fmt::Display for Change {
     }
 }
 
-pub fn changes(old: &Libraries, new: &Libraries) -> Vec<Change> {
+pub fn changes(old: &Libraries, new: &Libraries) -> Vec<PlannedChange> {
     let [old_homes, new_homes] = [old, new].map(homes);
     let change = |Difference { name, old, new }| {
-        let away = |library: Option<&Library>, homes: &HashMap<String, &str>| -> Vec<String> {
+        let away = |library: Option<&LibraryCode>, homes: &HashMap<String, &str>| -> Vec<String> {
             let functions = library.iter().flat_map(|library| &library.functions);
             functions.filter(|function| homes.get(&function.to_lowercase()) != Some(&name)).cloned().collect()
         };
@@ -107,7 +107,7 @@ pub fn changes(old: &Libraries, new: &Libraries) -> Vec<Change> {
             (_, None) => "remove",
             _ => "update",
         };
-        Change {
+        PlannedChange {
             library: name.to_owned(),
             action,
             added_functions: away(new, &old_homes),

@@ -10,8 +10,8 @@ use serde::Serialize;
 use super::calls::Calls;
 use super::faults::{self, Fault, explain_refusal};
 use super::files::{self, FileKind};
-use super::library::{Libraries, Library};
-use super::modules::{Obstacle, Sources};
+use super::library::{Libraries, LibraryCode};
+use super::modules::{BundleFault, Sources};
 use crate::scripting::{Extension, inspect_globals, inspect_library};
 use crate::tool::output::{STRONG, count, printable};
 
@@ -144,7 +144,7 @@ impl Project {
         Ok(problems)
     }
 
-    fn add(&mut self, (mut sources, obstacles): (Sources, Vec<Obstacle>)) {
+    fn add(&mut self, (mut sources, obstacles): (Sources, Vec<BundleFault>)) {
         self.required.extend(sources.module_files.values().cloned());
         if !obstacles.is_empty() {
             // As it stands it may still load, if it requires only inside functions.
@@ -157,7 +157,7 @@ impl Project {
         let refused = |line, message| Problem::new(place(line).0, place(line).1, message, true);
 
         let is_refused = inspection.refusal.is_some();
-        let blocked = |Obstacle { file, line, message }| Problem::new(&file, line, message, is_refused);
+        let blocked = |BundleFault { file, line, message }| Problem::new(&file, line, message, is_refused);
         let mut problems: Vec<_> = obstacles.into_iter().map(blocked).collect();
         if problems.is_empty() {
             problems.extend(inspection.refusal.iter().map(|(line, error)| refused(*line, explain_refusal(error))));
@@ -174,7 +174,7 @@ impl Project {
         });
 
         let names = inspection.functions.iter().map(|function| function.name.clone()).collect();
-        let library = Library::new(code, names).ok();
+        let library = LibraryCode::new(code, names).ok();
         if let Some(library) = &library {
             // Servers tell libraries apart by case, but not functions.
             let functions =

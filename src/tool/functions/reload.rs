@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::files;
-use super::library::{Libraries, Scope, fetch};
+use super::library::{Libraries, ReleaseScope, fetch};
 use super::plan::changes;
 use super::project::Project;
-use super::swap::{Swap, swap};
-use super::watch::Watch;
+use super::swap::{LibrarySwap, swap};
+use super::watch::FileWatch;
 use crate::tool::connection::Target;
 use crate::tool::output::{BAD, GOOD, printable, say};
 use crate::tool::topology::count_replicas;
@@ -18,7 +18,7 @@ const REPLICA_MILLIS: u64 = 2000;
 
 pub struct Reloader {
     paths: Vec<PathBuf>,
-    watch: Watch,
+    watch: FileWatch,
     /// What the files held when they last had no fault.
     pub libraries: Libraries,
 }
@@ -26,7 +26,7 @@ pub struct Reloader {
 impl Reloader {
     /// Reads nothing yet.
     pub fn new(paths: &[PathBuf]) -> Self {
-        Self { paths: paths.into(), watch: Watch::new(paths), libraries: Libraries::new() }
+        Self { paths: paths.into(), watch: FileWatch::new(paths), libraries: Libraries::new() }
     }
 
     /// Fails if the files have faults, after printing them.
@@ -38,13 +38,16 @@ impl Reloader {
 
     /// Gives the server these libraries in place of those that it was given before. Its others stay.
     pub fn load(&mut self, libraries: Libraries, target: &Target) -> Result<Vec<String>> {
-        let scope = Scope(self.libraries.keys().chain(libraries.keys()).cloned().collect());
+        let scope = ReleaseScope(self.libraries.keys().chain(libraries.keys()).cloned().collect());
         if scope.0.is_empty() {
             return Ok(Vec::new());
         }
         let mut server = target.connect()?;
         let live = scope.select(&fetch(&mut server)?);
-        ensure!(swap(&mut server, &scope, &live, &libraries)? == Swap::Done, "something else is loading libraries");
+        ensure!(
+            swap(&mut server, &scope, &live, &libraries)? == LibrarySwap::Done,
+            "something else is loading libraries"
+        );
         self.libraries = libraries;
         // A replica that has been stopped on purpose is no reason to fail.
         let replicas = count_replicas(&mut server)?;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::errors::Frame;
 use super::library::{Libraries, home_of, payload};
 use super::modules::Sources;
-use crate::tool::connection::{Connection, Record, Target};
+use crate::tool::connection::{MapReply, ServerConnection, Target};
 use crate::tool::output::{BAD, Cell, GOOD, NOTICE, STRONG, count, duration, plain, printable, table};
 use crate::tool::topology::Topology;
 
@@ -35,7 +35,7 @@ pub struct ShadowOptions {
 /// What all the servers found.
 #[derive(Default, Serialize)]
 pub struct ShadowReport {
-    functions: BTreeMap<String, Findings>,
+    functions: BTreeMap<String, ShadowFindings>,
     /// The functions of changed libraries that saw no call.
     not_called: Vec<String>,
     /// Why some replicas took no part.
@@ -43,18 +43,18 @@ pub struct ShadowReport {
 }
 
 #[derive(Default, Serialize)]
-struct Findings {
+struct ShadowFindings {
     compared: u64,
     differences: u64,
     errors: u64,
     /// For all the calls compared.
     live_usec: f64,
     new_usec: f64,
-    examples: Vec<Example>,
+    examples: Vec<ShownExample>,
 }
 
 #[derive(Serialize)]
-struct Example {
+struct ShownExample {
     server: String,
     /// `difference` or `error`.
     kind: String,
@@ -96,7 +96,7 @@ impl ShadowOptions {
             shadows.iter_mut().for_each(|(server, ..)| drop(server.info("server")));
         }
         for (mut server, is_primary, libraries) in shadows {
-            let found: Result<Vec<Record>> = server.ask(redis::cmd("FUNCTION").arg("SHADOW").arg("STOP"));
+            let found: Result<Vec<MapReply>> = server.ask(redis::cmd("FUNCTION").arg("SHADOW").arg("STOP"));
             for mut findings in report.tolerate(found, is_primary)?.unwrap_or_default() {
                 let function: String = findings.take("function")?;
                 let sources = home_of(libraries, &function).and_then(|library| sources.get(&library.name));
@@ -113,7 +113,7 @@ impl ShadowOptions {
         Ok(report)
     }
 
-    fn start(&self, target: &Target, payload: &[u8], time: Duration) -> Result<Connection> {
+    fn start(&self, target: &Target, payload: &[u8], time: Duration) -> Result<ServerConnection> {
         let (mut server, millis) = (target.connect()?, time.as_millis() as u64);
         let started = redis::cmd("FUNCTION")
             .arg("SHADOW")
@@ -130,7 +130,7 @@ impl ShadowOptions {
 
     /// Whether the release may go on.
     pub fn judge(&self, report: &ShadowReport) -> Result<()> {
-        let total = |figure: fn(&Findings) -> u64| report.functions.values().map(figure).sum::<u64>() as usize;
+        let total = |figure: fn(&ShadowFindings) -> u64| report.functions.values().map(figure).sum::<u64>() as usize;
         let [errors, differences] = [total(|it| it.errors), total(|it| it.differences)];
         ensure!(errors == 0, "the new code failed on {}, so nothing was changed", count(errors, "call", "calls"));
         ensure!(
@@ -160,7 +160,12 @@ impl ShadowReport {
         for findings in self.functions.values() {
             for kind in ["error", "difference"] {
                 lines.extend(
-                    findings.examples.iter().filter(|it| it.kind == kind).take(EXAMPLES_SHOWN).flat_map(Example::lines),
+                    findings
+                        .examples
+                        .iter()
+                        .filter(|it| it.kind == kind)
+                        .take(EXAMPLES_SHOWN)
+                        .flat_map(ShownExample::lines),
                 );
             }
         }
@@ -177,7 +182,7 @@ impl ShadowReport {
     }
 }
 
-fn row((name, findings): (&String, &Findings)) -> Vec<Cell> {
+fn row((name, findings): (&String, &ShadowFindings)) -> Vec<Cell> {
     let unwelcome = |count: u64| (count.to_string(), if count > 0 { BAD } else { GOOD });
     let mean = |usec: f64| plain(Some(duration(usec * 1000.0 / findings.compared as f64)));
     let (name, compared) = (plain(Some(printable(name))), plain(Some(findings.compared.to_string())));
@@ -191,16 +196,16 @@ fn row((name, findings): (&String, &Findings)) -> Vec<Cell> {
     ]
 }
 
-impl Findings {
-    fn add(&mut self, function: &str, mut found: Record, server: &Target, sources: Option<&Sources>) -> Result<()> {
+impl ShadowFindings {
+    fn add(&mut self, function: &str, mut found: MapReply, server: &Target, sources: Option<&Sources>) -> Result<()> {
         self.compared += found.take::<u64>("compared")?;
         self.differences += found.take::<u64>("differences")?;
         self.errors += found.take::<u64>("errors")?;
         self.live_usec += found.take::<f64>("live_nsec")? / 1000.0;
         self.new_usec += found.take::<f64>("new_nsec")? / 1000.0;
-        for mut example in found.take::<Vec<Record>>("examples")? {
+        for mut example in found.take::<Vec<MapReply>>("examples")? {
             let lines: Vec<u32> = example.take("traceback")?;
-            self.examples.push(Example {
+            self.examples.push(ShownExample {
                 server: server.to_string(),
                 kind: example.take("kind")?,
                 call: example.take("call")?,
@@ -215,7 +220,7 @@ impl Findings {
     }
 }
 
-impl Example {
+impl ShownExample {
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![format!("{STRONG}{}{STRONG:#}", printable(&self.call))];
         if self.live_reply != self.new_reply || self.live_writes == self.new_writes {

@@ -7,12 +7,12 @@ use std::time::{Duration, SystemTime};
 
 use super::files;
 
-/// How often to call [`Watch::has_changed`].
+/// How often to call [`FileWatch::has_changed`].
 pub const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 type Stamps = Vec<(PathBuf, Option<(SystemTime, u64)>)>;
 
-pub struct Watch {
+pub struct FileWatch {
     paths: Vec<PathBuf>,
     /// Files that may lie outside the paths, or not exist yet.
     modules: Vec<PathBuf>,
@@ -26,7 +26,7 @@ fn stamp(path: PathBuf) -> (PathBuf, Option<(SystemTime, u64)>) {
     (path, found)
 }
 
-impl Watch {
+impl FileWatch {
     /// Make it before the files are first read.
     pub fn new(paths: &[PathBuf]) -> Self {
         let mut watch = Self { paths: paths.into(), modules: Vec::new(), read: Vec::new(), seen: Vec::new() };

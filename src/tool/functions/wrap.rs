@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use super::calls::Calls;
 use super::files;
 use super::project::Project;
-use crate::scripting::{Flags, Header, Program};
+use crate::scripting::{LibraryHeader, Program, ScriptFlags};
 use crate::tool::output::NOTICE;
 
 /// Turn EVAL scripts into a library, and print it
@@ -39,7 +39,7 @@ const EVAL_ONLY: [(&str, &str); 3] =
 impl Wrap {
     pub fn run(self) -> Result<ExitCode> {
         let first_line = format!("#!lua name={}\n", self.name);
-        let is_valid = Header::parse(first_line.as_bytes()).is_ok_and(|header| header.name == self.name);
+        let is_valid = LibraryHeader::parse(first_line.as_bytes()).is_ok_and(|header| header.name == self.name);
         ensure!(is_valid, "a library's name has only letters, digits and underscores, unlike {:?}", self.name);
         let paths = files::find(&self.scripts)?;
         ensure!(!paths.is_empty(), "there are no .lua files in {}", self.scripts[0].display());
@@ -51,8 +51,8 @@ impl Wrap {
             if let Some(other) = origins.insert(name.to_lowercase(), path) {
                 bail!("{} and {} would both become function {name}: rename one", other.display(), path.display());
             }
-            let function =
-                Function::new(&name, &files::read(path)?).map_err(|error| anyhow!("{}: {error}", path.display()))?;
+            let function = WrappedScript::new(&name, &files::read(path)?)
+                .map_err(|error| anyhow!("{}: {error}", path.display()))?;
             function.check(&first_line, path)?;
             library.extend(function.code);
         }
@@ -61,22 +61,22 @@ impl Wrap {
     }
 }
 
-struct Function {
+struct WrappedScript {
     code: Vec<u8>,
     /// The lines of `code` before the script's first.
     lead: u32,
     script_lines: u32,
 }
 
-impl Function {
+impl WrappedScript {
     fn new(name: &str, script: &[u8]) -> Result<Self> {
         ensure!(!script.starts_with(b"#!lua name="), "this is a library already");
         let mut flags = Program::script(script).map_err(|error| anyhow!("{error}"))?.flags;
         let calls = Calls::in_source(script);
-        if flags.contains(Flags::UNDECLARED) {
+        if flags.contains(ScriptFlags::UNDECLARED) {
             // Such a script may touch any slot, and runs on a replica as long as it does not write.
-            flags = Flags::ALLOW_CROSS_SLOT_KEYS;
-            flags.set(Flags::NO_WRITES, calls.surely_only_reads());
+            flags = ScriptFlags::ALLOW_CROSS_SLOT_KEYS;
+            flags.set(ScriptFlags::NO_WRITES, calls.surely_only_reads());
         }
         let all = || 0..calls.tokens.len();
         let through_globals = |at| {

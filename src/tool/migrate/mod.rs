@@ -11,7 +11,7 @@ use std::process::ExitCode;
 /// Move in from Redis or Valkey: check, verify and switch
 #[derive(clap::Subcommand)]
 pub enum Migrate {
-    Check(check::Check),
+    Check(check::MigrateCheck),
     Verify(verify::Verify),
     Switch(switch::Switch),
 }

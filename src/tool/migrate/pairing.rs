@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::stream;
 use crate::cluster::SlotSet;
-use crate::tool::connection::{Connection, Fields, Target};
+use crate::tool::connection::{Fields, ServerConnection, Target};
 use crate::tool::shards::{Shard, shards};
 use crate::tool::topology::replicas_of;
 
@@ -47,7 +47,7 @@ pub fn pairings(source: &Target, target: &Target) -> Result<Vec<Pairing>> {
 }
 
 /// The shards that have slots. Outside a cluster, and in one of a single shard, the server itself stands for all.
-fn parts(server: &mut Connection) -> Result<Vec<Shard>> {
+fn parts(server: &mut ServerConnection) -> Result<Vec<Shard>> {
     let mut parts = if server.info("default")?.is_cluster() { shards(server)? } else { Vec::new() };
     let is_alone = parts.iter().all(|shard| shard.slots == SlotSet::ALL);
     if is_alone {
@@ -67,13 +67,13 @@ fn follower(primary: &Fields, given: &Target) -> Option<Target> {
 }
 
 /// Whether Redis Cluster is moving one of the primary's slots, whose keys are then on two shards.
-pub fn is_resharding(primary: &mut Connection) -> Result<bool> {
+pub fn is_resharding(primary: &mut ServerConnection) -> Result<bool> {
     let nodes: String = primary.ask(redis::cmd("CLUSTER").arg("NODES"))?;
     Ok(nodes.contains("->-") || nodes.contains("-<-"))
 }
 
 /// The slots that a follower will claim when it takes over.
-pub fn claimed_slots(follower: &mut Connection) -> Result<SlotSet> {
+pub fn claimed_slots(follower: &mut ServerConnection) -> Result<SlotSet> {
     let setting: Vec<String> = follower.ask(redis::cmd("CONFIG").arg("GET").arg("shard-slots"))?;
     setting.get(1).filter(|slots| !slots.is_empty()).map_or(Ok(SlotSet::ALL), |slots| Ok(slots.parse()?))
 }

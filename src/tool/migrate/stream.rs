@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::tool::connection::{Connection, Fields};
+use crate::tool::connection::{Fields, ServerConnection};
 
 /// A replica that applies nothing for this long is not waited for.
 const STALL_TIME: Duration = Duration::from_secs(15);
@@ -20,7 +20,7 @@ pub fn is_shared(left: &Fields, right: &Fields) -> bool {
 }
 
 /// Waits until the server has applied the stream up to `goal`.
-pub fn wait_for(server: &mut Connection, goal: u64) -> Result<()> {
+pub fn wait_for(server: &mut ServerConnection, goal: u64) -> Result<()> {
     let (mut reached, mut since) = (None, Instant::now());
     loop {
         match offset(&server.info("replication")?) {

@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::tool::connection::{Fields, Target};
-use crate::tool::functions::errors::{Frame, KeptError, errors_in};
+use crate::tool::functions::errors::{Frame, ListedError, errors_in};
 use crate::tool::functions::{Libraries, Sources, fetch, home_of};
-use crate::tool::topology::{Member, connect_to_member};
+use crate::tool::topology::{TopologyMember, connect_to_member};
 
 #[derive(Serialize)]
 pub struct LatestError {
@@ -22,7 +22,7 @@ pub struct LatestError {
 }
 
 /// Nothing comes from a server that will not tell this user.
-pub fn latest(members: &[Member]) -> Vec<LatestError> {
+pub fn latest(members: &[TopologyMember]) -> Vec<LatestError> {
     let has_errors = |info: &Fields| info.records("fnstat_").any(|(_, it)| it.number("errors") > Some(0u64));
     let members = members.iter().filter(|member| member.info.as_ref().is_ok_and(has_errors));
     let mut errors: Vec<_> = members.flat_map(|member| kept_by(&member.target).unwrap_or_default()).collect();
@@ -36,7 +36,7 @@ fn kept_by(target: &Target) -> Result<Vec<LatestError>> {
     let libraries =
         if kept.iter().any(|error| error.is_crash) { fetch(&mut server).unwrap_or_default() } else { Libraries::new() };
     let mut sources = HashMap::new();
-    let describe = |error: KeptError| {
+    let describe = |error: ListedError| {
         let sources = sources
             .entry(error.function.clone())
             .or_insert_with(|| home_of(&libraries, &error.function).map(Sources::of_loaded));

@@ -13,10 +13,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use report::Report;
-use survey::Survey;
+use report::StatusReport;
+use survey::StatusSurvey;
 
-use super::connection::{DEFAULT_URL, Target, Tls};
+use super::connection::{DEFAULT_URL, Target, TlsFiles};
 use super::output::{BAD, CLEAR_SCREEN, printable};
 
 /// Show a primary, its replicas, their lag, the busiest functions and their latest errors
@@ -29,7 +29,7 @@ Examples:
   moonwake status redis://replica-2:6379 --watch
   moonwake status redis://sentinel:26379 --master main
   moonwake status --json | jq '.servers[].lag_bytes'")]
-pub struct Status {
+pub struct StatusCommand {
     /// Any member of the topology, or a Sentinel
     #[arg(env = "MOONWAKE_URL", hide_env_values = true, default_value = DEFAULT_URL)]
     url: String,
@@ -43,24 +43,24 @@ pub struct Status {
     #[arg(long, default_value_t = 10, value_name = "SECONDS")]
     max_lag: u64,
     #[command(flatten)]
-    survey: Survey,
+    survey: StatusSurvey,
     #[command(flatten)]
-    tls: Tls,
+    tls: TlsFiles,
 }
 
 const REFRESH: Duration = Duration::from_secs(1);
 
-impl Status {
+impl StatusCommand {
     pub fn run(self) -> Result<ExitCode> {
         let target = Target::parse(&self.url, &self.tls)?;
-        let mut report = Report::new(&self.survey.members(&target)?, None, self.max_lag);
+        let mut report = StatusReport::new(&self.survey.members(&target)?, None, self.max_lag);
         let mut open = self.show(&self.render(&report)?);
         while self.watch && open {
             std::thread::sleep(REFRESH);
             // A server that restarts should not end the watch.
             open = match self.survey.members(&target) {
                 Ok(members) => {
-                    report = Report::new(&members, Some(&report), self.max_lag);
+                    report = StatusReport::new(&members, Some(&report), self.max_lag);
                     self.show(&self.render(&report)?)
                 }
                 Err(error) if self.json => self.show(&serde_json::json!({"error": format!("{error:#}")}).to_string()),
@@ -70,7 +70,7 @@ impl Status {
         Ok(if report.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    fn render(&self, report: &Report) -> Result<String> {
+    fn render(&self, report: &StatusReport) -> Result<String> {
         Ok(if self.json { serde_json::to_string(report)? } else { screen::render(report) })
     }
 

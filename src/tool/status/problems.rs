@@ -1,10 +1,10 @@
 //! What makes a topology unhealthy, each as a sentence.
 
-use super::report::Server;
+use super::report::ServerReport;
 use super::stuck::Stuck;
 use crate::tool::connection::Fields;
 use crate::tool::output::printable;
-use crate::tool::topology::Member;
+use crate::tool::topology::TopologyMember;
 
 /// Fields of `INFO`, the value that means trouble, and the trouble.
 const BAD_VALUES: &[(&str, &str, &str)] = &[
@@ -19,7 +19,7 @@ const BAD_VALUES: &[(&str, &str, &str)] = &[
 
 const TOO_FEW_REPLICAS: &str = "has fewer replicas than min-replicas-to-write, and refuses writes";
 
-pub fn of(member: &Member, server: &Server, max_lag: u64) -> Vec<String> {
+pub fn of(member: &TopologyMember, server: &ServerReport, max_lag: u64) -> Vec<String> {
     let mut troubles = match (&server.stuck, &member.info) {
         (Some(stuck), _) => vec![stuck_in(stuck)],
         (None, Err(error)) => return vec![printable(&format!("{error:#}"))],
@@ -40,7 +40,7 @@ fn stuck_in(stuck: &Stuck) -> String {
     }
 }
 
-fn replication(server: &Server, info: &Fields, max_lag: u64) -> Option<String> {
+fn replication(server: &ServerReport, info: &Fields, max_lag: u64) -> Option<String> {
     let cause = info.text("replica_last_error").map(|cause| format!(": {cause}")).unwrap_or_default();
     Some(match server.link {
         None => format!("is a primary, but should follow {}", server.follows.as_ref()?),

@@ -7,20 +7,20 @@ use serde::Serialize;
 
 use super::errors::{self, LatestError};
 use super::problems;
-use super::shards::{self, Shard};
+use super::shards::{self, ShardReport};
 use super::stuck::Stuck;
 use crate::tool::connection::Fields;
-use crate::tool::topology::Member;
+use crate::tool::topology::TopologyMember;
 
 #[derive(Serialize)]
-pub struct Report {
-    pub servers: Vec<Server>,
+pub struct StatusReport {
+    pub servers: Vec<ServerReport>,
     /// Empty without a coordinator.
-    pub shards: Vec<Shard>,
+    pub shards: Vec<ShardReport>,
     /// Empty if the topology is healthy.
     pub problems: Vec<String>,
     /// Summed over all servers, busiest first: since the last refresh if there was one, or else since the start.
-    pub functions: Vec<Function>,
+    pub functions: Vec<FunctionReport>,
     /// Of all servers: crashes first, and then the newest.
     pub latest_errors: Vec<LatestError>,
     #[serde(skip)]
@@ -28,7 +28,7 @@ pub struct Report {
 }
 
 #[derive(Serialize)]
-pub struct Server {
+pub struct ServerReport {
     pub address: String,
     pub role: &'static str,
     pub follows: Option<String>,
@@ -60,7 +60,7 @@ pub struct Server {
 const MAX_OWED: usize = 3600;
 
 #[derive(Default, Serialize)]
-pub struct Function {
+pub struct FunctionReport {
     pub name: String,
     pub calls: u64,
     pub errors: u64,
@@ -73,24 +73,24 @@ pub struct Function {
     pub calls_per_second: Option<f64>,
 }
 
-impl Report {
-    pub fn new(members: &[Member], previous: Option<&Self>, max_lag: u64) -> Self {
+impl StatusReport {
+    pub fn new(members: &[TopologyMember], previous: Option<&Self>, max_lag: u64) -> Self {
         let mut servers = Vec::new();
         for member in members {
             let address = member.target.to_string();
             let earlier = previous.and_then(|report| report.servers.iter().find(|server| server.address == address));
-            servers.push(Server::new(member, member.primary.map(|at| &servers[at]), earlier));
+            servers.push(ServerReport::new(member, member.primary.map(|at| &servers[at]), earlier));
         }
         let shards = shards::of(members);
         let of_servers = members.iter().zip(&servers).flat_map(|(it, server)| problems::of(it, server, max_lag));
-        let problems = shards.iter().filter_map(Shard::problem).chain(of_servers).collect();
+        let problems = shards.iter().filter_map(ShardReport::problem).chain(of_servers).collect();
         let (functions, latest_errors) = (functions(members, previous), errors::latest(members));
         Self { servers, shards, problems, functions, latest_errors, taken: Instant::now() }
     }
 }
 
-impl Server {
-    fn new(member: &Member, primary: Option<&Self>, earlier: Option<&Self>) -> Self {
+impl ServerReport {
+    fn new(member: &TopologyMember, primary: Option<&Self>, earlier: Option<&Self>) -> Self {
         let (info, listed) = (member.info.as_ref().ok(), member.link.as_ref());
         let text = |name| info?.text(name);
         let number = |name| info?.number::<u64>(name);
@@ -144,10 +144,12 @@ fn version(info: &Fields) -> Option<String> {
     ["moonwake", "valkey", "redis"].into_iter().find_map(named)
 }
 
-fn functions(members: &[Member], previous: Option<&Report>) -> Vec<Function> {
-    let mut by_name = BTreeMap::<&str, Function>::new();
+fn functions(members: &[TopologyMember], previous: Option<&StatusReport>) -> Vec<FunctionReport> {
+    let mut by_name = BTreeMap::<&str, FunctionReport>::new();
     for (name, figures) in members.iter().flat_map(|member| &member.info).flat_map(|info| info.records("fnstat_")) {
-        let function = by_name.entry(name).or_insert_with(|| Function { name: name.to_owned(), ..Function::default() });
+        let function = by_name
+            .entry(name)
+            .or_insert_with(|| FunctionReport { name: name.to_owned(), ..FunctionReport::default() });
         let figure = |name| figures.number::<u64>(name).unwrap_or(0);
         function.calls = function.calls.saturating_add(figure("calls"));
         function.errors = function.errors.saturating_add(figure("errors"));

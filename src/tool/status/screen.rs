@@ -1,9 +1,9 @@
-//! A [`Report`] as two tables that fit 80 columns, with the problems and the latest errors.
+//! A [`StatusReport`] as two tables that fit 80 columns, with the problems and the latest errors.
 
 use anstyle::Style;
 
 use super::errors::LatestError;
-use super::report::{Function, Report, Server};
+use super::report::{FunctionReport, ServerReport, StatusReport};
 use crate::engine::unix_millis;
 use crate::tool::functions::errors::without_places;
 use crate::tool::output::{BAD, Cell, GOOD, NOTICE, STRONG, count, plain, printable, table};
@@ -12,13 +12,14 @@ const BUSIEST: usize = 8;
 const LATEST: usize = 5;
 const FRAMES: usize = 3;
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &StatusReport) -> String {
     let heading = ["SERVER", "ROLE", "LINK", "LAG", "MEMORY", "KEYS", "OPS/S", "BUSY"];
     let mut lines = table(&heading, 3, report.servers.iter().map(server_row));
     lines.extend(report.shards.iter().map(ToString::to_string));
     lines.extend(report.problems.iter().map(|problem| format!("{BAD}{problem}{BAD:#}")));
     lines.push(String::new());
-    let is_ours = |server: &Server| server.version.as_ref().is_some_and(|version| version.starts_with("moonwake"));
+    let is_ours =
+        |server: &ServerReport| server.version.as_ref().is_some_and(|version| version.starts_with("moonwake"));
     let all_answered = report.servers.iter().all(|server| server.error.is_none());
     if !report.functions.is_empty() {
         let heading = ["BUSIEST FUNCTIONS", "CALLS", "CALLS/S", "ERRORS", "CRASHES", "UNDONE", "MEAN", "P99"];
@@ -48,7 +49,7 @@ fn error_lines(error: &LatestError) -> impl Iterator<Item = String> {
     [heading].into_iter().chain(error.traceback.iter().take(FRAMES).map(|frame| format!("  {frame}")))
 }
 
-fn server_row(server: &Server) -> Vec<Cell> {
+fn server_row(server: &ServerReport) -> Vec<Cell> {
     let link = match server.link {
         _ if server.stuck.is_some() => ("stuck".into(), BAD),
         _ if server.error.is_some() => ("no answer".into(), BAD),
@@ -71,7 +72,7 @@ fn server_row(server: &Server) -> Vec<Cell> {
     ]
 }
 
-fn function_row(function: &Function) -> Vec<Cell> {
+fn function_row(function: &FunctionReport) -> Vec<Cell> {
     let unwelcome = |count: u64| (count.to_string(), if count > 0 { NOTICE } else { Style::new() });
     vec![
         plain(Some(printable(&function.name))),

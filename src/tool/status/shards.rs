@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use crate::tool::connection::Fields;
 use crate::tool::output::{NOTICE, STRONG, printable};
-use crate::tool::topology::Member;
+use crate::tool::topology::TopologyMember;
 
 #[derive(Serialize)]
-pub struct Shard {
+pub struct ShardReport {
     pub name: String,
     pub epoch: u64,
     pub primary: Option<String>,
@@ -20,14 +20,15 @@ pub struct Shard {
 }
 
 /// Where servers disagree, the latest epoch is believed, and in that its primary.
-pub fn of(members: &[Member]) -> Vec<Shard> {
+pub fn of(members: &[TopologyMember]) -> Vec<ShardReport> {
     let mut reports: Vec<_> = members.iter().flat_map(|member| &member.info).collect();
     reports.sort_by_key(|info| (info.number::<u64>("shard_epoch"), info.text("role") == Some("master")));
-    let by_name: BTreeMap<_, _> = reports.into_iter().filter_map(Shard::new).map(|it| (it.name.clone(), it)).collect();
+    let by_name: BTreeMap<_, _> =
+        reports.into_iter().filter_map(ShardReport::new).map(|it| (it.name.clone(), it)).collect();
     by_name.into_values().collect()
 }
 
-impl Shard {
+impl ShardReport {
     fn new(info: &Fields) -> Option<Self> {
         let text = |name| info.text(name).unwrap_or_default().to_owned();
         let has_primary = text("shard_has_primary") == "1";
@@ -45,7 +46,7 @@ impl Shard {
     }
 }
 
-impl fmt::Display for Shard {
+impl fmt::Display for ShardReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let in_sync = if self.in_sync.is_empty() { "none".into() } else { printable(&self.in_sync.join(", ")) };
         write!(f, "{STRONG}Shard {}{STRONG:#}, epoch {}, in sync: {in_sync}", printable(&self.name), self.epoch)?;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::tool::connection::{Record, Target};
+use crate::tool::connection::{MapReply, Target};
 use crate::tool::topology::connect_to_member;
 
 #[derive(Serialize)]
@@ -18,15 +18,15 @@ impl Stuck {
     /// Both commands are answered once the run has passed `busy-reply-threshold`.
     pub fn on(target: &Target) -> Option<Self> {
         let mut server = connect_to_member(target).ok()?;
-        let (function, seconds) = match redis::cmd("FUNCTION").arg("STATS").query::<Record>(&mut server.link) {
+        let (function, seconds) = match redis::cmd("FUNCTION").arg("STATS").query::<MapReply>(&mut server.link) {
             Ok(mut stats) => {
-                let mut run = stats.take::<Option<Record>>("running_script").ok()??;
+                let mut run = stats.take::<Option<MapReply>>("running_script").ok()??;
                 (run.take("name").ok(), run.take("duration_ms").ok().map(|millis: u64| millis / 1000))
             }
             Err(error) if error.code() == Some("BUSY") => (None, None),
             Err(_) => return None,
         };
-        let role = server.ask::<Record>(&redis::cmd("HELLO")).and_then(|mut hello| hello.take::<String>("role"));
+        let role = server.ask::<MapReply>(&redis::cmd("HELLO")).and_then(|mut hello| hello.take::<String>("role"));
         Some(Self { function, seconds, is_replica: role.is_ok_and(|role| role == "replica") })
     }
 }

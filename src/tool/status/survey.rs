@@ -3,14 +3,14 @@
 use anyhow::{Result, ensure};
 
 use super::stuck::Stuck;
-use crate::tool::connection::{Connection, Fields, Record, Target};
+use crate::tool::connection::{Fields, MapReply, ServerConnection, Target};
 use crate::tool::output::printable;
 use crate::tool::shards::{is_sharded, shards};
-use crate::tool::topology::{Member, Topology, connect_to_member};
+use crate::tool::topology::{Topology, TopologyMember, connect_to_member};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sentinel")]
-pub struct Survey {
+pub struct StatusSurvey {
     /// Of the primaries that the Sentinel watches, show only this one
     #[arg(long, value_name = "NAME")]
     master: Option<String>,
@@ -19,9 +19,9 @@ pub struct Survey {
     sentinel_password: Option<String>,
 }
 
-impl Survey {
+impl StatusSurvey {
     /// Each server comes before those that follow it.
-    pub fn members(&self, start: &Target) -> Result<Vec<Member>> {
+    pub fn members(&self, start: &Target) -> Result<Vec<TopologyMember>> {
         match Topology::around(start) {
             Ok(topology) if topology.members.iter().flat_map(|member| &member.info).any(is_sentinel) => {
                 self.watched_by(connect_to_member(start)?, start)
@@ -32,7 +32,7 @@ impl Survey {
         }
     }
 
-    fn sentinel_with_own_password(&self, start: &Target) -> Option<Connection> {
+    fn sentinel_with_own_password(&self, start: &Target) -> Option<ServerConnection> {
         if self.sentinel_password.is_none() && !start.has_password() {
             return None;
         }
@@ -41,16 +41,16 @@ impl Survey {
     }
 
     /// `start` has the servers' credentials.
-    fn watched_by(&self, mut sentinel: Connection, start: &Target) -> Result<Vec<Member>> {
-        let address = |mut it: Record| anyhow::Ok(start.sibling(&it.take::<String>("ip")?, it.take("port")?));
+    fn watched_by(&self, mut sentinel: ServerConnection, start: &Target) -> Result<Vec<TopologyMember>> {
+        let address = |mut it: MapReply| anyhow::Ok(start.sibling(&it.take::<String>("ip")?, it.take("port")?));
         let (mut members, mut passed_over) = (Vec::new(), Vec::new());
-        for mut primary in sentinel.ask::<Vec<Record>>(redis::cmd("SENTINEL").arg("MASTERS"))? {
+        for mut primary in sentinel.ask::<Vec<MapReply>>(redis::cmd("SENTINEL").arg("MASTERS"))? {
             let name: String = primary.take("name")?;
             if self.master.as_ref().is_some_and(|wanted| *wanted != name) {
                 passed_over.push(printable(&name));
                 continue;
             }
-            let replicas: Vec<Record> = sentinel.ask(redis::cmd("SENTINEL").arg("REPLICAS").arg(&name))?;
+            let replicas: Vec<MapReply> = sentinel.ask(redis::cmd("SENTINEL").arg("REPLICAS").arg(&name))?;
             let top = members.len();
             attach(&mut members, address(primary)?, None);
             for replica in replicas {
@@ -63,10 +63,10 @@ impl Survey {
     }
 }
 
-fn with_other_shards(mut members: Vec<Member>, start: &Target) -> Result<Vec<Member>> {
+fn with_other_shards(mut members: Vec<TopologyMember>, start: &Target) -> Result<Vec<TopologyMember>> {
     if members.iter().flat_map(|member| &member.info).any(is_sharded) {
         for shard in shards(&mut connect_to_member(start)?)? {
-            let place = |members: &[Member], target: &Target| {
+            let place = |members: &[TopologyMember], target: &Target| {
                 members.iter().position(|member| member.target.host_and_port() == target.host_and_port())
             };
             for target in shard.members() {
@@ -82,20 +82,22 @@ fn is_sentinel(info: &Fields) -> bool {
     ["redis_mode", "server_mode"].iter().any(|field| info.text(field) == Some("sentinel"))
 }
 
-fn silent(target: Target, error: anyhow::Error) -> Member {
-    Member { target, info: Err(error), primary: None, link: None }
+fn silent(target: Target, error: anyhow::Error) -> TopologyMember {
+    TopologyMember { target, info: Err(error), primary: None, link: None }
 }
 
 /// Adds a server and all below it, unless it is listed already.
-fn attach(members: &mut Vec<Member>, target: Target, primary: Option<usize>) {
+fn attach(members: &mut Vec<TopologyMember>, target: Target, primary: Option<usize>) {
     if members.iter().any(|member| member.target.host_and_port() == target.host_and_port()) {
         return;
     }
     let found = Topology::below(&target).map_or_else(|error| vec![silent(target, error)], |below| below.members);
-    let run_id = |member: &Member| Some(member.info.as_ref().ok()?.text("run_id")?.to_owned());
+    let run_id = |member: &TopologyMember| Some(member.info.as_ref().ok()?.text("run_id")?.to_owned());
     if run_id(&found[0]).is_some_and(|id| members.iter().filter_map(run_id).any(|known| known == id)) {
         return;
     }
     let first = members.len();
-    members.extend(found.into_iter().map(|it| Member { primary: it.primary.map(|at| first + at).or(primary), ..it }));
+    members.extend(
+        found.into_iter().map(|it| TopologyMember { primary: it.primary.map(|at| first + at).or(primary), ..it }),
+    );
 }

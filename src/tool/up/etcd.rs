@@ -19,14 +19,14 @@ use crate::config::Config;
 /// After [`SERVE`], it makes this program etcd's keeper.
 pub const KEEP: &str = "__etcd";
 
-pub struct Etcd {
+pub struct EtcdProcess {
     /// The servers' `coordinator`.
     pub url: String,
     /// Its keeper. Waiting for it closes its input first, which ends etcd.
     pub process: Child,
 }
 
-impl Etcd {
+impl EtcdProcess {
     /// One member, on free ports of loopback. Returns once it serves.
     pub async fn start(root: &Path) -> Result<Self> {
         let (data, log) = (root.join("etcd"), root.join("etcd.log"));

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail};
 use tokio::process::Child;
 
 use super::POLL;
-use super::etcd::Etcd;
-use super::layout::{Arrangement, Layout};
-use super::server::{Server, Setup};
+use super::etcd::EtcdProcess;
+use super::layout::{Arrangement, FleetLayout};
+use super::server::{ServerProcess, Setup};
 use crate::tool::connection::Target;
 use crate::tool::output::{BAD, say};
 
@@ -17,14 +17,14 @@ use crate::tool::output::{BAD, say};
 const ELECTION_TIME: Duration = Duration::from_secs(60);
 
 pub struct Fleet {
-    pub layout: Layout,
-    pub etcd: Option<Etcd>,
+    pub layout: FleetLayout,
+    pub etcd: Option<EtcdProcess>,
     /// Those that have not ended.
-    pub servers: Vec<Server>,
+    pub servers: Vec<ServerProcess>,
 }
 
 impl Fleet {
-    pub fn new(layout: Layout) -> Self {
+    pub fn new(layout: FleetLayout) -> Self {
         Self { layout, etcd: None, servers: Vec::new() }
     }
 
@@ -36,12 +36,15 @@ impl Fleet {
             bail!("{} holds a server that these options would not start: give those of the last run", absent.display());
         }
         if layout.has_coordinator() {
-            self.etcd = Some(Etcd::start(setup.root).await?);
+            self.etcd = Some(EtcdProcess::start(setup.root).await?);
         }
         for shard in 0..layout.shards() {
             for number in layout.members(shard) {
                 let coordinator = self.etcd.as_ref().map(|etcd| etcd.url.as_str());
-                self.servers.push_mut(Server::spawn(setup, layout, number, coordinator)?).wait_until_ready().await?;
+                self.servers
+                    .push_mut(ServerProcess::spawn(setup, layout, number, coordinator)?)
+                    .wait_until_ready()
+                    .await?;
                 // So the primary gets the shard's first port. Later, the one with the newest data must lead.
                 if is_first_run && layout.has_coordinator() && number == layout.members(shard).start {
                     self.wait_for_primary(shard).await?;
@@ -60,7 +63,7 @@ impl Fleet {
         Ok(())
     }
 
-    fn members(&self, shard: u16) -> impl Iterator<Item = &Server> {
+    fn members(&self, shard: u16) -> impl Iterator<Item = &ServerProcess> {
         self.servers.iter().filter(move |server| server.shard == shard)
     }
 
@@ -77,7 +80,8 @@ impl Fleet {
         let start = Instant::now();
         while self.primary(shard).is_err() {
             if start.elapsed() > ELECTION_TIME {
-                let why = self.members(shard).find_map(Server::why_no_primary).unwrap_or("no server says why".into());
+                let why =
+                    self.members(shard).find_map(ServerProcess::why_no_primary).unwrap_or("no server says why".into());
                 bail!("the shard {} has no primary: {why}", self.layout.shard_name(shard));
             }
             self.pause().await?;
@@ -88,12 +92,12 @@ impl Fleet {
     /// Between two looks at servers that are starting.
     async fn pause(&mut self) -> Result<()> {
         tokio::time::sleep(POLL).await;
-        self.servers.iter_mut().try_for_each(Server::check_running)
+        self.servers.iter_mut().try_for_each(ServerProcess::check_running)
     }
 
     /// Shows what the servers have logged, and which processes have ended.
     pub fn show_news(&mut self) {
-        self.servers.retain_mut(Server::show_news);
+        self.servers.retain_mut(ServerProcess::show_news);
         if self.etcd.take_if(|etcd| !matches!(etcd.process.try_wait(), Ok(None))).is_some() {
             say!("{BAD}etcd has ended{BAD:#}, so there can be no failover.");
         }
@@ -101,13 +105,13 @@ impl Fleet {
 
     /// Replicas go first, so that no primary waits for them or hands over to one. etcd goes last.
     pub fn into_stopping_order(mut self) -> impl Iterator<Item = Child> {
-        self.servers.sort_by_cached_key(Server::is_primary);
+        self.servers.sort_by_cached_key(ServerProcess::is_primary);
         self.servers.into_iter().map(|server| server.process).chain(self.etcd.map(|etcd| etcd.process))
     }
 }
 
 /// The folder of a node that ran here before and is not in `layout`. It alone may have some slots, or the last writes.
-fn left_out(layout: Layout, root: &Path) -> Option<PathBuf> {
+fn left_out(layout: FleetLayout, root: &Path) -> Option<PathBuf> {
     let wanted: Vec<_> = (0..layout.members(layout.shards() - 1).end).map(|it| root.join(layout.folder(it))).collect();
     let mut found = walkdir::WalkDir::new(root).min_depth(1).max_depth(2).into_iter().flatten();
     let is_node = |entry: &walkdir::DirEntry| {

@@ -17,14 +17,14 @@ pub enum Arrangement {
 
 /// Servers are numbered from 0, shard after shard, and take their ports in that order.
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct FleetLayout {
     pub arrangement: Arrangement,
     pub first_port: u16,
     /// For each shard.
     pub replicas: u16,
 }
 
-impl Layout {
+impl FleetLayout {
     pub fn new(arrangement: Arrangement, first_port: u16, replicas: u16) -> Result<Self> {
         let layout = Self { arrangement, first_port, replicas };
         let servers = replicas.checked_add(1).and_then(|each| each.checked_mul(layout.shards()));

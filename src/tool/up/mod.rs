@@ -20,7 +20,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::fleet::Fleet;
-use self::layout::{Arrangement, Layout};
+use self::layout::{Arrangement, FleetLayout};
 use self::server::Setup;
 use super::functions::{Libraries, Project, Reloader, WATCH_INTERVAL};
 use super::output::{BAD, printable, say};
@@ -93,7 +93,7 @@ impl Up {
     pub fn run(mut self) -> Result<ExitCode> {
         let unsharded = if self.failover { Arrangement::Failover } else { Arrangement::Plain };
         let replicas = self.replicas.unwrap_or(if self.failover { 2 } else { 1 });
-        let layout = Layout::new(self.shards.map_or(unsharded, Arrangement::Cluster), self.port, replicas)?;
+        let layout = FleetLayout::new(self.shards.map_or(unsharded, Arrangement::Cluster), self.port, replicas)?;
         let password =
             self.check_settings(layout)?.requirepass.map(|password| String::from_utf8_lossy(&password).into_owned());
         if let Some(path) = self.watch.clone() {
@@ -122,7 +122,7 @@ impl Up {
         runtime.block_on(self.supervise(&setup, Fleet::new(layout), reloader, libraries))
     }
 
-    fn check_settings(&self, layout: Layout) -> Result<Config> {
+    fn check_settings(&self, layout: FleetLayout) -> Result<Config> {
         let words = self.settings.iter().map(|word| word.to_string_lossy().to_lowercase());
         let own = OWN_SETTINGS.iter().chain(COORDINATOR_SETTINGS.iter().filter(|_| layout.has_coordinator()));
         let is_own = |word: &String| own.clone().any(|name| word.strip_prefix("--") == Some(name));

@@ -9,7 +9,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result, bail};
 use tokio::process::{Child, Command};
 
-use super::layout::{Arrangement, Layout};
+use super::layout::{Arrangement, FleetLayout};
 use super::{POLL, SERVE};
 use crate::tool::connection::{Fields, Target};
 use crate::tool::output::{BAD, FAINT, NOTICE, printable, say};
@@ -23,7 +23,7 @@ pub struct Setup<'a> {
     pub password: Option<String>,
 }
 
-pub struct Server {
+pub struct ServerProcess {
     label: String,
     pub shard: u16,
     pub port: u16,
@@ -37,8 +37,8 @@ pub struct Server {
     unfinished_line: Vec<u8>,
 }
 
-impl Server {
-    pub fn spawn(setup: &Setup, layout: Layout, number: u16, coordinator: Option<&str>) -> Result<Self> {
+impl ServerProcess {
+    pub fn spawn(setup: &Setup, layout: FleetLayout, number: u16, coordinator: Option<&str>) -> Result<Self> {
         let (label, shard, port) = (layout.label(number), layout.shard_of(number), layout.first_port + number);
         let dir = std::path::absolute(setup.root.join(layout.folder(number)))?;
         let (log, pid_file) = (dir.join("server.log"), dir.join("server.pid"));

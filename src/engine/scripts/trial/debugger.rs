@@ -3,8 +3,8 @@
 //! The answer to `EVAL` is a list of lines to print. The client then prompts for a debugger's commands, and the first
 //! gets the end of the session, followed by the script's own reply.
 
-use super::trace::{Step, Trace};
-use super::{Call, dry_run};
+use super::trace::{Trace, TraceStep};
+use super::{TrialCall, dry_run};
 use crate::engine::{Session, Transaction};
 use crate::protocol::{Outcome, Reply, preview};
 use crate::scripting::Program;
@@ -25,7 +25,7 @@ pub enum Debugger {
 pub(in crate::engine::scripts) fn debug_script(
     tx: &mut Transaction,
     script: &Program,
-    call: Call,
+    call: TrialCall,
     reply: &mut dyn Reply,
 ) -> Outcome {
     let mut trace = Trace::new(call.protocol);
@@ -33,11 +33,11 @@ pub(in crate::engine::scripts) fn debug_script(
     let mut lines = vec!["* There is no stepping. The script has run to its end, and its writes are undone.".into()];
     for step in &trace.steps {
         lines.extend(match step {
-            Step::Command { line, words, reply, time } => vec![
+            TraceStep::Command { line, words, reply, time } => vec![
                 format!("<redis> line {line}: {} ({time:.1?})", preview::command(words)),
                 format!("<reply> {}", preview::reply(reply, LONGEST_REPLY)),
             ],
-            Step::Log { line, message } => {
+            TraceStep::Log { line, message } => {
                 vec![format!("<debug> line {line}: {}", preview::quoted(message.as_bytes()))]
             }
         });

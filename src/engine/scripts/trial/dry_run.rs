@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::trace::{Step, Trace};
+use super::trace::{Trace, TraceStep};
 use super::writes::{self, Words, abridged};
-use super::{Call, Purpose, Trial};
+use super::{Purpose, Trial, TrialCall};
 use crate::engine::Transaction;
 use crate::engine::gate::Applicant;
 use crate::engine::scripts::call::{Mode, function_input};
@@ -22,7 +22,7 @@ const MOST_WRITES: usize = 10_000;
 pub(super) fn run(
     tx: &mut Transaction,
     program: &Program,
-    call: Call,
+    call: TrialCall,
     trace: Option<&mut Trace>,
 ) -> Result<(Trial, Vec<Words>, usize), Error> {
     let touches = std::mem::replace(&mut tx.worker.moment.touches, false);
@@ -51,7 +51,8 @@ fn answer(tx: &mut Transaction, args: Args, mut trace: Option<Trace>, reply: &mu
         tx.gate().admit(Applicant::Exec(tx.session), entry, &real_call)?;
     }
     let function = libraries(tx)?.function(args[1]).ok_or(NO_FUNCTION)?.clone();
-    let call = Call { command: args, input: function_input(args)?, mode: Mode::ReadWrite, protocol: reply.protocol() };
+    let call =
+        TrialCall { command: args, input: function_input(args)?, mode: Mode::ReadWrite, protocol: reply.protocol() };
     let (trial, writes, writes_left_out) = run(tx, &function, call, trace.as_mut())?;
 
     reply.map(if trace.is_some() { 9 } else { 5 });
@@ -83,9 +84,9 @@ pub(super) fn embed(resp: Option<&[u8]>, reply: &mut dyn Reply) {
     }
 }
 
-fn write_step(step: &Step, reply: &mut dyn Reply) {
+fn write_step(step: &TraceStep, reply: &mut dyn Reply) {
     match step {
-        Step::Command { line, words, reply: answer, time } => {
+        TraceStep::Command { line, words, reply: answer, time } => {
             reply.map(4);
             write_number("line", (*line).into(), reply);
             reply.bulk(b"command");
@@ -94,7 +95,7 @@ fn write_step(step: &Step, reply: &mut dyn Reply) {
             embed(Some(answer), reply);
             write_time("nsec", *time, reply);
         }
-        Step::Log { line, message } => {
+        TraceStep::Log { line, message } => {
             reply.map(2);
             write_number("line", (*line).into(), reply);
             reply.texts(&["log", message]);

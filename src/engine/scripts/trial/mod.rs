@@ -27,13 +27,13 @@ use crate::commands::{Flags, Spec};
 use crate::effects::Targets;
 use crate::engine::{Caller, Transaction};
 use crate::protocol::{Args, Error, Protocol, Reply, RespReply};
-use crate::scripting::{Alarm, Failure, Host, Input, Program, Propagation};
+use crate::scripting::{Alarm, CallInput, Failure, Host, Program, Propagation};
 
 /// A call as its client made it.
 #[derive(Clone, Copy)]
-pub(super) struct Call<'a> {
+pub(super) struct TrialCall<'a> {
     pub command: Args<'a>,
-    pub input: Input<'a>,
+    pub input: CallInput<'a>,
     pub mode: Mode,
     pub protocol: Protocol,
 }
@@ -70,7 +70,7 @@ fn processor_time() -> Duration {
 fn run<'p>(
     tx: &mut Transaction,
     program: &Program,
-    call: Call,
+    call: TrialCall,
     purpose: impl FnOnce() -> Purpose<'p>,
     before_undo: impl FnOnce(&Transaction, &[u8]),
 ) -> Result<Trial, Error> {

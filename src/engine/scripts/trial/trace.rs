@@ -11,7 +11,7 @@ const MOST_STEPS: usize = 10_000;
 const MOST_BYTES: usize = 16 << 20;
 const LONGEST_REPLY: usize = 16 << 10;
 
-pub enum Step {
+pub enum TraceStep {
     Command {
         line: u32,
         words: Words,
@@ -27,7 +27,7 @@ pub enum Step {
 
 #[derive(Default)]
 pub struct Trace {
-    pub steps: Vec<Step>,
+    pub steps: Vec<TraceStep>,
     pub steps_left_out: usize,
     pub command_time: Duration,
     /// Spent on making this record.
@@ -56,7 +56,7 @@ impl Trace {
 
     pub fn log(&mut self, message: &str) {
         let (line, message) = (self.line, message[..message.floor_char_boundary(LONGEST_REPLY)].to_owned());
-        self.add(message.len(), Step::Log { line, message });
+        self.add(message.len(), TraceStep::Log { line, message });
     }
 
     /// Runs a command, whose reply both the script and the trace get.
@@ -79,14 +79,14 @@ impl Trace {
         let words = abridged(args);
         self.add(
             reply.len() + words.iter().map(Vec::len).sum::<usize>(),
-            Step::Command { line: self.line, words, reply, time },
+            TraceStep::Command { line: self.line, words, reply, time },
         );
         self.command_time += time;
         self.overhead += started.elapsed() - time;
         outcome
     }
 
-    fn add(&mut self, bytes: usize, step: Step) {
+    fn add(&mut self, bytes: usize, step: TraceStep) {
         self.bytes = self.bytes.saturating_add(bytes);
         if self.steps.len() < MOST_STEPS && self.bytes <= MOST_BYTES {
             self.steps.push(step)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::election::list;
 use super::handover::{Handover, Yielding};
-use super::peer::Peer;
+use super::peer::ReplicaPulse;
 use super::records::Beat;
 use super::{Action, DataHeld, Duty, FromPrimary, FullRecord, Licence, Local, Machine, Term, Time, ToPrimary};
 use crate::cluster::ShardMember;
@@ -13,7 +13,7 @@ use crate::cluster::ShardMember;
 pub struct Lead {
     pub term: Term,
     pub licence: Licence,
-    pub peers: BTreeMap<String, Peer>,
+    pub peers: BTreeMap<String, ReplicaPulse>,
     /// The data that the shard was founded on, if that was in this term.
     pub origin: Option<DataHeld>,
     pub handover: Option<Handover>,
@@ -42,13 +42,14 @@ impl Lead {
         self.handover.is_some() || self.yielding.is_some()
     }
 
-    fn required(&self) -> impl Iterator<Item = &Peer> {
+    fn required(&self) -> impl Iterator<Item = &ReplicaPulse> {
         self.licence.required.iter().filter_map(|id| self.peers.get(id))
     }
 
     fn renew(&mut self, now: Time, timeout: Duration) {
-        let ends =
-            |peer: &Peer| peer.promised_until.min(peer.late_since.map_or(Time::MAX, |since| since + timeout / 2));
+        let ends = |peer: &ReplicaPulse| {
+            peer.promised_until.min(peer.late_since.map_or(Time::MAX, |since| since + timeout / 2))
+        };
         let lease = self.required().map(ends).fold(now + timeout, Time::min);
         self.licence.serves_until = if self.is_wary { Time::ZERO } else { lease };
         self.licence.holds_until = self.licence.serves_until.max(self.patient_until);
@@ -104,7 +105,7 @@ impl Machine {
         match message {
             ToPrimary::Echo(echo) if echo.beat.term == lead.term => {
                 let peer = lead.peers.entry(echo.node.id.clone());
-                peer.or_insert_with(|| Peer::new(echo.node.clone(), self.now)).hear(echo, self.timeout);
+                peer.or_insert_with(|| ReplicaPulse::new(echo.node.clone(), self.now)).hear(echo, self.timeout);
             }
             ToPrimary::Echo(_) => {}
             ToPrimary::Apply(application) => self.judge_application(*application, local),
@@ -169,7 +170,7 @@ impl Machine {
         let (Some(lead), Some(known)) = (&mut self.lead, &self.memory.known) else { return };
         let members = known.replicas.iter().chain(&self.memory.invited);
         for node in members.clone().filter(|node| !lead.peers.contains_key(&node.id)).collect::<Vec<_>>() {
-            lead.peers.insert(node.id.clone(), Peer::new(node.clone(), self.now));
+            lead.peers.insert(node.id.clone(), ReplicaPulse::new(node.clone(), self.now));
         }
         let ids = members.map(|node| &node.id).chain(lead.joiner.iter().map(|joiner| &joiner.id));
         if !ids.clone().eq(&lead.licence.required) {
@@ -186,7 +187,7 @@ impl Machine {
 
     fn drop_unwanted(&mut self) {
         let (Some(lead), Some(known)) = (&self.lead, &self.memory.known) else { return };
-        if lead.required().any(Peer::is_unwanted) {
+        if lead.required().any(ReplicaPulse::is_unwanted) {
             self.swap(known.with_replicas(self.wanted_replicas()));
         }
     }

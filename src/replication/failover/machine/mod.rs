@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use self::follow::Following;
 use self::lead::Lead;
-pub use self::records::{DataHeld, FromPrimary, FullRecord, FullReport, Memory, Reading, Swap, Term, ToPrimary};
+pub use self::records::{DataHeld, FromPrimary, FullRecord, FullReport, Memory, Reading, RecordSwap, Term, ToPrimary};
 use crate::cluster::ShardMember;
 use crate::cluster::coordinator::NodeReport;
 
@@ -70,7 +70,7 @@ impl Local {
 }
 
 #[derive(Clone, Debug)]
-pub enum Request {
+pub enum OperatorRequest {
     /// To the node with this id, or to any.
     HandOver(Option<String>),
     /// Lead, whatever is lost. An epoch that may have been used is passed over by starting from this one.
@@ -80,7 +80,7 @@ pub enum Request {
 #[derive(Debug)]
 pub enum Action {
     /// Do the swap, if any, and then give [`Machine::hear_etcd`] a reading. There is one at a time.
-    Etcd(Option<Box<Swap>>),
+    Etcd(Option<Box<RecordSwap>>),
     Broadcast(FromPrimary),
     Tell(String, FromPrimary),
     TellPrimary(ToPrimary),
@@ -219,14 +219,14 @@ impl Machine {
         self.contact.reading = Some(reading);
     }
 
-    pub fn request(&mut self, request: Request) {
+    pub fn request(&mut self, request: OperatorRequest) {
         match request {
-            Request::Force { unused_epoch } => self.forced_epoch = Some(unused_epoch),
-            Request::HandOver(target) if self.lead.is_some() => self.begin_handover(target),
-            Request::HandOver(target) if self.hears_primary() => {
+            OperatorRequest::Force { unused_epoch } => self.forced_epoch = Some(unused_epoch),
+            OperatorRequest::HandOver(target) if self.lead.is_some() => self.begin_handover(target),
+            OperatorRequest::HandOver(target) if self.hears_primary() => {
                 self.actions.push(Action::TellPrimary(ToPrimary::HandOver(target)));
             }
-            Request::HandOver(_) => {
+            OperatorRequest::HandOver(_) => {
                 let trouble = self.report.public.trouble.as_deref().unwrap_or_default();
                 self.actions.push(Action::Refuse(format!("there is no primary to hand over: {trouble}")));
             }
@@ -347,12 +347,12 @@ impl Machine {
     /// Puts `new` in place of the record that was last read, unless etcd cannot be asked just now.
     fn swap(&mut self, new: FullRecord) -> bool {
         let Contact { reading: Some(reading), error: None, is_busy: false, .. } = &self.contact else { return false };
-        let swap = Swap { old: reading.record.clone(), is_restored: reading.is_restored, new };
+        let swap = RecordSwap { old: reading.record.clone(), is_restored: reading.is_restored, new };
         self.ask_etcd(Some(Box::new(swap)));
         true
     }
 
-    fn ask_etcd(&mut self, swap: Option<Box<Swap>>) {
+    fn ask_etcd(&mut self, swap: Option<Box<RecordSwap>>) {
         let contact = &mut self.contact;
         (contact.is_busy, contact.wants_reading, contact.is_current, contact.asked_at) = (true, false, true, self.now);
         self.actions.push(Action::Etcd(swap));

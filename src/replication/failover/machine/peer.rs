@@ -13,7 +13,7 @@ use crate::cluster::ShardMember;
 /// After being dropped again and again, it has to keep up for at most so many half timeouts to be let back in.
 const LONGEST_PROBATION: u32 = 32;
 
-pub struct Peer {
+pub struct ReplicaPulse {
     pub node: ShardMember,
     pub echo: Option<Echo>,
     pub promised_until: Time,
@@ -28,7 +28,7 @@ pub struct Peer {
     probation: u32,
 }
 
-impl Peer {
+impl ReplicaPulse {
     pub fn new(node: ShardMember, now: Time) -> Self {
         Self {
             node,

@@ -169,7 +169,7 @@ pub struct Reading {
 
 /// A write of the record. It takes effect only if a reading would still give `old` and `is_restored`.
 #[derive(Clone, Debug)]
-pub struct Swap {
+pub struct RecordSwap {
     pub old: Option<FullRecord>,
     pub is_restored: bool,
     pub new: FullRecord,

@@ -7,14 +7,14 @@ use mlua::ffi;
 
 use super::super::stack::api;
 use super::super::{GLOBALS, Index, REGISTRY, Stack};
-use super::layout::{BLACK, Table, Text, Thread};
+use super::layout::{BLACK, StringObject, TableObject, Thread};
 use super::value::Value;
 
 unsafe extern "C-unwind" {
     fn luaJIT_growstack(state: *mut ffi::lua_State, slots: u32) -> c_int;
-    fn luaJIT_string(state: *mut ffi::lua_State, bytes: *const u8, len: usize) -> *mut Text;
-    fn luaJIT_pairstotable(state: *mut ffi::lua_State, shapes: *mut Table, pairs: u32) -> c_int;
-    fn lj_tab_next(table: *mut Table, key: *const Value, pair: *mut [Value; 2]) -> c_int;
+    fn luaJIT_string(state: *mut ffi::lua_State, bytes: *const u8, len: usize) -> *mut StringObject;
+    fn luaJIT_pairstotable(state: *mut ffi::lua_State, shapes: *mut TableObject, pairs: u32) -> c_int;
+    fn lj_tab_next(table: *mut TableObject, key: *const Value, pair: *mut [Value; 2]) -> c_int;
 }
 
 impl<'a> Stack<'a> {
@@ -200,7 +200,7 @@ impl<'a> Stack<'a> {
     #[inline(always)]
     fn item_slot(self, table: Value, position: i32) -> Option<*mut Value> {
         // SAFETY: the callers have just read the table from the stack or from the pool.
-        let Table { array, array_len, .. } = unsafe { *table.table() };
+        let TableObject { array, array_len, .. } = unsafe { *table.table() };
         (position != 0 && (position as u32) < array_len).then(|| array.wrapping_add(position as usize))
     }
 

@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char};
 use std::mem::offset_of;
 
-use super::super::context::Context;
+use super::super::context::LuaContext;
 use super::bytecode::{Instruction, operation};
 use super::value::{ADDRESS, Value, tag};
 
@@ -20,32 +20,32 @@ pub(super) struct Thread {
 #[repr(C)]
 pub(super) struct Global {
     _allocator: u64,
-    pub context: *const Context,
+    pub context: *const LuaContext,
 }
 
 /// Followed by its bytes.
 #[repr(C)]
-pub(super) struct Text {
+pub(super) struct StringObject {
     _header: [u32; 5],
     pub len: u32,
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Table {
+pub(super) struct TableObject {
     _next: u64,
     pub colour: u8,
     /// Slot 0 is always nil.
     pub array: *mut Value,
     _gray_list: u64,
-    pub metatable: *mut Table,
-    pub nodes: *mut Node,
+    pub metatable: *mut TableObject,
+    pub nodes: *mut HashNode,
     pub array_len: u32,
     pub node_mask: u32,
 }
 
 #[repr(C)]
-pub(super) struct Node {
+pub(super) struct HashNode {
     pub value: Value,
     /// It may be dead if the value is nil.
     pub key: Value,
@@ -81,15 +81,15 @@ pub fn verify() {
     fields! {
         Thread = "lua_State" { global = "glref", base = "base", top = "top", end = "maxstack" }
         Global = "global_State" { context = "allocd" }
-        Text = "GCstr" { len = "len" }
-        Table = "GCtab" {
+        StringObject = "GCstr" { len = "len" }
+        TableObject = "GCtab" {
             colour = "marked", array = "array", metatable = "metatable", nodes = "node", array_len = "asize",
             node_mask = "hmask"
         }
-        Node = "Node" { value = "val", key = "key" }
+        HashNode = "Node" { value = "val", key = "key" }
     }
-    check("sizeof(GCstr)", size_of::<Text>());
-    check("sizeof(Node)", size_of::<Node>());
+    check("sizeof(GCstr)", size_of::<StringObject>());
+    check("sizeof(Node)", size_of::<HashNode>());
     check("LJ_GC64", 1);
     check("LJ_GCVMASK", ADDRESS as usize);
     for (name, ours) in [

@@ -2,8 +2,8 @@
 
 use std::{ptr, slice};
 
-use super::super::Type;
-use super::layout::{Table, Text};
+use super::super::LuaType;
+use super::layout::{StringObject, TableObject};
 
 /// A float, or a NaN whose upper 17 bits are a type and whose lower 47 are an address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,7 +41,7 @@ impl Value {
     }
 
     #[inline]
-    pub(super) fn of_text(text: *mut Text) -> Self {
+    pub(super) fn of_text(text: *mut StringObject) -> Self {
         Self(u64::from(!tag::STRING) << 47 | text.expose_provenance() as u64)
     }
 
@@ -62,18 +62,18 @@ impl Value {
     }
 
     #[inline]
-    pub fn type_of(self) -> Type {
+    pub fn type_of(self) -> LuaType {
         match self.tag() {
-            tag::INTEGER.. => Type::Number,
-            tag::STRING => Type::String,
-            tag::TABLE => Type::Table,
-            tag::NIL => Type::Nil,
-            tag::FALSE | tag::TRUE => Type::Boolean,
-            tag::LIGHT_USERDATA => Type::LightUserdata,
-            tag::THREAD => Type::Thread,
-            tag::FUNCTION => Type::Function,
-            tag::NONE => Type::None,
-            _ => Type::Userdata,
+            tag::INTEGER.. => LuaType::Number,
+            tag::STRING => LuaType::String,
+            tag::TABLE => LuaType::Table,
+            tag::NIL => LuaType::Nil,
+            tag::FALSE | tag::TRUE => LuaType::Boolean,
+            tag::LIGHT_USERDATA => LuaType::LightUserdata,
+            tag::THREAD => LuaType::Thread,
+            tag::FUNCTION => LuaType::Function,
+            tag::NONE => LuaType::None,
+            _ => LuaType::Userdata,
         }
     }
 
@@ -93,7 +93,7 @@ impl Value {
 
     /// Panics if it is anything else.
     #[inline]
-    pub(super) fn table(self) -> *mut Table {
+    pub(super) fn table(self) -> *mut TableObject {
         self.object(tag::TABLE).expect("a table")
     }
 
@@ -103,9 +103,9 @@ impl Value {
     /// Lua holds the value.
     #[inline]
     pub(super) unsafe fn is_bare_list(self, room: usize) -> bool {
-        self.object::<Table>(tag::TABLE).is_some_and(|table| {
+        self.object::<TableObject>(tag::TABLE).is_some_and(|table| {
             // SAFETY: as the caller promises.
-            let Table { array_len, metatable, node_mask, .. } = unsafe { *table };
+            let TableObject { array_len, metatable, node_mask, .. } = unsafe { *table };
             array_len.saturating_sub(1) as usize == room && node_mask == 0 && metatable.is_null()
         })
     }
@@ -114,7 +114,7 @@ impl Value {
     /// Lua holds the value for the whole of `'a`.
     #[inline]
     pub unsafe fn bytes<'a>(self) -> Option<&'a [u8]> {
-        let text = self.object::<Text>(tag::STRING)?;
+        let text = self.object::<StringObject>(tag::STRING)?;
         // SAFETY: the bytes follow the header, and neither move nor change.
         Some(unsafe { slice::from_raw_parts(text.add(1).cast(), (*text).len as usize) })
     }

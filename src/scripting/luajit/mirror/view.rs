@@ -6,13 +6,13 @@ use std::ops::RangeFrom;
 use std::ptr::NonNull;
 use std::slice;
 
-use super::super::{Index, Stack, Type};
-use super::layout::{Node, Table};
+use super::super::{Index, LuaType, Stack};
+use super::layout::{HashNode, TableObject};
 use super::value::Value;
 
 unsafe extern "C" {
-    fn lj_tab_len(table: *mut Table) -> u32;
-    fn lj_tab_getinth(table: *mut Table, key: i32) -> *const Value;
+    fn lj_tab_len(table: *mut TableObject) -> u32;
+    fn lj_tab_getinth(table: *mut TableObject, key: i32) -> *const Value;
 }
 
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub enum View<'a> {
     Number(f64),
     String(&'a [u8]),
     Table(TableView<'a>),
-    Other(Type),
+    Other(LuaType),
 }
 
 /// A value as a table holds it.
@@ -32,7 +32,7 @@ pub struct ValueRef<'a>(Value, PhantomData<&'a ()>);
 
 /// Not a reference, as the collector may mark the table meanwhile.
 #[derive(Clone, Copy)]
-pub struct TableView<'a>(NonNull<Table>, PhantomData<&'a ()>);
+pub struct TableView<'a>(NonNull<TableObject>, PhantomData<&'a ()>);
 
 impl Stack<'_> {
     /// Shows a value to `visit`, with all that it holds. Until that returns, none of it is collected, even from a weak
@@ -71,9 +71,9 @@ impl<'a> ValueRef<'a> {
             return View::Number(number);
         }
         match value.type_of() {
-            Type::None | Type::Nil => View::Nil,
-            Type::Boolean => View::Boolean(value.truthy()),
-            Type::Table => TableView::at(value.table()).map_or(View::Nil, View::Table),
+            LuaType::None | LuaType::Nil => View::Nil,
+            LuaType::Boolean => View::Boolean(value.truthy()),
+            LuaType::Table => TableView::at(value.table()).map_or(View::Nil, View::Table),
             other => View::Other(other),
         }
     }
@@ -81,12 +81,12 @@ impl<'a> ValueRef<'a> {
 
 impl<'a> TableView<'a> {
     #[inline]
-    fn at(table: *mut Table) -> Option<Self> {
+    fn at(table: *mut TableObject) -> Option<Self> {
         NonNull::new(table).map(|table| Self(table, PhantomData))
     }
 
     #[inline(always)]
-    fn header(self) -> Table {
+    fn header(self) -> TableObject {
         // SAFETY: the table is reachable from a value that is being read.
         unsafe { self.0.read() }
     }
@@ -127,7 +127,7 @@ impl<'a> TableView<'a> {
     /// Those that are not in the array part.
     #[inline]
     pub fn hashed(self) -> Pairs<'a> {
-        let Table { nodes, node_mask, .. } = self.header();
+        let TableObject { nodes, node_mask, .. } = self.header();
         // SAFETY: there is always one node more than the mask, and they do not change while they are read.
         Pairs { listed: (1..).zip(&[]), nodes: unsafe { slice::from_raw_parts(nodes, node_mask as usize + 1) }.iter() }
     }
@@ -146,7 +146,7 @@ impl<'a> TableView<'a> {
 
 pub struct Pairs<'a> {
     listed: Zip<RangeFrom<u32>, slice::Iter<'a, ValueRef<'a>>>,
-    nodes: slice::Iter<'a, Node>,
+    nodes: slice::Iter<'a, HashNode>,
 }
 
 impl<'a> Iterator for Pairs<'a> {

@@ -3,12 +3,12 @@
 use smallvec::SmallVec;
 
 use super::ARRAY_MARK;
-use super::settings::{ON, Setting, Settings};
+use super::settings::{JsonSetting, ON, Settings};
 use super::special_bytes::plain_length;
 use crate::scripting::luajit::c_library;
 use crate::scripting::luajit::{LuaError, LuaResult, Stack};
 use crate::scripting::stdlib::buffer::{BYTES_PER_POLL, Buffer};
-use crate::scripting::stdlib::tape::{MOST_SLOTS, Node, Tape};
+use crate::scripting::stdlib::tape::{MOST_SLOTS, Tape, TapeNode};
 
 pub(super) fn decode(stack: Stack, settings: &Settings) -> LuaResult {
     let document = stack.check_bytes(1)?;
@@ -17,7 +17,7 @@ pub(super) fn decode(stack: Stack, settings: &Settings) -> LuaResult {
     }
     let mut parser = Parser { stack, settings, document, tape: Tape::new(stack), unescaped: Buffer::new(stack) };
     parser.parse()?;
-    let list_mark = (settings[Setting::DecodeWithArrayMark] == ON).then_some(ARRAY_MARK);
+    let list_mark = (settings[JsonSetting::DecodeWithArrayMark] == ON).then_some(ARRAY_MARK);
     parser.tape.build(document, &parser.unescaped, list_mark)?;
     Ok(1)
 }
@@ -33,7 +33,7 @@ struct Parser<'a, 'b> {
 
 /// An array or object that is being read.
 #[derive(Clone, Copy)]
-struct Open {
+struct OpenInput {
     /// On the tape.
     place: usize,
     members: u32,
@@ -41,10 +41,10 @@ struct Open {
     closer: u8,
 }
 
-impl Open {
+impl OpenInput {
     #[inline(always)]
-    fn node(self) -> Node {
-        if self.closer == b']' { Node::List { items: self.members } } else { Node::Map { pairs: self.members } }
+    fn node(self) -> TapeNode {
+        if self.closer == b']' { TapeNode::List { items: self.members } } else { TapeNode::Map { pairs: self.members } }
     }
 
     /// How much of Lua's stack it takes on Redis.
@@ -57,13 +57,13 @@ impl Open {
 impl Parser<'_, '_> {
     #[inline(never)]
     fn parse(&mut self) -> LuaResult<()> {
-        let mut enclosing = SmallVec::<[Open; 16]>::new();
-        let (mut current, mut slots, mut at) = (Open { place: 0, members: 0, closer: 0 }, 0, 0);
+        let mut enclosing = SmallVec::<[OpenInput; 16]>::new();
+        let (mut current, mut slots, mut at) = (OpenInput { place: 0, members: 0, closer: 0 }, 0, 0);
         loop {
             let mut byte;
             (byte, at) = self.peek(at);
             if let b'[' | b'{' = byte {
-                let opened = Open { place: self.tape.nodes.len(), members: 0, closer: byte + 2 };
+                let opened = OpenInput { place: self.tape.nodes.len(), members: 0, closer: byte + 2 };
                 self.tape.push(opened.node())?;
                 self.check_depth(at + 1, enclosing.len() + 1, slots + opened.slots())?;
                 (byte, at) = self.peek(at + 1);
@@ -95,7 +95,7 @@ impl Parser<'_, '_> {
 
     #[inline(always)]
     fn check_depth(&self, at: usize, depth: usize, slots: usize) -> LuaResult<()> {
-        if depth <= self.settings[Setting::DecodeMaxDepth] && slots <= MOST_SLOTS {
+        if depth <= self.settings[JsonSetting::DecodeMaxDepth] && slots <= MOST_SLOTS {
             return Ok(());
         }
         Err(too_deep(depth, at))
@@ -123,7 +123,7 @@ impl Parser<'_, '_> {
 
     /// Goes as far as the member's value.
     #[inline(always)]
-    fn start_member(&mut self, at: usize, table: &mut Open) -> LuaResult<usize> {
+    fn start_member(&mut self, at: usize, table: &mut OpenInput) -> LuaResult<usize> {
         const KEY: &str = "object key string";
         table.members += 1;
         if table.closer == b']' {
@@ -146,16 +146,16 @@ impl Parser<'_, '_> {
         match rest {
             [b'"', ..] => self.string(at + 1, expected),
             [b'-' | b'0'..=b'9', ..] => self.number(at, expected),
-            [b't', b'r', b'u', b'e', ..] => self.accept(Node::Boolean(true), at + 4),
-            [b'f', b'a', b'l', b's', b'e', ..] => self.accept(Node::Boolean(false), at + 5),
-            [b'n', b'u', b'l', b'l', ..] => self.accept(Node::Null, at + 4),
+            [b't', b'r', b'u', b'e', ..] => self.accept(TapeNode::Boolean(true), at + 4),
+            [b'f', b'a', b'l', b's', b'e', ..] => self.accept(TapeNode::Boolean(false), at + 5),
+            [b'n', b'u', b'l', b'l', ..] => self.accept(TapeNode::Null, at + 4),
             _ if self.allows_invalid_numbers() && is_invalid_number(rest) => self.any_number(at, expected),
             _ => Err(error(at, expected, symbol_name(rest).unwrap_or("invalid token"))),
         }
     }
 
     #[inline(always)]
-    fn accept(&mut self, node: Node, next: usize) -> LuaResult<usize> {
+    fn accept(&mut self, node: TapeNode, next: usize) -> LuaResult<usize> {
         self.tape.push(node).map(|()| next)
     }
 
@@ -164,7 +164,7 @@ impl Parser<'_, '_> {
     fn string(&mut self, start: usize, expected: &str) -> LuaResult<usize> {
         let end = self.skip_plain(start);
         match self.document.get(end) {
-            Some(b'"') => self.accept(Node::Verbatim { start: start as u32, end: end as u32 }, end + 1),
+            Some(b'"') => self.accept(TapeNode::Verbatim { start: start as u32, end: end as u32 }, end + 1),
             _ => self.escaped_string(start, end, expected),
         }
     }
@@ -183,7 +183,9 @@ impl Parser<'_, '_> {
             self.unescaped.append(&self.document[plain_start..at])?;
             plain_start = match self.document[at..] {
                 [] | [0, ..] => return Err(error(at, expected, "unexpected end of string")),
-                [b'"', ..] => return self.accept(Node::Unescaped { start, end: self.unescaped.len() as u32 }, at + 1),
+                [b'"', ..] => {
+                    return self.accept(TapeNode::Unescaped { start, end: self.unescaped.len() as u32 }, at + 1);
+                }
                 [b'\\', ..] => self.escape(at, expected)?,
                 _ => at,
             };
@@ -207,7 +209,7 @@ impl Parser<'_, '_> {
     }
 
     fn allows_invalid_numbers(&self) -> bool {
-        self.settings[Setting::DecodeInvalidNumbers] == ON
+        self.settings[JsonSetting::DecodeInvalidNumbers] == ON
     }
 
     #[inline(always)]
@@ -217,7 +219,7 @@ impl Parser<'_, '_> {
         let (whole, length) =
             digits.fold((0, 0), |(sum, count), digit| (sum * 10 + i64::from(digit - b'0'), count + 1));
         if (length == 1 || length > 1 && rest[0] != b'0') && matches!(rest.get(length), Some(b',' | b'}' | b']')) {
-            return self.accept(Node::Number(whole as f64), at + length);
+            return self.accept(TapeNode::Number(whole as f64), at + length);
         }
         self.any_number(at, expected)
     }
@@ -236,7 +238,7 @@ impl Parser<'_, '_> {
         if length == 0 {
             Err(error(at, expected, "invalid number"))
         } else {
-            self.accept(Node::Number(value), at + length)
+            self.accept(TapeNode::Number(value), at + length)
         }
     }
 
@@ -244,9 +246,9 @@ impl Parser<'_, '_> {
     #[cold]
     fn unexpected(&mut self, at: usize, expected: &str) -> LuaError {
         let found = match self.scalar(at, expected).map(|_| self.tape.nodes.last()) {
-            Ok(Some(Node::Boolean(_))) => "T_BOOLEAN",
-            Ok(Some(Node::Number(_))) => "T_NUMBER",
-            Ok(Some(Node::Null)) => "T_NULL",
+            Ok(Some(TapeNode::Boolean(_))) => "T_BOOLEAN",
+            Ok(Some(TapeNode::Number(_))) => "T_NUMBER",
+            Ok(Some(TapeNode::Null)) => "T_NULL",
             Ok(_) => "T_STRING",
             Err(error) => return error,
         };

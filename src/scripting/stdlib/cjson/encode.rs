@@ -6,12 +6,12 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::ARRAY_MARK;
-use super::settings::{OFF, ON, Setting, Settings};
+use super::settings::{JsonSetting, OFF, ON, Settings};
 use super::special_bytes::plain_length;
-use crate::scripting::luajit::{LuaError, LuaResult, Pairs, Stack, TableView, Type, View, c_library};
+use crate::scripting::luajit::{LuaError, LuaResult, LuaType, Pairs, Stack, TableView, View, c_library};
 use crate::scripting::stand_in::see_through;
 use crate::scripting::stdlib::buffer::{BYTES_PER_POLL, Buffer};
-use crate::scripting::stdlib::list::List;
+use crate::scripting::stdlib::list::ListTable;
 use crate::text::NumberText;
 
 /// Where Redis runs out of stack, whatever `encode_max_depth` allows.
@@ -21,7 +21,7 @@ const DEEPEST: usize = 7997;
 const LONGEST_INHERITANCE: usize = 100;
 
 /// A table that is being written, with the positions or the fields that it has left.
-enum Open<'a> {
+enum OpenOutput<'a> {
     Array(TableView<'a>, Range<usize>),
     Object(Pairs<'a>),
 }
@@ -30,7 +30,7 @@ struct Encoder<'a, 'b> {
     stack: Stack<'a>,
     settings: &'b Settings,
     output: Buffer<'a>,
-    open: &'b mut SmallVec<[Open<'a>; 8]>,
+    open: &'b mut SmallVec<[OpenOutput<'a>; 8]>,
 }
 
 pub(super) fn encode(stack: Stack, settings: &Settings) -> LuaResult {
@@ -55,7 +55,7 @@ impl<'a> Encoder<'a, '_> {
             View::Number(number) => self.number(number)?,
             View::Boolean(true) => self.output.append(b"true")?,
             View::Boolean(false) => self.output.append(b"false")?,
-            View::Nil | View::Other(Type::LightUserdata) => self.output.append(b"null")?,
+            View::Nil | View::Other(LuaType::LightUserdata) => self.output.append(b"null")?,
             View::Table(table) => return self.open_table(see_through(table)).map(|()| true),
             View::Other(kind) => return Err(refusal(kind, "type not supported")),
         }
@@ -67,8 +67,8 @@ impl<'a> Encoder<'a, '_> {
     fn advance(&mut self, mut is_first: bool) -> LuaResult<Option<View<'a>>> {
         while let Some(open) = self.open.last_mut() {
             let (key, value, closer) = match open {
-                Open::Array(table, positions) => (None, positions.next().map(|at| table.item(at)), b']'),
-                Open::Object(pairs) => {
+                OpenOutput::Array(table, positions) => (None, positions.next().map(|at| table.item(at)), b']'),
+                OpenOutput::Object(pairs) => {
                     let (key, value) = pairs.next().unzip();
                     (key, value, b'}')
                 }
@@ -91,25 +91,26 @@ impl<'a> Encoder<'a, '_> {
 
     fn open_table(&mut self, table: TableView<'a>) -> LuaResult<()> {
         let depth = self.open.len() + 1;
-        if depth > self.settings[Setting::EncodeMaxDepth].min(DEEPEST) {
+        if depth > self.settings[JsonSetting::EncodeMaxDepth].min(DEEPEST) {
             return Err(LuaError::message(format!("Cannot serialise, excessive nesting ({depth})")));
         }
         let len = if is_marked_as_array(table) { Some(table.border()) } else { self.array_len(table)? };
-        self.open.push(len.map_or_else(|| Open::Object(table.pairs()), |len| Open::Array(table, 1..len + 1)));
+        self.open
+            .push(len.map_or_else(|| OpenOutput::Object(table.pairs()), |len| OpenOutput::Array(table, 1..len + 1)));
         self.output.push(if len.is_some() { b'[' } else { b'{' })
     }
 
     #[inline]
     fn array_len(&self, table: TableView) -> LuaResult<Option<usize>> {
-        let Some(list) = List::of(table).filter(|list| list.last_key > 0) else {
+        let Some(list) = ListTable::of(table).filter(|list| list.last_key > 0) else {
             return Ok(None);
         };
-        let ratio = self.settings[Setting::SparseRatio];
-        if ratio == 0 || list.last_key <= (list.count * ratio).max(self.settings[Setting::SparseSafe]) {
+        let ratio = self.settings[JsonSetting::SparseRatio];
+        if ratio == 0 || list.last_key <= (list.count * ratio).max(self.settings[JsonSetting::SparseSafe]) {
             return Ok(Some(list.last_key));
         }
-        match self.settings[Setting::SparseConvert] {
-            OFF => Err(refusal(Type::Table, "excessively sparse array")),
+        match self.settings[JsonSetting::SparseConvert] {
+            OFF => Err(refusal(LuaType::Table, "excessively sparse array")),
             _ => Ok(None),
         }
     }
@@ -123,24 +124,24 @@ impl<'a> Encoder<'a, '_> {
                 self.number(number)?;
                 return self.output.append(b"\":");
             }
-            View::Nil => Type::Nil,
-            View::Boolean(_) => Type::Boolean,
-            View::Table(_) => Type::Table,
+            View::Nil => LuaType::Nil,
+            View::Boolean(_) => LuaType::Boolean,
+            View::Table(_) => LuaType::Table,
             View::Other(kind) => kind,
         };
         Err(refusal(kind, "table key must be a number or string"))
     }
 
     fn number(&mut self, number: f64) -> LuaResult<()> {
-        let (whole, precision) = (number as i64, self.settings[Setting::NumberPrecision] as u32);
+        let (whole, precision) = (number as i64, self.settings[JsonSetting::NumberPrecision] as u32);
         let fits = |text: &NumberText| text.len() <= precision as usize;
         if (whole as f64).to_bits() == number.to_bits()
             && let Some(text) = Some(NumberText::integer(whole)).filter(fits)
         {
             return self.output.append(&text);
         }
-        match self.settings[Setting::EncodeInvalidNumbers] {
-            OFF if !number.is_finite() => Err(refusal(Type::Number, "must not be NaN or Inf")),
+        match self.settings[JsonSetting::EncodeInvalidNumbers] {
+            OFF if !number.is_finite() => Err(refusal(LuaType::Number, "must not be NaN or Inf")),
             ON if number.is_nan() => self.output.append(b"nan"),
             mode if mode != ON && !number.is_finite() => self.output.append(b"null"),
             _ => self.output.append(c_library::print_general(&mut [0; _], number, precision)),
@@ -199,6 +200,6 @@ fn unescaped_length(text: &[u8]) -> usize {
 }
 
 #[cold]
-fn refusal(kind: Type, reason: &str) -> LuaError {
+fn refusal(kind: LuaType, reason: &str) -> LuaError {
     LuaError::message(format!("Cannot serialise {}: {reason}", kind.name()))
 }

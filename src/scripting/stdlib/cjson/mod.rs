@@ -5,7 +5,7 @@ mod encode;
 mod settings;
 mod special_bytes;
 
-use settings::{Instance, Settings};
+use settings::{Settings, SettingsHolder};
 
 use super::{copy_in_order, set_texts};
 use crate::scripting::luajit::{LuaError, LuaResult, Stack};
@@ -19,7 +19,7 @@ pub(super) fn push(stack: Stack) {
 }
 
 /// The functions of an instance have one table as their upvalue.
-fn push_instance<I: Instance>(stack: Stack) {
+fn push_instance<I: SettingsHolder>(stack: Stack) {
     stack.push_table(0, 16);
     set_texts(stack, &[("_NAME", "cjson"), ("_VERSION", "2.1.0")]);
     stack.push_null();
@@ -44,6 +44,6 @@ fn set_method(stack: Stack, name: &str, method: impl Fn(Stack) -> LuaResult + Co
 }
 
 #[inline]
-fn settings_for_one_argument<I: Instance>(stack: Stack) -> LuaResult<Settings> {
+fn settings_for_one_argument<I: SettingsHolder>(stack: Stack) -> LuaResult<Settings> {
     if stack.top() == 1 { Ok(I::load(stack)) } else { Err(LuaError::argument(1, "expected 1 argument")) }
 }

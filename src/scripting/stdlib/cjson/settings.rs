@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::ops::{Index, RangeInclusive};
 
 use super::set_method;
-use crate::scripting::luajit::{LuaError, LuaResult, Stack, Type, upvalue};
+use crate::scripting::luajit::{LuaError, LuaResult, LuaType, Stack, upvalue};
 use crate::scripting::stdlib::arguments::int;
 
 #[derive(Clone, Copy)]
-pub(super) enum Setting {
+pub(super) enum JsonSetting {
     SparseConvert,
     SparseRatio,
     SparseSafe,
@@ -29,16 +29,16 @@ pub(super) const ON: usize = 1;
 pub(super) struct Settings([usize; 10]);
 
 impl Default for Settings {
-    /// In the order of [`Setting`].
+    /// In the order of [`JsonSetting`].
     fn default() -> Self {
         Self([OFF, 2, 10, 1000, 1000, 14, ON, OFF, ON, OFF])
     }
 }
 
-impl Index<Setting> for Settings {
+impl Index<JsonSetting> for Settings {
     type Output = usize;
 
-    fn index(&self, setting: Setting) -> &usize {
+    fn index(&self, setting: JsonSetting) -> &usize {
         &self.0[setting as usize]
     }
 }
@@ -48,7 +48,7 @@ enum Values {
     Integers(RangeInclusive<i32>),
 }
 
-impl Setting {
+impl JsonSetting {
     fn values(self) -> Values {
         match self {
             Self::SparseRatio | Self::SparseSafe => Values::Integers(0..=i32::MAX),
@@ -63,9 +63,9 @@ impl Setting {
 }
 
 /// Where the running function's settings are kept.
-pub(super) trait Instance: 'static {
+pub(super) trait SettingsHolder: 'static {
     fn load(stack: Stack) -> Settings;
-    fn store(stack: Stack, setting: Setting, value: usize);
+    fn store(stack: Stack, setting: JsonSetting, value: usize);
 }
 
 /// The global `cjson`, which every run finds at its defaults.
@@ -75,14 +75,14 @@ pub(super) struct PerRun {
     settings: Cell<Settings>,
 }
 
-impl Instance for PerRun {
+impl SettingsHolder for PerRun {
     #[inline]
     fn load(stack: Stack) -> Settings {
         let kept = stack.attached::<Self>();
         if kept.run.get() == stack.run_number() { kept.settings.get() } else { Settings::default() }
     }
 
-    fn store(stack: Stack, setting: Setting, value: usize) {
+    fn store(stack: Stack, setting: JsonSetting, value: usize) {
         let mut settings = Self::load(stack);
         settings.0[setting as usize] = value;
         let kept = stack.attached::<Self>();
@@ -94,7 +94,7 @@ impl Instance for PerRun {
 /// One from `cjson.new()`. Its upvalue holds the settings that were changed.
 pub(super) struct Own;
 
-impl Instance for Own {
+impl SettingsHolder for Own {
     fn load(stack: Stack) -> Settings {
         let mut settings = Settings::default();
         for (position, value) in (0..).zip(&mut settings.0) {
@@ -105,14 +105,14 @@ impl Instance for Own {
         settings
     }
 
-    fn store(stack: Stack, setting: Setting, value: usize) {
+    fn store(stack: Stack, setting: JsonSetting, value: usize) {
         stack.push_number(value as f64);
         stack.set_item(upvalue(1), setting as i32);
     }
 }
 
-pub(super) fn set_methods<I: Instance>(stack: Stack) {
-    use Setting::*;
+pub(super) fn set_methods<I: SettingsHolder>(stack: Stack) {
+    use JsonSetting::*;
     set_method(stack, "encode_sparse_array", |stack| configure::<I>(stack, &[SparseConvert, SparseRatio, SparseSafe]));
     set_method(stack, "encode_max_depth", |stack| configure::<I>(stack, &[EncodeMaxDepth]));
     set_method(stack, "decode_max_depth", |stack| configure::<I>(stack, &[DecodeMaxDepth]));
@@ -124,7 +124,7 @@ pub(super) fn set_methods<I: Instance>(stack: Stack) {
 }
 
 /// Sets those that have an argument, and returns them all.
-fn configure<I: Instance>(stack: Stack, settings: &[Setting]) -> LuaResult {
+fn configure<I: SettingsHolder>(stack: Stack, settings: &[JsonSetting]) -> LuaResult {
     let count = settings.len() as i32;
     if stack.top() > count {
         return Err(LuaError::argument(count + 1, "found too many arguments"));
@@ -149,7 +149,7 @@ fn read_value(stack: Stack, position: i32, values: Values) -> LuaResult<usize> {
             value if range.contains(&value) => Ok(value as usize),
             _ => Err(LuaError::argument(1, format!("expected integer between {} and {}", range.start(), range.end()))),
         },
-        Values::Words(_) if stack.type_of(position) == Type::Boolean => Ok(stack.truthy(position).into()),
+        Values::Words(_) if stack.type_of(position) == LuaType::Boolean => Ok(stack.truthy(position).into()),
         Values::Words(words) => {
             let given = stack.check_bytes(position)?;
             let found = words.iter().position(|word| word.as_bytes() == given);

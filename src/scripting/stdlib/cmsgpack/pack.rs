@@ -5,12 +5,12 @@ use crate::scripting::luajit::{LuaError, LuaResult, Stack, TableView, View};
 use crate::scripting::stand_in::see_through;
 use crate::scripting::stdlib::arguments::to_long;
 use crate::scripting::stdlib::buffer::Buffer;
-use crate::scripting::stdlib::list::List;
+use crate::scripting::stdlib::list::ListTable;
 
 /// A table inside this many others is packed as nil.
 const DEEPEST: usize = 16;
 
-struct Packer<'a> {
+struct MessagePacker<'a> {
     stack: Stack<'a>,
     output: Buffer<'a>,
 }
@@ -19,12 +19,12 @@ pub(super) fn pack(stack: Stack) -> LuaResult {
     if stack.top() == 0 {
         return Err(LuaError::message("bad argument #0 to 'pack' (MessagePack pack needs input.)"));
     }
-    let mut packer = Packer { stack, output: Buffer::new(stack) };
+    let mut packer = MessagePacker { stack, output: Buffer::new(stack) };
     (1..=stack.top()).try_for_each(|position| stack.read(position, |value| packer.value(value, 0)))?;
     packer.output.finish()
 }
 
-impl Packer<'_> {
+impl MessagePacker<'_> {
     #[inline]
     fn value(&mut self, value: View, depth: usize) -> LuaResult<()> {
         self.stack.interrupted()?;
@@ -85,7 +85,7 @@ impl Packer<'_> {
     }
 
     fn table(&mut self, table: TableView, depth: usize) -> LuaResult<()> {
-        if let Some(list) = List::of(table).filter(|list| list.count == list.last_key && !list.has_overflowed) {
+        if let Some(list) = ListTable::of(table).filter(|list| list.count == list.last_key && !list.has_overflowed) {
             self.table_header(SHORT_ARRAY, ARRAY_16, list.count)?;
             return (1..list.count + 1).try_for_each(|position| self.value(table.item(position).view(), depth));
         }

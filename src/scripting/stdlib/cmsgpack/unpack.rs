@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::marker::*;
 use crate::scripting::luajit::{LuaError, LuaResult, Stack};
-use crate::scripting::stdlib::tape::{MOST_SLOTS, Node, Tape};
+use crate::scripting::stdlib::tape::{MOST_SLOTS, Tape, TapeNode};
 
 /// Returns up to `limit` values from `offset` on, after the next offset. With neither it returns just all the values.
 pub(super) fn unpack(stack: Stack, limit: i64, offset: i64) -> LuaResult {
@@ -20,7 +20,7 @@ pub(super) fn unpack(stack: Stack, limit: i64, offset: i64) -> LuaResult {
         return Err(LuaError::message(format!("Start offset {shown_offset} greater than input length {len}.")));
     }
     let wants_all = limit == 0 && offset == 0;
-    let mut reader = Reader { document, at: offset };
+    let mut reader = Unpacker { document, at: offset };
     let mut tape = Tape::new(stack);
     let mut count = 0;
     while reader.at < len && (wants_all || count < limit) {
@@ -39,12 +39,12 @@ pub(super) fn unpack(stack: Stack, limit: i64, offset: i64) -> LuaResult {
     Ok(count + usize::from(!wants_all))
 }
 
-struct Reader<'a> {
+struct Unpacker<'a> {
     document: &'a [u8],
     at: usize,
 }
 
-impl Reader<'_> {
+impl Unpacker<'_> {
     /// Reads a value with all that it contains.
     fn value(&mut self, tape: &mut Tape) -> LuaResult<()> {
         let mut enclosing = SmallVec::<[usize; 16]>::new();
@@ -54,8 +54,8 @@ impl Reader<'_> {
             tape.push(node)?;
             missing -= 1;
             let contents = match node {
-                Node::List { items } => items as usize,
-                Node::Map { pairs } => 2 * pairs as usize,
+                TapeNode::List { items } => items as usize,
+                TapeNode::Map { pairs } => 2 * pairs as usize,
                 _ => 0,
             };
             if contents > 0 {
@@ -72,26 +72,26 @@ impl Reader<'_> {
     }
 
     #[inline(always)]
-    fn node(&mut self) -> LuaResult<Node> {
+    fn node(&mut self) -> LuaResult<TapeNode> {
         let [marker] = self.take()?;
         Ok(match marker {
-            ..SHORT_MAP | SHORT_NEGATIVE.. => Node::Number((marker as i8).into()),
-            SHORT_MAP..SHORT_ARRAY => Node::Map { pairs: (marker - SHORT_MAP).into() },
-            SHORT_ARRAY..SHORT_STRING => Node::List { items: (marker - SHORT_ARRAY).into() },
+            ..SHORT_MAP | SHORT_NEGATIVE.. => TapeNode::Number((marker as i8).into()),
+            SHORT_MAP..SHORT_ARRAY => TapeNode::Map { pairs: (marker - SHORT_MAP).into() },
+            SHORT_ARRAY..SHORT_STRING => TapeNode::List { items: (marker - SHORT_ARRAY).into() },
             SHORT_STRING..NIL => self.string((marker - SHORT_STRING).into())?,
-            NIL => Node::Nil,
-            FALSE | TRUE => Node::Boolean(marker == TRUE),
-            FLOAT_32 => Node::Number(f32::from_be_bytes(self.take()?).into()),
-            FLOAT_64 => Node::Number(f64::from_be_bytes(self.take()?)),
+            NIL => TapeNode::Nil,
+            FALSE | TRUE => TapeNode::Boolean(marker == TRUE),
+            FLOAT_32 => TapeNode::Number(f32::from_be_bytes(self.take()?).into()),
+            FLOAT_64 => TapeNode::Number(f64::from_be_bytes(self.take()?)),
             // In Redis too, the upper half of the unsigned 64-bit numbers comes out negative.
-            UNSIGNED_8..=UNSIGNED_64 => Node::Number(self.unsigned(marker - UNSIGNED_8)? as i64 as f64),
+            UNSIGNED_8..=UNSIGNED_64 => TapeNode::Number(self.unsigned(marker - UNSIGNED_8)? as i64 as f64),
             SIGNED_8..=SIGNED_64 => {
                 let unused_bits = 64 - (8 << (marker - SIGNED_8));
-                Node::Number(((self.unsigned(marker - SIGNED_8)? as i64) << unused_bits >> unused_bits) as f64)
+                TapeNode::Number(((self.unsigned(marker - SIGNED_8)? as i64) << unused_bits >> unused_bits) as f64)
             }
             STRING_8..=STRING_32 => self.unsigned(marker - STRING_8).and_then(|len| self.string(len as usize))?,
-            ARRAY_16 | ARRAY_32 => Node::List { items: self.unsigned(marker - ARRAY_16 + 1)? as u32 },
-            MAP_16 | MAP_32 => Node::Map { pairs: self.unsigned(marker - MAP_16 + 1)? as u32 },
+            ARRAY_16 | ARRAY_32 => TapeNode::List { items: self.unsigned(marker - ARRAY_16 + 1)? as u32 },
+            MAP_16 | MAP_32 => TapeNode::Map { pairs: self.unsigned(marker - MAP_16 + 1)? as u32 },
             _ => return Err(LuaError::message("Bad data format in input.")),
         })
     }
@@ -115,12 +115,12 @@ impl Reader<'_> {
     }
 
     #[inline]
-    fn string(&mut self, len: usize) -> LuaResult<Node> {
+    fn string(&mut self, len: usize) -> LuaResult<TapeNode> {
         if len > self.document.len() - self.at {
             return Err(missing_bytes());
         }
         self.at += len;
-        Ok(Node::Verbatim { start: (self.at - len) as u32, end: self.at as u32 })
+        Ok(TapeNode::Verbatim { start: (self.at - len) as u32, end: self.at as u32 })
     }
 }
 

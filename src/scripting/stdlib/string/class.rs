@@ -2,7 +2,7 @@
 
 /// A bit for each byte.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Class([u64; 4]);
+pub(super) struct ByteClass([u64; 4]);
 
 /// The letters that name classes. Their capitals name the complements.
 const CLASS_LETTERS: &[u8; 10] = b"acdlpsuwxz";
@@ -22,8 +22,8 @@ const fn classes_of(byte: u8) -> [bool; 10] {
     ]
 }
 
-static NAMED: [Class; 10] = {
-    let mut named = [Class::NONE; 10];
+static NAMED: [ByteClass; 10] = {
+    let mut named = [ByteClass::NONE; 10];
     let mut index = 0;
     while index < 256 * named.len() {
         let (byte, class) = (index % 256, index / 256);
@@ -33,7 +33,7 @@ static NAMED: [Class; 10] = {
     named
 };
 
-impl Class {
+impl ByteClass {
     pub const NONE: Self = Self([0; 4]);
     pub const ALL: Self = Self([u64::MAX; 4]);
 

@@ -25,7 +25,7 @@ pub(super) fn format(stack: Stack) -> LuaResult {
         if position > stack.top() {
             return Err(LuaError::argument(position, "no value"));
         }
-        let options = Options::take(&mut template)?;
+        let options = Modifiers::take(&mut template)?;
         let conversion = template.split_off_first().copied().unwrap_or(0);
         let text = || stack.check_bytes(position);
         let mut print = |value| output.append(c_library::print(&mut [0; _], options.text, conversion, value));
@@ -56,14 +56,14 @@ pub(super) fn format(stack: Stack) -> LuaResult {
 }
 
 /// What stands between `%` and the conversion's letter.
-struct Options<'a> {
+struct Modifiers<'a> {
     text: &'a [u8],
     pads_right: bool,
     width: usize,
     precision: Option<usize>,
 }
 
-impl<'a> Options<'a> {
+impl<'a> Modifiers<'a> {
     fn take(template: &mut &'a [u8]) -> LuaResult<Self> {
         let start = *template;
         let flags = take_while(template, |byte| b"-+ #0".contains(byte));

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::class::Class;
-use super::pattern::{MOST_CAPTURES, Pattern, Step};
+use super::class::ByteClass;
+use super::pattern::{MOST_CAPTURES, Pattern, PatternStep};
 use crate::scripting::luajit::{LuaError, LuaResult, Stack};
 
 /// Each quantifier in a pattern can leave one choice. Redis runs out of stack before this.
@@ -108,14 +108,16 @@ impl<'a> Matcher<'a> {
 
     /// Gives where the next step starts.
     #[inline(always)]
-    fn take_step(&mut self, step: &Step, index: usize, at: usize) -> LuaResult<Option<usize>> {
+    fn take_step(&mut self, step: &PatternStep, index: usize, at: usize) -> LuaResult<Option<usize>> {
         Ok(match step {
-            Step::Literal(part) => self.follows(&self.pattern.literals[part.clone()], at)?,
-            Step::One(class) => self.is_in(class, at).then_some(at + 1),
-            Step::Greedy { class, least, most, yields } => {
+            PatternStep::Literal(part) => self.follows(&self.pattern.literals[part.clone()], at)?,
+            PatternStep::One(class) => self.is_in(class, at).then_some(at + 1),
+            PatternStep::Greedy { class, least, most, yields } => {
                 let end = match most {
                     1 => at + usize::from(self.is_in(class, at)),
-                    _ if *class == Class::ALL => self.spend(self.subject.len() - at).map(|()| self.subject.len())?,
+                    _ if *class == ByteClass::ALL => {
+                        self.spend(self.subject.len() - at).map(|()| self.subject.len())?
+                    }
                     _ => self.end_of_run(at, |byte| class.contains(byte))?,
                 };
                 let floor = at + usize::from(*least);
@@ -124,30 +126,30 @@ impl<'a> Matcher<'a> {
                 }
                 (end >= floor).then_some(end)
             }
-            Step::Lazy(class) => {
+            PatternStep::Lazy(class) => {
                 let end = self.next_lazy_stop(class, index, at)?;
                 self.leave_choice(index, end, 0)?;
                 Some(end)
             }
-            Step::Open(number) => {
+            PatternStep::Open(number) => {
                 self.spans[usize::from(*number)] = (at as u32, POSITION);
                 Some(at)
             }
-            Step::Close(number) => {
+            PatternStep::Close(number) => {
                 self.spans[usize::from(*number)].1 = at as u32;
                 Some(at)
             }
-            Step::Again(number) => {
+            PatternStep::Again(number) => {
                 let (start, end) = self.spans[usize::from(*number)];
                 self.subject.get(start as usize..end as usize).map_or(Ok(None), |text| self.follows(text, at))?
             }
-            Step::Balanced(open, close) => self.balanced(at, *open, *close)?,
-            Step::Frontier(class) => {
+            PatternStep::Balanced(open, close) => self.balanced(at, *open, *close)?,
+            PatternStep::Frontier(class) => {
                 let is_member = |at: usize| class.contains(self.subject.get(at).copied().unwrap_or(0));
                 (!is_member(at.wrapping_sub(1)) && is_member(at)).then_some(at)
             }
-            Step::End => (at == self.subject.len()).then_some(at),
-            Step::Fault(fault) => return Err(LuaError::message(*fault)),
+            PatternStep::End => (at == self.subject.len()).then_some(at),
+            PatternStep::Fault(fault) => return Err(LuaError::message(*fault)),
         })
     }
 
@@ -167,8 +169,8 @@ impl<'a> Matcher<'a> {
         while let Some(Choice { step, at, floor }) = self.choices.pop() {
             let (index, at, floor) = (step as usize, at as usize, floor as usize);
             let retried = match &pattern.steps[index] {
-                Step::Lazy(class) if self.is_in(class, at) => Some(self.next_lazy_stop(class, index, at + 1)?),
-                Step::Lazy(_) => None,
+                PatternStep::Lazy(class) if self.is_in(class, at) => Some(self.next_lazy_stop(class, index, at + 1)?),
+                PatternStep::Lazy(_) => None,
                 _ => self.last_in(&pattern.starts[index + 1], floor..at)?,
             };
             if let Some(at) = retried {
@@ -180,13 +182,13 @@ impl<'a> Matcher<'a> {
     }
 
     #[inline(always)]
-    fn next_lazy_stop(&mut self, class: &Class, index: usize, at: usize) -> LuaResult<usize> {
+    fn next_lazy_stop(&mut self, class: &ByteClass, index: usize, at: usize) -> LuaResult<usize> {
         let follower = &self.pattern.starts[index + 1];
         self.end_of_run(at, |byte| !follower.contains(byte) && class.contains(byte))
     }
 
     #[inline(always)]
-    fn is_in(&self, class: &Class, at: usize) -> bool {
+    fn is_in(&self, class: &ByteClass, at: usize) -> bool {
         self.subject.get(at).is_some_and(|&byte| class.contains(byte))
     }
 
@@ -213,7 +215,7 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn last_in(&mut self, class: &Class, mut range: Range<usize>) -> LuaResult<Option<usize>> {
+    fn last_in(&mut self, class: &ByteClass, mut range: Range<usize>) -> LuaResult<Option<usize>> {
         while !range.is_empty() {
             let start = range.start.max(range.end.saturating_sub(FUEL));
             let found = self.subject[start..range.end].iter().rposition(|&byte| class.contains(byte));

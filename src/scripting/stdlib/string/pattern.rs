@@ -8,7 +8,7 @@ use std::ops::{Deref, Range};
 
 use foldhash::fast::FixedState;
 
-use super::class::Class;
+use super::class::ByteClass;
 use crate::scripting::luajit::{LuaResult, Stack};
 use crate::scripting::stdlib::arguments::before_zero;
 use crate::text::same_bytes;
@@ -17,25 +17,25 @@ pub(super) const MOST_CAPTURES: usize = 32;
 const CACHED: usize = 256;
 const LONGEST_CACHED: usize = 128;
 
-pub(super) enum Step {
+pub(super) enum PatternStep {
     /// A part of [`Pattern::literals`].
     Literal(Range<usize>),
-    One(Class),
+    One(ByteClass),
     /// `*`, `+` or `?`. It `yields` if what follows might match only once it has given some bytes back.
     Greedy {
-        class: Class,
+        class: ByteClass,
         least: u8,
         most: u32,
         yields: bool,
     },
-    Lazy(Class),
+    Lazy(ByteClass),
     /// Starts a capture, or is a whole `()`.
     Open(u8),
     Close(u8),
     /// The text of an earlier capture.
     Again(u8),
     Balanced(u8, u8),
-    Frontier(Class),
+    Frontier(ByteClass),
     End,
     Fault(&'static str),
 }
@@ -43,9 +43,9 @@ pub(super) enum Step {
 #[derive(Default)]
 pub(super) struct Pattern {
     source: Vec<u8>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<PatternStep>,
     /// For each step and for the end: the bytes before which a match from there on can do more than fail.
-    pub starts: Vec<Class>,
+    pub starts: Vec<ByteClass>,
     pub literals: Vec<u8>,
     pub capture_count: u8,
     /// A bit for each capture that is never closed.
@@ -61,10 +61,10 @@ impl Pattern {
         while !rest.is_empty() {
             stack.interrupted()?;
             if self.steps.len() == self.steps.capacity() {
-                stack.check_memory(self.steps.len() * 2 * size_of::<(Step, Class)>())?;
+                stack.check_memory(self.steps.len() * 2 * size_of::<(PatternStep, ByteClass)>())?;
             }
             rest = self.add_step(rest).unwrap_or_else(|fault| {
-                self.steps.push(Step::Fault(fault));
+                self.steps.push(PatternStep::Fault(fault));
                 &[]
             });
         }
@@ -75,34 +75,36 @@ impl Pattern {
     /// Gives the rest of the source.
     fn add_step<'a>(&mut self, source: &'a [u8]) -> Result<&'a [u8], &'static str> {
         let (step, rest) = match source {
-            [b'(', b')', rest @ ..] => (Step::Open(self.new_capture()?), rest),
+            [b'(', b')', rest @ ..] => (PatternStep::Open(self.new_capture()?), rest),
             [b'(', rest @ ..] => {
                 let number = self.new_capture()?;
                 self.unfinished |= 1 << number;
-                (Step::Open(number), rest)
+                (PatternStep::Open(number), rest)
             }
             [b')', rest @ ..] => {
                 let innermost = self.unfinished.checked_ilog2().ok_or("invalid pattern capture")?;
                 self.unfinished ^= 1 << innermost;
-                (Step::Close(innermost as u8), rest)
+                (PatternStep::Close(innermost as u8), rest)
             }
-            [b'$'] => (Step::End, &[][..]),
-            [b'%', b'b', open, close, rest @ ..] => (Step::Balanced(*open, *close), rest),
+            [b'$'] => (PatternStep::End, &[][..]),
+            [b'%', b'b', open, close, rest @ ..] => (PatternStep::Balanced(*open, *close), rest),
             [b'%', b'b', ..] => return Err("unbalanced pattern"),
-            [b'%', b'f', b'[', ..] => Class::take(&source[2..]).map(|(class, rest)| (Step::Frontier(class), rest))?,
+            [b'%', b'f', b'[', ..] => {
+                ByteClass::take(&source[2..]).map(|(class, rest)| (PatternStep::Frontier(class), rest))?
+            }
             [b'%', b'f', ..] => return Err("missing '[' after '%f' in pattern"),
             [b'%', digit @ b'0'..=b'9', rest @ ..] => {
                 let is_closed = |number: &u8| *number < self.capture_count && self.unfinished & 1 << number == 0;
-                (Step::Again(digit.checked_sub(b'1').filter(is_closed).ok_or("invalid capture index")?), rest)
+                (PatternStep::Again(digit.checked_sub(b'1').filter(is_closed).ok_or("invalid capture index")?), rest)
             }
-            _ => match Class::take(source)? {
-                (class, [b'-', rest @ ..]) => (Step::Lazy(class), rest),
+            _ => match ByteClass::take(source)? {
+                (class, [b'-', rest @ ..]) => (PatternStep::Lazy(class), rest),
                 (class, [quantifier @ (b'*' | b'+' | b'?'), rest @ ..]) => {
                     let (least, most) = ((*quantifier == b'+').into(), if *quantifier == b'?' { 1 } else { u32::MAX });
-                    (Step::Greedy { class, least, most, yields: true }, rest)
+                    (PatternStep::Greedy { class, least, most, yields: true }, rest)
                 }
                 (class, rest) => {
-                    (class.sole_byte().map_or(Step::One(class), |byte| self.literal_ending_in(byte)), rest)
+                    (class.sole_byte().map_or(PatternStep::One(class), |byte| self.literal_ending_in(byte)), rest)
                 }
             },
         };
@@ -119,35 +121,35 @@ impl Pattern {
     }
 
     /// Takes in the step before, if that is a literal.
-    fn literal_ending_in(&mut self, byte: u8) -> Step {
-        let start = match self.steps.pop_if(|step| matches!(step, Step::Literal(_))) {
-            Some(Step::Literal(earlier)) => earlier.start,
+    fn literal_ending_in(&mut self, byte: u8) -> PatternStep {
+        let start = match self.steps.pop_if(|step| matches!(step, PatternStep::Literal(_))) {
+            Some(PatternStep::Literal(earlier)) => earlier.start,
             _ => self.literals.len(),
         };
         self.literals.push(byte);
-        Step::Literal(start..self.literals.len())
+        PatternStep::Literal(start..self.literals.len())
     }
 
     fn find_starts(&mut self) {
         self.starts.clear();
-        self.starts.resize(self.steps.len() + 1, Class::ALL);
+        self.starts.resize(self.steps.len() + 1, ByteClass::ALL);
         let mut rest_may_fail = false;
         for (index, step) in self.steps.iter_mut().enumerate().rev() {
             let after = self.starts[index + 1];
             let may_fail;
             (self.starts[index], may_fail) = match step {
-                Step::Literal(part) => (Class::of(self.literals[part.start]), true),
-                Step::One(class) => (*class, true),
-                Step::Greedy { class, least, yields, .. } => {
+                PatternStep::Literal(part) => (ByteClass::of(self.literals[part.start]), true),
+                PatternStep::One(class) => (*class, true),
+                PatternStep::Greedy { class, least, yields, .. } => {
                     *yields = rest_may_fail && class.overlaps(&after);
                     if *least > 0 { (*class, true) } else { (class.union(after), false) }
                 }
-                Step::Lazy(class) => (class.union(after), false),
-                Step::Open(_) | Step::Close(_) => (after, false),
-                Step::Balanced(open, _) => (Class::of(*open), true),
-                Step::Frontier(class) => (*class, true),
-                Step::End => (Class::NONE, true),
-                Step::Again(_) | Step::Fault(_) => (Class::ALL, true),
+                PatternStep::Lazy(class) => (class.union(after), false),
+                PatternStep::Open(_) | PatternStep::Close(_) => (after, false),
+                PatternStep::Balanced(open, _) => (ByteClass::of(*open), true),
+                PatternStep::Frontier(class) => (*class, true),
+                PatternStep::End => (ByteClass::NONE, true),
+                PatternStep::Again(_) | PatternStep::Fault(_) => (ByteClass::ALL, true),
             };
             rest_may_fail |= may_fail;
         }
@@ -156,9 +158,9 @@ impl Pattern {
 
 type Place = Cell<Option<Box<Pattern>>>;
 
-struct Cache([Place; CACHED]);
+struct PatternCache([Place; CACHED]);
 
-impl Default for Cache {
+impl Default for PatternCache {
     fn default() -> Self {
         Self([const { Cell::new(None) }; _])
     }
@@ -174,7 +176,7 @@ impl<'a> Lent<'a> {
     #[inline(always)]
     pub fn new(stack: Stack<'a>, source: &[u8]) -> LuaResult<Self> {
         let place = (source.len() <= LONGEST_CACHED)
-            .then(|| &stack.attached::<Cache>().0[FixedState::default().hash_one(source) as usize % CACHED]);
+            .then(|| &stack.attached::<PatternCache>().0[FixedState::default().hash_one(source) as usize % CACHED]);
         let pattern = match place.and_then(Cell::take) {
             Some(known) if same_bytes(&known.source, source) => known,
             other => Self::compile(stack, other.unwrap_or_default(), source, place.is_some())?,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::bytes_through;
 use super::matcher::{Capture, Matcher};
 use super::pattern::Lent;
-use crate::scripting::luajit::{Index, LuaError, LuaResult, Stack, Type};
+use crate::scripting::luajit::{Index, LuaError, LuaResult, LuaType, Stack};
 use crate::scripting::stdlib::arguments::{int_or, long_or};
 use crate::scripting::stdlib::buffer::{BYTES_PER_POLL, Buffer};
 
@@ -99,7 +99,7 @@ pub(super) fn gsub(stack: Stack) -> LuaResult {
     let (subject, pattern) = (stack.check_bytes(1)?, stack.check_bytes(2)?);
     let most = int_or(stack, 4, i32::MAX)?;
     let template = stack.to_bytes(REPLACEMENT);
-    if template.is_none() && !matches!(stack.type_of(REPLACEMENT), Type::Function | Type::Table) {
+    if template.is_none() && !matches!(stack.type_of(REPLACEMENT), LuaType::Function | LuaType::Table) {
         return Err(LuaError::argument(REPLACEMENT, "string/function/table expected"));
     }
     let (pattern, anchored) = compile(stack, pattern)?;
@@ -157,7 +157,7 @@ fn append_expanded(
 }
 
 fn append_looked_up(stack: Stack, output: &mut Buffer, matcher: &Matcher, found: &Range<usize>) -> LuaResult<()> {
-    if stack.type_of(REPLACEMENT) == Type::Function {
+    if stack.type_of(REPLACEMENT) == LuaType::Function {
         stack.push_copy(REPLACEMENT);
         let count = push_captures(stack, matcher, found, 1)?;
         output.during_callback(|| stack.call(count as Index, 1))?;

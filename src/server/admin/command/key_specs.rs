@@ -61,7 +61,7 @@ pub fn flags_in_call(command: &str, access: KeyAccess, call: Args) -> &'static s
 }
 
 #[derive(Clone, Copy)]
-enum Start {
+enum KeyStart {
     At(i64),
     /// After a keyword, which is looked for from a position on.
     After(&'static str, i64),
@@ -88,13 +88,13 @@ const REST: Extent = Extent::Range { last: -1, step: 1, limit: 0 };
 const HALF: Extent = Extent::Range { last: -1, step: 1, limit: 2 };
 
 #[derive(Clone, Copy)]
-pub struct KeySpec(&'static str, Start, Extent);
+pub struct KeySpec(&'static str, KeyStart, Extent);
 
 impl KeySpec {
     pub fn all_of(spec: &Spec) -> Vec<Self> {
-        use Start::{After, At};
+        use KeyStart::{After, At};
         let source = Self("RO access", At(1), ONE);
-        let unknown = |flags| Self(flags, Start::Unknown, Extent::Unknown);
+        let unknown = |flags| Self(flags, KeyStart::Unknown, Extent::Unknown);
         let stores = |from| ["STORE", "STOREDIST"].map(|word| Self("OW update", After(word, from), ONE));
         match spec.name {
             "set" | "bitfield" => vec![Self("RW access update variable_flags", At(1), ONE)],
@@ -120,13 +120,13 @@ impl KeySpec {
             Keys::Range { first, last, step, access } => {
                 let last = if last < 0 { last as i64 } else { last as i64 - first as i64 };
                 let extent = Extent::Range { last, step: step as i64, limit: 0 };
-                Self(flags(command, access), Start::At(first as i64), extent)
+                Self(flags(command, access), KeyStart::At(first as i64), extent)
             }
             Keys::Counted { at, access } => {
-                Self(flags(command, access), Start::At(at as i64), Extent::Counted { step: 1 })
+                Self(flags(command, access), KeyStart::At(at as i64), Extent::Counted { step: 1 })
             }
-            Keys::First(_) => Self(flags(command, ReadWrite), Start::At(1), ONE),
-            Keys::Found(_) => Self(flags(command, ReadWrite), Start::Unknown, Extent::Unknown),
+            Keys::First(_) => Self(flags(command, ReadWrite), KeyStart::At(1), ONE),
+            Keys::Found(_) => Self(flags(command, ReadWrite), KeyStart::Unknown, Extent::Unknown),
         }
     }
 
@@ -137,9 +137,9 @@ impl KeySpec {
         statuses(reply, flags.split(' '));
         reply.bulk(b"begin_search");
         match start {
-            Start::At(index) => write_step(reply, "index", None, &[("index", index)]),
-            Start::After(word, from) => write_step(reply, "keyword", Some(word), &[("startfrom", from)]),
-            Start::Unknown => write_step(reply, "unknown", None, &[]),
+            KeyStart::At(index) => write_step(reply, "index", None, &[("index", index)]),
+            KeyStart::After(word, from) => write_step(reply, "keyword", Some(word), &[("startfrom", from)]),
+            KeyStart::Unknown => write_step(reply, "unknown", None, &[]),
         }
         reply.bulk(b"find_keys");
         match extent {
@@ -167,7 +167,7 @@ fn write_step(reply: &mut dyn Reply, kind: &str, keyword: Option<&str>, figures:
 pub fn fixed_range(specs: &[KeySpec]) -> ([i64; 3], bool) {
     let mut range = [0; 3];
     for KeySpec(_, start, extent) in specs {
-        let (Start::At(first), Extent::Range { last, step, .. }) = (*start, *extent) else { return (range, true) };
+        let (KeyStart::At(first), Extent::Range { last, step, .. }) = (*start, *extent) else { return (range, true) };
         let last = if last < 0 { last } else { first + last };
         range = match range {
             [0, ..] => [first, last, step],

@@ -8,11 +8,11 @@ use self::key_specs::{KeySpec, fixed_range, flags_in_call};
 use super::prelude::*;
 use crate::acl::Categories;
 use crate::commands::{Arity, Keys, Spec};
-use crate::engine::{Entry, Table};
+use crate::engine::{CommandTable, Entry};
 use crate::text::glob_matches_ignoring_case;
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Connection,
+    group: Topic::Connection,
     commands: &[
         open("command", info).help("", "Describes every command."),
         open("command|count", count).arity(Exactly(2)).help("", "Counts the commands."),
@@ -47,12 +47,12 @@ const FLAG_NAMES: &[(Flags, &str)] = &[
     (Flags::ALLOW_BUSY, "allow_busy"),
 ];
 
-fn top_level(table: &Table) -> impl Iterator<Item = &Entry> {
+fn top_level(table: &CommandTable) -> impl Iterator<Item = &Entry> {
     table.entries().iter().filter(|entry| entry.parent.is_none() && !entry.is_taken_away())
 }
 
 /// The commands named in `COMMAND INFO` or `COMMAND DOCS`, or all of them.
-fn chosen<'a>(table: &'a Table, args: Args) -> Vec<Option<&'a Entry>> {
+fn chosen<'a>(table: &'a CommandTable, args: Args) -> Vec<Option<&'a Entry>> {
     match args.get(2..) {
         None | Some([]) => top_level(table).map(Some).collect(),
         Some(names) => names.iter().map(|name| table.named(name)).collect(),
@@ -102,7 +102,7 @@ fn info(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -
     Ok(())
 }
 
-fn write_info(table: &Table, entry: &Entry, reply: &mut dyn Reply) {
+fn write_info(table: &CommandTable, entry: &Entry, reply: &mut dyn Reply) {
     // In Redis, `DEBUG` is one command, with the flags that its subcommands have here.
     let is_debug = entry.spec.name == "debug";
     let spec = &Spec { flags: if is_debug { super::DEBUG_FLAGS } else { entry.spec.flags }, ..entry.spec };
@@ -168,7 +168,7 @@ fn docs(_: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -
     Ok(())
 }
 
-fn write_docs(table: &Table, entries: &[&Entry], reply: &mut dyn Reply) {
+fn write_docs(table: &CommandTable, entries: &[&Entry], reply: &mut dyn Reply) {
     reply.map(entries.len());
     for entry in entries {
         let (arguments, subcommands) = (super::syntax::arguments(entry.spec.syntax), &entry.subcommands);
@@ -188,23 +188,23 @@ fn write_docs(table: &Table, entries: &[&Entry], reply: &mut dyn Reply) {
 }
 
 /// As in redis-cli's `help @group`.
-fn group_name(group: Group) -> &'static str {
+fn group_name(group: Topic) -> &'static str {
     match group {
-        Group::Keys => "generic",
-        Group::Strings => "string",
-        Group::Bitmaps => "bitmap",
-        Group::HyperLogLog => "hyperloglog",
-        Group::Hashes => "hash",
-        Group::Lists => "list",
-        Group::Sets => "set",
-        Group::SortedSets => "sorted-set",
-        Group::Geo => "geo",
-        Group::Streams => "stream",
-        Group::PubSub => "pubsub",
-        Group::Transactions => "transactions",
-        Group::Scripting => "scripting",
-        Group::Connection => "connection",
-        Group::Server => "server",
-        Group::Cluster => "cluster",
+        Topic::Keys => "generic",
+        Topic::Strings => "string",
+        Topic::Bitmaps => "bitmap",
+        Topic::HyperLogLog => "hyperloglog",
+        Topic::Hashes => "hash",
+        Topic::Lists => "list",
+        Topic::Sets => "set",
+        Topic::SortedSets => "sorted-set",
+        Topic::Geo => "geo",
+        Topic::Streams => "stream",
+        Topic::PubSub => "pubsub",
+        Topic::Transactions => "transactions",
+        Topic::Scripting => "scripting",
+        Topic::Connection => "connection",
+        Topic::Server => "server",
+        Topic::Cluster => "cluster",
     }
 }

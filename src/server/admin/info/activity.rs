@@ -8,7 +8,7 @@ use nix::sys::resource::UsageWho;
 
 use super::MICROS;
 use crate::engine::{Engine, Stats, Subscription, Transaction};
-use crate::figures::{Counter, Figure, Report, Rows};
+use crate::figures::{Counter, Figure, FigureRows, Report};
 use crate::server::Server;
 use crate::server::admin::sampling::{Quantity, cpu_times};
 
@@ -114,6 +114,6 @@ pub fn threads(server: &Server, _: &Transaction, report: &mut Report) {
             ("reads", Figure::counter(flow.reads.get())),
             ("writes", Figure::counter(flow.writes.get())),
         ];
-        report.row(&Rows { field: "io_thread_", metric: "thread_", label: "thread" }, index, &figures);
+        report.row(&FigureRows { field: "io_thread_", metric: "thread_", label: "thread" }, index, &figures);
     }
 }

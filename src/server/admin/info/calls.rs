@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::MICROS;
 use crate::engine::{CommandStats, Transaction};
-use crate::figures::{Counter, Figure, Report, Rows};
+use crate::figures::{Counter, Figure, FigureRows, Report};
 use crate::scripting::{ProgramKind, Summary};
 use crate::server::Server;
 
-const COMMANDS: Rows = Rows { field: "cmdstat_", metric: "command_", label: "command" };
-const FUNCTIONS: Rows = Rows { field: "fnstat_", metric: "function_", label: "function" };
+const COMMANDS: FigureRows = FigureRows { field: "cmdstat_", metric: "command_", label: "command" };
+const FUNCTIONS: FigureRows = FigureRows { field: "fnstat_", metric: "function_", label: "function" };
 
 fn total(tx: &Transaction, id: usize, counter: fn(&CommandStats) -> &Counter) -> u64 {
     tx.engine.stats().map(|stats| counter(&stats.commands[id]).get()).sum()
@@ -41,7 +41,7 @@ pub fn latencies(_: &Server, tx: &Transaction, report: &mut Report) {
         } else if !percents.is_empty() {
             let micros = |percent: &f64| Figure::decimal(times.percentile(*percent).as_secs_f64() * 1e6, 3);
             let figures: Vec<_> = names.iter().map(String::as_str).zip(percents.iter().map(micros)).collect();
-            report.row(&Rows { field: "latency_percentiles_usec_", ..COMMANDS }, name, &figures);
+            report.row(&FigureRows { field: "latency_percentiles_usec_", ..COMMANDS }, name, &figures);
         }
     }
 }
@@ -69,7 +69,7 @@ pub fn functions(_: &Server, tx: &Transaction, report: &mut Report) {
     }
     if let Some((name, time)) = tx.engine.scripts.watchdog.longest_running() {
         let seconds = [("seconds", Figure::decimal(time.as_secs_f64(), 3))];
-        report.row(&Rows { field: "running_", metric: "function_running_", ..FUNCTIONS }, name, &seconds);
+        report.row(&FigureRows { field: "running_", metric: "function_running_", ..FUNCTIONS }, name, &seconds);
     }
 }
 
@@ -77,11 +77,11 @@ pub fn errors(_: &Server, tx: &Transaction, report: &mut Report) {
     let mut totals = BTreeMap::<_, u64>::new();
     for stats in tx.engine.stats() {
         for (code, count) in stats.errors_by_code.lock().iter() {
-            *totals.entry(Rows::name(&String::from_utf8_lossy(code))).or_default() += count;
+            *totals.entry(FigureRows::name(&String::from_utf8_lossy(code))).or_default() += count;
         }
     }
     for (code, count) in totals {
         let count = Figure::counter(count).named("replies_by_code");
-        report.row(&Rows { field: "errorstat_", metric: "error_", label: "code" }, code, &[("count", count)]);
+        report.row(&FigureRows { field: "errorstat_", metric: "error_", label: "code" }, code, &[("count", count)]);
     }
 }

@@ -30,7 +30,7 @@ fn resident() -> Option<(usize, usize)> {
 }
 
 /// Where the memory goes, in bytes.
-struct Memory {
+struct MemoryUse {
     used: usize,
     /// The part of it that counts against `maxmemory`.
     counted: usize,
@@ -49,7 +49,7 @@ struct Memory {
     lua: usize,
 }
 
-impl Memory {
+impl MemoryUse {
     fn measure(server: &Server, tx: &Transaction) -> Self {
         let (engine, allocated) = (&server.engine, crate::memory::used());
         let counted = tx.state().map_or(allocated, |state| state.counted_memory(engine));
@@ -99,8 +99,8 @@ fn library_bytes(state: &State) -> usize {
 }
 
 pub fn report(server: &Server, tx: &Transaction, report: &mut Report) {
-    let memory = Memory::measure(server, tx);
-    let Memory { used, active, heap, resident, .. } = memory;
+    let memory = MemoryUse::measure(server, tx);
+    let MemoryUse { used, active, heap, resident, .. } = memory;
     report.size("used_memory", used);
     report.size("used_memory_rss", resident);
     report.size("used_memory_peak", memory.peak);
@@ -154,8 +154,8 @@ pub fn purge(_: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply)
 }
 
 pub fn stats(peer: &mut Peer, tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
-    let (memory, state) = (Memory::measure(&peer.server, tx), tx.state()?);
-    let (Memory { used, active, heap, resident, .. }, databases) = (&memory, state.store.databases());
+    let (memory, state) = (MemoryUse::measure(&peer.server, tx), tx.state()?);
+    let (MemoryUse { used, active, heap, resident, .. }, databases) = (&memory, state.store.databases());
     let keys: usize = databases.iter().map(|database| database.table().len()).sum();
     let sizes = [
         ("peak.allocated", memory.peak),

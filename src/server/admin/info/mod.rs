@@ -10,12 +10,12 @@ use std::sync::LazyLock;
 
 use super::health::{Obstacle, obstacle_to_reads, obstacle_to_writes};
 use super::prelude::*;
-use crate::figures::{Figure, Report, Rows};
+use crate::figures::{Figure, FigureRows, Report};
 use crate::protocol::REDIS_VERSION;
 use crate::server::housekeeping;
 
 pub const FAMILY: Family<ServerFn> = Family {
-    group: Group::Server,
+    group: Topic::Server,
     commands: &[
         open("info", info).flags(Flags::DANGEROUS).help("[section ...]", "Reports on the server."),
         open("memory|stats", memory::stats).arity(Exactly(2)).help("", "Says where the memory goes."),
@@ -55,16 +55,16 @@ const NOT_BY_DEFAULT: [&str; 4] = ["Threads", "Commandstats", "Functionstats", "
 const MICROS: u32 = 1_000_000;
 
 /// What stays the same while the process runs.
-struct Machine {
+struct Platform {
     system: String,
     executable: String,
     build_id: String,
 }
 
-static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
+static MACHINE: LazyLock<Platform> = LazyLock::new(|| {
     let names = rustix::system::uname();
     let program = std::fs::metadata("/proc/self/exe").map(|file| (file.size(), file.mtime())).unwrap_or_default();
-    Machine {
+    Platform {
         system: [names.sysname(), names.release(), names.machine()].map(|name| name.to_string_lossy()).join(" "),
         executable: std::env::current_exe().unwrap_or_default().display().to_string(),
         build_id: format!("{:016x}", xxhash_rust::xxh3::xxh3_64(format!("{program:?}").as_bytes())),
@@ -133,6 +133,6 @@ fn keyspace(_: &Server, tx: &Transaction, report: &mut Report) {
             ("avg_ttl", ttl),
             ("subexpiry", database.partly_volatile_len().into()),
         ];
-        report.row(&Rows { field: "db", metric: "db_", label: "db" }, index, &figures);
+        report.row(&FigureRows { field: "db", metric: "db_", label: "db" }, index, &figures);
     }
 }

@@ -15,12 +15,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use bench::Bench;
 use coverage::Coverage;
-use report::{Suite, Totals};
-use spec::Spec;
+use report::{SpecTotals, Suite};
+use spec::SpecFile;
 
 use super::files::{self, FileKind};
 use super::project::{Project, refuse};
-use super::watch::{WATCH_INTERVAL, Watch};
+use super::watch::{FileWatch, WATCH_INTERVAL};
 use crate::config::Config;
 use crate::tool::output::{CLEAR_SCREEN, FAINT, complain, say, say_json};
 
@@ -84,7 +84,7 @@ impl Test {
             // For `redis.log`.
             crate::server::process::start_log(&Config::from_args(["--loglevel", "debug"])?)?;
         }
-        let mut watch = Watch::new(&[&self.paths[..], &self.library_folders()?].concat());
+        let mut watch = FileWatch::new(&[&self.paths[..], &self.library_folders()?].concat());
         if !self.watch {
             return Ok(ExitCode::from(u8::from(!self.run_once(&mut watch)?)));
         }
@@ -124,7 +124,7 @@ impl Test {
     }
 
     /// Gives whether all is well.
-    fn run_once(&self, watch: &mut Watch) -> Result<bool> {
+    fn run_once(&self, watch: &mut FileWatch) -> Result<bool> {
         let (started, named) = (Instant::now(), files::find(&self.paths)?);
         let folders = self.library_folders()?;
         let mut project = Project::read(&files::find(&[&self.paths[..], &folders].concat())?)?;
@@ -145,7 +145,7 @@ impl Test {
         let filter = self.filter.as_deref().unwrap_or_default().to_lowercase();
         let mut suites = Vec::new();
         for file in &project.specs {
-            let spec = Spec { file, bench: &bench, module_folders: &module_folders };
+            let spec = SpecFile { file, bench: &bench, module_folders: &module_folders };
             let tests =
                 spec.run(&files::read(file)?, |name| name.to_lowercase().contains(&filter)).map_err(lua_error)?;
             let suite = suites.push_mut(Suite { file: file.clone(), tests });
@@ -164,7 +164,7 @@ impl Test {
         if let Some((file, coverage)) = self.coverage.as_ref().zip(coverage.as_ref()) {
             files::write(file, coverage.to_lcov().as_bytes())?;
         }
-        let totals = Totals::of(suites.iter().flat_map(|suite| &suite.tests));
+        let totals = SpecTotals::of(suites.iter().flat_map(|suite| &suite.tests));
         let none = self
             .filter
             .as_ref()

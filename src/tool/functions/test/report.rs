@@ -26,20 +26,20 @@ pub struct Case {
     pub line: u32,
     pub seconds: f64,
     #[serde(flatten)]
-    pub verdict: Verdict,
+    pub verdict: SpecVerdict,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "verdict", content = "failure", rename_all = "snake_case")]
-pub enum Verdict {
+pub enum SpecVerdict {
     Passed,
     Pending,
-    Failed(Failure),
+    Failed(SpecFailure),
 }
 
 /// Its texts are ready to print.
 #[derive(Serialize)]
-pub struct Failure {
+pub struct SpecFailure {
     /// In the spec.
     pub line: u32,
     pub message: Option<String>,
@@ -49,25 +49,25 @@ pub struct Failure {
 }
 
 #[derive(Default, Serialize)]
-pub struct Totals {
+pub struct SpecTotals {
     pub passed: usize,
     pub failed: usize,
     pub pending: usize,
 }
 
-impl Totals {
+impl SpecTotals {
     pub fn of<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Self {
         let mut totals = Self::default();
         cases.into_iter().for_each(|case| match case.verdict {
-            Verdict::Passed => totals.passed += 1,
-            Verdict::Pending => totals.pending += 1,
-            Verdict::Failed(_) => totals.failed += 1,
+            SpecVerdict::Passed => totals.passed += 1,
+            SpecVerdict::Pending => totals.pending += 1,
+            SpecVerdict::Failed(_) => totals.failed += 1,
         });
         totals
     }
 }
 
-impl std::fmt::Display for Totals {
+impl std::fmt::Display for SpecTotals {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let all = [(self.failed, "failed", BAD), (self.passed, "passed", GOOD), (self.pending, "pending", NOTICE)];
         let some = all.iter().filter(|(count, ..)| *count > 0);
@@ -79,7 +79,7 @@ impl std::fmt::Display for Totals {
     }
 }
 
-impl Failure {
+impl SpecFailure {
     fn details(&self) -> Vec<String> {
         let value = |label, text: &Option<String>| {
             let text = text.as_ref()?;
@@ -95,15 +95,15 @@ impl Suite {
     pub fn show(&self, lists_all: bool) {
         let file = printable(&*self.file.to_string_lossy());
         if !self.tests.is_empty() {
-            say!("{file}: {}", Totals::of(&self.tests));
+            say!("{file}: {}", SpecTotals::of(&self.tests));
         }
         for Case { name, verdict, .. } in &self.tests {
             let name = printable(name);
             match verdict {
-                Verdict::Passed if lists_all => say!("  {GOOD}ok{GOOD:#} {name}"),
-                Verdict::Passed => {}
-                Verdict::Pending => say!("  {NOTICE}pending{NOTICE:#} {name}"),
-                Verdict::Failed(failure) => {
+                SpecVerdict::Passed if lists_all => say!("  {GOOD}ok{GOOD:#} {name}"),
+                SpecVerdict::Passed => {}
+                SpecVerdict::Pending => say!("  {NOTICE}pending{NOTICE:#} {name}"),
+                SpecVerdict::Failed(failure) => {
                     say!("  {BAD}FAILED{BAD:#} {STRONG}{file}:{}:{STRONG:#} {name}", failure.line);
                     failure.details().iter().for_each(|line| say!("    {line}"));
                 }
@@ -135,7 +135,7 @@ pub fn to_junit(suites: &[Suite]) -> std::io::Result<Vec<u8>> {
 }
 
 fn write_suite(xml: &mut Writer<Vec<u8>>, Suite { file, tests }: &Suite) -> std::io::Result<()> {
-    let (file, totals) = (printable(&*file.to_string_lossy()), Totals::of(tests));
+    let (file, totals) = (printable(&*file.to_string_lossy()), SpecTotals::of(tests));
     let [count, failed, pending] = [tests.len(), totals.failed, totals.pending].map(|count| count.to_string());
     let time = format!("{:.6}", tests.iter().map(|case| case.seconds).sum::<f64>());
     let figures = [("tests", &*count), ("failures", &failed), ("errors", "0"), ("skipped", &pending), ("time", &time)];
@@ -148,9 +148,11 @@ fn write_case(xml: &mut Writer<Vec<u8>>, file: &str, case: &Case) -> std::io::Re
     let attributes = [("name", &*name), ("classname", file), ("file", file), ("line", &line), ("time", &time)];
     let element = xml.create_element("testcase").with_attributes(attributes);
     match &case.verdict {
-        Verdict::Passed => element.write_empty(),
-        Verdict::Pending => element.write_inner_content(|xml| xml.create_element("skipped").write_empty().map(drop)),
-        Verdict::Failed(failure) => element.write_inner_content(|xml| {
+        SpecVerdict::Passed => element.write_empty(),
+        SpecVerdict::Pending => {
+            element.write_inner_content(|xml| xml.create_element("skipped").write_empty().map(drop))
+        }
+        SpecVerdict::Failed(failure) => element.write_inner_content(|xml| {
             let details = anstream::adapter::strip_str(&failure.details().join("\n")).to_string();
             let summary =
                 format!("{file}:{}: {}", failure.line, failure.message.as_deref().unwrap_or("assertion failed"));

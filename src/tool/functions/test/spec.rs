@@ -9,7 +9,7 @@ use mlua::debug::DebugEvent;
 use mlua::{Function, HookTriggers, IntoLua, Lua, LuaOptions, LuaString, StdLib, Table, Value, Variadic, VmState};
 
 use super::bench::Bench;
-use super::report::{Case, Failure, Verdict};
+use super::report::{Case, SpecFailure, SpecVerdict};
 use crate::text::NumberText;
 use crate::tool::functions::errors::{Frame, without_places};
 use crate::tool::functions::files;
@@ -25,7 +25,7 @@ const LATEST_MICROS: f64 = (1u64 << 53) as f64;
 
 const LITERAL: &str = include_str!("literal.lua");
 
-pub struct Spec<'a> {
+pub struct SpecFile<'a> {
     pub file: &'a Path,
     pub bench: &'a Rc<RefCell<Bench>>,
     /// Where to look for modules that are not beside it.
@@ -87,7 +87,7 @@ fn command(lua: &Lua, bench: &RefCell<Bench>, words: impl Iterator<Item = Value>
     reply.map_or_else(|error| refusal(lua, error), |reply| Ok((true, to_lua(lua, reply)?)))
 }
 
-impl Spec<'_> {
+impl SpecFile<'_> {
     /// The tests whose names are `wanted`. A spec that cannot be loaded counts as one that failed.
     pub fn run(&self, source: &[u8], wanted: impl Fn(&str) -> bool) -> mlua::Result<Vec<Case>> {
         let lua = Lua::new_with(
@@ -99,7 +99,7 @@ impl Spec<'_> {
             Ok(chunk) => attempt.call(chunk),
             Err(message) => lua.create_table_from([("message", message)]).map(Some),
         })?;
-        if !matches!(loading.verdict, Verdict::Passed) {
+        if !matches!(loading.verdict, SpecVerdict::Passed) {
             return Ok(vec![loading]);
         }
         let mut cases = Vec::new();
@@ -210,14 +210,14 @@ impl Spec<'_> {
         lua.globals().get::<Table>("math")?.get::<Function>("randomseed")?.call::<()>(0)?;
         let started = Instant::now();
         let verdict = match body()? {
-            None => Verdict::Passed,
-            Some(outcome) if outcome.contains_key("is_pending")? => Verdict::Pending,
-            Some(outcome) => Verdict::Failed(self.failure(lua, &outcome, line)?),
+            None => SpecVerdict::Passed,
+            Some(outcome) if outcome.contains_key("is_pending")? => SpecVerdict::Pending,
+            Some(outcome) => SpecVerdict::Failed(self.failure(lua, &outcome, line)?),
         };
         Ok(Case { name, line, seconds: started.elapsed().as_secs_f64(), verdict })
     }
 
-    fn failure(&self, lua: &Lua, outcome: &Table, test_line: u32) -> mlua::Result<Failure> {
+    fn failure(&self, lua: &Lua, outcome: &Table, test_line: u32) -> mlua::Result<SpecFailure> {
         let field = |name| outcome.get::<Option<LuaString>>(name).map(|text| text.map(|text| text.as_bytes().to_vec()));
         let (mut bench, message) = (self.bench.borrow_mut(), field("message")?);
         let stack = lua.remove_app_data::<ErrorStack>().and_then(|noted| noted.0).unwrap_or_default();
@@ -234,7 +234,7 @@ impl Spec<'_> {
         };
         let line = stack.iter().find(|(file, _)| file == self.file).map(|(_, line)| *line);
         let line = line.or(written_line.flatten()).unwrap_or(test_line);
-        Ok(Failure { line, message, expected: shown(field("expected")?), got: shown(field("got")?), traceback })
+        Ok(SpecFailure { line, message, expected: shown(field("expected")?), got: shown(field("got")?), traceback })
     }
 }
 

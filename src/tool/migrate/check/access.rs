@@ -2,15 +2,15 @@
 
 use sha2::{Digest, Sha256};
 
-use super::report::Report;
-use super::survey::Survey;
+use super::report::CheckReport;
+use super::survey::SourceSurvey;
 use crate::acl::{Catalog, DEFAULT_USER, Users};
 use crate::config::Config;
 use crate::tool::connection::Target;
 use crate::tool::functions::COMMANDS;
 
 /// A server's users as moonwake would have them. One whose rules it refuses is left out.
-pub fn users_of(survey: &Survey, report: &mut Report) -> Users {
+pub fn users_of(survey: &SourceSurvey, report: &mut CheckReport) -> Users {
     let users = Users::new(Catalog::new(COMMANDS.entries().iter().map(|entry| (&entry.spec, entry.group))));
     for line in survey.users.clone().unwrap_or_else(|| vec![user_of_login(survey.target())]) {
         let words: Vec<_> = line.split(|byte| *byte == b' ').collect();
@@ -30,7 +30,7 @@ fn user_of_login(target: &Target) -> Vec<u8> {
     format!("user {} on {password} ~* &* +@all", name.unwrap_or("default")).into()
 }
 
-pub fn compare(source: &Users, target: &Users, report: &mut Report) {
+pub fn compare(source: &Users, target: &Users, report: &mut CheckReport) {
     for user in source.all() {
         let (name, rules) = (user.name().escape_ascii(), user.rules());
         let Some(theirs) = target.get(user.name()).map(|user| user.rules()) else {
@@ -70,7 +70,7 @@ pub fn may_replicate(users: &Users, name: Option<&[u8]>, password: Option<&[u8]>
 }
 
 /// Whether `follower` could log in to a primary with these users, which are None if they are not known.
-pub fn check_login(follower: &Survey, users: Option<&Users>, purpose: &str, report: &mut Report) {
+pub fn check_login(follower: &SourceSurvey, users: Option<&Users>, purpose: &str, report: &mut CheckReport) {
     let (address, user, password) = (follower.target(), follower.setting("masteruser"), follower.setting("masterauth"));
     let fix = "the password of a user with +psync +replconf +ping, and masteruser unless that is default";
     match users.filter(|_| password.is_some()) {

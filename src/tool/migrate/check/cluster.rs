@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use super::report::Report;
-use super::{Start, check_pair};
+use super::report::CheckReport;
+use super::{StartPlan, check_pair};
 use crate::cluster::SlotSet;
-use crate::tool::connection::{Connection, Target};
+use crate::tool::connection::{ServerConnection, Target};
 use crate::tool::functions::fetch;
 use crate::tool::migrate::pairing::{claimed_slots, is_resharding, pairings};
 use crate::tool::output::shell_word;
 use crate::tool::shards::shards;
 
-pub fn check(source: &mut Connection, target: Option<&Target>, report: &mut Report) -> Result<Start> {
+pub fn check(source: &mut ServerConnection, target: Option<&Target>, report: &mut CheckReport) -> Result<StartPlan> {
     let pairings = target.map(|target| pairings(&source.target, target)).transpose()?;
     let (mut config, mut commands, mut covered) = (None, Vec::new(), SlotSet::NONE);
     let mut libraries = BTreeMap::new();
@@ -56,5 +56,5 @@ pub fn check(source: &mut Connection, target: Option<&Target>, report: &mut Repo
     if covered != SlotSet::ALL {
         report.problem("slots", format!("no shard has {}", &SlotSet::ALL - &covered));
     }
-    Ok(Start { config: config.context("the cluster has no slots")?, shards: commands })
+    Ok(StartPlan { config: config.context("the cluster has no slots")?, shards: commands })
 }

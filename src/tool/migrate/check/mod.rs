@@ -16,13 +16,13 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use self::report::Report;
-use self::survey::Survey;
+use self::report::CheckReport;
+use self::survey::SourceSurvey;
 use super::pairing::is_stock_cluster;
 use super::stream;
 use crate::acl::Users;
 use crate::config::{Config, line_of, quote};
-use crate::tool::connection::{Target, Tls};
+use crate::tool::connection::{Target, TlsFiles};
 use crate::tool::output::{STRONG, count, say, say_json};
 use crate::tool::shards::is_coordinated;
 use crate::tool::topology::{Topology, primary_of};
@@ -35,7 +35,7 @@ Examples:
   moonwake migrate check redis://old:6379 redis://new:6379
 
 It changes nothing on either server. Exits 0 if it finds no problem, 1 if it does, and 2 on trouble.")]
-pub struct Check {
+pub struct MigrateCheck {
     /// The primary that you have
     source: String,
     /// The moonwake server that is to replace it
@@ -47,29 +47,29 @@ pub struct Check {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    tls: Tls,
+    tls: TlsFiles,
 }
 
 /// How to start the new servers.
-struct Start {
+struct StartPlan {
     /// The lines of a config file, less `masterauth`.
     config: Vec<String>,
     /// For a cluster, the further arguments of each shard's first server.
     shards: Vec<String>,
 }
 
-impl Check {
+impl MigrateCheck {
     pub fn run(self) -> Result<ExitCode> {
-        let (source, report) = (Target::parse(&self.source, &self.tls)?, &mut Report::default());
+        let (source, report) = (Target::parse(&self.source, &self.tls)?, &mut CheckReport::default());
         let target = self.target.as_ref().map(|url| Target::parse(url, &self.tls)).transpose()?;
         let mut server = source.connect()?;
-        let Start { config, shards } = match is_stock_cluster(&server.info("default")?) {
+        let StartPlan { config, shards } = match is_stock_cluster(&server.info("default")?) {
             true => cluster::check(&mut server, target.as_ref(), report)?,
             false => {
                 let (mut config, (host, port)) =
                     (check_pair(&source, target.as_ref(), report)?, source.host_and_port());
                 config.push(format!("{} {port}", line_of("replicaof", [host.as_bytes()].into_iter())));
-                Start { config, shards: Vec::new() }
+                StartPlan { config, shards: Vec::new() }
             }
         };
         if let Some(path) = &self.save {
@@ -97,8 +97,8 @@ impl Check {
 }
 
 /// Gives the lines of a config file, less `masterauth` and `replicaof`.
-fn check_pair(source: &Target, target: Option<&Target>, report: &mut Report) -> Result<Vec<String>> {
-    let mut source = Survey::of(source, report)?;
+fn check_pair(source: &Target, target: Option<&Target>, report: &mut CheckReport) -> Result<Vec<String>> {
+    let mut source = SourceSurvey::of(source, report)?;
     if let Some(primary) = primary_of(source.target(), &source.info) {
         report.problem("replication", format!("{} is a replica: check its primary, {primary}", source.target()));
     }
@@ -111,7 +111,7 @@ fn check_pair(source: &Target, target: Option<&Target>, report: &mut Report) -> 
     let (config, users) = (settings::carry_over(&source, report), access::users_of(&source, report));
     let known_users = source.users.is_some().then_some(&users);
 
-    let target = target.map(|target| Survey::of(target, report)).transpose()?;
+    let target = target.map(|target| SourceSurvey::of(target, report)).transpose()?;
     let target_users = target.as_ref().filter(|it| it.users.is_some()).map(|it| access::users_of(it, report));
     match &target {
         Some(target) => {
@@ -137,7 +137,7 @@ fn check_pair(source: &Target, target: Option<&Target>, report: &mut Report) -> 
     Ok(config_lines(source.target(), &config, &removed, &users))
 }
 
-fn check_link(source: &Survey, target: &Survey, source_users: Option<&Users>, report: &mut Report) {
+fn check_link(source: &SourceSurvey, target: &SourceSurvey, source_users: Option<&Users>, report: &mut CheckReport) {
     let (info, address) = (&target.info, target.target());
     if !stream::is_shared(&source.info, info) {
         access::check_login(target, source_users, "to follow the source", report);
@@ -160,13 +160,13 @@ fn check_link(source: &Survey, target: &Survey, source_users: Option<&Users>, re
 }
 
 /// After the switch, the source and its other replicas log in to the target.
-fn check_followers(source: &Survey, target_users: Option<&Users>, report: &mut Report) -> Result<()> {
+fn check_followers(source: &SourceSurvey, target_users: Option<&Users>, report: &mut CheckReport) -> Result<()> {
     let purpose = "to follow the target after the switch";
     if target_users.is_some() || source.target().has_password() {
         access::check_login(source, target_users, purpose, report);
     }
     for member in Topology::below(source.target())?.members.iter().filter(|member| member.primary == Some(0)) {
-        if let Ok(replica) = Survey::of(&member.target, &mut Report::default())
+        if let Ok(replica) = SourceSurvey::of(&member.target, &mut CheckReport::default())
             && replica.settings.is_some()
             && target_users.is_some()
         {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::tool::output::{BAD, GOOD, NOTICE, STRONG, count, printable, say};
 
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct CheckReport {
     /// What would break.
     problems: Vec<Finding>,
     notes: Vec<Finding>,
@@ -26,7 +26,7 @@ fn add(findings: &mut Vec<Finding>, topic: &'static str, message: String) {
     }
 }
 
-impl Report {
+impl CheckReport {
     pub fn problem(&mut self, topic: &'static str, message: impl Into<String>) {
         add(&mut self.problems, topic, message.into());
     }

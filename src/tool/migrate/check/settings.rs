@@ -1,7 +1,7 @@
 //! The source's settings, as moonwake would take them.
 
-use super::report::Report;
-use super::survey::Survey;
+use super::report::CheckReport;
+use super::survey::SourceSurvey;
 use crate::config::{Config, Effect, Setting};
 
 /// They describe the source's machine or its role, or are secrets, or their default is better here.
@@ -16,7 +16,7 @@ const VITAL: [&str; 5] =
     ["notify-keyspace-events", "maxmemory-policy", "cluster-enabled", "lua-key-order", "databases"];
 
 /// What moonwake needs in order to behave as the source does. It holds no secrets.
-pub fn carry_over(source: &Survey, report: &mut Report) -> Config {
+pub fn carry_over(source: &SourceSurvey, report: &mut CheckReport) -> Config {
     let mut config = Config::default();
     let mut set = |setting: &Setting, value: &[u8]| setting.set(&mut config, value);
     for (name, value) in source.settings.iter().flatten() {
@@ -64,7 +64,7 @@ pub fn changed(config: &Config) -> impl Iterator<Item = &'static Setting> {
     config.differences(&Config::default()).into_iter()
 }
 
-pub fn compare(wanted: &Config, source: &Survey, target: &Survey, report: &mut Report) {
+pub fn compare(wanted: &Config, source: &SourceSurvey, target: &SourceSurvey, report: &mut CheckReport) {
     let default = Config::default();
     for setting in Setting::all().filter(|it| !OF_THE_MACHINE.iter().any(|start| it.name().starts_with(start))) {
         let (name, value) = (setting.name(), setting.value(wanted));

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use redis::cmd;
 
-use super::report::Report;
+use super::report::CheckReport;
 use crate::config::Setting;
-use crate::tool::connection::{Connection, Fields, Target};
+use crate::tool::connection::{Fields, ServerConnection, Target};
 
-pub struct Survey {
-    pub server: Connection,
+pub struct SourceSurvey {
+    pub server: ServerConnection,
     pub info: Fields,
     /// By moonwake's name for each, where it has one. None if the server will not tell.
     pub settings: Option<BTreeMap<String, Vec<u8>>>,
@@ -18,8 +18,8 @@ pub struct Survey {
     pub users: Option<Vec<Vec<u8>>>,
 }
 
-impl Survey {
-    pub fn of(target: &Target, report: &mut Report) -> Result<Self> {
+impl SourceSurvey {
+    pub fn of(target: &Target, report: &mut CheckReport) -> Result<Self> {
         let mut server = target.connect()?;
         let info = server.info("default")?;
         let is_sentinel = ["redis_mode", "server_mode"].iter().any(|name| info.text(name) == Some("sentinel"));

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use redis::{Value, cmd};
 
-use super::report::Report;
-use crate::tool::connection::{Connection, Fields};
+use super::report::CheckReport;
+use crate::tool::connection::{Fields, ServerConnection};
 use crate::tool::functions::{COMMANDS, Project, fetch, spelt};
 use crate::tool::migrate::verify::shown;
 use crate::tool::output::{count, progress_bar};
@@ -17,7 +17,7 @@ use crate::tool::topology::Topology;
 const TYPES: [&str; 7] = ["none", "string", "list", "set", "zset", "hash", "stream"];
 
 /// Replicas serve reads that the primary never sees.
-pub fn check_commands(server: &Connection, report: &mut Report) -> Result<()> {
+pub fn check_commands(server: &ServerConnection, report: &mut CheckReport) -> Result<()> {
     let mut calls = BTreeMap::<String, u64>::new();
     for member in Topology::below(&server.target)?.members {
         let Some(info) = report.unless_refused("commands", member.info) else { continue };
@@ -48,7 +48,7 @@ pub fn check_commands(server: &Connection, report: &mut Report) -> Result<()> {
 }
 
 /// Gives those of the commands that are commonly renamed or taken away which this server lacks.
-pub fn check_renames(server: &mut Connection, report: &mut Report) -> Vec<&'static str> {
+pub fn check_renames(server: &mut ServerConnection, report: &mut CheckReport) -> Vec<&'static str> {
     const FOR_THE_MOVE: [&str; 4] = ["psync", "replconf", "failover", "replicaof"];
     const GUARDED: [&str; 12] = [
         "flushall",
@@ -84,7 +84,7 @@ pub fn check_renames(server: &mut Connection, report: &mut Report) -> Vec<&'stat
     guarded
 }
 
-pub fn check_modules(server: &mut Connection, report: &mut Report) {
+pub fn check_modules(server: &mut ServerConnection, report: &mut CheckReport) {
     let listed = server.ask::<String>(cmd("INFO").arg("modules"));
     let listed = report.unless_refused("modules", listed).unwrap_or_default();
     for module in listed.lines().filter_map(|line| line.strip_prefix("module:")) {
@@ -100,7 +100,7 @@ pub fn check_modules(server: &mut Connection, report: &mut Report) {
 }
 
 /// One key of a module's type is enough for a snapshot to be refused.
-pub fn check_types(server: &mut Connection, info: &Fields, report: &mut Report) -> Result<()> {
+pub fn check_types(server: &mut ServerConnection, info: &Fields, report: &mut CheckReport) -> Result<()> {
     let progress = progress_bar(info.databases().map(|(_, keys)| keys).sum(), "keys");
     let mut foreign = BTreeMap::<String, (usize, String)>::new();
     // A cluster's replica would send every key on to its primary.
@@ -126,7 +126,7 @@ pub fn check_types(server: &mut Connection, info: &Fields, report: &mut Report) 
     Ok(())
 }
 
-pub fn check_libraries(server: &mut Connection, report: &mut Report) {
+pub fn check_libraries(server: &mut ServerConnection, report: &mut CheckReport) {
     for (name, library) in report.unless_refused("libraries", fetch(server)).unwrap_or_default() {
         for problem in Project::of_source(Path::new(&name), library.code).problems {
             let message = format!("{name}:{}: {}", problem.line, problem.message);

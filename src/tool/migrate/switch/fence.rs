@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use redis::cmd;
 
 use crate::cluster::SlotSet;
-use crate::tool::connection::{Connection, Target};
+use crate::tool::connection::{ServerConnection, Target};
 use crate::tool::migrate::pairing::{Pairing, claimed_slots, is_resharding, pairings};
 use crate::tool::migrate::stream;
 use crate::tool::output::{GOOD, complain, say};
@@ -18,9 +18,9 @@ const FENCE: [(&str, &str); 2] = [("min-replicas-to-write", "9999"), ("min-repli
 const JOIN_TIME: Duration = Duration::from_secs(30);
 
 /// A server of the old cluster, and the settings that it had.
-type Fenced = (Connection, Vec<String>);
+type Fenced = (ServerConnection, Vec<String>);
 
-pub fn switch(source: &mut Connection, target: &Target) -> Result<()> {
+pub fn switch(source: &mut ServerConnection, target: &Target) -> Result<()> {
     let all = pairings(&source.target, target)?;
     let old_shards =
         if source.info("default")?.is_cluster() { shards(source)? } else { vec![Shard::whole(&source.target)] };
@@ -53,7 +53,7 @@ pub fn switch(source: &mut Connection, target: &Target) -> Result<()> {
 }
 
 /// The shard's primary and its follower, unless that has taken over already.
-fn prepare(Pairing { shard, slots, source, target }: &Pairing) -> Result<Option<(Connection, Connection)>> {
+fn prepare(Pairing { shard, slots, source, target }: &Pairing) -> Result<Option<(ServerConnection, ServerConnection)>> {
     let target = target.as_ref().with_context(|| format!("no moonwake server follows {source}, which is {shard}"))?;
     let (mut primary, mut follower) = (source.connect()?, target.connect()?);
     let (old, new) = (primary.info("default")?, follower.info("default")?);
@@ -71,7 +71,7 @@ fn prepare(Pairing { shard, slots, source, target }: &Pairing) -> Result<Option<
     Ok(Some((primary, follower)))
 }
 
-fn catch_up(pending: &mut [(Connection, Connection)]) -> Result<()> {
+fn catch_up(pending: &mut [(ServerConnection, ServerConnection)]) -> Result<()> {
     pending.iter_mut().try_for_each(|(primary, follower)| {
         let info = primary.info("replication")?;
         ensure!(info.text("role") == Some("master"), "{} is no longer a primary", primary.target);

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::pairing::is_stock_cluster;
 use super::stream;
-use crate::tool::connection::{Connection, Fields, Target, Tls};
+use crate::tool::connection::{Fields, ServerConnection, Target, TlsFiles};
 use crate::tool::output::{GOOD, complain, say};
 use crate::tool::shards::is_coordinated;
 use crate::tool::topology::{Topology, primary_of};
@@ -31,7 +31,7 @@ pub struct Switch {
     #[arg(long, default_value_t = 5, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
     #[command(flatten)]
-    tls: Tls,
+    tls: TlsFiles,
 }
 
 impl Switch {
@@ -74,7 +74,7 @@ impl Switch {
         Duration::from_secs(self.timeout.into())
     }
 
-    fn fail_over(&self, source: &mut Connection, target: &mut Connection, new: &Fields) -> Result<()> {
+    fn fail_over(&self, source: &mut ServerConnection, target: &mut ServerConnection, new: &Fields) -> Result<()> {
         // `FAILOVER` takes only the address by which the primary knows its replica.
         let members = Topology::below(&source.target)?.members;
         let children = || members.iter().filter(|member| member.primary == Some(0));
@@ -108,7 +108,7 @@ impl Switch {
     fn redirect(&self, replica: &Target, old: &Target, new: &Target) -> Result<()> {
         let mut replica = replica.connect()?;
         let before = primary_of(old, &replica.info("replication")?).context("it is no replica")?;
-        let follow = |replica: &mut Connection, primary: &Target| {
+        let follow = |replica: &mut ServerConnection, primary: &Target| {
             let (host, port) = primary.host_and_port();
             replica.ask::<()>(redis::cmd("REPLICAOF").arg(host).arg(port))
         };
@@ -125,7 +125,7 @@ impl Switch {
 }
 
 /// Whether `INFO replication` came to show it in time.
-fn wait_until(server: &mut Connection, patience: Duration, is_done: impl Fn(&Fields) -> bool) -> Result<bool> {
+fn wait_until(server: &mut ServerConnection, patience: Duration, is_done: impl Fn(&Fields) -> bool) -> Result<bool> {
     let started = Instant::now();
     while !is_done(&server.info("replication")?) {
         if started.elapsed() > patience {

@@ -15,13 +15,13 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::json;
 
-use self::pair::Pair;
+use self::pair::ServerPair;
 pub use self::probe::shown;
-use self::suspects::Verdict;
+use self::suspects::KeyVerdict;
 use self::walk::Walk;
 use super::pairing::{Pairing, pairings};
 use crate::cluster::{SlotSet, key_slot};
-use crate::tool::connection::{Target, Tls};
+use crate::tool::connection::{Target, TlsFiles};
 use crate::tool::functions::fetch;
 use crate::tool::output::{BAD, GOOD, NOTICE, count, printable, progress_bar, say, say_json};
 
@@ -47,11 +47,11 @@ pub struct Verify {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    tls: Tls,
+    tls: TlsFiles,
 }
 
 #[derive(Serialize)]
-struct Findings {
+struct VerifyFindings {
     keys: u64,
     libraries: usize,
     differing: usize,
@@ -67,7 +67,7 @@ struct Findings {
     progress: ProgressBar,
 }
 
-impl Findings {
+impl VerifyFindings {
     fn differs(&self, db: u32, key: &[u8]) -> bool {
         self.named.contains(&self.fingerprint(db, key, true))
     }
@@ -76,20 +76,20 @@ impl Findings {
         self.named.hasher().hash_one((db, key, differs))
     }
 
-    fn add_key(&mut self, db: u32, key: &[u8], verdict: Verdict) {
+    fn add_key(&mut self, db: u32, key: &[u8], verdict: KeyVerdict) {
         if self.named.len() == MAX_REMEMBERED {
             self.named.clear();
         }
-        let fingerprint = self.fingerprint(db, key, matches!(verdict, Verdict::Differs(_)));
+        let fingerprint = self.fingerprint(db, key, matches!(verdict, KeyVerdict::Differs(_)));
         if self.differs(db, key) || !self.named.insert(fingerprint) {
             return;
         }
         let name = crate::tool::reply::to_json(&redis::Value::BulkString(key.to_vec()));
         match verdict {
-            Verdict::Differs(what) => {
+            KeyVerdict::Differs(what) => {
                 self.add(format!("db{db} {}: {what}", shown(key)), json!({"db": db, "key": name, "what": what}));
             }
-            Verdict::KeptChanging => {
+            KeyVerdict::KeptChanging => {
                 self.tell(format!("{NOTICE}not compared{NOTICE:#} db{db} {}: it kept changing", shown(key)));
                 if self.kept_changing.len() < MAX_REMEMBERED {
                     self.kept_changing.push(json!({"db": db, "key": name}));
@@ -129,7 +129,7 @@ impl Findings {
 impl Verify {
     pub fn run(self) -> Result<ExitCode> {
         let [a, b] = [&self.a, &self.b].map(|url| Target::parse(url, &self.tls));
-        let mut findings = Findings {
+        let mut findings = VerifyFindings {
             keys: 0,
             libraries: 0,
             differing: 0,
@@ -152,11 +152,11 @@ impl Verify {
                 findings.add(line, json!({"slots": slots, "what": "only in A"}));
                 continue;
             };
-            let databases = survey(&mut Pair::connect([&source, &target])?, &findings.progress)?;
+            let databases = survey(&mut ServerPair::connect([&source, &target])?, &findings.progress)?;
             work.push((source, target, slots, databases));
         }
         for (source, target, slots, databases) in work {
-            let mut pair = Pair::connect([&source, &target])?;
+            let mut pair = ServerPair::connect([&source, &target])?;
             compare_libraries(&mut pair, &mut findings)?;
             for db in databases {
                 for server in &mut pair.servers {
@@ -178,7 +178,7 @@ impl Verify {
 }
 
 /// The databases that either side uses. Their keys are added to the progress bar's length.
-fn survey(pair: &mut Pair, progress: &ProgressBar) -> Result<BTreeSet<u32>> {
+fn survey(pair: &mut ServerPair, progress: &ProgressBar) -> Result<BTreeSet<u32>> {
     pair.catch_up()?;
     let (mut databases, mut ids) = (BTreeSet::new(), Vec::new());
     for server in &mut pair.servers {
@@ -195,7 +195,7 @@ fn survey(pair: &mut Pair, progress: &ProgressBar) -> Result<BTreeSet<u32>> {
     Ok(databases)
 }
 
-fn compare_libraries(pair: &mut Pair, findings: &mut Findings) -> Result<()> {
+fn compare_libraries(pair: &mut ServerPair, findings: &mut VerifyFindings) -> Result<()> {
     let mut lasting: Option<Vec<(String, &str)>> = None;
     // A release may be on its way.
     for _ in 0..4 {

@@ -6,15 +6,15 @@ use anyhow::Result;
 use redis::{Cmd, Value};
 
 use super::probe::{Answer, Probe};
-use crate::tool::connection::{Connection, Fields, Target};
+use crate::tool::connection::{Fields, ServerConnection, Target};
 use crate::tool::migrate::stream;
 
 /// Deadlines that were set on each server by itself are about this many milliseconds apart at most.
 const SLACK_BETWEEN_STRANGERS: u64 = 1000;
 const MAX_SKEW: Duration = Duration::from_secs(60);
 
-pub struct Pair {
-    pub servers: [Connection; 2],
+pub struct ServerPair {
+    pub servers: [ServerConnection; 2],
     /// Both are on one replication stream, so that their offsets can be compared.
     pub is_linked: bool,
     /// How many milliseconds two deadlines may be apart.
@@ -24,13 +24,13 @@ pub struct Pair {
 }
 
 /// Both servers' answers to some probes.
-pub struct Reading {
+pub struct PairReading {
     pub answers: Vec<[Answer; 2]>,
     /// Both answered at the same point of their stream.
     pub is_simultaneous: bool,
 }
 
-impl Pair {
+impl ServerPair {
     pub fn connect([a, b]: [&Target; 2]) -> Result<Self> {
         let mut servers = [a.connect()?, b.connect()?];
         for server in &mut servers {
@@ -89,8 +89,8 @@ impl Pair {
         Ok(zip(probes, left?, right?))
     }
 
-    /// As [`Pair::answers`], between two looks at each server's offset.
-    pub fn read(&mut self, probes: &[Probe]) -> Result<Reading> {
+    /// As [`ServerPair::answers`], between two looks at each server's offset.
+    pub fn read(&mut self, probes: &[Probe]) -> Result<PairReading> {
         let info = || [redis::cmd("INFO").arg("replication").take()];
         let mut offsets = Vec::new();
         let [left, right] = [0, 1].map(|side| -> Result<_> {
@@ -102,7 +102,10 @@ impl Pair {
             Ok(replies)
         });
         let answers = zip(probes, left?, right?);
-        Ok(Reading { answers, is_simultaneous: self.is_linked && offsets.iter().all(|offset| *offset == offsets[0]) })
+        Ok(PairReading {
+            answers,
+            is_simultaneous: self.is_linked && offsets.iter().all(|offset| *offset == offsets[0]),
+        })
     }
 }
 

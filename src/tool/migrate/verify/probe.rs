@@ -7,13 +7,13 @@ use crate::protocol::preview::quoted;
 pub type Bytes = Vec<u8>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Collection {
+pub enum MemberType {
     Hash,
     Set,
     SortedSet,
 }
 
-impl Collection {
+impl MemberType {
     pub fn scan(self, key: &[u8], cursor: u64, count: usize) -> Cmd {
         let name = match self {
             Self::Hash => "HSCAN",
@@ -50,7 +50,7 @@ pub enum Part {
     /// A string's bytes, from a start and for a length. So too a list's items.
     Text(usize, usize),
     Items(usize, usize),
-    Members(Collection, Vec<Bytes>),
+    Members(MemberType, Vec<Bytes>),
     FieldDeadlines(Vec<Bytes>),
     StreamCounters,
     Groups,
@@ -92,9 +92,9 @@ impl Probe {
             Part::Deadline => on_key("PEXPIRETIME"),
             Part::Text(start, length) => on_key("GETRANGE").arg(start).arg(start + length - 1).take(),
             Part::Items(start, length) => on_key("LRANGE").arg(start).arg(start + length - 1).take(),
-            Part::Members(Collection::Hash, names) => on_key("HMGET").arg(names).take(),
-            Part::Members(Collection::Set, names) => on_key("SMISMEMBER").arg(names).take(),
-            Part::Members(Collection::SortedSet, names) => on_key("ZMSCORE").arg(names).take(),
+            Part::Members(MemberType::Hash, names) => on_key("HMGET").arg(names).take(),
+            Part::Members(MemberType::Set, names) => on_key("SMISMEMBER").arg(names).take(),
+            Part::Members(MemberType::SortedSet, names) => on_key("ZMSCORE").arg(names).take(),
             Part::FieldDeadlines(names) => on_key("HPEXPIRETIME").arg("FIELDS").arg(names.len()).arg(names).take(),
             Part::StreamCounters => on_key("XINFO STREAM"),
             Part::Groups => on_key("XINFO GROUPS"),
@@ -168,7 +168,7 @@ impl Probe {
             }
             Part::Text(..) => "value".into(),
             Part::Items(start, _) => format!("item {}", start + first),
-            Part::Members(Collection::Hash, names) => format!("field {}", shown(&names[0])),
+            Part::Members(MemberType::Hash, names) => format!("field {}", shown(&names[0])),
             Part::Members(_, names) => format!("member {}", shown(&names[0])),
             Part::FieldDeadlines(names) => format!("TTL of field {}", shown(&names[0])),
             Part::StreamCounters => "the stream's length or ids".into(),
@@ -183,7 +183,7 @@ impl Probe {
 impl Part {
     fn essence_of(&self, item: Value) -> Option<Value> {
         Some(match (self, item) {
-            (Self::Members(Collection::SortedSet, _), Value::BulkString(text)) => Value::BulkString(score(&text)),
+            (Self::Members(MemberType::SortedSet, _), Value::BulkString(text)) => Value::BulkString(score(&text)),
             (Self::FieldDeadlines(_), Value::Int(deadline)) => Value::Int(deadline.max(-1)),
             (Self::Groups, group) => Value::Array(pick(&group, &["name", "last-delivered-id"])),
             (Self::Consumers(_), consumer) if pick(&consumer, &["pending"]) == [Value::Int(0)] => return None,

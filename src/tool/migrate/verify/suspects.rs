@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::pair::Pair;
+use super::pair::ServerPair;
 use super::probe::{Answer, Bytes, Probe};
 
 /// Those that wait to be asked again hold about this much.
@@ -20,7 +20,7 @@ const PROOFS: u32 = 3;
 /// For catching the keys that never stand still at the same offset on both sides.
 const CHASE_TIME: Duration = Duration::from_secs(3);
 
-pub enum Verdict {
+pub enum KeyVerdict {
     Differs(String),
     KeptChanging,
 }
@@ -54,7 +54,7 @@ impl Suspects {
     }
 
     /// Gives the keys of those that are not cleared, with the ones that differ first.
-    pub fn settle(&mut self, pair: &mut Pair) -> Result<Vec<(Bytes, Verdict)>> {
+    pub fn settle(&mut self, pair: &mut ServerPair) -> Result<Vec<(Bytes, KeyVerdict)>> {
         let mut open = std::mem::take(self).waiting;
         for round in 0..ROUNDS {
             if open.iter().all(|suspect| suspect.proofs >= PROOFS) {
@@ -77,14 +77,14 @@ impl Suspects {
             differing.extend(one.extract_if(.., |suspect| suspect.proofs >= PROOFS));
             restless.append(&mut one);
         }
-        let differs = |it: Suspect| (it.probe.key.clone(), Verdict::Differs(it.probe.describe(&it.latest)));
-        let restless = restless.into_iter().map(|it| (it.probe.key, Verdict::KeptChanging));
+        let differs = |it: Suspect| (it.probe.key.clone(), KeyVerdict::Differs(it.probe.describe(&it.latest)));
+        let restless = restless.into_iter().map(|it| (it.probe.key, KeyVerdict::KeptChanging));
         Ok(differing.into_iter().map(differs).chain(restless).collect())
     }
 }
 
 /// Drops those that are cleared.
-fn ask_again(suspects: &mut Vec<Suspect>, pair: &mut Pair) -> Result<()> {
+fn ask_again(suspects: &mut Vec<Suspect>, pair: &mut ServerPair) -> Result<()> {
     let probes: Vec<_> = suspects.iter().map(|suspect| suspect.probe.clone()).collect();
     let reading = pair.read(&probes)?;
     let mut answers = reading.answers.into_iter();

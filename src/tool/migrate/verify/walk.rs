@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 use redis::Value;
 
-use super::Findings;
-use super::pair::Pair;
-use super::probe::{Answer, Bytes, Collection, Part, Probe, bytes_in, shown};
+use super::VerifyFindings;
+use super::pair::ServerPair;
+use super::probe::{Answer, Bytes, MemberType, Part, Probe, bytes_in, shown};
 use super::suspects::Suspects;
 use crate::tool::reply::status_text;
 
@@ -26,22 +26,22 @@ impl Pace {
 }
 
 #[derive(Clone, Copy)]
-enum Shape {
+enum ValueShape {
     Text,
     List,
     Stream,
-    Members(Collection),
+    Members(MemberType),
 }
 
 pub struct Walk<'a> {
-    pair: &'a mut Pair,
-    findings: &'a mut Findings,
+    pair: &'a mut ServerPair,
+    findings: &'a mut VerifyFindings,
     db: u32,
     suspects: Suspects,
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(pair: &'a mut Pair, findings: &'a mut Findings, db: u32) -> Self {
+    pub fn new(pair: &'a mut ServerPair, findings: &'a mut VerifyFindings, db: u32) -> Self {
         Self { pair, findings, db, suspects: Suspects::default() }
     }
 
@@ -95,27 +95,27 @@ impl<'a> Walk<'a> {
         for (key, [left, right]) in keys.iter().zip(types).filter(|(_, [left, right])| left.items == right.items) {
             let shape = match left.items.first().or(right.items.first()).map(status_text).unwrap_or_default().as_str() {
                 "none" => continue,
-                "string" => Shape::Text,
-                "list" => Shape::List,
-                "stream" => Shape::Stream,
-                "hash" => Shape::Members(Collection::Hash),
-                "set" => Shape::Members(Collection::Set),
-                "zset" => Shape::Members(Collection::SortedSet),
+                "string" => ValueShape::Text,
+                "list" => ValueShape::List,
+                "stream" => ValueShape::Stream,
+                "hash" => ValueShape::Members(MemberType::Hash),
+                "set" => ValueShape::Members(MemberType::Set),
+                "zset" => ValueShape::Members(MemberType::SortedSet),
                 other => bail!("{} has the type {other}, which cannot be compared", shown(key)),
             };
             shaped.push((&key[..], shape));
         }
         self.compare(shaped.iter().map(|(key, _)| Probe::new(key, Part::Deadline)).collect())?;
         let bytes = self.compare_sequences(&shaped)? + self.compare_collections(&shaped)?;
-        let mut streams = shaped.iter().filter(|(_, shape)| matches!(shape, Shape::Stream));
+        let mut streams = shaped.iter().filter(|(_, shape)| matches!(shape, ValueShape::Stream));
         streams.try_for_each(|(key, _)| self.compare_stream(key))?;
         Ok(bytes)
     }
 
-    fn compare_sequences(&mut self, keys: &[(&[u8], Shape)]) -> Result<usize> {
-        let first = |(key, shape): &(&[u8], Shape)| match shape {
-            Shape::Text => Some(Probe::new(key, Part::Text(0, FIRST_BYTES))),
-            Shape::List => Some(Probe::new(key, Part::Items(0, FIRST_ITEMS))),
+    fn compare_sequences(&mut self, keys: &[(&[u8], ValueShape)]) -> Result<usize> {
+        let first = |(key, shape): &(&[u8], ValueShape)| match shape {
+            ValueShape::Text => Some(Probe::new(key, Part::Text(0, FIRST_BYTES))),
+            ValueShape::List => Some(Probe::new(key, Part::Items(0, FIRST_ITEMS))),
             _ => None,
         };
         let (probes, mut bytes) = (Vec::from_iter(keys.iter().filter_map(first)), 0);
@@ -129,9 +129,9 @@ impl<'a> Walk<'a> {
         Ok(bytes)
     }
 
-    fn compare_collections(&mut self, keys: &[(&[u8], Shape)]) -> Result<usize> {
+    fn compare_collections(&mut self, keys: &[(&[u8], ValueShape)]) -> Result<usize> {
         let members = keys.iter().filter_map(|(key, shape)| match shape {
-            Shape::Members(kind) => Some((*key, *kind)),
+            ValueShape::Members(kind) => Some((*key, *kind)),
             _ => None,
         });
         let scans = || members.clone().map(|(key, kind)| kind.scan(key, 0, FIRST_ITEMS));
@@ -141,7 +141,7 @@ impl<'a> Walk<'a> {
             match (kind.page(left), kind.page(right)) {
                 ((0, left), (0, right)) if left == right => {
                     let names = Vec::from_iter(left.into_iter().map(|(name, _)| name));
-                    if kind == Collection::Hash && !names.is_empty() {
+                    if kind == MemberType::Hash && !names.is_empty() {
                         deadlines.push(Probe::new(key, Part::FieldDeadlines(names)));
                     }
                 }
@@ -153,7 +153,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Servers scan in orders of their own, so each member of one side is looked up by name on both.
-    fn compare_members_of(&mut self, side: usize, key: &[u8], kind: Collection) -> Result<()> {
+    fn compare_members_of(&mut self, side: usize, key: &[u8], kind: MemberType) -> Result<()> {
         let (mut cursor, mut pace) = (0, Pace(FIRST_ITEMS));
         while !self.findings.differs(self.db, key) {
             let reply = self.pair.ask(side, [kind.scan(key, cursor, pace.0)])?.remove(0);
@@ -161,7 +161,7 @@ impl<'a> Walk<'a> {
             let (next, members) = kind.page(reply);
             let names = Vec::from_iter(members.into_iter().map(|(name, _)| name));
             if !names.is_empty() {
-                let deadlines = (kind == Collection::Hash && side == 0).then(|| Part::FieldDeadlines(names.clone()));
+                let deadlines = (kind == MemberType::Hash && side == 0).then(|| Part::FieldDeadlines(names.clone()));
                 let parts = [Part::Members(kind, names)].into_iter().chain(deadlines);
                 self.compare(parts.map(|part| Probe::new(key, part)).collect())?;
             }

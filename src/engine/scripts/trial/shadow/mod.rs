@@ -18,7 +18,7 @@ use comparison::{Findings, Live, Results};
 use parking_lot::Mutex;
 pub(in crate::engine::scripts) use schedule::Schedule;
 
-use super::{Call, Purpose, Trial, error_reply, processor_time};
+use super::{Purpose, Trial, TrialCall, error_reply, processor_time};
 use crate::engine::scripts::call;
 use crate::engine::scripts::prepare::NO_FUNCTION;
 use crate::engine::{Clients, Transaction};
@@ -95,7 +95,7 @@ impl Shadowing {
 pub(in crate::engine::scripts) fn shadowed_call(
     tx: &mut Transaction,
     program: Prepared,
-    call: Call,
+    call: TrialCall,
     reply: &mut dyn Reply,
 ) -> Outcome {
     let (shadowing, now) = (&tx.engine.scripts.shadowing, tx.unix_micros());
@@ -112,7 +112,13 @@ pub(in crate::engine::scripts) fn shadowed_call(
     call::run(tx, program, call.command, call.input, call.mode, reply)
 }
 
-fn run_both(tx: &mut Transaction, program: Prepared, sample: Sample, call: Call, reply: &mut dyn Reply) -> Outcome {
+fn run_both(
+    tx: &mut Transaction,
+    program: Prepared,
+    sample: Sample,
+    call: TrialCall,
+    reply: &mut dyn Reply,
+) -> Outcome {
     let (started, db) = (Instant::now(), tx.session.db);
     let (mut trial, results, is_too_slow) = try_candidate(tx, &sample, call);
 
@@ -152,7 +158,7 @@ fn crash(error: Error) -> Failure {
 }
 
 /// Gives the trial, what it left in the keys that it wrote, and whether it took more than its allowance.
-fn try_candidate(tx: &mut Transaction, sample: &Sample, call: Call) -> (Trial, Results, bool) {
+fn try_candidate(tx: &mut Transaction, sample: &Sample, call: TrialCall) -> (Trial, Results, bool) {
     let (interpreter, scripts) = (&mut tx.worker.interpreter, &tx.engine.scripts);
     let (lua_random, picks_random) = (interpreter.vm(scripts, &tx.worker.config).random_state(), fastrand::get_seed());
     interpreter.trial_vm(scripts, &tx.worker.config).set_random_state(lua_random);

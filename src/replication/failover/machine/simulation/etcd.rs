@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::replication::failover::machine::{FullRecord, FullReport, Reading, Swap, Time};
+use crate::replication::failover::machine::{FullRecord, FullReport, Reading, RecordSwap, Time};
 
 const REPORT_LIFE: Duration = Duration::from_secs(6);
 
@@ -21,7 +21,7 @@ pub struct Etcd {
     pub is_down: bool,
     /// Grows with every change, for watchers.
     pub changes: u64,
-    pub in_flight: Vec<(Time, Box<Swap>)>,
+    pub in_flight: Vec<(Time, Box<RecordSwap>)>,
     /// The latest record that was ever written, whatever etcd has lost since.
     pub truth: Option<FullRecord>,
 }

@@ -6,7 +6,7 @@ use super::Planted;
 use super::etcd::DataHeld;
 use super::node::{Data, Node};
 use super::world::World;
-use crate::replication::failover::machine::{Duty, FullRecord, Request, Time};
+use crate::replication::failover::machine::{Duty, FullRecord, OperatorRequest, Time};
 
 impl World {
     /// Mostly about as long as the machine's own time limits, where the races are.
@@ -44,7 +44,7 @@ impl World {
         self.has_rebooted = true;
     }
 
-    fn request(&mut self, victim: usize, request: Request) {
+    fn request(&mut self, victim: usize, request: OperatorRequest) {
         self.nodes[victim].process.iter_mut().for_each(|process| process.machine.request(request.clone()));
     }
 
@@ -107,7 +107,7 @@ impl World {
             }
             14 => {
                 let target = self.random.bool().then(|| self.nodes[self.random.usize(..count)].me.id.clone());
-                self.request(victim, Request::HandOver(target));
+                self.request(victim, OperatorRequest::HandOver(target));
                 "hand-over"
             }
             15 => {
@@ -149,7 +149,7 @@ impl World {
         let has_all = |node: &Node| node.data.log.starts_with(&self.acknowledged) && node.data.is_placed;
         if let (true, Some(heir)) = (troubles.into_iter().any(is_justified), self.nodes.iter().position(has_all)) {
             self.diary.push(format!("{:?}: force, node {heir}", self.now));
-            self.request(heir, Request::Force { unused_epoch: 1000 + self.now.as_secs() });
+            self.request(heir, OperatorRequest::Force { unused_epoch: 1000 + self.now.as_secs() });
         }
     }
 }

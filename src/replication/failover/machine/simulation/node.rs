@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::cluster::{Ports, ShardMember};
-use crate::replication::failover::machine::{DataHeld, Duty, Licence, Local, Machine, Memory, Reading, Swap, Time};
+use crate::replication::failover::machine::{
+    DataHeld, Duty, Licence, Local, Machine, Memory, Reading, RecordSwap, Time,
+};
 use crate::replication::{History, ReplicationId};
 
 pub const TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,7 +29,7 @@ impl Data {
 }
 
 pub enum EtcdCall {
-    Sent(Option<Box<Swap>>),
+    Sent(Option<Box<RecordSwap>>),
     /// It reads then.
     Swapping(Time),
     Answered(Time, Result<Reading, String>),
