@@ -47,24 +47,19 @@ pub(super) fn digits_of(magnitude: f64) -> (u64, i32) {
 
 /// The first prefix of `high`'s digits that is not below `low`, moved towards `value`. All have `point` fraction bits.
 fn shortest_within(low: u64, value: u64, high: u64, point: u32) -> (u64, i32) {
-    let (one, whole) = (1u64 << point, high >> point);
+    let one = 1u64 << point;
     let (mut slack, mut excess) = (high - low, high - value);
-    let mut scale = whole.ilog10() as i32;
-    let (mut digits, mut rest, unit) = loop {
-        let unit = 10u64.pow(scale as u32);
-        let (mut digits, mut rest) = (whole / unit, high % (unit << point));
-        if rest <= slack {
-            break (digits, rest, unit << point);
+    let (mut digits, mut rest, mut unit, mut scale) = (high >> point, high % one, one, 0);
+    if rest <= slack {
+        while digits >= 10 && rest + digits % 10 * unit <= slack {
+            (digits, rest, unit, scale) = (digits / 10, rest + digits % 10 * unit, unit * 10, scale + 1);
         }
-        if scale == 0 {
-            while rest >= slack {
-                (digits, rest) = (digits * 10 + ((rest * 10) >> point), rest * 10 % one);
-                (slack, excess, scale) = (slack * 10, excess.wrapping_mul(10), scale - 1);
-            }
-            break (digits, rest, one);
+    } else {
+        while rest >= slack {
+            (digits, rest) = (digits * 10 + ((rest * 10) >> point), rest * 10 % one);
+            (slack, excess, scale) = (slack * 10, excess.wrapping_mul(10), scale - 1);
         }
-        scale -= 1;
-    };
+    }
     while rest < excess && slack - rest >= unit && (rest + unit < excess || excess - rest > rest + unit - excess) {
         (digits, rest) = (digits - 1, rest + unit);
     }
