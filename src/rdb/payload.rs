@@ -40,6 +40,8 @@ pub fn portable_dialect(payload: &[u8]) -> Option<Dialect> {
 pub fn dump_value(record: &Record, if_needed: Dialect) -> Vec<u8> {
     let dialect = if record.has_part_with_deadline() { if_needed } else { Dialect::Common };
     let (mut body, producers) = (Writer::in_memory(), producers_of(record).filter(|_| if_needed == Dialect::Redis));
+    // Packed items are shorter than their text.
+    body.reserve(2 * record.memory());
     body.byte(if producers.is_some() { layout::STREAM_4 } else { layout_of(record, dialect) });
     write_value(&mut body, record, dialect);
     let Some(producers) = producers else { return seal(body, dialect.version()) };

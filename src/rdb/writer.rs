@@ -7,11 +7,13 @@ use std::io::{self, Write};
 use crc_fast::Digest;
 
 use super::format::{self, prefix};
-use crate::text::parse_integer;
+use crate::text::{copy_bytes, parse_integer};
 
 const BUFFER_LEN: usize = 128 << 10;
 /// The length of `-2147483648`.
 const LONGEST_INTEGER: usize = 11;
+/// Strings up to this long, whose length is one byte, are written without a call.
+const SHORT: usize = 31;
 
 pub struct Writer<'a> {
     buffer: Vec<u8>,
@@ -24,6 +26,11 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     pub fn in_memory() -> Self {
         Self { buffer: Vec::new(), sink: None, digest: format::digest(), failure: None }
+    }
+
+    /// Spares the buffer from growing step by step.
+    pub fn reserve(&mut self, len: usize) {
+        self.buffer.reserve(len.min(BUFFER_LEN));
     }
 
     pub fn to_stream(sink: &'a mut dyn Write) -> Self {
@@ -78,15 +85,39 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn string(&mut self, string: &[u8]) {
         let number = if string.len() <= LONGEST_INTEGER { parse_integer(string) } else { None };
-        match number {
-            Some(number @ -0x80..0x80) => self.prefixed(prefix::INT_8, &number.to_le_bytes()[..1]),
-            Some(number @ -0x8000..0x8000) => self.prefixed(prefix::INT_16, &number.to_le_bytes()[..2]),
-            Some(number @ -0x8000_0000..0x8000_0000) => self.prefixed(prefix::INT_32, &number.to_le_bytes()[..4]),
+        match number.map(i32::try_from) {
+            Some(Ok(number)) => self.integer(number),
+            _ if string.len() <= SHORT => self.short(1 + string.len(), |room| {
+                room[0] = string.len() as u8;
+                copy_bytes(&mut room[1..][..string.len()], string);
+            }),
             _ => {
                 self.length(string.len() as u64);
                 self.bytes(string);
             }
         }
+    }
+
+    #[inline(always)]
+    fn integer(&mut self, number: i32) {
+        let (prefix, len) = match number {
+            -0x80..0x80 => (prefix::INT_8, 1),
+            -0x8000..0x8000 => (prefix::INT_16, 2),
+            _ => (prefix::INT_32, 4),
+        };
+        self.short(1 + len, |room| {
+            room[0] = prefix;
+            room[1..5].copy_from_slice(&number.to_le_bytes());
+        });
+    }
+
+    /// Writes the first `len` bytes of what `fill` makes.
+    #[inline(always)]
+    fn short(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) {
+        self.bytes(&[0; 1 + SHORT]);
+        let start = self.buffer.len() - (1 + SHORT);
+        fill(&mut self.buffer[start..]);
+        self.buffer.truncate(start + len);
     }
 
     #[inline]
