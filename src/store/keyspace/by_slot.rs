@@ -3,8 +3,6 @@
 //! The counts and marks of a group of slots lag for the one partition that is *open*, which writes change directly.
 //! They catch up when another is opened, so no write has to know of them.
 
-use triomphe::Arc;
-
 use super::Partition;
 use crate::cluster::{SLOTS, SlotSet};
 use crate::memory::prefetch;
@@ -24,34 +22,43 @@ pub(super) enum KeyClass {
 
 #[derive(Clone)]
 pub(super) struct BySlot {
+    /// Made when the first of a group's slots gets a key. They stand apart from the rest, which a read does not need.
+    members: [Option<Box<GroupMembers>>; GROUPS],
     groups: [SlotGroup; GROUPS],
     open: Option<u16>,
     /// The hashes with a field that expires, in all partitions but the open one.
     partly_volatile: usize,
-    /// The latest to be emptied, for a slot whose only key comes and goes.
-    spare: Option<Arc<Partition>>,
+    /// Every slot without keys has a clone of this, and so holds no memory of its own.
+    empty: Partition,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, Default)]
 struct SlotGroup {
-    cells: Option<Box<[SlotCell; GROUP_LEN]>>,
     /// By [`KeyClass`].
     counts: [usize; 2],
-    /// A bit for each slot that has a partition, and for each whose partition may hold a deadline.
+    /// A bit for each slot that has keys, and for each whose keys may have a deadline.
     used: u128,
     timed: u128,
 }
 
-#[derive(Clone, Default)]
-struct SlotCell {
-    partition: Option<Arc<Partition>>,
-    /// Its part of the group's counts, kept here so that a random pick follows no pointers.
-    counts: [u32; 2],
+#[derive(Clone)]
+struct GroupMembers {
+    partitions: [Partition; GROUP_LEN],
+    /// Each slot's part of the group's counts, side by side for a random pick.
+    counts: [[u32; 2]; GROUP_LEN],
 }
 
 impl Default for BySlot {
     fn default() -> Self {
-        Self { groups: std::array::from_fn(|_| SlotGroup::default()), open: None, partly_volatile: 0, spare: None }
+        let (members, groups) = ([const { None }; _], [SlotGroup::default(); _]);
+        Self { members, groups, open: None, partly_volatile: 0, empty: Partition::default() }
+    }
+}
+
+impl GroupMembers {
+    #[cold]
+    fn all_like(empty: &Partition) -> Box<Self> {
+        Box::new(Self { partitions: std::array::from_fn(|_| empty.clone()), counts: [[0; 2]; _] })
     }
 }
 
@@ -66,52 +73,15 @@ fn counts_of(partition: &Partition) -> [usize; 2] {
     [partition.table.len(), partition.tally.volatile]
 }
 
-#[inline(always)]
-fn partly_volatile_in(partition: Option<&Partition>) -> usize {
-    partition.map_or(0, |partition| partition.tally.partly_volatile)
-}
-
-impl SlotGroup {
-    #[inline(always)]
-    fn cell(&mut self, index: usize) -> &mut SlotCell {
-        #[cold]
-        fn empty_cells() -> Box<[SlotCell; GROUP_LEN]> {
-            Box::new(std::array::from_fn(|_| SlotCell::default()))
-        }
-        &mut self.cells.get_or_insert_with(empty_cells)[index]
-    }
-
-    #[inline(always)]
-    fn set_counts(&mut self, index: usize, new: [usize; 2]) {
-        let new = [new[0] as u32, new[1] as u32];
-        let old = std::mem::replace(&mut self.cell(index).counts, new);
-        for (class, count) in self.counts.iter_mut().enumerate() {
-            *count = *count + new[class] as usize - old[class] as usize;
-        }
-    }
-
-    fn set(&mut self, index: usize, partition: Option<Arc<Partition>>) -> Option<Arc<Partition>> {
-        let mark = |marks: u128, is_set: bool| marks & !(1 << index) | u128::from(is_set) << index;
-        self.set_counts(index, partition.as_deref().map_or([0; 2], counts_of));
-        self.used = mark(self.used, partition.is_some());
-        self.timed = mark(self.timed, partition.as_ref().is_some_and(|it| it.table.may_be_timed()));
-        std::mem::replace(&mut self.cell(index).partition, partition)
-    }
-}
-
 impl BySlot {
+    /// It may be empty.
     #[inline(always)]
     pub fn get(&self, slot: u16) -> Option<&Partition> {
-        self.shared(slot).map(|partition| &**partition)
-    }
-
-    #[inline(always)]
-    fn shared(&self, slot: u16) -> Option<&Arc<Partition>> {
         let (group, index) = place_of(slot);
-        self.groups[group].cells.as_ref()?[index].partition.as_ref()
+        Some(&self.members[group].as_ref()?.partitions[index])
     }
 
-    /// A slot's partition, to be changed. One is made if it has none.
+    /// A slot's partition, to be changed.
     #[inline(never)]
     pub fn open(&mut self, slot: u16) -> &mut Partition {
         let ((group, index), was_open) = (place_of(slot), self.open == Some(slot));
@@ -119,40 +89,32 @@ impl BySlot {
             self.close();
             self.open = Some(slot);
         }
-        if self.shared(slot).is_none() {
-            self.fill(slot);
-        }
-        let cell = self.groups[group].cell(index);
-        let partition = Arc::make_mut(cell.partition.as_mut().expect("it has just been made"));
+        let members = self.members[group].get_or_insert_with(|| GroupMembers::all_like(&self.empty));
+        let partition = &mut members.partitions[index];
         if !was_open {
             self.partly_volatile -= partition.tally.partly_volatile;
         }
         partition
     }
 
-    #[cold]
-    fn fill(&mut self, slot: u16) {
-        let (group, index) = place_of(slot);
-        self.groups[group].set(index, Some(self.spare.take().unwrap_or_default()));
-    }
-
     #[inline(always)]
     fn close(&mut self) {
-        let Some(slot) = self.open.take() else { return };
-        let (group, index) = place_of(slot);
-        let group = &mut self.groups[group];
-        let Some(cells) = &group.cells else { return };
-        let SlotCell { partition: Some(partition), counts: counted } = &cells[index] else { return };
-        let (counts, may_be_timed) = (counts_of(partition), partition.table.may_be_timed());
+        let Some((group, index)) = self.open.take().map(place_of) else { return };
+        let (Some(members), group) = (&mut self.members[group], &mut self.groups[group]) else { return };
+        let partition = &mut members.partitions[index];
         self.partly_volatile += partition.tally.partly_volatile;
+        let counts = counts_of(partition).map(|count| count as u32);
+        let counted = std::mem::replace(&mut members.counts[index], counts);
+        if counts != counted {
+            for (class, count) in group.counts.iter_mut().enumerate() {
+                *count = *count + counts[class] as usize - counted[class] as usize;
+            }
+            group.used = group.used & !(1 << index) | u128::from(counts[0] > 0) << index;
+            group.timed &= group.used;
+        }
         if counts[0] == 0 {
-            self.spare = group.set(index, None);
-            return;
-        }
-        if counts[0] != counted[0] as usize || counts[1] != counted[1] as usize {
-            group.set_counts(index, counts);
-        }
-        if may_be_timed {
+            *partition = self.empty.clone();
+        } else if partition.table.may_be_timed() {
             group.timed |= 1 << index;
         }
     }
@@ -160,8 +122,8 @@ impl BySlot {
     /// The open slot, with its count as it is and as its group has it.
     fn open_counts(&self, class: KeyClass) -> Option<(u16, usize, usize)> {
         let (group, index) = place_of(self.open?);
-        let cell = &self.groups[group].cells.as_ref()?[index];
-        Some((self.open?, counts_of(cell.partition.as_ref()?)[class as usize], cell.counts[class as usize] as usize))
+        let GroupMembers { partitions, counts } = self.members[group].as_deref()?;
+        Some((self.open?, counts_of(&partitions[index])[class as usize], counts[index][class as usize] as usize))
     }
 
     pub fn count(&self, class: KeyClass) -> usize {
@@ -170,7 +132,7 @@ impl BySlot {
     }
 
     pub fn partly_volatile(&self) -> usize {
-        self.partly_volatile + partly_volatile_in(self.open.and_then(|slot| self.get(slot)))
+        self.partly_volatile + self.open.and_then(|slot| self.get(slot)).map_or(0, |open| open.tally.partly_volatile)
     }
 
     /// The slot of a key that is picked with equal chances.
@@ -187,9 +149,9 @@ impl BySlot {
             place.checked_sub(count).map(|rest| place = rest).is_none()
         };
         let group = (0..GROUPS).find(|at| is_within(self.groups[*at].counts[class as usize], *at == open_group))?;
-        let cells = self.groups[group].cells.as_ref()?;
+        let counts = &self.members[group].as_ref()?.counts;
         let is_open = |at: usize| (group, at) == (open_group, open_index);
-        let index = (0..GROUP_LEN).find(|at| is_within(cells[*at].counts[class as usize] as usize, is_open(*at)))?;
+        let index = (0..GROUP_LEN).find(|at| is_within(counts[*at][class as usize] as usize, is_open(*at)))?;
         Some((group * GROUP_LEN + index) as u16)
     }
 
@@ -213,10 +175,16 @@ impl BySlot {
         }
     }
 
+    fn used_in(&self, group: usize) -> u128 {
+        let open = self.open.map(place_of).filter(|(open, _)| *open == group);
+        self.groups[group].used | open.map_or(0, |(_, index)| 1 << index)
+    }
+
+    /// The first slot from `from` on that has keys, or is open.
     pub fn used_from(&self, from: u16) -> Option<u16> {
         let (first, index) = (usize::from(from) / GROUP_LEN, usize::from(from) % GROUP_LEN);
         (first..GROUPS).find_map(|group| {
-            match self.groups[group].used & u128::MAX << if group == first { index } else { 0 } {
+            match self.used_in(group) & u128::MAX << if group == first { index } else { 0 } {
                 0 => None,
                 marks => Some((group * GROUP_LEN) as u16 + marks.trailing_zeros() as u16),
             }
@@ -234,10 +202,10 @@ impl BySlot {
         self.close();
         let (last, index) = place_of(end.checked_sub(1)?);
         for (at, group) in self.groups[..=last].iter().enumerate().rev() {
-            let Some(cells) = &group.cells else { continue };
+            let Some(members) = &self.members[at] else { continue };
             let mut marks = marks(group) & u128::MAX >> if at == last { GROUP_LEN - 1 - index } else { 0 };
             while let Some(index) = marks.checked_ilog2() {
-                if cells[index as usize].partition.as_deref().is_some_and(&is_wanted) {
+                if is_wanted(&members.partitions[index as usize]) {
                     return Some((at * GROUP_LEN) as u16 + index as u16);
                 }
                 marks ^= 1 << index;
@@ -256,42 +224,48 @@ impl BySlot {
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = &Partition> {
-        let cells = self.groups.iter().filter_map(|group| group.cells.as_deref()).flatten();
-        cells.filter_map(|cell| cell.partition.as_deref())
+        let slots = std::iter::successors(self.used_from(0), |slot| self.used_from(slot + 1));
+        slots.filter_map(|slot| self.get(slot))
     }
 
     pub fn into_partitions(self) -> impl Iterator<Item = Partition> {
-        let cells = self.groups.into_iter().filter_map(|group| group.cells).flat_map(|cells| *cells);
-        cells.filter_map(|cell| cell.partition).map(Arc::unwrap_or_clone)
+        self.members.into_iter().flatten().flat_map(|members| members.partitions)
     }
 
-    fn set(&mut self, slot: u16, partition: Option<Arc<Partition>>) -> Option<Arc<Partition>> {
-        self.close();
-        let (group, index) = place_of(slot);
-        self.partly_volatile += partly_volatile_in(partition.as_deref());
-        self.partly_volatile -= partly_volatile_in(self.get(slot));
-        let has_work = partition.is_some() || self.groups[group].cells.is_some();
-        has_work.then(|| self.groups[group].set(index, partition))?
+    fn has_keys(&self, slot: u16) -> bool {
+        self.get(slot).is_some_and(|partition| !partition.table.is_empty())
     }
 
     pub fn copy_of(&self, wanted: &SlotSet) -> Box<Self> {
         let mut copy = Box::<Self>::default();
-        wanted.iter().for_each(|slot| drop(copy.set(slot, self.shared(slot).cloned())));
+        for slot in wanted.iter().filter(|slot| self.has_keys(*slot)) {
+            self.get(slot).inspect(|partition| copy.open(slot).clone_from(partition));
+        }
         copy
     }
 
     pub fn split_off(&mut self, wanted: &SlotSet) -> Box<Self> {
         let mut taken = Box::<Self>::default();
-        wanted.iter().for_each(|slot| drop(taken.set(slot, self.set(slot, None))));
-        self.groups.iter_mut().filter(|group| group.used == 0).for_each(|group| *group = SlotGroup::default());
+        wanted.iter().for_each(|slot| self.pass(slot, &mut taken));
+        self.close();
+        for (members, group) in self.members.iter_mut().zip(&self.groups) {
+            members.take_if(|_| group.used == 0);
+        }
         taken
     }
 
     pub fn absorb(&mut self, mut other: Self) {
         let mut end = SLOTS;
         while let Some(slot) = other.used_before(end) {
-            self.set(slot, other.set(slot, None));
+            other.pass(slot, self);
             end = slot;
+        }
+    }
+
+    /// Gives a slot's keys to another, which has none in it.
+    fn pass(&mut self, slot: u16, to: &mut Self) {
+        if self.has_keys(slot) {
+            std::mem::swap(self.open(slot), to.open(slot));
         }
     }
 }

@@ -94,10 +94,8 @@ impl Keyspace {
     pub fn prefetch_slot(&self, slot: u16) -> &Table {
         let Some(slots) = &self.slots else { return &self.whole.table };
         let partition = slots.get(slot).unwrap_or(&self.whole);
-        // A write also reads the count of owners, which lies just before it.
         let start = std::ptr::from_ref(partition).addr();
-        let start = start - align_of::<Partition>();
-        (0..=size_of::<Partition>().div_ceil(64)).for_each(|line| prefetch(start + 64 * line));
+        (0..size_of::<Partition>() / 64).for_each(|line| prefetch(start + 64 * line));
         &partition.table
     }
 
@@ -181,7 +179,7 @@ impl Keyspace {
         wanted.iter().filter_map(|slot| self.slots.as_ref()?.get(slot)).map(|partition| partition.tally.bytes).sum()
     }
 
-    /// A point-in-time copy of some slots. It takes a step for each slot, however many keys they have.
+    /// A point-in-time copy of some slots. It takes a step for each of their segments, and looks at no key.
     pub(super) fn copy_of(&self, wanted: &SlotSet) -> Self {
         Self { whole: Partition::default(), slots: self.slots.as_ref().map(|slots| slots.copy_of(wanted)) }
     }

@@ -46,7 +46,8 @@ impl Record {
 }
 
 /// Running totals over a partition's keys.
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed(8))]
 pub struct Tally {
     /// Of the keys that have a deadline.
     pub(super) volatile: usize,
@@ -89,13 +90,17 @@ impl Tally {
     }
 }
 
+/// Two cache lines, of which a lookup reads only the first.
 #[derive(Clone, Default)]
+#[repr(C, align(64))]
 pub struct Partition {
     pub table: Table,
     pub tally: Tally,
     /// The segment that the last sample ended with.
     sampled: usize,
 }
+
+const _: () = assert!(size_of::<Partition>() == 128);
 
 impl Partition {
     /// Visits about `count` keys, or all if there are fewer; with `volatile`, keys that have a deadline.

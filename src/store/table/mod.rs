@@ -10,6 +10,8 @@ mod scan;
 mod segment;
 mod timed;
 
+use smallvec::SmallVec;
+
 pub use self::hashing::hash_key;
 use self::hashing::{SHARES, segment_bits};
 pub use self::place::Place;
@@ -39,8 +41,10 @@ fn is_unsplit(index: usize, count: usize) -> bool {
 }
 
 #[derive(Clone)]
+#[repr(C)]
 pub struct Table {
-    segments: Vec<Segment>,
+    /// A slot's table mostly has one, which then costs no cache miss of its own.
+    segments: SmallVec<[Segment; 1]>,
     /// One less than the number of segments rounded up to a power of two.
     mask: usize,
     len: usize,
@@ -60,7 +64,7 @@ impl Table {
     /// For a bulk load of a known size. Removing records from a table that is still mostly empty shrinks it again.
     pub fn with_capacity(records: usize) -> Self {
         let count = records.div_ceil(SPLIT_LOAD).max(1);
-        let (segments, mask) = (Vec::with_capacity(count), count.next_power_of_two() - 1);
+        let (segments, mask) = (SmallVec::with_capacity(count), count.next_power_of_two() - 1);
         let mut table = Self { segments, mask, len: 0, timed: TimedSegments::default() };
         for index in 0..count {
             let share = if count < SHARES.len() { 16 } else { SHARES[index % SHARES.len()] };
@@ -216,7 +220,7 @@ impl Table {
         last.drain(|hash, tag, record| _ = merged.insert(hash, tag, record));
         std::mem::replace(target, merged).drain(|hash, tag, record| _ = target.insert(hash, tag, record));
         if count < self.segments.capacity() / 4 {
-            self.segments.shrink_to(2 * count);
+            self.segments.grow(2 * count);
         }
     }
 }

@@ -3,12 +3,14 @@
 //! There is no index by deadline for writes to maintain. A bit marks each segment that may hold such a record, a bit in
 //! its bucket marks the record, and the segment knows a lower bound on its deadlines.
 
+use smallvec::SmallVec;
+
 use super::Table;
 use crate::store::Record;
 
 /// The indexes of the segments whose bound is not `u64::MAX`.
 #[derive(Clone, Default)]
-pub(super) struct TimedSegments(Vec<u64>);
+pub(super) struct TimedSegments(SmallVec<[u64; 2]>);
 
 impl TimedSegments {
     pub fn set(&mut self, index: usize, is_timed: bool) {
