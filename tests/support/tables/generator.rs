@@ -193,7 +193,7 @@ impl Writer {
     fn step(&mut self) -> String {
         let (key, value, size, from) = (self.key(), self.value(), self.size(), self.0.i8(-2..4));
         let indexed = self.pick(&["i", "i", "i", "2 * i", "i / 2", "-i", "i * 1000", "'f' .. i", "#t + 1", "i % 3"]);
-        match self.0.u8(..30) {
+        match self.0.u8(..32) {
             0..6 => format!("t[{key}] = {value};"),
             6..8 => format!("t[{key}] = nil"),
             8..12 => self.list_change(),
@@ -213,6 +213,12 @@ impl Writer {
             24 => format!("u = {};", self.table(true)),
             25 => format!("o[#o + 1] = t[{key}]"),
             26 => "for key in next, t do o[#o + 1] = key end".into(),
+            27 | 28 => format!(
+                "pcall(function() local n = 0 for key in {} do n = n + 1 o[#o + 1] = key \
+                 if n > 70 then break elseif n % {} == 0 then local i = n t[{indexed}] = {value} end end end)",
+                self.pick(&["pairs(t)", "next, t"]),
+                size / 2 + 1
+            ),
             _ => {
                 let figures = ["#t", "#t", "select('#', unpack(t))", "table.maxn(t)", "table.getn(t)", "(next(t))"];
                 format!("o[#o + 1] = {}", self.pick(&figures))
