@@ -58,3 +58,22 @@ fn a_busy_key_moves_and_every_write_ends_up_on_one_side() {
     });
     assert_eq!(mover.call("INCRBY n 0").int() + target.client().call("INCRBY n 0").int(), writes as i64);
 }
+
+#[test]
+fn a_key_that_two_clients_move_at_once_ends_up_on_the_target() {
+    let (source, target) = (Server::start(), Server::start());
+    let mut movers = [source.client(), source.client()];
+    movers[0].call("SET k precious").is("OK");
+    target.client().call("CLIENT PAUSE 600000 WRITE").is("OK");
+    for mover in &mut movers {
+        mover.send(format!("MIGRATE 127.0.0.1 {} k 0 600000 REPLACE", target.port()));
+    }
+    let mut watcher = source.client();
+    wait_until("both have begun", || watcher.try_info("cmdstat_migrate").is_some_and(|it| it.starts_with("calls=2")));
+    target.client().call("CLIENT UNPAUSE").is("OK");
+    let mut replies = movers.each_mut().map(|mover| mover.read().text());
+    replies.sort();
+    assert_eq!(replies, ["NOKEY", "OK"]);
+    watcher.call("EXISTS k").is("0");
+    target.client().call("GET k").is("precious");
+}

@@ -16,7 +16,7 @@ use super::net::Answer;
 use super::{Peer, ServerFn};
 use crate::commands::Arity::AtLeast;
 use crate::commands::{Command, Family, Flags, KeyAccess, Keys, Topic, WriteTx};
-use crate::engine::{Caller, Conditions, Engine, Pause, PauseCause, Transaction};
+use crate::engine::{Caller, Conditions, Engine, ExclusiveTurn, Pause, PauseCause, Transaction};
 use crate::protocol::{Args, Error, Keyword, Outcome, Reply, parse};
 use crate::store::EventClasses;
 
@@ -78,7 +78,7 @@ fn find_keys(args: Args, visit: &mut dyn FnMut(usize, KeyAccess)) {
     MigrateOptions::parse(args).unwrap_or_default().key_positions(args).for_each(|at| visit(at, KeyAccess::ReadWrite));
 }
 
-fn migrate(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
+fn migrate(peer: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn Reply) -> Outcome {
     let options = MigrateOptions::parse(args)?;
     let (millis, index) = (parse::integer(args[5])?, parse::integer(args[4])?);
     if tx.caller != Caller::Client {
@@ -89,12 +89,7 @@ fn migrate(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Re
     let (db, mut keys) = (tx.session.db, args[options.key_positions(args)].to_vec());
     keys.sort_unstable();
     keys.dedup();
-    let mut parcels: Vec<_> = tx.exclusive()?.write(db, |mut tx| keys.iter().map(|key| pack(&mut tx, key)).collect());
-    parcels.retain(|parcel| parcel.record.is_some());
-    if parcels.is_empty() {
-        reply.status(b"NOKEY");
-        return Ok(());
-    }
+    let keys = keys.into_iter().map(Box::from).collect();
     let target = MigrateTarget {
         host: String::from_utf8_lossy(args[1]).into_owned(),
         port: parse::integer(args[2])?.try_into().or(Err(Error::NOT_AN_INTEGER))?,
@@ -106,16 +101,16 @@ fn migrate(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Re
     };
     let transfer = KeyMigration { engine: peer.server.engine.clone(), db, target, copies: options.copies };
     // A task of its own, so that the keys do not stay on both servers when the client hangs up.
-    let task = tokio::spawn(transfer.run(parcels, options.replaces));
+    let task = tokio::spawn(transfer.run(keys, options.replaces));
     peer.suspend_writer(tx, async {
         let outcome = task.await.unwrap_or(Err(Error::fixed("ERR MIGRATE was cut short")));
-        Box::new(|reply: &mut dyn Reply| outcome.map(|()| reply.ok())) as Answer
+        Box::new(|reply: &mut dyn Reply| outcome.map(|status| reply.status(status))) as Answer
     });
     Ok(())
 }
 
-fn pack(tx: &mut WriteTx, key: &[u8]) -> KeyCopy {
-    KeyCopy { key: key.into(), record: tx.open(key).record().cloned() }
+fn pack(tx: &mut WriteTx, keys: Vec<Box<[u8]>>) -> Vec<KeyCopy> {
+    keys.into_iter().map(|key| KeyCopy { record: tx.open(&key).record().cloned(), key }).collect()
 }
 
 struct KeyMigration {
@@ -126,23 +121,29 @@ struct KeyMigration {
 }
 
 impl KeyMigration {
-    async fn run(self, parcels: Vec<KeyCopy>, replaces: bool) -> Outcome {
-        /// They share one pause.
+    async fn run(self, keys: Vec<Box<[u8]>>, replaces: bool) -> Result<&'static [u8], Error> {
+        /// One would take a key that another has moved for a deleted one, and delete it on the target too.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
 
+        let _alone = ONE_AT_A_TIME.lock().await;
+        let mut parcels = self.write(self.engine.exclusive().await, |tx| pack(tx, keys)).await?;
+        parcels.retain(|parcel| parcel.record.is_some());
+        if parcels.is_empty() { Ok(b"NOKEY") } else { self.deliver(parcels, replaces).await.map(|()| &b"OK"[..]) }
+    }
+
+    async fn deliver(&self, parcels: Vec<KeyCopy>, replaces: bool) -> Outcome {
         let mut link = self.target.connect().await?;
         let (taken, outcome) = link.send(parcels, replaces).await;
         let changed = if self.copies { Vec::new() } else { self.remove_unchanged(taken, true).await? };
         if changed.is_empty() {
             return outcome;
         }
-        let _alone = ONE_AT_A_TIME.lock().await;
         let parcels = {
             let mut turn = self.engine.exclusive().await;
             let until = Some(Instant::now() + self.target.patience.min(LONGEST_PAUSE));
             self.engine.pause(PauseCause::Migration, Pause { all: false, until });
             let mut sole = turn.begin();
-            let parcels = sole.write(self.db, |mut tx| changed.iter().map(|key| pack(&mut tx, key)).collect());
+            let parcels = sole.write(self.db, |mut tx| pack(&mut tx, changed));
             sole.commit();
             parcels
         };
@@ -158,19 +159,11 @@ impl KeyMigration {
 
     /// Deletes the keys that are still as they were sent, and returns the others.
     async fn remove_unchanged(&self, sent: Vec<KeyCopy>, is_first_round: bool) -> Result<Vec<Box<[u8]>>, Error> {
-        let mut turn = self.engine.exclusive().await;
+        let turn = self.engine.exclusive().await;
         if !is_first_round {
             self.engine.unpause(PauseCause::Migration);
         }
-        // A failover or an operator that has paused writes counts on there being none.
-        while self.engine.status.has(Conditions::WRITES_PAUSED) {
-            drop(turn);
-            self.engine.until_released(Flags::WRITE).await;
-            turn = self.engine.exclusive().await;
-        }
-        let mut sole = turn.begin();
-        sole.check_writable()?;
-        let changed = sole.write(self.db, |mut tx| {
+        self.write(turn, |tx| {
             let is_changed = |KeyCopy { key, record }: &KeyCopy| {
                 let mut opened = tx.open(key);
                 // The parcel shares the record, so any write has had to copy it.
@@ -184,8 +177,25 @@ impl KeyMigration {
                 false
             };
             sent.into_iter().filter(is_changed).map(|parcel| parcel.key).collect()
-        });
+        })
+        .await
+    }
+
+    async fn write<'e, T>(
+        &'e self,
+        mut turn: ExclusiveTurn<'e>,
+        change: impl FnOnce(&mut WriteTx) -> T,
+    ) -> Result<T, Error> {
+        // A failover or an operator that has paused writes counts on there being none.
+        while self.engine.status.has(Conditions::WRITES_PAUSED) {
+            drop(turn);
+            self.engine.until_released(Flags::WRITE).await;
+            turn = self.engine.exclusive().await;
+        }
+        let mut sole = turn.begin();
+        sole.check_writable()?;
+        let result = sole.write(self.db, |mut tx| change(&mut tx));
         sole.commit();
-        Ok(changed)
+        Ok(result)
     }
 }
