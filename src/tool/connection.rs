@@ -36,7 +36,8 @@ impl TlsFiles {
 
     fn certificates(&self) -> Result<TlsCertificates> {
         let read = |path: &Option<PathBuf>| {
-            path.as_ref().map(|path| std::fs::read(path).with_context(|| path.display().to_string())).transpose()
+            let pem = path.as_ref().map(|path| std::fs::read(path).with_context(|| path.display().to_string()));
+            anyhow::Ok(pem.transpose()?.map(|pem| crate::text::without_byte_order_mark(&pem).to_vec()))
         };
         let client = read(&self.cert)?.zip(read(&self.key)?);
         let client_tls = client.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
@@ -182,6 +183,11 @@ impl Target {
             None if error.is_timeout() => {
                 let tls = if self.uses_tls() { ", with TLS on that port" } else { "" };
                 anyhow!("{self} did not answer in time: check that it is up and reachable{tls}")
+            }
+            None if error.to_string().contains("CaUsedAsEndEntity") => {
+                anyhow!(
+                    "{self} shows an authority's certificate as its own: issue it one with CA:FALSE, or use redis://"
+                )
             }
             None => anyhow!("cannot talk to {self} ({error}): check the address and {scheme}"),
         }

@@ -220,3 +220,13 @@ fn missing_files_stop_start_up() {
     let output = Server::builder().args("--tls-port 1 --tls-cert-file no.crt --tls-key-file no.key").fails_to_start();
     assert!(output.contains("cannot read an unencrypted private key from \"no.key\""), "{output}");
 }
+
+#[test]
+fn pem_files_may_start_with_a_byte_order_mark() {
+    let (certificates, port) = (Certificates::make(), Port::reserve());
+    for path in ["own.crt", "own.key", "ca.crt"].map(|file| certificates.path(file)) {
+        std::fs::write(&path, format!("\u{feff}{}", std::fs::read_to_string(&path).unwrap())).unwrap();
+    }
+    let _server = certificates.server("own", "ca").args(&format!("--tls-port {}", port.number)).start();
+    assert!(certificates.can_ping(&port, "-CAfile ca.crt -cert own.crt -key own.key"));
+}

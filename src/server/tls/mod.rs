@@ -19,6 +19,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use crate::config::{ClientCertificates, Config, TlsVersions};
+use crate::text::without_byte_order_mark;
 pub use provider::provider;
 use trust::Authorities;
 
@@ -97,7 +98,8 @@ fn identity(
         (Some(chain), Some(key)) => (chain, key),
         (Some(only), None) | (None, Some(only)) => bail!("{only:?} is only half of a certificate and key pair"),
     };
-    let key = PrivateKeyDer::from_pem_file(key_path)
+    let key = read_pem(key_path)
+        .and_then(|pem| Ok(PrivateKeyDer::from_pem_slice(&pem)?))
         .with_context(|| format!("cannot read an unencrypted private key from {key_path:?}"))?;
     let key = provider()
         .key_provider
@@ -113,9 +115,13 @@ fn identity(
     Ok(Some(Arc::new(identity.into())))
 }
 
+fn read_pem(path: &Path) -> anyhow::Result<Vec<u8>> {
+    Ok(without_byte_order_mark(&std::fs::read(path)?).into())
+}
+
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
+    let found: Vec<_> = read_pem(path)
+        .and_then(|pem| Ok(CertificateDer::pem_slice_iter(&pem).collect::<Result<_, _>>()?))
         .with_context(|| format!("cannot read certificates from {path:?}"))?;
     ensure!(!found.is_empty(), "{path:?} holds no PEM certificate");
     Ok(found)
