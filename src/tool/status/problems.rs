@@ -56,11 +56,15 @@ fn coordinator(info: &Fields) -> Option<String> {
     (info.text("coordinator_status")? == "down").then(|| format!("cannot reach etcd: {cause}"))
 }
 
-/// Under the other policies, a server is meant to be full.
+/// A server that has keys to evict is meant to be full.
 fn memory(info: &Fields) -> Option<String> {
     let [used, uncounted, limit] =
         ["used_memory", "mem_not_counted_for_evict", "maxmemory"].map(|field| info.number::<u64>(field).unwrap_or(0));
-    let refuses = info.text("maxmemory_policy") == Some("noeviction") && info.text("role") == Some("master");
-    (refuses && limit != 0 && used.saturating_sub(uncounted) > limit)
+    let can_evict = match info.text("maxmemory_policy")? {
+        "noeviction" => false,
+        policy if policy.starts_with("volatile") => info.records("db").any(|(_, db)| db.text("expires") != Some("0")),
+        _ => true,
+    };
+    (!can_evict && info.text("role") == Some("master") && limit != 0 && used.saturating_sub(uncounted) > limit)
         .then(|| "is over maxmemory, and refuses writes".into())
 }

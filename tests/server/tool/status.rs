@@ -63,9 +63,11 @@ fn status_fails_while_the_primary_is_dead() {
 #[test]
 fn status_fails_while_writes_are_refused() {
     let work = Workspace::new();
-    for (args, problem) in
-        [("--maxmemory 1", "is over maxmemory"), ("--min-replicas-to-write 1", "min-replicas-to-write")]
-    {
+    for (args, problem) in [
+        ("--maxmemory 1", "is over maxmemory"),
+        ("--maxmemory 1 --maxmemory-policy volatile-lru", "is over maxmemory"),
+        ("--min-replicas-to-write 1", "min-replicas-to-write"),
+    ] {
         let server = Server::with(args);
         work.run(format!("status {}", server.url())).exits(1).says(problem);
     }
