@@ -141,3 +141,17 @@ fn a_switch_that_is_not_let_in_leaves_the_old_primary_writing() {
         client.call("SET k v").is("OK");
     }
 }
+
+#[test]
+fn a_switch_takes_along_the_replicas_that_the_old_primary_drops() {
+    for peer in Program::PEERS {
+        let old = peer.builder().args("--repl-diskless-sync-delay 0").start();
+        let (new, mut client) = (Server::builder().replica_of(&old).start(), old.client());
+        wait_until("it is online", || client.try_info("slave0").is_some_and(|link| link.contains("online")));
+        client.call("CONFIG SET repl-diskless-sync-delay 600").is("OK");
+        let syncing = peer.builder().replica_of(&old).start();
+        client.wait_for_info("connected_slaves", 2);
+        Workspace::new().run(format!("migrate switch {} {}", old.url(), new.url())).exits(0);
+        assert_eq!(syncing.client().info("master_port"), new.port().to_string());
+    }
+}

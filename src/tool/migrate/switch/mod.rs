@@ -50,19 +50,23 @@ impl Switch {
             target.target,
             source.target
         );
+        // They are listed now, because a primary that steps down may drop them.
+        let (successor, others) = split_replicas(&source.target, &target.target, &new)?;
         if new.text("role") != Some("master") {
-            self.fail_over(&mut source, &mut target, &new)?;
+            let successor = successor
+                .with_context(|| format!("{} is not among the replicas of {}", target.target, source.target))?;
+            self.fail_over(&mut source, &mut target, &successor)?;
         }
         let demoted = source.info("replication")?;
         let primary = primary_of(&source.target, &demoted)
             .with_context(|| format!("both are primaries now: send REPLICAOF to {}", source.target))?;
         say!("{GOOD}{} is the primary{GOOD:#}, and {} follows it.", target.target, source.target);
         let mut is_whole = true;
-        for replica in Topology::below(&source.target)?.members.iter().filter(|member| member.primary == Some(0)) {
-            match self.redirect(&replica.target, &source.target, &primary) {
-                Ok(()) => say!("{} follows it too.", replica.target),
+        for replica in others {
+            match self.redirect(&replica, &source.target, &primary) {
+                Ok(()) => say!("{replica} follows it too."),
                 Err(error) => {
-                    complain(&error.context(format!("{} still follows {}", replica.target, source.target)));
+                    complain(&error.context(format!("{replica} still follows {}", source.target)));
                     is_whole = false;
                 }
             }
@@ -74,16 +78,13 @@ impl Switch {
         Duration::from_secs(self.timeout.into())
     }
 
-    fn fail_over(&self, source: &mut ServerConnection, target: &mut ServerConnection, new: &Fields) -> Result<()> {
-        // `FAILOVER` takes only the address by which the primary knows its replica.
-        let members = Topology::below(&source.target)?.members;
-        let children = || members.iter().filter(|member| member.primary == Some(0));
-        let by_id = children().find(|it| it.info.as_ref().is_ok_and(|info| info.text("run_id") == new.text("run_id")));
-        let by_address = || children().find(|it| it.target.host_and_port() == target.target.host_and_port());
-        let Some(successor) = by_id.or_else(by_address) else {
-            bail!("{} is not among the replicas of {}", target.target, source.target)
-        };
-        let (host, port) = successor.target.host_and_port();
+    fn fail_over(
+        &self,
+        source: &mut ServerConnection,
+        target: &mut ServerConnection,
+        successor: &Target,
+    ) -> Result<()> {
+        let (host, port) = successor.host_and_port();
         // The pause then lasts only for the latest writes.
         stream::wait_for(target, stream::offset(&source.info("replication")?).unwrap_or(0))?;
         let timeout = self.patience().as_millis() as u64;
@@ -122,6 +123,16 @@ impl Switch {
         }
         Ok(())
     }
+}
+
+/// The target by the address that the source knows, which alone `FAILOVER` takes, and the source's other replicas.
+fn split_replicas(source: &Target, target: &Target, new: &Fields) -> Result<(Option<Target>, Vec<Target>)> {
+    let mut replicas = Topology::below(source)?.members;
+    replicas.retain(|member| member.primary == Some(0));
+    let by_id = replicas.iter().position(|it| it.info.as_ref().is_ok_and(|it| it.text("run_id") == new.text("run_id")));
+    let by_address = || replicas.iter().position(|it| it.target.host_and_port() == target.host_and_port());
+    let successor = by_id.or_else(by_address).map(|at| replicas.remove(at).target);
+    Ok((successor, replicas.into_iter().map(|member| member.target).collect()))
 }
 
 /// Whether `INFO replication` came to show it in time.
