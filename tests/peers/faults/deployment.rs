@@ -81,20 +81,22 @@ impl Deployment {
         self.nodes.iter_mut().for_each(Node::revive);
     }
 
-    /// Until etcd has every node in its shard's in-sync set, and every node agrees.
     pub fn wait_until_whole(&mut self) {
         self.etcd.wait_until_healthy();
+        wait_until("every shard is whole", || self.is_whole());
+    }
+
+    /// Whether etcd has every node in its shard's in-sync set, and every node agrees.
+    pub fn is_whole(&mut self) -> bool {
+        std::thread::sleep(std::time::Duration::from_millis(100));
         let size = self.nodes_each();
-        wait_until("every shard is whole", || {
-            std::thread::sleep(std::time::Duration::from_millis(100));
-            let is_linked = |node: &Node| node.info("master_link_status").is_some_and(|status| status == "up");
-            let agrees = |node: &Node| node.info("shard_in_sync_count") == Some(size.to_string());
-            self.ids = self.nodes.iter().map_while(|node| node.info("shard_node_id")).collect();
-            self.ids.len() == self.nodes.len()
-                && self.nodes.iter().all(agrees)
-                && self.nodes.iter().filter(|node| is_linked(node)).count() == self.nodes.len() - self.shards.len()
-                && (0..self.nodes.len()).step_by(size).all(|node| self.in_sync_with(node).len() == size)
-        });
+        let is_linked = |node: &Node| node.info("master_link_status").is_some_and(|status| status == "up");
+        let agrees = |node: &Node| node.info("shard_in_sync_count") == Some(size.to_string());
+        self.ids = self.nodes.iter().map_while(|node| node.info("shard_node_id")).collect();
+        self.ids.len() == self.nodes.len()
+            && self.nodes.iter().all(agrees)
+            && self.nodes.iter().filter(|node| is_linked(node)).count() == self.nodes.len() - self.shards.len()
+            && (0..self.nodes.len()).step_by(size).all(|node| self.in_sync_with(node).len() == size)
     }
 
     /// An object's journal, once the members of one shard, and no other node, hold the same.

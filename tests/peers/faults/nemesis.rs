@@ -1,11 +1,14 @@
 //! The faults, drawn from a seed. A round starts from whole shards, brings one or two faults, and then mends them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::deployment::Deployment;
 use super::network::Host;
 use super::workload::Workload;
-use crate::support::Workspace;
+use crate::support::{Workspace, wait_until};
+
+/// How long a shard is given to mend itself, where it may need an operator.
+const OPERATORS_DELAY: Duration = Duration::from_secs(12);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Direction {
@@ -61,7 +64,9 @@ pub struct Nemesis<'a> {
     pub faults: usize,
     /// The nodes that have lost data in this round.
     harmed: Vec<usize>,
+    wiped: Vec<usize>,
     has_struck_nodes: bool,
+    has_etcd_lost_writes: bool,
     round_start: Duration,
 }
 
@@ -69,7 +74,18 @@ impl<'a> Nemesis<'a> {
     pub fn new(deployment: &'a mut Deployment, workload: &'a Workload, seed: u64) -> Self {
         deployment.etcd.back_up();
         let (random, round_start) = (fastrand::Rng::with_seed(seed), workload.now());
-        Self { deployment, workload, random, faults: 0, harmed: Vec::new(), has_struck_nodes: false, round_start }
+        let (harmed, wiped, has_struck_nodes, has_etcd_lost_writes) = Default::default();
+        Self {
+            deployment,
+            workload,
+            random,
+            faults: 0,
+            harmed,
+            wiped,
+            has_struck_nodes,
+            has_etcd_lost_writes,
+            round_start,
+        }
     }
 
     pub fn note(&self, event: impl std::fmt::Display) {
@@ -150,6 +166,7 @@ impl<'a> Nemesis<'a> {
                 (first..first + count).for_each(|member| etcd.kill(member % 3));
             }
             Fault::EtcdWiped | Fault::EtcdRestored => {
+                self.has_etcd_lost_writes = true;
                 if matches!(fault, Fault::EtcdWiped) {
                     etcd.wipe()
                 } else {
@@ -173,9 +190,23 @@ impl<'a> Nemesis<'a> {
         let node = &mut self.deployment.nodes[victim];
         if is_wipe {
             node.wipe();
+            self.wiped.push(victim);
         } else {
             let lost = node.cut_power(self.random.f64() / 2.0);
             self.note(format_args!("  {lost} bytes of its log are lost"));
+        }
+    }
+
+    /// Nobody can know whether a wiped member took over in what etcd has lost, so an operator has to decide.
+    fn force_if_needed(&mut self) {
+        self.deployment.etcd.wait_until_healthy();
+        let started = Instant::now();
+        wait_until("it is time to look", || self.deployment.is_whole() || started.elapsed() > OPERATORS_DELAY);
+        for node in self.wiped.iter().map(|at| &self.deployment.nodes[*at]) {
+            if node.info("shard_no_primary_reason").is_some_and(|reason| reason.starts_with("etcd has lost writes")) {
+                let ran = Workspace::new().run(format!("failover --force {}", node.url()));
+                self.note(format_args!("  {}{}", ran.out.trim(), ran.err.trim()));
+            }
         }
     }
 
@@ -183,6 +214,10 @@ impl<'a> Nemesis<'a> {
     pub fn mend(&mut self) {
         self.note("mending");
         self.deployment.revive();
+        if std::mem::take(&mut self.has_etcd_lost_writes) && !self.wiped.is_empty() {
+            self.force_if_needed();
+        }
+        self.wiped.clear();
         self.deployment.wait_until_whole();
         self.workload.wait_for_writes(5);
         let pause = self.workload.longest_pause_since(self.round_start);
