@@ -153,9 +153,9 @@ impl<'a> Exclusive<'a> {
 
     /// Moves committed effects to the outbox, and returns the replication offset that covers them.
     ///
-    /// In the middle of a transaction that has written, nothing moves.
+    /// In the middle of a transaction that has written, or that may yet be undone, nothing moves.
     pub fn publish_effects(&mut self) -> u64 {
-        if !self.state.effects.any() {
+        if !self.state.effects.any() && !self.state.store.has_savepoint() {
             self.engine.outbox.append(&mut self.state.effects.encoded);
         }
         self.engine.outbox.offset()

@@ -22,7 +22,7 @@ pub struct Usage {
 }
 
 impl Savepoint {
-    /// Starts recording undo. Savepoints do not nest.
+    /// Starts recording undo. At most two savepoints are open at once.
     #[inline(always)]
     pub fn set(tx: &mut Transaction) -> Self {
         let writes = match &mut tx.access {

@@ -106,7 +106,7 @@ impl State {
 
     /// Whether a transaction has changed something and not yet committed.
     pub(super) fn is_half_written(&self) -> bool {
-        self.effects.any() || self.store.is_recording() || self.store.change_count() != self.committed_changes
+        self.effects.any() || self.store.has_savepoint() || self.store.change_count() != self.committed_changes
     }
 }
 

@@ -301,31 +301,38 @@ fn filling_new_keys_holds_a_step_for_each() {
     assert!(store.databases()[0].table().is_empty());
 }
 
+/// Makes random changes within a savepoint, some of them within another, and keeps or undoes them.
+fn change_and_maybe_undo(store: &mut Store, random: &mut Rng, keys: u8) {
+    let (is_outer, moment) = (!store.has_savepoint(), Moment::loading(0, Tracking::Recency));
+    let (before, savepoint) = (digest::of_store(store), store.savepoint());
+    for _ in 0..random.usize(..if is_outer { 150 } else { 20 }) {
+        let (db, key) = (random.usize(..2), [random.u8(..keys)]);
+        match random.u16(..400) {
+            0 => store.flush(db, 0),
+            1..9 => store.swap(0, 1, 0),
+            9..80 => _ = store.open(db, &key, &moment).remove(),
+            80..100 => store.open(db, &key, &moment).set_deadline(Some(random.u64(..))),
+            100..102 if store.changes.undo.recording => store.consider_checkpoint(db),
+            102..112 if is_outer => change_and_maybe_undo(store, random, keys),
+            item => {
+                store.open(db, &key, &moment).into_editor::<List>().unwrap().push(End::Left, &[&text_of(item.into())])
+            }
+        }
+    }
+    if random.bool() {
+        store.keep(savepoint);
+    } else {
+        store.roll_back(savepoint);
+        assert_eq!(digest::of_store(store), before);
+    }
+}
+
 /// There are more keys than undo remembers having replaced.
 #[test]
 fn undo_restores_keys_that_are_replaced_grown_flushed_and_swapped_in_any_order() {
-    let (mut random, mut store, moment) = (Rng::with_seed(1), Store::new(2), Moment::loading(0, Tracking::Recency));
+    let (mut random, mut store) = (Rng::with_seed(1), Store::new(2));
     for _ in 0..300 {
-        let (before, savepoint, keys) = (digest::of_store(&store), store.savepoint(), [2, 100][random.usize(..2)]);
-        for _ in 0..random.usize(..150) {
-            let (db, key) = (random.usize(..2), [random.u8(..keys)]);
-            match random.u16(..400) {
-                0 => store.flush(db, 0),
-                1..9 => store.swap(0, 1, 0),
-                9..80 => _ = store.open(db, &key, &moment).remove(),
-                80..100 => store.open(db, &key, &moment).set_deadline(Some(random.u64(..))),
-                item => store
-                    .open(db, &key, &moment)
-                    .into_editor::<List>()
-                    .unwrap()
-                    .push(End::Left, &[&text_of(item.into())]),
-            }
-        }
-        if random.bool() {
-            store.keep(savepoint);
-        } else {
-            store.roll_back(savepoint);
-            assert_eq!(digest::of_store(&store), before);
-        }
+        let keys = [2, 100][random.usize(..2)];
+        change_and_maybe_undo(&mut store, &mut random, keys);
     }
 }

@@ -22,6 +22,7 @@ mod order;
 mod packed;
 pub mod reclaim;
 mod record;
+mod savepoint;
 mod set;
 mod shared;
 mod sorted_set;
@@ -46,6 +47,7 @@ pub use members::Duplicate;
 pub use open_key::{Editor, OpenKey};
 pub use packed::{Item, Member};
 pub use record::{MAX_LEN, Record};
+pub use savepoint::StoreSavepoint;
 pub use set::{Set, SetBuilder, SetView};
 pub use sorted_set::{InvalidSortedSet, SortedSet, SortedSetBuilder, SortedSetView};
 pub use string::{Str, StrView};
@@ -96,13 +98,6 @@ impl std::ops::Deref for Snapshot {
     }
 }
 
-/// Fewer steps than this are undone in some tens of milliseconds.
-const CHECKPOINT_STEPS: usize = 1 << 16;
-/// After a snapshot, writes copy the segments that they touch. Waiting for a step per so many keys pays for that.
-const CHECKPOINT_KEYS_PER_STEP: usize = 32;
-/// Steps that hold more than this give way to a snapshot, however few they are.
-const CHECKPOINT_BYTES: usize = 32 << 20;
-
 pub struct Store {
     databases: Vec<Database>,
     changes: Changes,
@@ -117,18 +112,12 @@ struct Changes {
     count: u64,
     data_bytes: usize,
     undo: Undo,
+    open_savepoints: u8,
+    /// The outer savepoint's undo, once it has ended in a snapshot and an inner one has needed its place.
+    outer_undo: Option<Box<Undo>>,
     interests: Interests,
     events: Events,
     trail: Trail,
-}
-
-/// The point that [`Store::roll_back`] returns to.
-#[must_use]
-pub struct StoreSavepoint {
-    count: u64,
-    written: usize,
-    events: usize,
-    trail: usize,
 }
 
 impl Store {
@@ -282,80 +271,10 @@ impl Store {
         &mut self.changes.trail
     }
 
-    /// Starts recording undo. Savepoints do not nest: end this one with [`Store::keep`] or [`Store::roll_back`].
-    #[inline]
-    pub fn savepoint(&mut self) -> StoreSavepoint {
-        let Changes { count, undo, interests, events, trail, .. } = &mut self.changes;
-        (undo.recording, undo.created) = (true, 0);
-        StoreSavepoint { count: *count, written: interests.mark(), events: events.pending.len(), trail: trail.len() }
-    }
-
-    pub fn is_recording(&self) -> bool {
-        self.changes.undo.recording
-    }
-
-    /// The size of the values that have been stored since the savepoint, whether or not they are still there.
-    #[inline]
-    pub fn created_bytes(&self) -> usize {
-        self.changes.undo.created
-    }
-
     /// The memory that unsent events hold.
     #[inline]
     pub fn event_bytes(&self) -> usize {
         self.changes.events.pending.len() * size_of::<Event>()
-    }
-
-    #[inline]
-    pub fn keep(&mut self, _: StoreSavepoint) {
-        self.changes.undo.reset();
-    }
-
-    /// Call it a few times a second.
-    pub fn trim_undo(&mut self) {
-        self.changes.undo.trim();
-    }
-
-    /// Call it between writes to `db`. It bounds the memory and the time that undoing takes, however many follow.
-    #[inline]
-    pub fn bound_undo(&mut self, db: usize) {
-        let undo = &self.changes.undo;
-        if undo.recording && (undo.steps.len() >= CHECKPOINT_STEPS || undo.held_bytes() >= CHECKPOINT_BYTES) {
-            self.consider_checkpoint(db);
-        }
-    }
-
-    #[cold]
-    fn consider_checkpoint(&mut self, db: usize) {
-        let undo = &mut self.changes.undo;
-        let is_long = undo.steps.len() >= self.databases[db].keys.len() / CHECKPOINT_KEYS_PER_STEP;
-        if is_long || undo.held_bytes() >= CHECKPOINT_BYTES {
-            (undo.recording, undo.checkpoint) = (false, Some(self.databases.clone()));
-        }
-    }
-
-    pub fn roll_back(&mut self, savepoint: StoreSavepoint) {
-        let Undo { steps, bytes, checkpoint, .. } = std::mem::take(&mut self.changes.undo);
-        if let Some(databases) = checkpoint {
-            self.databases = databases;
-            self.recount_bytes();
-        }
-        let moment = Moment::loading(0, Tracking::Recency);
-        for step in steps.into_iter().rev() {
-            let db = step.key.db as usize;
-            match step.change {
-                Change::Flushed(old) => {
-                    self.changes.data_bytes += old.keys.bytes();
-                    self.databases[db] = *old;
-                }
-                Change::SwappedWith(other) => self.databases.swap(db, other),
-                change => self.open(db, &bytes[step.key.range()], &moment).revert(change, &bytes[step.bytes]),
-            }
-        }
-        self.changes.count = savepoint.count;
-        self.changes.interests.roll_back(savepoint.written);
-        self.changes.events.pending.truncate(savepoint.events);
-        self.changes.trail.truncate(savepoint.trail);
     }
 }
 

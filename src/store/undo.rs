@@ -118,9 +118,14 @@ impl Undo {
         self.replacements[hash as usize % REPLACEMENTS] = self.steps.len() as u32;
     }
 
+    /// Keeps the steps so far from covering any later change.
+    pub fn forget_replacements(&mut self) {
+        self.replacements.fill(u32::MAX);
+    }
+
     /// Records a change to a whole database, after which a key may be another than the one that a step replaced.
     pub fn push_for_database(&mut self, db: usize, change: Change) {
-        self.replacements.fill(u32::MAX);
+        self.forget_replacements();
         self.push(SavedKey { db: db as u32, ..SavedKey::default() }, || change, &[]);
     }
 

@@ -203,6 +203,22 @@ fn a_shutdown_undoes_the_running_script() {
 }
 
 #[test]
+fn a_shutdown_undoes_the_whole_block_around_the_running_script() {
+    for settings in ["", "--appendonly no"] {
+        let mut server = Server::with(&format!("{QUICKLY_BUSY} {settings}"));
+        let mut caller = server.client();
+        caller.pipeline(["MSET debit 0 credit 0 after 0", "MULTI", "INCR debit"]);
+        caller.eval("return redis.call('INCR', 'debit')", "0").is("QUEUED");
+        caller.eval("redis.call('INCR', 'credit') while true do end", "0").is("QUEUED");
+        caller.call("INCR after").is("QUEUED");
+        caller.send("EXEC");
+        server.wait_for_log("Slow script detected");
+        server.restart();
+        server.client().call("MGET debit credit after").is("['0', '0', '0']");
+    }
+}
+
+#[test]
 fn a_library_that_loops_while_loading_is_refused() {
     let server = Server::start();
     for top_level in ["while true do end", "local _ = ('a'):rep(60):find(('a*'):rep(30) .. 'b')"] {

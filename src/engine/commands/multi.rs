@@ -8,6 +8,7 @@ use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::{Command, Family, Flags, KeyAccess, Keys, Topic};
 use crate::engine::clients::Leftover;
 use crate::engine::gate::{Applicant, SlotUse};
+use crate::engine::savepoint::Savepoint;
 use crate::engine::transaction::Access;
 use crate::engine::{Caller, EngineFn, Entry, Transaction, dispatch};
 use crate::protocol::{Args, Error, Outcome, Reply};
@@ -15,6 +16,9 @@ use crate::store::KeyName;
 
 /// A queue that has grown past this is let go when its transaction ends.
 const KEPT_BYTES: usize = 16 * 1024;
+
+const ENDED: Error =
+    Error::fixed("EXECABORT Transaction undone because the server ended its script to stop or to hand over.");
 
 const CONTROL: Flags = Flags::NO_SCRIPT.union(Flags::LOADING).union(Flags::STALE);
 const ANY_TIME: Flags = CONTROL.union(Flags::FAST).union(Flags::ALLOW_BUSY).union(Flags::SHARES);
@@ -55,6 +59,8 @@ pub struct Multi {
     commands: Vec<(usize, Range<usize>)>,
     flags_of_any: Flags,
     flags_not_of_all: Flags,
+    /// It has a command that a script could not call, whose work is not all in the data.
+    is_irreversible: bool,
     pub(in crate::engine) needs_exclusive: bool,
     /// Kept only in cluster mode.
     pub(in crate::engine) slots: SlotUse,
@@ -87,6 +93,10 @@ impl Multi {
         (own | needs) - (self.flags_not_of_all & (Flags::STALE | Flags::LOADING))
     }
 
+    fn may_need_undoing(&self) -> bool {
+        self.flags_of_any.contains(Flags::RUNS_SCRIPT) && self.commands.len() > 1 && !self.is_irreversible
+    }
+
     fn clear(&mut self) {
         let Self { mut bytes, mut args, mut commands, .. } = std::mem::take(self);
         if bytes.capacity() + args.capacity() * size_of::<Range<usize>>() <= KEPT_BYTES {
@@ -109,6 +119,7 @@ pub fn queue(tx: &mut Transaction, entry: &Entry, args: Args, reply: &mut dyn Re
     multi.slots = multi.slots.and(tx.worker.call_slots.get());
     if !multi.doomed {
         multi.needs_exclusive |= !entry.can_share();
+        multi.is_irreversible |= flags & (Flags::NO_SCRIPT | Flags::RUNS_SCRIPT) == Flags::NO_SCRIPT;
         multi.flags_of_any |= flags;
         multi.flags_not_of_all |= !flags;
         multi.commands.push((entry.id, multi.args.len()..multi.args.len() + args.len()));
@@ -164,24 +175,54 @@ fn exec(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
     if queue.doomed {
         return Err(Error::fixed("EXECABORT Transaction discarded because of previous errors."));
     }
-    if changed {
-        reply.null_array();
-    } else {
-        let entries = tx.engine.table.entries();
-        let args: SmallVec<[&[u8]; 32]> = queue.args.iter().map(|arg| &queue.bytes[arg.clone()]).collect();
-        reply.array(queue.commands.len());
-        tx.caller = Caller::Exec;
-        for (entry, args) in queue.commands.iter().map(|(id, range)| (&entries[*id], &args[range.clone()])) {
-            match tx.gate().admit(Applicant::Exec(tx.session), entry, args) {
-                Ok(()) => dispatch::run_timed(tx, entry, args, reply),
-                Err(refusal) => tx.stats().answer_error(&refusal.into(), reply),
-            }
-        }
-        tx.caller = Caller::Client;
-    }
+    let outcome = match changed {
+        true => Ok(reply.null_array()),
+        false if queue.may_need_undoing() => run_whole_or_not_at_all(tx, &queue, reply),
+        false => run_queued(tx, &queue, reply, |_| Ok(())),
+    };
     queue.clear();
     tx.session.multi = queue;
-    Ok(())
+    outcome
+}
+
+/// Stops after the command at which `check` fails.
+#[inline(always)]
+fn run_queued(
+    tx: &mut Transaction,
+    queue: &Multi,
+    reply: &mut dyn Reply,
+    check: impl Fn(&Transaction) -> Outcome,
+) -> Outcome {
+    let entries = tx.engine.table.entries();
+    let args: SmallVec<[&[u8]; 32]> = queue.args.iter().map(|arg| &queue.bytes[arg.clone()]).collect();
+    reply.array(queue.commands.len());
+    tx.caller = Caller::Exec;
+    let outcome = queue.commands.iter().try_for_each(|(id, range)| {
+        let (entry, args) = (&entries[*id], &args[range.clone()]);
+        match tx.gate().admit(Applicant::Exec(tx.session), entry, args) {
+            Ok(()) => dispatch::run_timed(tx, entry, args, reply),
+            Err(refusal) => tx.stats().answer_error(&refusal.into(), reply),
+        }
+        check(tx)
+    });
+    tx.caller = Caller::Client;
+    outcome
+}
+
+/// A shutdown or a hand-over ends a long script through no fault of its own, so the rest must not stay without it.
+fn run_whole_or_not_at_all(tx: &mut Transaction, queue: &Multi, reply: &mut dyn Reply) -> Outcome {
+    let scripts_ended = |tx: &Transaction| tx.engine.scripts.watchdog.scripts_ended();
+    let (before, db, savepoint) = (scripts_ended(tx), tx.session.db, Savepoint::set(tx));
+    let reply_start = reply.as_resp().map(|reply| reply.bytes.len());
+    let outcome = run_queued(tx, queue, reply, |tx| if scripts_ended(tx) == before { Ok(()) } else { Err(ENDED) });
+    if outcome.is_ok() {
+        savepoint.keep(tx);
+    } else {
+        savepoint.roll_back(tx);
+        tx.session.db = db;
+        reply.as_resp().zip(reply_start).into_iter().for_each(|(reply, start)| reply.truncate(start));
+    }
+    outcome
 }
 
 fn discard(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {

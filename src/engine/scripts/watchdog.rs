@@ -26,6 +26,7 @@ pub struct Watchdog {
     long_runs: Mutex<Vec<LongRun>>,
     /// How many callers of [`Engine::exclusive_ending_scripts`] are waiting.
     impatient: AtomicUsize,
+    ended_for_them: AtomicUsize,
 }
 
 pub(super) struct LongRun {
@@ -113,6 +114,11 @@ impl Drop for Registration<'_> {
 impl Watchdog {
     pub(super) fn watch(&self, alarm: Arc<Alarm>) {
         self.alarms.lock().push(alarm);
+    }
+
+    /// How many scripts the server has ended because it had to stop or to hand over.
+    pub(in crate::engine) fn scripts_ended(&self) -> usize {
+        self.ended_for_them.load(Relaxed)
     }
 
     /// The memory of all Lua states.
@@ -208,6 +214,7 @@ impl Engine {
             for run in runs {
                 if must_end && run.stage != RunStage::Killed {
                     tracing::warn!("Script {} is ended by the server, and its writes undone", run.name());
+                    self.scripts.watchdog.ended_for_them.fetch_add(1, Relaxed);
                     run.kill();
                 } else if run.stage == RunStage::Long && !threshold.is_zero() && run.started.elapsed() >= threshold {
                     run.stage = RunStage::Busy;

@@ -150,3 +150,24 @@ fn memory_adds_up() {
     client.pipeline(["EVAL \"for n = 1, 2000 do redis.call('RPUSH', 'list', ('x'):rep(5000)) end\" 0", "DEL list"]);
     wait_until("the list is freed", || client.info_int("lazyfreed_objects") > 0);
 }
+
+#[test]
+fn an_error_code_that_is_not_utf8_is_escaped() {
+    let server = Server::start();
+    let mut client = server.client();
+    assert!(client.eval(r"return {err = '\255\254BAD news'}", "0").is_error());
+    assert_eq!(client.info(r"errorstat_\xff\xfeBAD"), "count=1");
+}
+
+#[test]
+fn a_script_may_ask_for_info_straight_after_another_write() {
+    let mut server = Server::start();
+    let script = "#!lua flags=atomic\nredis.call('INFO') redis.call('INCR', 'n') return {[ARGV[1]] = 'DONE now'}";
+    let long = "x".repeat(500);
+    for (field, expected) in [("ok", "DONE now"), ("err", "(error) DONE now")] {
+        let replies = server.client().pipeline([&["SET", "before", &long][..], &["EVAL", script, "0", field]]);
+        assert_eq!(replies[1].text(), expected);
+    }
+    server.crash_and_restart();
+    server.client().call("MGET n before").is(format!("['1', {long}]"));
+}

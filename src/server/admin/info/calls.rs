@@ -77,7 +77,8 @@ pub fn errors(_: &Server, tx: &Transaction, report: &mut Report) {
     let mut totals = BTreeMap::<_, u64>::new();
     for stats in tx.engine.stats() {
         for (code, count) in stats.errors_by_code.lock().iter() {
-            *totals.entry(FigureRows::name(&String::from_utf8_lossy(code))).or_default() += count;
+            let code = str::from_utf8(code).map_or_else(|_| code.escape_ascii().to_string(), String::from);
+            *totals.entry(FigureRows::name(&code)).or_default() += count;
         }
     }
     for (code, count) in totals {
