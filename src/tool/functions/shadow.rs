@@ -45,6 +45,7 @@ pub struct ShadowReport {
 #[derive(Default, Serialize)]
 struct ShadowFindings {
     compared: u64,
+    undecided: u64,
     differences: u64,
     errors: u64,
     /// For all the calls compared.
@@ -108,7 +109,7 @@ impl ShadowOptions {
                 )?;
             }
         }
-        report.functions.retain(|_, findings| findings.compared > 0);
+        report.functions.retain(|_, findings| findings.compared + findings.undecided > 0);
         report.not_called = changed.into_iter().filter(|name| !report.functions.contains_key(name)).collect();
         Ok(report)
     }
@@ -133,6 +134,12 @@ impl ShadowOptions {
         let total = |figure: fn(&ShadowFindings) -> u64| report.functions.values().map(figure).sum::<u64>() as usize;
         let [errors, differences] = [total(|it| it.errors), total(|it| it.differences)];
         ensure!(errors == 0, "the new code failed on {}, so nothing was changed", count(errors, "call", "calls"));
+        let undecided = report.undecided().join(", ");
+        ensure!(
+            undecided.is_empty(),
+            "no call of {} could be compared, so nothing was changed: shadow for longer",
+            printable(&undecided)
+        );
         ensure!(
             differences == 0 || self.accept_differences,
             "the new code differed on {}, so nothing was changed: if it is meant to, add --accept-differences",
@@ -153,6 +160,11 @@ impl ShadowReport {
         }
     }
 
+    /// The functions whose new code ran out of time on every call that it was tried on.
+    fn undecided(&self) -> Vec<&str> {
+        self.functions.iter().filter(|(_, findings)| findings.compared == 0).map(|(name, _)| name.as_str()).collect()
+    }
+
     pub fn lines(&self) -> Vec<String> {
         let heading = ["FUNCTION", "COMPARED", "DIFFERENT", "ERRORS", "LIVE MEAN", "NEW MEAN"];
         let mut lines =
@@ -169,6 +181,13 @@ impl ShadowReport {
                 );
             }
         }
+        lines.extend(self.functions.iter().filter(|(_, findings)| findings.undecided > 0).map(|(name, findings)| {
+            format!(
+                "{NOTICE}Undecided{NOTICE:#}: {} of {}, where the new code ran out of time and the live code was slow too",
+                count(findings.undecided as usize, "call", "calls"),
+                printable(name)
+            )
+        }));
         if !self.not_called.is_empty() {
             lines.push(format!(
                 "{NOTICE}Saw no call{NOTICE:#}, so not compared: {}",
@@ -184,7 +203,7 @@ impl ShadowReport {
 
 fn row((name, findings): (&String, &ShadowFindings)) -> Vec<Cell> {
     let unwelcome = |count: u64| (count.to_string(), if count > 0 { BAD } else { GOOD });
-    let mean = |usec: f64| plain(Some(duration(usec * 1000.0 / findings.compared as f64)));
+    let mean = |usec: f64| plain((findings.compared > 0).then(|| duration(usec * 1000.0 / findings.compared as f64)));
     let (name, compared) = (plain(Some(printable(name))), plain(Some(findings.compared.to_string())));
     vec![
         name,
@@ -199,6 +218,7 @@ fn row((name, findings): (&String, &ShadowFindings)) -> Vec<Cell> {
 impl ShadowFindings {
     fn add(&mut self, function: &str, mut found: MapReply, server: &Target, sources: Option<&Sources>) -> Result<()> {
         self.compared += found.take::<u64>("compared")?;
+        self.undecided += found.take::<u64>("undecided")?;
         self.differences += found.take::<u64>("differences")?;
         self.errors += found.take::<u64>("errors")?;
         self.live_usec += found.take::<f64>("live_nsec")? / 1000.0;

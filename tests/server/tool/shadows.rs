@@ -69,6 +69,16 @@ fn new_code_that_loops_is_ended_and_not_tried_again() {
     found.at("examples").contains("The new code was ended after");
 }
 
+/// Far over the allowance of a function that has no call on record.
+const SLOW: &str = "local x = 0 for i = 1, 2e7 do x = (x + i) % 7 end return x";
+
+#[test]
+fn the_allowance_grows_until_it_tells_a_loop_from_slow_live_code() {
+    let found = findings(&[], SLOW, "while true do end", 12);
+    assert!(found.at("undecided").int() > 0, "{}", found.text());
+    assert_eq!([found.at("compared").int(), found.at("errors").int()], [1, 1]);
+}
+
 #[test]
 fn a_shadow_is_one_clients_and_ends_with_it() {
     let server = Server::start();
@@ -93,6 +103,22 @@ fn deploy_under(work: &Workspace, server: &Server, options: &str, mut call: impl
         deploy.has_ended()
     });
     deploy.finish()
+}
+
+#[test]
+fn a_function_with_only_undecided_samples_is_not_released() {
+    let (server, work) = (Server::start(), Workspace::new());
+    let mut client = server.client();
+    client.load(&library(SLOW));
+    work.write("lua/main.lua", library("while true do end"));
+    let mut deploy = work.spawn(format!("functions deploy lua {} --shadow 3 --accept-differences", server.url()));
+    // An earlier call would go on record, and a second would decide.
+    wait_until("the shadow starts", || client.call("INFO commandstats").text().contains("function|shadow"));
+    client.call("FCALL f 0");
+    let ran = deploy.finish();
+    ran.exits(1).says("Undecided: 1 call of f").says("no call of f could be compared");
+    assert!(!ran.out.contains("Saw no call"), "{}", ran.out);
+    client.call("FUNCTION LIST WITHCODE").contains("2e7");
 }
 
 #[test]

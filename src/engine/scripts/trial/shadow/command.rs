@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use hashbrown::HashSet;
 
 use super::comparison::{Example, Findings};
-use super::{ALLOWANCE, Shadow};
+use super::{Shadow, allowance_for};
 use crate::commands::Arity::AtLeast;
 use crate::commands::{Command, Flags};
 use crate::engine::scripts::errors::{write_number, write_traceback};
@@ -67,7 +67,7 @@ fn start(tx: &mut Transaction, payload: &[u8], time: Duration, percent: u32) -> 
     let findings = replaced.map(|function| {
         (
             function.name.clone(),
-            Findings { allowance: ALLOWANCE + 2 * function.statistics.summary().p99, ..Findings::default() },
+            Findings { allowance: allowance_for(function.statistics.summary().p99), ..Findings::default() },
         )
     });
     *shadow = Some(Shadow {
@@ -91,9 +91,10 @@ fn stop(tx: &mut Transaction, reply: &mut dyn Reply) -> Outcome {
     findings.sort_by(|left, right| left.0.cmp(&right.0));
     reply.array(findings.len());
     for (function, findings) in findings {
-        reply.map(7);
+        reply.map(8);
         reply.texts(&["function", &function]);
         write_number("compared", findings.compared, reply);
+        write_number("undecided", findings.undecided, reply);
         write_number("differences", findings.differences, reply);
         write_number("errors", findings.errors, reply);
         write_time("live_nsec", findings.live_time, reply);

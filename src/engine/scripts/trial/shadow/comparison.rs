@@ -32,6 +32,8 @@ pub struct Findings {
     pub was_called: bool,
     pub was_too_slow: bool,
     pub compared: u64,
+    /// Calls in which the new code ran out of time, but the live code was slow too.
+    pub undecided: u64,
     pub differences: u64,
     /// Calls in which the new code crashed, and the live code did not crash alike.
     pub errors: u64,

@@ -25,8 +25,10 @@ use crate::engine::{Clients, Transaction};
 use crate::protocol::{Error, Outcome, Reply};
 use crate::scripting::{Failure, Libraries, Prepared, Program};
 
-/// The processor time that the new code gets for a call, beyond twice the 99th percentile of the live code's.
-const ALLOWANCE: Duration = Duration::from_millis(10);
+/// The processor time that the new code gets for a call, where the live code is known to take `live_time`.
+fn allowance_for(live_time: Duration) -> Duration {
+    Duration::from_millis(10) + 2 * live_time
+}
 
 #[derive(Default)]
 pub struct Shadowing {
@@ -122,16 +124,19 @@ fn run_both(
     let (started, db) = (Instant::now(), tx.session.db);
     let (mut trial, results, is_too_slow) = try_candidate(tx, &sample, call);
 
-    let mark = tx.state()?.effects.mark();
+    let (mark, processor_before) = (tx.state()?.effects.mark(), is_too_slow.then(processor_time));
     let (reply_start, live_started) = (reply.as_resp().map_or(0, |reply| reply.bytes.len()), Instant::now());
     let outcome = call::run(tx, program, call.command, call.input, call.mode, reply);
     let (time, refusal) = (live_started.elapsed(), outcome.as_ref().err().map(error_reply));
+    let live_work = processor_before.map(|before| processor_time() - before);
 
     let shadowing = &tx.engine.scripts.shadowing;
     let spacing = shadowing.record(&sample.live.name, |findings| {
         let (Some(reply), Ok(state)) = (reply.as_resp(), tx.state()) else { return };
-        // This call may just be a large one.
-        if is_too_slow && time > sample.allowance / 2 {
+        // This call may just be a large one. The next gets time enough to tell.
+        if let Some(work) = live_work.filter(|work| *work > sample.allowance / 2) {
+            findings.allowance = findings.allowance.max(allowance_for(work));
+            findings.undecided += 1;
             return;
         }
         if is_too_slow {
