@@ -110,7 +110,9 @@ impl ShadowOptions {
             }
         }
         report.functions.retain(|_, findings| findings.compared + findings.undecided > 0);
-        report.not_called = changed.into_iter().filter(|name| !report.functions.contains_key(name)).collect();
+        // Findings go by the live name, whose letter case may differ.
+        let was_called = |name: &str| report.functions.keys().any(|live| live.eq_ignore_ascii_case(name));
+        report.not_called = changed.into_iter().filter(|name| !was_called(name)).collect();
         Ok(report)
     }
 

@@ -163,6 +163,16 @@ fn a_bad_release_is_stopped_before_any_client_meets_it() {
 }
 
 #[test]
+fn a_function_renamed_in_letter_case_has_seen_its_calls() {
+    let (server, work) = (Server::start(), Workspace::new());
+    let mut client = server.client();
+    client.load(&library("return 1"));
+    work.write("lua/main.lua", library("return 1").replace("'f'", "'F'"));
+    let ran = deploy_under(&work, &server, "", || drop(client.call("FCALL f 0")));
+    assert!(!ran.exits(0).says("COMPARED").out.contains("Saw no call"), "{}", ran.out);
+}
+
+#[test]
 fn a_function_that_is_called_by_its_library_does_not_move_unasked() {
     let (server, work) = (Server::start(), Workspace::new());
     let deploy = || work.run(format!("functions deploy new.lua {} --dry-run", server.url()));
