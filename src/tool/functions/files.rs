@@ -1,7 +1,7 @@
 //! Lua files on disk.
 
 use std::collections::HashSet;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -32,25 +32,58 @@ pub fn is_lua(path: &Path) -> bool {
 
 /// The files named, and the `.lua` files at any depth in the folders named, hidden ones aside. Each comes once.
 pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let (mut files, mut seen) = (Vec::new(), HashSet::new());
-    for path in paths {
-        // A URL in the wrong place ends up here.
-        path.metadata().map_err(|error| anyhow!("{}: {error}", without_credentials(&path.to_string_lossy())))?;
-        let visible =
-            |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-        for entry in WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible) {
-            let entry = entry.map_err(|error| anyhow!("{error}"))?;
-            let wanted = !entry.file_type().is_dir() && (is_lua(entry.path()) || entry.depth() == 0);
-            if wanted && seen.insert(entry.path().canonicalize().unwrap_or_else(|_| entry.path().into())) {
-                files.push(entry.path().strip_prefix(".").unwrap_or(entry.path()).into());
-            }
-        }
+    walk(paths).collect()
+}
+
+/// As [`find`], but it goes on past what it cannot look at.
+pub fn walk(paths: &[PathBuf]) -> impl Iterator<Item = Result<PathBuf>> {
+    let mut seen = HashSet::new();
+    let is_new = move |found: &Result<PathBuf>| {
+        found.iter().all(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())))
+    };
+    let entries = paths.iter().flat_map(|path| {
+        let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+        entries.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path()))
+    });
+    entries.filter_map(|entry| wanted(entry).transpose()).filter(is_new)
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+fn wanted(entry: Result<walkdir::DirEntry, walkdir::Error>) -> Result<Option<PathBuf>> {
+    let short = |path: &Path| path.strip_prefix(".").unwrap_or(path).to_path_buf();
+    let error = match entry {
+        Ok(entry) if entry.file_type().is_dir() => return Ok(None),
+        Ok(entry) => return Ok((entry.depth() == 0 || is_lua(entry.path())).then(|| short(entry.path()))),
+        Err(error) => error,
+    };
+    match (error.path(), error.io_error()) {
+        (Some(path), Some(cause)) if error.depth() == 0 => Err(explain(path, cause)),
+        // A link back to a folder that is being read has nothing new.
+        (_, None) => Ok(None),
+        // Links are followed before hidden names are left out.
+        (Some(path), _) if is_hidden(path) => Ok(None),
+        // Reading it gives the reason, and a watch sees it come and go.
+        (Some(path), _) if !path.exists() && path.is_symlink() => Ok(is_lua(path).then(|| short(path))),
+        _ => Err(anyhow!("{error}")),
     }
-    Ok(files)
+}
+
+fn explain(path: &Path, error: &std::io::Error) -> anyhow::Error {
+    // A URL in the wrong place ends up here.
+    let name = without_credentials(&path.to_string_lossy()).to_string();
+    match path.read_link() {
+        Ok(target) if error.kind() == ErrorKind::NotFound => {
+            anyhow!("{name} is a link to {}, which does not exist", target.display())
+        }
+        _ => anyhow!("{name}: {error}"),
+    }
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    let bytes = std::fs::read(path).with_context(|| path.display().to_string())?;
+    let bytes = std::fs::read(path).map_err(|error| explain(path, &error))?;
     ensure!(
         !matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
         "{} is UTF-16: save it as UTF-8",

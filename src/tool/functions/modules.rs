@@ -35,7 +35,7 @@ pub fn find_module(folder: &Path, name: &str) -> Result<PathBuf, String> {
 }
 
 pub fn read_module(path: &Path, name: &str) -> Result<Vec<u8>, String> {
-    if !path.exists() {
+    if !path.exists() && !path.is_symlink() {
         let advice = if name.ends_with(".lua") { " (leave .lua out of the name)" } else { "" };
         return Err(format!("module '{name}' not found: there is no {}{advice}", path.display()));
     }

@@ -55,6 +55,6 @@ impl FileWatch {
     }
 
     fn look(&self) -> Stamps {
-        files::find(&self.paths).unwrap_or_default().into_iter().chain(self.modules.clone()).map(stamp).collect()
+        files::walk(&self.paths).flatten().chain(self.modules.clone()).map(stamp).collect()
     }
 }

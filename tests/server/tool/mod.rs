@@ -3,6 +3,7 @@
 mod check;
 mod dry_runs;
 mod examples;
+mod links;
 mod migrate;
 mod modules;
 mod release;
