@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
+use super::bundle::module_path;
 use super::calls::Calls;
 use super::faults::{self, Fault, explain_refusal};
 use super::files::{self, FileKind};
@@ -124,24 +125,32 @@ impl Project {
 
     /// The problems of the files that no server gets.
     pub fn other_problems(&self) -> Result<Vec<Problem>> {
-        let (mut problems, mut helpers) = (Vec::new(), Vec::new());
+        let (mut problems, for_specs) = (Vec::new(), self.specs_and_helpers()?);
         for file in self.specs.iter().chain(&self.spare_modules) {
             let source = files::read(file)?;
-            let names = Calls::in_source(&source).requires().filter_map(|(_, name)| name).collect::<Vec<_>>();
-            let is_for_specs = self.specs.contains(file) || helpers.iter().any(|name| file.ends_with(name));
-            if is_for_specs {
-                helpers.extend(names.iter().filter_map(|name| super::bundle::module_path(name)));
-            }
             match inspect_globals(&source) {
                 Err((line, error)) => problems.push(Problem::new(file, line, explain_refusal(&error), false)),
                 // These may use what only a spec has.
-                Ok(_) if is_for_specs => {}
+                Ok(_) if for_specs.contains(file) => {}
                 Ok(_) => {
                     problems.extend(faults::find(&source, &[]).into_iter().map(|it| Problem::latent(file, it.line, it)))
                 }
             }
         }
         Ok(problems)
+    }
+
+    /// The specs, and the spare modules that they require, however indirectly.
+    fn specs_and_helpers(&self) -> Result<HashSet<&PathBuf>> {
+        let (mut found, mut unread): (HashSet<_>, Vec<_>) = (self.specs.iter().collect(), self.specs.iter().collect());
+        while let Some(file) = unread.pop() {
+            let source = files::read(file)?;
+            for path in Calls::in_source(&source).requires().filter_map(|(_, name)| module_path(&name?)) {
+                let named = self.spare_modules.iter().filter(|module| module.with_extension("lua").ends_with(&path));
+                unread.extend(named.filter(|module| found.insert(module)));
+            }
+        }
+        Ok(found)
     }
 
     fn add(&mut self, (mut sources, obstacles): (Sources, Vec<BundleFault>)) {

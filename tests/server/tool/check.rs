@@ -199,3 +199,15 @@ fn syntax_that_redis_lacks_is_named_but_is_no_fault() {
     work.run("functions check .").exits(0).says(note);
     assert_eq!(work.run("functions check --json .").exits(0).json()["notes"][0]["line"], 2);
 }
+
+#[test]
+fn whatever_a_spec_leads_to_may_use_what_specs_have() {
+    let work = Workspace::new();
+    work.write("spec/z_spec.lua", "require('c')");
+    work.write("spec/c.lua", "return require('b')");
+    work.write("spec/b.LUA", "return require('a')");
+    work.write("spec/a.lua", "return function() return fcall('f'), require('c') end");
+    work.run("functions check .").exits(0);
+    work.write("spec/c.lua", "return 1");
+    work.run("functions check .").exits(1).says("spec/a.lua:1:").says("fcall");
+}
