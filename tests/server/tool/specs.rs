@@ -49,6 +49,26 @@ fn the_examples_pass_their_specs_which_run_every_line() {
 }
 
 #[test]
+fn a_spec_finds_its_libraries_from_any_folder() {
+    let work = project("");
+    for spec in ["spec/a", "spec/unit/b", "tests/unit/c"] {
+        work.write(&format!("lua/{spec}_spec.lua"), "it('t', function() assert.same(1, fcall('count')) end)");
+    }
+    for (folder, paths, tests) in [
+        ("lua/spec", "a_spec.lua", 1),
+        ("lua/spec", "", 2),
+        ("lua/spec/unit", "b_spec.lua ../a_spec.lua", 2),
+        ("lua", "spec/unit/b_spec.lua", 1),
+        ("lua", "tests/unit", 1),
+        (".", "lua/spec/unit/", 1),
+    ] {
+        let mut command = work.command(&format!("functions test {paths} --json"));
+        let ran = Ran::of(command.current_dir(work.path(folder)));
+        assert_eq!(ran.exits(0).json()["totals"]["passed"], tests, "{paths} in {folder}");
+    }
+}
+
+#[test]
 fn each_test_starts_afresh() {
     let test = "assert.same({0, 1, 2}, {redis.call('DBSIZE'), fcall('count'), fcall('count')})
         assert.same({'1893456000', '0'}, redis.call('TIME'))

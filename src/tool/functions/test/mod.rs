@@ -2,12 +2,13 @@
 
 mod bench;
 mod coverage;
+mod layout;
 mod report;
 mod spec;
 
 use std::cell::RefCell;
 use std::io::{IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -15,10 +16,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use bench::Bench;
 use coverage::Coverage;
+use layout::library_folders;
 use report::{SpecTotals, Suite};
 use spec::SpecFile;
 
-use super::files::{self, FileKind};
+use super::files;
 use super::project::{Project, refuse};
 use super::watch::{FileWatch, WATCH_INTERVAL};
 use crate::config::Config;
@@ -84,7 +86,7 @@ impl Test {
             // For `redis.log`.
             crate::server::process::start_log(&Config::from_args(["--loglevel", "debug"])?)?;
         }
-        let mut watch = FileWatch::new(&[&self.paths[..], &self.library_folders()?].concat());
+        let mut watch = FileWatch::new(&[&self.paths[..], &library_folders(&self.paths)?].concat());
         if !self.watch {
             return Ok(ExitCode::from(u8::from(!self.run_once(&mut watch)?)));
         }
@@ -100,33 +102,10 @@ impl Test {
         }
     }
 
-    /// If the paths hold only specs: the folders that they are in, or else the folders above those.
-    fn library_folders(&self) -> Result<Vec<PathBuf>> {
-        let has_library = |paths: &[PathBuf]| {
-            let is_library =
-                |file: &PathBuf| files::read(file).is_ok_and(|source| FileKind::of(file, &source) == FileKind::Library);
-            files::find(paths).map(|found| found.iter().any(is_library))
-        };
-        if has_library(&self.paths)? {
-            return Ok(Vec::new());
-        }
-        let folder = |path: &Path| {
-            Some(files::folder_of(path)).filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref()).into()
-        };
-        let beside: Vec<PathBuf> =
-            self.paths.iter().map(|path| if path.is_dir() { path.clone() } else { folder(path) }).collect();
-        let is_for_specs = |path: &&PathBuf| ["spec", "specs", "test", "tests"].iter().any(|name| path.ends_with(name));
-        Ok(if has_library(&beside)? {
-            beside
-        } else {
-            beside.iter().filter(is_for_specs).map(|path| folder(path)).collect()
-        })
-    }
-
     /// Gives whether all is well.
     fn run_once(&self, watch: &mut FileWatch) -> Result<bool> {
         let (started, named) = (Instant::now(), files::find(&self.paths)?);
-        let folders = self.library_folders()?;
+        let folders = library_folders(&self.paths)?;
         let mut project = Project::read(&files::find(&[&self.paths[..], &folders].concat())?)?;
         project.specs.retain(|spec| named.contains(spec));
         watch.include(project.required.clone());
