@@ -12,6 +12,8 @@ use crate::scripting::{Alarm, Libraries, RandomState, Vm};
 
 pub struct Offline {
     engine: Engine,
+    /// Those that each test starts with.
+    libraries: Libraries,
     session: Session,
     unix_micros: u64,
     counts_lines: bool,
@@ -20,16 +22,15 @@ pub struct Offline {
 }
 
 impl Offline {
-    /// `frontend_commands` are known, but refused.
+    /// `frontend_commands` are known, but refused. The libraries are there from the first [`Self::reset`].
     pub fn new(
         frontend_commands: impl Iterator<Item = (Topic, Spec)>,
         libraries: Libraries,
         counts_lines: bool,
     ) -> Self {
         let engine = Engine::new(Config::default(), frontend_commands);
-        pollster::block_on(engine.exclusive()).state_mut().catalogue.libraries = libraries;
         let (session, first_random_state) = Default::default();
-        let mut offline = Self { engine, session, unix_micros: 0, counts_lines, first_random_state };
+        let mut offline = Self { engine, libraries, session, unix_micros: 0, counts_lines, first_random_state };
         offline.first_random_state = offline.with_vm(Vm::random_state);
         offline
     }
@@ -61,14 +62,24 @@ impl Offline {
         reply.bytes
     }
 
-    /// Leaves no data, no local variable of a library and nothing of the session, and starts random numbers afresh.
+    /// Leaves no data, script or local variable and nothing of the session. The libraries and the random numbers start
+    /// afresh.
     pub fn reset(&mut self, unix_micros: u64) {
         self.session.leave(&self.engine);
         (self.session, self.unix_micros) = (Session::default(), unix_micros);
         self.call(&[b"FLUSHALL"]);
+        self.call(&[b"SCRIPT", b"FLUSH"]);
+        pollster::block_on(self.engine.exclusive()).state_mut().catalogue.libraries = self.libraries.clone();
         let random_state = self.first_random_state;
         self.with_vm(|vm| vm.start_afresh(random_state));
         fastrand::seed(0);
+    }
+
+    /// The name of a function's library, unless a test has loaded that itself.
+    pub fn library_of(&self, function: &[u8]) -> Option<&str> {
+        let given = self.libraries.library_of(function)?;
+        let mut turn = pollster::block_on(self.engine.exclusive());
+        Arc::ptr_eq(given, turn.state_mut().catalogue.libraries.library_of(function)?).then_some(&given.name)
     }
 
     pub fn unix_micros(&self) -> u64 {

@@ -80,6 +80,29 @@ fn each_test_starts_afresh() {
     each(&[test; 3], "").exits(0).says("3 passed");
 }
 
+const STUB: &str = r"redis.call('FUNCTION', 'LOAD', 'REPLACE',
+    '#!lua name=shop\n\n\nredis.register_function([[count]], function(keys) return keys.a.b end)')";
+
+#[test]
+fn what_a_test_does_to_libraries_and_scripts_ends_with_it() {
+    let fresh = "assert.same({1, 1}, {fcall('count'), #redis.call('FUNCTION', 'LIST')})
+        assert.same({0}, redis.call('SCRIPT', 'EXISTS', redis.sha1hex('return 1')))";
+    let changes = [
+        STUB,
+        "redis.call('FUNCTION', 'DELETE', 'shop')",
+        "redis.call('FUNCTION', 'FLUSH')",
+        r"redis.call('FUNCTION', 'LOAD', '#!lua name=b\nredis.register_function([[g]], function() end)')",
+        "redis.call('SCRIPT', 'LOAD', 'return 1')",
+    ];
+    each(&changes.map(|change| [change, fresh]).concat(), "").exits(0).says("10 passed");
+}
+
+#[test]
+fn a_stubs_lines_are_not_taken_for_the_librarys() {
+    let ran = each(&[&format!("{STUB} fcall('count')")], "");
+    assert!(!ran.exits(1).says("attempt to index").out.contains("at lua/main.lua"), "{}", ran.out);
+}
+
 #[test]
 fn the_clock_stands_still_until_it_is_moved() {
     let tests = [

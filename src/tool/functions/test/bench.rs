@@ -25,7 +25,6 @@ pub struct Bench {
     pub engine: Offline,
     /// By the library's name.
     sources: BTreeMap<String, Sources>,
-    libraries: Libraries,
     pub coverage: Option<Coverage>,
     /// The function whose call has failed last, and its error.
     latest_error: Option<(String, Vec<u8>)>,
@@ -55,7 +54,7 @@ impl Bench {
     pub fn new(project: &Project, coverage: Option<Coverage>, time_limit: Duration) -> Result<Self> {
         let libraries = Libraries::from_sources(project.libraries.values().map(|library| &library.code));
         let libraries = libraries.map_err(|error| anyhow!("{error}"))?;
-        let mut engine = Offline::new(crate::server::commands(), libraries.clone(), coverage.is_some());
+        let mut engine = Offline::new(crate::server::commands(), libraries, coverage.is_some());
         let timer = Arc::new(Timer { limit: time_limit, started: Instant::now().into(), has_rung: false.into() });
         let (watched, alarm) = (Arc::downgrade(&timer), engine.alarm());
         std::thread::spawn(move || {
@@ -69,7 +68,7 @@ impl Bench {
                 std::thread::sleep(TIMER_INTERVAL);
             }
         });
-        Ok(Self { engine, sources: project.sources.clone(), libraries, coverage, latest_error: None, timer })
+        Ok(Self { engine, sources: project.sources.clone(), coverage, latest_error: None, timer })
     }
 
     /// Comes before each test.
@@ -84,7 +83,7 @@ impl Bench {
         let reply = self.engine.call(args);
         let function = args.get(1).filter(|_| args[0].to_ascii_lowercase().starts_with(b"fcall"));
         let lines = self.engine.take_line_counts();
-        let sources = function.and_then(|name| self.sources.get(&self.libraries.library_of(name)?.name));
+        let sources = function.and_then(|name| self.sources.get(self.engine.library_of(name)?));
         if let Some((coverage, sources)) = self.coverage.as_mut().zip(sources) {
             for ((file, line), runs) in lines.into_iter().filter_map(|(line, runs)| Some((sources.place(line)?, runs)))
             {
@@ -105,6 +104,6 @@ impl Bench {
         let kept = self.call(&[b"FUNCTION", b"ERRORS", function.as_bytes()]).ok()?;
         let kept =
             errors_in(Vec::from_redis_value(kept).ok()?).ok()?.into_iter().find(|it| error.starts_with(&it.message))?;
-        Some(self.sources.get(&self.libraries.library_of(function.as_bytes())?.name)?.traceback(&function, &kept.lines))
+        Some(self.sources.get(self.engine.library_of(function.as_bytes())?)?.traceback(&function, &kept.lines))
     }
 }
