@@ -13,10 +13,5 @@ files['src/tool/functions/loaders.lua'] = { read_globals = { 'KEYS', 'ARGV' }, u
 
 files['**/*_spec.lua'] = { std = '+busted', read_globals = { 'fcall', 'clock' } }
 
--- The runner of specs makes their globals. It puts `literal` in front of the script that it runs in the engine.
-files['src/tool/functions/test'] = {
-  allow_defined_top = true,
-  ignore = { '131' },
-  globals = { 'redis', 'server', 'cjson', 'cmsgpack', 'struct', 'require', 'print', 'dofile', 'loadfile' },
-}
-files['src/tool/functions/test/in_engine.lua'] = { read_globals = { 'ARGV', 'literal' } }
+-- The runner of specs makes their globals.
+files['src/tool/functions/test'] = { allow_defined_top = true, ignore = { '131' }, globals = { 'require', 'print' } }

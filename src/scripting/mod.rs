@@ -15,6 +15,7 @@ mod lookahead;
 mod luajit;
 mod registration;
 mod sandbox;
+mod spec_state;
 mod stand_in;
 mod statistics;
 mod stdlib;
@@ -36,5 +37,6 @@ pub use inspection::{
 };
 pub use luajit::Alarm;
 pub use sandbox::GlobalUse;
+pub use spec_state::SpecState;
 pub use statistics::{Statistics, Summary};
 pub use vm::{CallInput, Limits, Prepared, RandomState, Vm};

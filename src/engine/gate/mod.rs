@@ -19,6 +19,8 @@ use crate::protocol::{Args, Error, Outcome, Protocol};
 use crate::scripting::ScriptFlags;
 
 pub(super) const READ_ONLY: Error = Error::fixed("READONLY You can't write against a read only replica.");
+pub(super) const WRONG_ARITY_IN_SCRIPT: Error =
+    Error::fixed("ERR Wrong number of args calling Redis command from script");
 const OUT_OF_MEMORY: Error = Error::fixed("OOM command not allowed when used memory > 'maxmemory'.");
 const PRIMARY_DOWN: Error =
     Error::fixed("MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.");
@@ -200,7 +202,7 @@ impl Gate<'_> {
     fn check_script(&self, session: &Session, pass: &mut ScriptPass, entry: &Entry, args: Args) -> Outcome {
         let flags = entry.spec.flags;
         if !entry.spec.arity.accepts(args.len()) {
-            return Err(Error::fixed("ERR Wrong number of args calling Redis command from script"));
+            return Err(WRONG_ARITY_IN_SCRIPT);
         }
         if flags.contains(Flags::NO_SCRIPT) && !self.lets_test_scripts_call(session, entry) {
             return Err(Error::fixed("ERR This Redis command is not allowed from script"));

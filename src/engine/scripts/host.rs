@@ -12,6 +12,8 @@ use crate::engine::{Savepoint, Transaction, dispatch, prefetch};
 use crate::protocol::{Args, Error, Outcome, Reply};
 use crate::scripting::{Alarm, Host, Prepared, Propagation};
 
+pub(super) const UNKNOWN_IN_SCRIPT: Error = Error::fixed("ERR Unknown Redis command called from script");
+
 pub(super) struct ScriptHost<'t, 'a> {
     pub tx: &'t mut Transaction<'a>,
     program: Prepared,
@@ -35,7 +37,7 @@ impl<'t, 'a> ScriptHost<'t, 'a> {
     #[inline(always)]
     fn run(&mut self, args: Args, reply: &mut dyn Reply) -> Outcome {
         let tx = &mut *self.tx;
-        let entry = tx.engine.table.find(args).ok_or(Error::fixed("ERR Unknown Redis command called from script"))?;
+        let entry = tx.engine.table.find(args).ok_or(UNKNOWN_IN_SCRIPT)?;
         tx.gate().admit(Applicant::Script(tx.session, &mut self.pass), entry, args)?;
         let mut before_removal = None;
         if let (true, Access::Exclusive(state)) = (entry.spec.flags.contains(Flags::WRITE), &mut tx.access) {
@@ -64,12 +66,7 @@ impl Host for ScriptHost<'_, '_> {
     }
 
     fn is_allowed(&mut self, args: Args) -> Result<bool, Error> {
-        let entry = self.tx.engine.table.find(args);
-        let entry = entry.ok_or(Error::fixed("ERR Invalid command passed to redis.acl_check_cmd()"))?;
-        if !entry.spec.arity.accepts(args.len()) {
-            return Err(Error::fixed("ERR Wrong number of args for redis.acl_check_cmd()"));
-        }
-        Ok(self.tx.session.user.check(entry.id, &entry.spec, args, Some(self.tx.session.db)).is_ok())
+        is_allowed(self.tx, args)
     }
 
     fn set_propagation(&mut self, Propagation { disk, replicas }: Propagation) {
@@ -82,4 +79,14 @@ impl Host for ScriptHost<'_, '_> {
     fn running_long(&mut self, alarm: &Arc<Alarm>, run: u64) {
         self.long_run = Some(Registration::new(self.tx, self.program.kind, self.pass.command, alarm, run));
     }
+}
+
+/// See [`Host::is_allowed`].
+pub(super) fn is_allowed(tx: &Transaction, args: Args) -> Result<bool, Error> {
+    let entry = tx.engine.table.find(args);
+    let entry = entry.ok_or(Error::fixed("ERR Invalid command passed to redis.acl_check_cmd()"))?;
+    if !entry.spec.arity.accepts(args.len()) {
+        return Err(Error::fixed("ERR Wrong number of args for redis.acl_check_cmd()"));
+    }
+    Ok(tx.session.user.check(entry.id, &entry.spec, args, Some(tx.session.db)).is_ok())
 }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::host::{self, UNKNOWN_IN_SCRIPT};
 use crate::commands::{Spec, Topic};
 use crate::config::Config;
 use crate::effects::Encoded;
+use crate::engine::gate::WRONG_ARITY_IN_SCRIPT;
 use crate::engine::{Caller, Engine, Session, Transaction, upkeep};
-use crate::protocol::{Args, RespReply};
+use crate::protocol::{Args, Error, Protocol, RespReply};
 use crate::scripting::{Alarm, Libraries, RandomState, Vm};
 
 pub struct Offline {
@@ -52,14 +54,26 @@ impl Offline {
         self.with_transaction(|tx| work(tx.worker.interpreter.vm(&tx.engine.scripts, &tx.worker.config)))
     }
 
-    /// Gives the reply in RESP2.
-    pub fn call(&mut self, args: Args) -> Vec<u8> {
+    /// Gives the reply in RESP. It runs as a client's command, but an error is worded as for a script.
+    pub fn call(&mut self, args: Args, protocol: Protocol) -> Result<Vec<u8>, Error> {
         if self.counts_lines {
             self.with_vm(Vm::count_lines);
         }
-        let mut reply = RespReply::default();
-        self.with_transaction(|tx| drop(tx.execute(tx.engine.table.find(args), args, &mut reply)));
-        reply.bytes
+        let mut reply = RespReply::new(protocol);
+        self.with_transaction(|tx| {
+            let entry = tx.engine.table.find(args);
+            drop(tx.execute(entry, args, &mut reply));
+            match &reply.bytes[..] {
+                _ if !entry.ok_or(UNKNOWN_IN_SCRIPT)?.spec.arity.accepts(args.len()) => Err(WRONG_ARITY_IN_SCRIPT),
+                [b'-', error @ .., _, _] => Err(Error::new(error)),
+                _ => Ok(reply.bytes),
+            }
+        })
+    }
+
+    /// For `redis.acl_check_cmd`.
+    pub fn is_allowed(&mut self, args: Args) -> Result<bool, Error> {
+        self.with_transaction(|tx| host::is_allowed(tx, args))
     }
 
     /// Leaves no data, script or local variable and nothing of the session. The libraries and the random numbers start
@@ -67,8 +81,9 @@ impl Offline {
     pub fn reset(&mut self, unix_micros: u64) {
         self.session.leave(&self.engine);
         (self.session, self.unix_micros) = (Session::default(), unix_micros);
-        self.call(&[b"FLUSHALL"]);
-        self.call(&[b"SCRIPT", b"FLUSH"]);
+        for flush in [&[&b"FLUSHALL"[..]][..], &[b"SCRIPT", b"FLUSH"]] {
+            self.call(flush, Protocol::Resp2).expect("a new session may flush");
+        }
         pollster::block_on(self.engine.exclusive()).state_mut().catalogue.libraries = self.libraries.clone();
         let random_state = self.first_random_state;
         self.with_vm(|vm| vm.start_afresh(random_state));

@@ -256,7 +256,7 @@ impl Stack<'_> {
             fn luaJIT_setmode(state: *mut ffi::lua_State, index: c_int, mode: c_int) -> c_int;
         }
         self.empty_pool();
-        // SAFETY: it raises only inside a finalizer, and there are none. No trace is running while Rust is.
+        // SAFETY: it raises only inside a finalizer, and none calls it. No trace is running while Rust is.
         unsafe { luaJIT_setmode(self.state, 0, FLUSH_ALL_TRACES) };
     }
 

@@ -9,6 +9,7 @@ mod alarm;
 pub mod c_library;
 mod calls;
 mod context;
+mod driven;
 mod error;
 mod held;
 mod lines;
@@ -24,6 +25,7 @@ mod stack;
 mod state;
 
 pub use alarm::{Alarm, Stop};
+pub use driven::DrivenLua;
 pub use error::{LuaError, LuaResult};
 pub use lists::grown_room;
 pub use machine_code::can_run_machine_code;

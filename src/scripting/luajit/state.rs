@@ -87,6 +87,12 @@ impl Lua {
         }
     }
 
+    /// Whether [`Lua::stack`] would end no borrow.
+    pub(super) fn has_lent_nothing(&self) -> bool {
+        // SAFETY: the context lives as long as `self`.
+        unsafe { self.context.as_ref() }.held.count() == 0
+    }
+
     pub fn alarm(&mut self) -> Arc<Alarm> {
         self.stack().context.alarm.clone()
     }

@@ -52,8 +52,7 @@ pub(super) struct Sandbox {
 impl Sandbox {
     pub fn new(stack: Stack) -> Self {
         let surveyor = Surveyor::new(stack);
-        stdlib::install(stack).expect("the libraries' own Lua runs");
-        base::install(stack);
+        install_libraries(stack);
         let scripts = World::new(stack, ProgramKind::Script);
         let functions = World::new(stack, ProgramKind::Function);
         read_only::hide_string_metatable(stack);
@@ -168,21 +167,39 @@ impl Sandbox {
     }
 }
 
+/// Pushes a function's globals with nothing to guard them, in a new state that has no sandbox.
+pub(super) fn push_open_globals(stack: Stack) {
+    install_libraries(stack);
+    let globals = push_plain_globals(stack, ProgramKind::Function);
+    stack.push_copy(globals);
+    stack.set_field(globals, "_G");
+    base::install_loaders(stack, globals, globals);
+}
+
+fn install_libraries(stack: Stack) {
+    stdlib::install(stack).expect("the libraries' own Lua runs");
+    base::install(stack);
+}
+
+fn push_plain_globals(stack: Stack, kind: ProgramKind) -> Index {
+    stack.push_table(0, GLOBALS_ROOM);
+    let plain = stack.top();
+    for name in STANDARD.split_whitespace() {
+        stack.get_field(GLOBALS, name);
+        stack.set_field(plain, name);
+    }
+    api::push_for_running(stack, kind);
+    stdlib::copy_in_order(stack, "redis");
+    stack.set_field(plain, "redis");
+    api::push_for_running(stack, kind);
+    api::add_valkeys_names(stack);
+    stack.set_field(plain, "server");
+    plain
+}
+
 impl World {
     fn new(stack: Stack, kind: ProgramKind) -> Self {
-        stack.push_table(0, GLOBALS_ROOM);
-        let plain = stack.top();
-        for name in STANDARD.split_whitespace() {
-            stack.get_field(GLOBALS, name);
-            stack.set_field(plain, name);
-        }
-        api::push_for_running(stack, kind);
-        stdlib::copy_in_order(stack, "redis");
-        stack.set_field(plain, "redis");
-        api::push_for_running(stack, kind);
-        api::add_valkeys_names(stack);
-        stack.set_field(plain, "server");
-
+        let plain = push_plain_globals(stack, kind);
         stack.push_table(0, GLOBALS_ROOM);
         let guarded = stack.top();
         copy_fields(stack, plain, guarded);

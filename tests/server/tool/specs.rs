@@ -104,6 +104,51 @@ fn a_stubs_lines_are_not_taken_for_the_librarys() {
 }
 
 #[test]
+fn a_module_does_the_same_in_a_spec_as_in_a_function() {
+    let cases = [
+        (
+            "cjson.encode({id = 1, user = 'ada', amount = 5, note = 'x', ts = 3})",
+            r#"{"note":"x","user":"ada","id":1,"ts":3,"amount":5}"#,
+        ),
+        (r#"next(cjson.decode('{"id":1,"name":"x","qty":2,"zz":4,"a":1,"bb":2}'))"#, "zz"),
+        ("cjson.encode_number_precision(4) and cjson.encode(1.23456)", "1.235"),
+        ("cjson.encode(1.23456)", "1.23456"),
+        ("cjson.decode_array_with_array_mt(true) and cjson.encode(cjson.decode('[]'))", "[]"),
+        ("cjson.encode_sparse_array(true) and cjson.encode({[1000] = 1})", r#"{"1000":1}"#),
+        ("cjson.new().encode({1})", "[1]"),
+        ("redis.call('HSET', 'h', 'a', 1) and redis.setresp(3) or redis.call('HGETALL', 'h').map.a", "1"),
+        ("redis.call('SADD', 's', 'a') and redis.setresp(3) or next(redis.call('SMEMBERS', 's').set)", "a"),
+        ("redis.call('ZADD', 'z', 1.5, 'a') and redis.setresp(3) or redis.call('ZSCORE', 'z', 'a').double", "1.5"),
+        ("redis.call('GET', 'absent')", "false"),
+        ("math.randomseed(1) or math.random(1000)", "42"),
+        ("math.random(1000)", "397"),
+        ("pcall(string.format, '%s', nil)", "false"),
+        ("string.gfind('a b', '%a')() .. math.mod(5, 3)", "a2"),
+        ("(function(...) return arg.n end)(1, 2)", "2"),
+        ("select(2, pcall(redis.call, 'INCR'))", "ERR Wrong number of args calling Redis command from script"),
+        ("redis.pcall('ABSENT').err", "ERR Unknown Redis command called from script"),
+        ("redis.acl_check_cmd('GET', 'k')", "true"),
+        ("loadstring('return cjson.encode({})')()", "{}"),
+        ("pcall(function() return setfenv end)", "false"),
+    ];
+    let (work, mut module, mut spec) = (Workspace::new(), String::new(), String::new());
+    for (number, (code, expected)) in (1..).zip(cases) {
+        module += &format!("function() return tostring(({code})) end,\n");
+        spec += &format!(
+            "it([=[{code} ]=], function()
+               assert.same([=[{expected}]=], fcall('run', {{}}, {{{number}}}), 'in a function')
+               assert.same([=[{expected}]=], require('cases')[{number}](), 'in the spec')
+             end)\n"
+        );
+    }
+    work.write("cases.lua", format!("return {{{module}}}"));
+    work.write("cases_spec.lua", spec);
+    let run = "redis.register_function('run', function(_, args) return cases[tonumber(args[1])]() end)";
+    work.write("main.lua", format!("#!lua name=a\nlocal cases = require('cases')\n{run}"));
+    work.run("functions test").exits(0).says(format!("\n{} passed", cases.len()));
+}
+
+#[test]
 fn the_clock_stands_still_until_it_is_moved() {
     let tests = [
         "redis.call('SET', 'k', 1, 'PX', 1) for _ = 1, 2000 do assert.same(1, redis.call('PTTL', 'k')) end",
@@ -193,9 +238,13 @@ fn a_spec_or_a_library_that_cannot_load_fails() {
 
 #[test]
 fn a_test_that_never_ends_is_ended() {
-    let ran =
-        each(&["pcall(fcall, 'spin')", "while true do pcall(function() while true do end end) end"], "--timeout 1");
-    ran.exits(1).says("at lua/main.lua:6").says("\n2 failed");
+    let tests = [
+        "pcall(fcall, 'spin')",
+        "pcall(string.rep, 'xxxx', 2 ^ 30)",
+        "while true do pcall(function() while true do end end) end",
+    ];
+    let ran = each(&tests, "--timeout 1");
+    ran.exits(1).says("at lua/main.lua:6").says("not enough memory").says("\n3 failed");
     assert_eq!(ran.out.matches("took more than 1s").count(), 2);
 }
 

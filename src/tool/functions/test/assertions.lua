@@ -7,6 +7,9 @@ local ALIASES = {
   equals = 'equal', errors = 'error', match = 'matches', error_match = 'error_matches', matches_error = 'error_matches',
 }
 
+-- `redis.pcall` adds this to an error, for the server's own use.
+local IGNORED_KEY = 'ignore_error_stats_update'
+
 -- Where two values first differ, as in `[2].name`, or nil if they do not.
 local function difference(expected, got, compared)
   if type(expected) ~= 'table' or type(got) ~= 'table' then
@@ -18,7 +21,7 @@ local function difference(expected, got, compared)
   for _, side in ipairs({ expected, got }) do
     for key in pairs(side) do
       local below = (side == expected or expected[key] == nil) and difference(expected[key], got[key], compared)
-      if below then
+      if below and key ~= IGNORED_KEY then
         return (type(key) == 'string' and key:find('^[%a_][%w_]*$') and '.' .. key or '[' .. show(key) .. ']') .. below
       end
     end

@@ -11,7 +11,7 @@ use redis::{FromRedisValue, Value};
 
 use super::coverage::Coverage;
 use crate::engine::Offline;
-use crate::protocol::Args;
+use crate::protocol::{Args, Error, Protocol};
 use crate::scripting::Libraries;
 use crate::tool::functions::Project;
 use crate::tool::functions::errors::{Frame, errors_in};
@@ -78,9 +78,8 @@ impl Bench {
         self.latest_error = None;
     }
 
-    /// Gives the reply, or the text of an error.
-    pub fn call(&mut self, args: Args) -> Result<Value, Vec<u8>> {
-        let reply = self.engine.call(args);
+    pub fn call(&mut self, args: Args, protocol: Protocol) -> Result<Value, Error> {
+        let reply = self.engine.call(args, protocol);
         let function = args.get(1).filter(|_| args[0].to_ascii_lowercase().starts_with(b"fcall"));
         let lines = self.engine.take_line_counts();
         let sources = function.and_then(|name| self.sources.get(self.engine.library_of(name)?));
@@ -90,18 +89,17 @@ impl Bench {
                 coverage.add(file, line, runs);
             }
         }
-        let [b'-', error @ .., _, _] = &reply[..] else {
-            return redis::parse_redis_value(&reply).map_err(|error| error.to_string().into_bytes());
-        };
-        self.latest_error = function.map(|name| (String::from_utf8_lossy(name).into(), error.into()));
-        Err(error.into())
+        let reply = reply.inspect_err(|error| {
+            self.latest_error = function.map(|name| (String::from_utf8_lossy(name).into(), error.text().into()));
+        })?;
+        redis::parse_redis_value(&reply).map_err(|error| Error::new(format!("ERR {error}")))
     }
 
     /// The function's part of the traceback, if a test has ended with a function's error, or for lack of time.
     pub fn traceback(&mut self, raised: Option<&[u8]>) -> Option<Vec<Frame>> {
         let (function, error) =
             self.latest_error.take().filter(|(_, error)| raised == Some(error) || self.timer.has_rung())?;
-        let kept = self.call(&[b"FUNCTION", b"ERRORS", function.as_bytes()]).ok()?;
+        let kept = self.call(&[b"FUNCTION", b"ERRORS", function.as_bytes()], Protocol::Resp2).ok()?;
         let kept =
             errors_in(Vec::from_redis_value(kept).ok()?).ok()?.into_iter().find(|it| error.starts_with(&it.message))?;
         Some(self.sources.get(self.engine.library_of(function.as_bytes())?)?.traceback(&function, &kept.lines))

@@ -1,30 +1,12 @@
--- Gives a spec what a function has, and `fcall`, `clock` and `require`. `host` returns its errors, to be raised here.
-local host, literal = ...
-
-local function show(...)
-  return literal(true, ...)
-end
+-- Adds `fcall`, `clock` and `require` to what a function has. `host` returns its errors, to be raised here.
+local host, show = ...
+local call = redis.call
 
 local function checked(is_fine, ...)
   if not is_fine then
     error(..., 0)
   end
   return ...
-end
-
-redis = {}
-server = redis
-
-function redis.call(...)
-  return checked(host.command(...))
-end
-
-function redis.pcall(...)
-  local is_fine, reply = host.command(...)
-  if is_fine then
-    return reply
-  end
-  return { err = reply }
 end
 
 function fcall(name, keys, args)
@@ -42,22 +24,7 @@ function fcall(name, keys, args)
     end
     words[3] = position == 1 and #words - 3 or words[3]
   end
-  return checked(host.command(unpack(words)))
-end
-
--- What this Lua state lacks is run in the engine's.
-cjson, cmsgpack, struct, os = { null = host.null }, {}, {}, {}
-for _, name in ipairs({ 'redis', 'cjson', 'cmsgpack', 'struct', 'os' }) do
-  setmetatable(_G[name], {
-    __index = function(library, field)
-      local function ask(...)
-        return checked(loadstring('return ' .. checked(host.in_engine(name, field, ...)))())
-      end
-      local kind, value = ask()
-      library[field] = kind == 'function' and function(...) return ask(literal(false, ...)) end or value
-      return rawget(library, field)
-    end,
-  })
+  return (call(unpack(words)))
 end
 
 clock = { now = host.now }
@@ -112,8 +79,6 @@ for library, names in pairs({ [_G] = { 'pcall', 'xpcall' }, [coroutine] = { 'res
   end
 end
 
-jit.off()
-jit, dofile, loadfile = nil, nil, nil
 setmetatable(_G, {
   __index = function(_, name) error(("undefined global '%s'"):format(tostring(name)), 0) end,
 })

@@ -1,6 +1,7 @@
 //! `moonwake functions test`: specs, run against the real engine inside this process.
 
 mod bench;
+mod commands;
 mod coverage;
 mod layout;
 mod report;

@@ -6,24 +6,22 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use mlua::debug::DebugEvent;
-use mlua::{Function, HookTriggers, IntoLua, Lua, LuaOptions, LuaString, StdLib, Table, Value, Variadic, VmState};
+use mlua::{Function, HookTriggers, Lua, LuaString, Table, Value, VmState};
 
 use super::bench::Bench;
+use super::commands::SpecHost;
 use super::report::{Case, SpecFailure, SpecVerdict};
-use crate::text::NumberText;
+use crate::scripting::{SpecState, translate};
 use crate::tool::functions::errors::{Frame, without_places};
 use crate::tool::functions::files;
 use crate::tool::functions::modules::{find_module, read_module};
 use crate::tool::output::printable;
-use crate::tool::reply::status_text;
 
 /// How often a running spec looks at the timer.
 const INSTRUCTIONS_PER_LOOK: u32 = 10_000;
 const DEEPEST_TRACEBACK: usize = 32;
 /// Times past this would not be exact in a Lua number.
 const LATEST_MICROS: f64 = (1u64 << 53) as f64;
-
-const LITERAL: &str = include_str!("literal.lua");
 
 pub struct SpecFile<'a> {
     pub file: &'a Path,
@@ -53,52 +51,23 @@ fn stack(lua: &Lua) -> impl Iterator<Item = (PathBuf, u32)> {
 }
 
 fn compile(lua: &Lua, file: &Path, source: &[u8]) -> Result<Function, String> {
-    lua.load(source).set_name(format!("@{}", file.display())).into_function().map_err(|error| match error {
+    let source = translate(source, &|| true);
+    lua.load(&*source).set_name(format!("@{}", file.display())).into_function().map_err(|error| match error {
         mlua::Error::SyntaxError { message, .. } => message,
         other => other.to_string(),
     })
 }
 
-/// As a function's `redis.call` gives it.
-fn to_lua(lua: &Lua, reply: redis::Value) -> mlua::Result<Value> {
-    Ok(match reply {
-        redis::Value::Nil => Value::Boolean(false),
-        redis::Value::Int(number) => Value::Number(number as f64),
-        redis::Value::BulkString(bytes) => Value::String(lua.create_string(bytes)?),
-        redis::Value::Array(items) => {
-            items.into_iter().map(|item| to_lua(lua, item)).collect::<mlua::Result<Vec<_>>>()?.into_lua(lua)?
-        }
-        redis::Value::ServerError(_) => Value::Table(lua.create_table_from([("err", status_text(&reply))])?),
-        _ => Value::Table(lua.create_table_from([("ok", status_text(&reply))])?),
-    })
-}
-
-fn command(lua: &Lua, bench: &RefCell<Bench>, words: impl Iterator<Item = Value>) -> Answer {
-    let text = |word| match word {
-        Value::String(text) => Some(text.as_bytes().to_vec()),
-        Value::Integer(number) => Some(NumberText::float(number as f64).to_vec()),
-        Value::Number(number) => Some(NumberText::float(number + 0.0).to_vec()),
-        _ => None,
-    };
-    let Some(words) = words.map(text).collect::<Option<Vec<_>>>().filter(|words| !words.is_empty()) else {
-        return refusal(lua, "a command and its arguments must be strings or numbers");
-    };
-    let reply = bench.borrow_mut().call(&words.iter().map(Vec::as_slice).collect::<Vec<_>>());
-    reply.map_or_else(|error| refusal(lua, error), |reply| Ok((true, to_lua(lua, reply)?)))
-}
-
 impl SpecFile<'_> {
     /// The tests whose names are `wanted`. A spec that cannot be loaded counts as one that failed.
     pub fn run(&self, source: &[u8], wanted: impl Fn(&str) -> bool) -> mlua::Result<Vec<Case>> {
-        let lua = Lua::new_with(
-            StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::BIT | StdLib::JIT,
-            LuaOptions::new(),
-        )?;
-        let (tests, attempt, run) = self.prepare(&lua)?;
-        let loading = self.case(&lua, "(loading the spec)".into(), 1, || match compile(&lua, self.file, source) {
+        let mut state = SpecState::default();
+        let (tests, attempt, run) = state.run(&mut SpecHost(self.bench), |lua| self.prepare(lua))?;
+        let load = |lua: &Lua| match compile(lua, self.file, source) {
             Ok(chunk) => attempt.call(chunk),
             Err(message) => lua.create_table_from([("message", message)]).map(Some),
-        })?;
+        };
+        let loading = self.case(&mut state, "(loading the spec)".into(), 1, load)?;
         if !matches!(loading.verdict, SpecVerdict::Passed) {
             return Ok(vec![loading]);
         }
@@ -107,7 +76,7 @@ impl SpecFile<'_> {
             let test = test?;
             let (name, line) = (test.get::<LuaString>("name")?.to_string_lossy(), test.get::<Option<u32>>("line")?);
             if wanted(&name) {
-                cases.push(self.case(&lua, name, line.unwrap_or(1), || match test.contains_key("body")? {
+                cases.push(self.case(&mut state, name, line.unwrap_or(1), |lua| match test.contains_key("body")? {
                     true => run.call(&test),
                     false => lua.create_table_from([("is_pending", true)]).map(Some),
                 })?);
@@ -120,11 +89,14 @@ impl SpecFile<'_> {
     fn prepare(&self, lua: &Lua) -> mlua::Result<(Table, Function, Function)> {
         let load = |source| lua.load(source).set_name("=runner");
         let (host, xpcall) = (self.host(lua)?, lua.globals().get::<Function>("xpcall")?);
-        let literal: Function = load(LITERAL).call(())?;
-        let show = literal.bind(true)?;
-        load(include_str!("environment.lua")).call::<()>((&host, literal))?;
+        let show: Function = load(include_str!("show.lua")).call(())?;
+        load(include_str!("environment.lua")).call::<()>((&host, &show))?;
         lua.globals().set("assert", load(include_str!("assertions.lua")).call::<Table>(&show)?)?;
+        load(include_str!("suite.lua")).call((host, show, xpcall))
+    }
 
+    /// Counts lines, and ends a test that is late.
+    fn set_hook(&self, lua: &Lua) -> mlua::Result<()> {
         let (bench, timer) = (self.bench.clone(), self.bench.borrow().timer.clone());
         let triggers = HookTriggers::new().every_nth_instruction(INSTRUCTIONS_PER_LOOK);
         let triggers = if bench.borrow().coverage.is_some() { triggers.every_line() } else { triggers };
@@ -135,27 +107,12 @@ impl SpecFile<'_> {
                 _ => {}
             }
             Ok(VmState::Continue)
-        })?;
-        load(include_str!("suite.lua")).call((host, show, xpcall))
+        })
     }
 
     /// What the runner's Lua needs from Rust.
     fn host(&self, lua: &Lua) -> mlua::Result<Table> {
-        let host = lua.create_table_from([("null", Value::NULL)])?;
-        let bench = self.bench.clone();
-        host.set(
-            "command",
-            lua.create_function(move |lua, words: Variadic<Value>| command(lua, &bench, words.into_iter()))?,
-        )?;
-
-        let bench = self.bench.clone();
-        let script = format!("local literal = (function() {LITERAL} end)()\n{}", include_str!("in_engine.lua"));
-        let eval =
-            ["EVAL", &script, "0"].map(|word| word.into_lua(lua)).into_iter().collect::<mlua::Result<Vec<_>>>()?;
-        let in_engine =
-            move |lua: &Lua, words: Variadic<Value>| command(lua, &bench, eval.iter().cloned().chain(words));
-        host.set("in_engine", lua.create_function(in_engine)?)?;
-
+        let host = lua.create_table()?;
         let bench = self.bench.clone();
         host.set("now", lua.create_function(move |_, ()| Ok((bench.borrow().engine.unix_micros() / 1000) as f64))?)?;
         let bench = self.bench.clone();
@@ -200,20 +157,25 @@ impl SpecFile<'_> {
     /// `body` gives nothing, or a table that says how it failed.
     fn case(
         &self,
-        lua: &Lua,
+        state: &mut SpecState,
         name: String,
         line: u32,
-        body: impl FnOnce() -> mlua::Result<Option<Table>>,
+        body: impl FnOnce(&Lua) -> mlua::Result<Option<Table>>,
     ) -> mlua::Result<Case> {
         self.bench.borrow_mut().reset();
-        lua.set_app_data(ErrorStack::default());
-        lua.globals().get::<Table>("math")?.get::<Function>("randomseed")?.call::<()>(0)?;
         let started = Instant::now();
-        let verdict = match body()? {
-            None => SpecVerdict::Passed,
-            Some(outcome) if outcome.contains_key("is_pending")? => SpecVerdict::Pending,
-            Some(outcome) => SpecVerdict::Failed(self.failure(lua, &outcome, line)?),
-        };
+        let verdict = state.run(&mut SpecHost(self.bench), |lua| {
+            lua.set_app_data(ErrorStack::default());
+            // Each time, as a run that is stopped takes the hook over.
+            self.set_hook(lua)?;
+            // Only such a stop gets past the runner's own Lua, and only a value too large for Lua causes one.
+            let outcome = body(lua).or_else(|_| lua.create_table_from([("message", "not enough memory")]).map(Some))?;
+            Ok(match outcome {
+                None => SpecVerdict::Passed,
+                Some(outcome) if outcome.contains_key("is_pending")? => SpecVerdict::Pending,
+                Some(outcome) => SpecVerdict::Failed(self.failure(lua, &outcome, line)?),
+            })
+        })?;
         Ok(Case { name, line, seconds: started.elapsed().as_secs_f64(), verdict })
     }
 

@@ -55,6 +55,8 @@ function setup()
 end
 
 local function explain(raised)
+  -- Commands raise their errors as tables.
+  raised = type(raised) == 'table' and rawget(raised, 'err') or raised
   local is_ours = type(raised) == 'table' and (raised.is_assertion or raised.is_pending)
   local failure = is_ours and raised or { message = type(raised) == 'string' and raised or show(raised) }
   host.note_stack()

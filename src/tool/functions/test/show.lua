@@ -1,4 +1,4 @@
--- Gives a function that writes values as Lua source: to show them, and to pass them from one Lua state to another.
+-- Gives a function that shows a value as Lua source.
 local function quoted(text)
   local escapes = { ['\n'] = '\\n', ['\r'] = '\\r', ['\t'] = '\\t', ['\\'] = '\\\\', ["'"] = "\\'" }
   local function escape(byte)
@@ -19,7 +19,7 @@ local function number(value)
   return tonumber(short) == value and short or ('%.17g'):format(value)
 end
 
-local function literal(value, is_for_people, enclosing)
+local function literal(value, enclosing)
   if type(value) == 'string' then
     return quoted(value)
   elseif type(value) == 'number' then
@@ -32,27 +32,21 @@ local function literal(value, is_for_people, enclosing)
   enclosing[value] = true
   local items, fields = {}, {}
   for index, item in ipairs(value) do
-    items[index] = literal(item, is_for_people, enclosing)
+    items[index] = literal(item, enclosing)
   end
   for key, field in pairs(value) do
     if not items[key] then
-      local is_bare = is_for_people and type(key) == 'string' and key:find('^[%a_][%w_]*$')
-      local name = is_bare and key or '[' .. literal(key, is_for_people, enclosing) .. ']'
-      fields[#fields + 1] = name .. ' = ' .. literal(field, is_for_people, enclosing)
+      local is_bare = type(key) == 'string' and key:find('^[%a_][%w_]*$')
+      local name = is_bare and key or '[' .. literal(key, enclosing) .. ']'
+      fields[#fields + 1] = name .. ' = ' .. literal(field, enclosing)
     end
   end
-  if is_for_people then
-    table.sort(fields)
-  end
+  table.sort(fields)
   enclosing[value] = nil
   local comma = items[1] and fields[1] and ', ' or ''
   return '{' .. table.concat(items, ', ') .. comma .. table.concat(fields, ', ') .. '}'
 end
 
-return function(is_for_people, ...)
-  local values = { ... }
-  for index = 1, select('#', ...) do
-    values[index] = literal(values[index], is_for_people, {})
-  end
-  return table.concat(values, ', ')
+return function(value)
+  return literal(value, {})
 end
