@@ -49,6 +49,26 @@ fn the_examples_pass_their_specs_which_run_every_line() {
 }
 
 #[test]
+fn a_spec_finds_its_libraries_from_any_folder() {
+    let work = project("");
+    for spec in ["spec/a", "spec/unit/b", "tests/unit/c"] {
+        work.write(&format!("lua/{spec}_spec.lua"), "it('t', function() assert.same(1, fcall('count')) end)");
+    }
+    for (folder, paths, tests) in [
+        ("lua/spec", "a_spec.lua", 1),
+        ("lua/spec", "", 2),
+        ("lua/spec/unit", "b_spec.lua ../a_spec.lua", 2),
+        ("lua", "spec/unit/b_spec.lua", 1),
+        ("lua", "tests/unit", 1),
+        (".", "lua/spec/unit/", 1),
+    ] {
+        let mut command = work.command(&format!("functions test {paths} --json"));
+        let ran = Ran::of(command.current_dir(work.path(folder)));
+        assert_eq!(ran.exits(0).json()["totals"]["passed"], tests, "{paths} in {folder}");
+    }
+}
+
+#[test]
 fn each_test_starts_afresh() {
     let test = "assert.same({0, 1, 2}, {redis.call('DBSIZE'), fcall('count'), fcall('count')})
         assert.same({'1893456000', '0'}, redis.call('TIME'))
@@ -58,6 +78,74 @@ fn each_test_starts_afresh() {
         assert.same(first, picks)
         redis.call('SELECT', 1) redis.call('SET', 'k', 1) clock.advance(5) redis.call('MULTI')";
     each(&[test; 3], "").exits(0).says("3 passed");
+}
+
+const STUB: &str = r"redis.call('FUNCTION', 'LOAD', 'REPLACE',
+    '#!lua name=shop\n\n\nredis.register_function([[count]], function(keys) return keys.a.b end)')";
+
+#[test]
+fn what_a_test_does_to_libraries_and_scripts_ends_with_it() {
+    let fresh = "assert.same({1, 1}, {fcall('count'), #redis.call('FUNCTION', 'LIST')})
+        assert.same({0}, redis.call('SCRIPT', 'EXISTS', redis.sha1hex('return 1')))";
+    let changes = [
+        STUB,
+        "redis.call('FUNCTION', 'DELETE', 'shop')",
+        "redis.call('FUNCTION', 'FLUSH')",
+        r"redis.call('FUNCTION', 'LOAD', '#!lua name=b\nredis.register_function([[g]], function() end)')",
+        "redis.call('SCRIPT', 'LOAD', 'return 1')",
+    ];
+    each(&changes.map(|change| [change, fresh]).concat(), "").exits(0).says("10 passed");
+}
+
+#[test]
+fn a_stubs_lines_are_not_taken_for_the_librarys() {
+    let ran = each(&[&format!("{STUB} fcall('count')")], "");
+    assert!(!ran.exits(1).says("attempt to index").out.contains("at lua/main.lua"), "{}", ran.out);
+}
+
+#[test]
+fn a_module_does_the_same_in_a_spec_as_in_a_function() {
+    let cases = [
+        (
+            "cjson.encode({id = 1, user = 'ada', amount = 5, note = 'x', ts = 3})",
+            r#"{"note":"x","user":"ada","id":1,"ts":3,"amount":5}"#,
+        ),
+        (r#"next(cjson.decode('{"id":1,"name":"x","qty":2,"zz":4,"a":1,"bb":2}'))"#, "zz"),
+        ("cjson.encode_number_precision(4) and cjson.encode(1.23456)", "1.235"),
+        ("cjson.encode(1.23456)", "1.23456"),
+        ("cjson.decode_array_with_array_mt(true) and cjson.encode(cjson.decode('[]'))", "[]"),
+        ("cjson.encode_sparse_array(true) and cjson.encode({[1000] = 1})", r#"{"1000":1}"#),
+        ("cjson.new().encode({1})", "[1]"),
+        ("redis.call('HSET', 'h', 'a', 1) and redis.setresp(3) or redis.call('HGETALL', 'h').map.a", "1"),
+        ("redis.call('SADD', 's', 'a') and redis.setresp(3) or next(redis.call('SMEMBERS', 's').set)", "a"),
+        ("redis.call('ZADD', 'z', 1.5, 'a') and redis.setresp(3) or redis.call('ZSCORE', 'z', 'a').double", "1.5"),
+        ("redis.call('GET', 'absent')", "false"),
+        ("math.randomseed(1) or math.random(1000)", "42"),
+        ("math.random(1000)", "397"),
+        ("pcall(string.format, '%s', nil)", "false"),
+        ("string.gfind('a b', '%a')() .. math.mod(5, 3)", "a2"),
+        ("(function(...) return arg.n end)(1, 2)", "2"),
+        ("select(2, pcall(redis.call, 'INCR'))", "ERR Wrong number of args calling Redis command from script"),
+        ("redis.pcall('ABSENT').err", "ERR Unknown Redis command called from script"),
+        ("redis.acl_check_cmd('GET', 'k')", "true"),
+        ("loadstring('return cjson.encode({})')()", "{}"),
+        ("pcall(function() return setfenv end)", "false"),
+    ];
+    let (work, mut module, mut spec) = (Workspace::new(), String::new(), String::new());
+    for (number, (code, expected)) in (1..).zip(cases) {
+        module += &format!("function() return tostring(({code})) end,\n");
+        spec += &format!(
+            "it([=[{code} ]=], function()
+               assert.same([=[{expected}]=], fcall('run', {{}}, {{{number}}}), 'in a function')
+               assert.same([=[{expected}]=], require('cases')[{number}](), 'in the spec')
+             end)\n"
+        );
+    }
+    work.write("cases.lua", format!("return {{{module}}}"));
+    work.write("cases_spec.lua", spec);
+    let run = "redis.register_function('run', function(_, args) return cases[tonumber(args[1])]() end)";
+    work.write("main.lua", format!("#!lua name=a\nlocal cases = require('cases')\n{run}"));
+    work.run("functions test").exits(0).says(format!("\n{} passed", cases.len()));
 }
 
 #[test]
@@ -150,9 +238,13 @@ fn a_spec_or_a_library_that_cannot_load_fails() {
 
 #[test]
 fn a_test_that_never_ends_is_ended() {
-    let ran =
-        each(&["pcall(fcall, 'spin')", "while true do pcall(function() while true do end end) end"], "--timeout 1");
-    ran.exits(1).says("at lua/main.lua:6").says("\n2 failed");
+    let tests = [
+        "pcall(fcall, 'spin')",
+        "pcall(string.rep, 'xxxx', 2 ^ 30)",
+        "while true do pcall(function() while true do end end) end",
+    ];
+    let ran = each(&tests, "--timeout 1");
+    ran.exits(1).says("at lua/main.lua:6").says("not enough memory").says("\n3 failed");
     assert_eq!(ran.out.matches("took more than 1s").count(), 2);
 }
 
