@@ -9,12 +9,10 @@ use std::{fs, mem};
 use moonwake_resp::{UnbalancedQuotes, split_words};
 
 use super::{Config, Setting};
-use crate::text::glob_matches;
+use crate::text::{glob_matches, without_byte_order_mark};
 
 /// Deeper than any real set-up, so reaching it means that a file includes itself.
 const MAX_INCLUDE_DEPTH: usize = 16;
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// One line, naming the place and the cause.
 #[derive(Debug, thiserror::Error)]
@@ -178,8 +176,7 @@ fn expand(path: &Path) -> Vec<PathBuf> {
 
 /// Each line with its end, which may be LF, CRLF or CR.
 pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
-    text.chunk_by(|byte, next| *byte != b'\n' && (*byte != b'\r' || *next == b'\n'))
+    without_byte_order_mark(text).chunk_by(|byte, next| *byte != b'\n' && (*byte != b'\r' || *next == b'\n'))
 }
 
 /// Splits a file into its lines that are neither blank nor comments, and those into words.

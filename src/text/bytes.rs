@@ -2,6 +2,11 @@
 
 pub use moonwake_resp::copy_bytes;
 
+/// Some editors start a file with one.
+pub fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
 /// `a == b`. The two ends overlap, so that only the length is branched on.
 #[inline(always)]
 pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {

@@ -1,7 +1,6 @@
 //! Servers that come to a coordinator with data, with followers of their own, or with wrong settings.
 
-use std::process::Command;
-
+use crate::certificates::Certificates;
 use crate::failover::{roles, shard_of, until_info, until_reply};
 use crate::support::{EtcdCluster, Pair, Port, Program, Server, Shard};
 
@@ -81,33 +80,66 @@ fn replicas_with_no_coordinator_follow_but_are_not_waited_for() {
     until_reply(&plain, "GET k", "2");
 }
 
+/// Whether OpenSSL can make one depends on its release.
+const VERSION_1_CERTIFICATE: &str = "\
+-----BEGIN CERTIFICATE-----
+MIHWMIGJAhQUsbrxGAZmW4BPQdIU3UePKcA6PTAFBgMrZXAwDjEMMAoGA1UECgwD
+b2xkMB4XDTI3MDEwNTA0NDc1MVoXDTI3MDEwNjA0NDc1MVowDjEMMAoGA1UECgwD
+b2xkMCowBQYDK2VwAyEAV1zn2IHLNf/9bQC7TLHgFQs2O8a8UekCNjL/qm62384w
+BQYDK2VwA0EA/ogMAtJzo3c82OGBtA9CGoOgHLNW23l4V1UqaBI/Ywc7YVdtkK31
+GfI7+vDeWsbCAL+hVL/oWD6OxNLlLhzPAw==
+-----END CERTIFICATE-----";
+
 #[test]
 fn etcd_may_need_tls_and_a_password_and_mistakes_are_named() {
-    let folder = tempfile::tempdir().unwrap();
-    let request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
-    let signed = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
-    for (name, options) in [("ca", ""), ("other", ""), ("etcd", signed)] {
-        let line = format!("{request} -subj /CN={name} -keyout {name}.key -out {name}.crt {options}");
-        let output = Command::new("openssl").args(line.split_whitespace()).current_dir(&folder).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-    }
-    let path = |name: &str| folder.path().join(name);
-    let mut etcd = EtcdCluster::with_tls(&path("ca.crt"), &path("etcd.crt"), &path("etcd.key"));
+    let certificates = Certificates::make();
+    certificates.issue("app", "/O=app", Some("ca"));
+    let path = |file: &str| certificates.path(file);
+    let mut etcd = EtcdCluster::with_tls(&path("ca.crt"), &path("own.crt"), &path("own.key"));
     etcd.require_login("app", "sesame", "test");
-    let node = |authority: &str, password: &str| {
+    let trusting = |authority: &str| format!("--coordinator-ca-cert-file {}.crt", path(authority));
+    let node = |authority: &str, identity: &str, password: &str| {
+        let identity = format!("--coordinator-cert-file {0}.crt --coordinator-key-file {0}.key", path(identity));
         let login = format!("--coordinator-user app --coordinator-password {password}");
-        Server::builder().args(&format!("{login} --coordinator-ca-cert-file {}", path(authority).display()))
+        Server::builder().args(&format!("{} {identity} {login}", trusting(authority)))
     };
 
-    let shard = Shard::with_login(&etcd, node("ca.crt", "sesame").args("--requirepass open"), 2, Some("AUTH open"));
+    let shard = Shard::with_login(&etcd, node("ca", "app", "sesame").args("--requirepass open"), 2, Some("AUTH open"));
     shard.client(shard.primary()).call("SHARD FAILOVER").is("OK");
     shard.wait_until_whole();
     assert!(!(shard.nodes[0].log() + &shard.client(0).call("INFO everything").text()).contains("sesame"));
 
-    let output = node("ca.crt", "guess").args(&joining(&etcd, "test")).fails_to_start();
-    assert!(output.contains("coordinator-password is wrong") && !output.contains("guess"), "{output}");
-    let distrustful = node("other.crt", "sesame").args(&joining(&etcd, "test")).start();
-    until_info(&distrustful, "coordinator_error", "certificate");
+    std::fs::write(path("old.crt"), VERSION_1_CERTIFICATE).unwrap();
+    for identity in ["old", "absent"] {
+        std::fs::copy(path("app.key"), path(&format!("{identity}.key"))).unwrap();
+    }
+    for (identity, password, cause) in [
+        ("app", "guess", "coordinator-password is wrong"),
+        ("own", "sesame", "coordinator-cert-file has a Common Name"),
+        ("old", "sesame", "coordinator-cert-file is X.509 version 1"),
+        ("absent", "sesame", "cannot read coordinator-cert-file"),
+    ] {
+        let patient = node("ca", identity, password).args("--failover-timeout 60000");
+        let output = patient.args(&joining(&etcd, "test")).fails_to_start();
+        assert!(output.contains(cause) && !output.contains(password), "{output}");
+    }
+    let nameless = Server::with(&format!("{} {}", joining(&etcd, "test"), trusting("ca")));
+    until_info(&nameless, "coordinator_error", "set coordinator-cert-file");
+
+    // Its files are put right one by one while it runs, by an editor that adds a byte-order mark.
+    certificates.issue("other", "/CN=other", None);
+    certificates.issue("stranger", "/O=app", Some("other"));
+    let renewed = node("other", "stranger", "sesame").args(&joining(&etcd, "test")).args("--shard other").start();
+    until_info(&renewed, "coordinator_error", "check coordinator-ca-cert-file");
+    for (file, content, field, outcome) in [
+        ("other.crt", "ca.crt", "coordinator_error", "etcd refuses coordinator-cert-file"),
+        ("stranger.crt", "app.crt", "coordinator_error", "the earlier files stay in use"),
+        ("stranger.key", "app.key", "coordinator_status", "up"),
+    ] {
+        std::fs::write(path(file), format!("\u{feff}{}", std::fs::read_to_string(path(content)).unwrap())).unwrap();
+        until_info(&renewed, field, outcome);
+    }
+
     let nowhere = Port::reserve();
     let lost = Server::with(&format!("--coordinator etcd://127.0.0.1:{}/test", nowhere.number));
     lost.wait_for_log(&format!("cannot reach etcd at 127.0.0.1:{}: Connection refused", nowhere.number));

@@ -4,6 +4,7 @@
 mod support;
 
 mod applications;
+mod certificates;
 mod cluster_wide;
 mod command_table;
 mod configuration;

@@ -1,7 +1,7 @@
 //! An etcd of one or more members on loopback. Ports outlast restarts.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -20,8 +20,8 @@ pub struct EtcdCluster {
     members: Vec<Member>,
     home: TempDir,
     args: Vec<String>,
-    /// The authority of the members' certificate, if clients come by TLS.
-    authority: Option<PathBuf>,
+    /// The files for `etcdctl`, if clients come by TLS.
+    ctl_tls: Vec<String>,
     root_password: Option<String>,
 }
 
@@ -31,19 +31,20 @@ impl EtcdCluster {
         Self::prepare(members).started()
     }
 
-    /// One member that takes clients by TLS. The certificate must name 127.0.0.1.
+    /// One member that takes clients by TLS, and asks for their certificates. Its own must name 127.0.0.1.
     #[track_caller]
-    pub fn with_tls(authority: &Path, certificate: &Path, key: &Path) -> Self {
+    pub fn with_tls(authority: &str, certificate: &str, key: &str) -> Self {
         let mut etcd = Self::prepare(1);
-        etcd.authority = Some(authority.into());
-        etcd.args = vec![format!("--cert-file={}", certificate.display()), format!("--key-file={}", key.display())];
+        etcd.ctl_tls = vec![format!("--cacert={authority}"), format!("--cert={certificate}"), format!("--key={key}")];
+        etcd.args = vec![format!("--cert-file={certificate}"), format!("--key-file={key}")];
+        etcd.args.extend(["--client-cert-auth".into(), format!("--trusted-ca-file={authority}")]);
         etcd.started()
     }
 
     fn prepare(members: usize) -> Self {
         let member = |_| Member { client_port: Port::reserve(), peer_port: Port::reserve(), child: None };
         let (members, home) = ((0..members).map(member).collect(), tempfile::tempdir().unwrap());
-        Self { members, home, args: Vec::new(), authority: None, root_password: None }
+        Self { members, home, args: Vec::new(), ctl_tls: Vec::new(), root_password: None }
     }
 
     #[track_caller]
@@ -55,7 +56,7 @@ impl EtcdCluster {
     /// The value for `--coordinator`.
     pub fn url(&self, name: &str) -> String {
         let endpoints: Vec<_> = self.members.iter().map(|it| format!("127.0.0.1:{}", it.client_port.number)).collect();
-        format!("etcd{}://{}/{name}", if self.authority.is_some() { "s" } else { "" }, endpoints.join(","))
+        format!("etcd{}://{}/{name}", if self.ctl_tls.is_empty() { "" } else { "s" }, endpoints.join(","))
     }
 
     pub fn port(&self, member: usize) -> u16 {
@@ -63,7 +64,7 @@ impl EtcdCluster {
     }
 
     fn client_url(&self, member: usize) -> String {
-        format!("http{}://127.0.0.1:{}", if self.authority.is_some() { "s" } else { "" }, self.port(member))
+        format!("http{}://127.0.0.1:{}", if self.ctl_tls.is_empty() { "" } else { "s" }, self.port(member))
     }
 
     fn peer_url(&self, member: usize) -> String {
@@ -176,7 +177,7 @@ impl EtcdCluster {
         let member = self.members.iter().position(|member| member.child.is_some()).unwrap_or(0);
         let mut command = Command::new(Program::peer_binary("ETCD", "etcdctl"));
         command.current_dir(self.home.path()).args(["--endpoints", &self.client_url(member), "--command-timeout=30s"]);
-        command.args(self.authority.iter().map(|path| format!("--cacert={}", path.display())));
+        command.args(&self.ctl_tls);
         command.args(self.root_password.iter().map(|password| format!("--user=root:{password}")));
         let output = command.args(args).output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();

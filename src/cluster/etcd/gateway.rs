@@ -1,21 +1,21 @@
-//! Requests to etcd: the choice of endpoint, TLS and the login.
+//! Requests to etcd: the choice of endpoint and the login.
 
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use reqwest::{Certificate, Client, Identity, RequestBuilder};
+use anyhow::ensure;
+use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, watch};
 
+use super::client::{COMMON_NAME_REFUSAL, EtcdClient, hint, root_cause};
 use super::wire::{EtcdFailure, Response};
 use super::{Error, Result};
 use crate::config::{Config, CoordinatorUrl};
 
 /// etcd checks a password with bcrypt, which is slow on purpose.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// gRPC's codes for a member that cannot serve just now: cancelled, unknown, late, internal and unavailable.
 const PASSING_FAILURES: [i64; 5] = [1, 2, 4, 13, 14];
@@ -50,34 +50,6 @@ impl EtcdAccess {
             key_file: config.coordinator_key_file.clone(),
         })
     }
-
-    fn client(&self) -> anyhow::Result<Client> {
-        ensure!(self.user.is_some() == self.password.is_some(), "coordinator-user and -password go together");
-        let has_files = [&self.ca_cert_file, &self.cert_file, &self.key_file].iter().any(|file| file.is_some());
-        ensure!(self.url.uses_tls || !has_files, "certificates for etcd are set, but its address is not etcds://");
-        // It fails only if there is a provider already.
-        #[expect(deprecated, reason = "the same provider as for clients")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        builder = builder.connect_timeout(CONNECT_TIMEOUT);
-        let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {path:?}"));
-        if let Some(path) = &self.ca_cert_file {
-            let authorities = Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
-            ensure!(!authorities.is_empty(), "{path:?} holds no PEM certificate");
-            builder = builder.tls_certs_only(authorities);
-        } else if !self.url.uses_tls {
-            builder = builder.tls_certs_only([]);
-        }
-        match (&self.cert_file, &self.key_file) {
-            (None, None) => {}
-            (Some(chain), Some(key)) => {
-                let identity = Identity::from_pem(&[read(chain)?, read(key)?].join(&b'\n'));
-                builder = builder.identity(identity.with_context(|| format!("cannot use {chain:?} with {key:?}"))?);
-            }
-            _ => bail!("coordinator-cert-file and coordinator-key-file go together"),
-        }
-        builder.build().context("cannot set up the client for etcd")
-    }
 }
 
 /// Whether a request that has failed may go to another endpoint.
@@ -99,7 +71,7 @@ type Attempt<T> = std::result::Result<T, Miss>;
 
 pub struct Gateway {
     access: EtcdAccess,
-    client: Client,
+    client: parking_lot::Mutex<EtcdClient>,
     /// The endpoint that is asked first.
     pub preferred: watch::Sender<usize>,
     /// Empty if etcd asks for no login.
@@ -108,7 +80,9 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(access: EtcdAccess) -> anyhow::Result<Self> {
-        Ok(Self { client: access.client()?, access, preferred: watch::Sender::new(0), token: Mutex::default() })
+        ensure!(access.user.is_some() == access.password.is_some(), "coordinator-user and -password go together");
+        let client = EtcdClient::new(&access)?.into();
+        Ok(Self { client, access, preferred: watch::Sender::new(0), token: Mutex::default() })
     }
 
     /// Gives the response, and the endpoint that it came from.
@@ -150,7 +124,7 @@ impl Gateway {
     ) -> Result<reqwest::Response> {
         let token = self.token.lock().await.clone().unwrap_or_default();
         let sent = tokio::time::timeout(limit, self.request(endpoint, path, body, &token).send()).await;
-        let sent = sent.map_err(|_| "timed out".to_owned()).and_then(|sent| sent.map_err(|error| root_cause(&error)));
+        let sent = sent.map_err(|_| "timed out".to_owned()).and_then(|sent| sent.map_err(|it| self.after_failure(&it)));
         sent.map_err(|cause| Error::Unreachable(format!("{}: {cause}", self.access.url.endpoints[endpoint])))
     }
 
@@ -158,7 +132,7 @@ impl Gateway {
         let CoordinatorUrl { uses_tls, endpoints, .. } = &self.access.url;
         let url = format!("http{}://{}/v3/{path}", if *uses_tls { "s" } else { "" }, endpoints[endpoint]);
         // A member that is cut off from its leader then fails at once, and ends its watches.
-        let request = self.client.post(url).json(body).header("Grpc-Metadata-Hasleader", "true");
+        let request = self.client.lock().http.post(url).json(body).header("Grpc-Metadata-Hasleader", "true");
         if token.is_empty() { request } else { request.header("Authorization", token) }
     }
 
@@ -213,8 +187,8 @@ impl Gateway {
 
     async fn exchange(&self, request: RequestBuilder) -> Attempt<std::result::Result<Response, EtcdFailure>> {
         let missed = |error: reqwest::Error| {
-            let cause = root_cause(&error);
-            if error.is_connect() { Miss::Unsent(cause) } else { Miss::Unanswered(cause + self.hint(&error)) }
+            let cause = self.after_failure(&error);
+            if error.is_connect() { Miss::Unsent(cause) } else { Miss::Unanswered(cause) }
         };
         let response = request.send().await.map_err(missed)?;
         let status = response.status();
@@ -222,12 +196,25 @@ impl Gateway {
         let first_line = body.split(|byte| *byte == b'\n').next().unwrap_or_default();
         Response::parse(first_line).ok_or_else(|| {
             let text: String = String::from_utf8_lossy(first_line).escape_debug().take(160).collect();
+            if text.starts_with("CommonName of client") {
+                return Miss::Final(Error::Denied(self.renew_after(COMMON_NAME_REFUSAL.into())));
+            }
             Miss::Unanswered(format!("the answer is not that of etcd 3.4 or later ({status}: {text})"))
         })
     }
 
-    fn hint(&self, error: &reqwest::Error) -> &'static str {
-        if error.is_timeout() || self.access.url.uses_tls { "" } else { " (is that etcd, and without TLS?)" }
+    /// Describes a failure to get through, and renews the client for the next try.
+    fn after_failure(&self, error: &reqwest::Error) -> String {
+        let hint = hint(&self.access, error).map(|hint| format!(" ({hint})")).unwrap_or_default();
+        self.renew_after(root_cause(error) + &hint)
+    }
+
+    /// Certificates are renewed on disk, and it shows only when the old ones fail.
+    fn renew_after(&self, cause: String) -> String {
+        match self.client.lock().renew(&self.access) {
+            Ok(()) => cause,
+            Err(error) => format!("{cause}; the earlier files stay in use: {error:#}"),
+        }
     }
 
     pub async fn local_address(&self) -> Option<IpAddr> {
@@ -240,9 +227,4 @@ impl Gateway {
         let socket = std::net::UdpSocket::bind(if remote.is_ipv6() { "[::]:0" } else { "0.0.0.0:0" }).ok()?;
         socket.connect(remote).and_then(|()| socket.local_addr()).ok().map(|local| local.ip())
     }
-}
-
-fn root_cause(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    if error.is_timeout() { "timed out".into() } else { causes.last().map(ToString::to_string).unwrap_or_default() }
 }

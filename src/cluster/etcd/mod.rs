@@ -3,6 +3,7 @@
 //! Keys are text and values are bytes. Reads are linearizable. Every call has a time limit, and moves on to the next
 //! endpoint when one fails, except that a write is never sent twice.
 
+mod client;
 mod gateway;
 mod watch;
 mod wire;
