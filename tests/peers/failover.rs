@@ -181,6 +181,7 @@ fn a_silent_replica_is_left_behind_and_never_promoted_unless_forced() {
     let shown = metrics.get("/metrics");
     assert!(shown.contains("moonwake_shard_no_primary{reason=\"the running servers have missed writes"), "{shown}");
     assert!(shown.contains(&format!("port=\"{}\"}} 1", shard.nodes[primary].port())), "{shown}");
+    shard.nodes[replica].wait_for_log("No primary: the running servers have missed writes");
     let url = shard.nodes[replica].url();
     tool.run(format!("failover {url}")).exits(1).says("have missed writes");
     tool.run(format!("failover {url} --force")).exits(0).says("may be lost");

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::machine::{Action, DataHeld, Duty, FromPrimary, FullReport, Local, Machine, RecordSwap, Time, ToPrimary};
+use super::trouble::TroubleLog;
 use super::{DriverEvent, ShardStatus, now, pulse, registry, roles};
 use crate::cluster::ShardMember;
 use crate::config::Address;
@@ -32,6 +33,7 @@ struct Driver {
     is_pausing: bool,
     is_leaving: bool,
     disk_failed_since: Option<Time>,
+    trouble_log: TroubleLog,
     etcd: mpsc::Sender<Option<Box<RecordSwap>>>,
     report: watch::Sender<Option<FullReport>>,
     /// The pulse links of others, by node id. `maxclients` bounds them.
@@ -56,6 +58,7 @@ pub async fn run(replication: Arc<Replication>, me: ShardMember) {
         is_pausing: false,
         is_leaving: false,
         disk_failed_since: None,
+        trouble_log: TroubleLog::default(),
         pulses: HashMap::new(),
         own_pulse: None,
         etcd,
@@ -223,7 +226,7 @@ impl Driver {
         }
     }
 
-    fn show(&self, local: Option<&Local>) {
+    fn show(&mut self, local: Option<&Local>) {
         let machine = &self.machine;
         let (record, report) = (machine.record(), &machine.report().public);
         let is_in_role = local.is_some_and(|local| local.role == *machine.role());
@@ -238,8 +241,13 @@ impl Driver {
             etcd_error: machine.etcd_error().map(str::to_owned),
             has_left: self.is_leaving && machine.has_left(),
         };
-        self.replication.coordinated().status.send_if_modified(|shown| {
+        let failover = self.replication.coordinated();
+        let trouble = report.trouble.as_deref().filter(|trouble| Some(*trouble) != machine.etcd_error());
+        failover.status.send_if_modified(|shown| {
             log_changes(shown, &status);
+            if let Some(trouble) = self.trouble_log.news(trouble, now(), failover.timeout) {
+                info!("No primary: {trouble}");
+            }
             std::mem::replace(shown, status) != *shown
         });
     }
@@ -254,9 +262,5 @@ fn log_changes(old: &ShardStatus, new: &ShardStatus) {
     if let Some(record) = new.record.as_ref().filter(|_| new.record != old.record) {
         let (primary, in_sync) = (record.primary.address(), ShardMember::addresses(record.members(), ", "));
         info!("In epoch {} the primary is {primary}, and the in-sync set is {in_sync}", record.epoch);
-    }
-    if let Some(trouble) = new.trouble.as_ref().filter(|_| new.trouble != old.trouble && new.trouble != new.etcd_error)
-    {
-        info!("No primary: {trouble}");
     }
 }

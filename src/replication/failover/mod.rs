@@ -11,6 +11,7 @@ mod memory;
 mod pulse;
 mod registry;
 mod roles;
+mod trouble;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;

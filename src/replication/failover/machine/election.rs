@@ -7,7 +7,7 @@ use super::{FullRecord, FullReport};
 use crate::cluster::ShardMember;
 
 pub const UNDER_WAY: &str = "a primary is being chosen";
-const FORCE: &str = "moonwake failover --force";
+pub const FORCE: &str = "moonwake failover --force";
 
 type Voter<'a> = (&'a ShardMember, &'a Ballot);
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::election::{self, Poll};
+use super::election::{self, FORCE, Poll};
 use super::records::{Application, Ballot, Basis, Beat, Echo, Lineage};
 use super::{Action, DataHeld, Duty, FromPrimary, FullRecord, Local, Machine, Term, Time, ToPrimary};
 use crate::cluster::ShardMember;
@@ -268,7 +268,7 @@ impl Machine {
         match self.following.is_in_conflict {
             true => format!(
                 "{} has data that the shard lacks, so it keeps that and stays out. Empty its directory to let it join, \
-                 or make its data the shard's with moonwake failover --force --to {0}",
+                 or make its data the shard's with {FORCE} --to {0}",
                 self.me.address()
             ),
             false => format!("{} has data of its own, and waits for the primary to admit it", self.me.address()),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::election::list;
+use super::election::{FORCE, list};
 use super::handover::{Handover, Yielding};
 use super::peer::ReplicaPulse;
 use super::records::Beat;
@@ -147,7 +147,7 @@ impl Machine {
             true => format!("the primary cannot reach {silent}, nor etcd to go on without"),
             false => format!(
                 "etcd has lost writes, so the primary must hear from {silent}, which may have taken over. If that is \
-                 gone for good, use moonwake failover --force"
+                 gone for good, use {FORCE}"
             ),
         })
     }

@@ -24,6 +24,7 @@ mod simulation;
 
 use std::time::Duration;
 
+pub use self::election::FORCE;
 use self::follow::Following;
 use self::lead::Lead;
 pub use self::records::{DataHeld, FromPrimary, FullRecord, FullReport, Memory, Reading, RecordSwap, Term, ToPrimary};
