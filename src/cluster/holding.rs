@@ -58,6 +58,9 @@ pub struct Adoption {
     pub epoch: u64,
 }
 
+/// In a target's refusal of a move, where the tool looks for it.
+pub const NO_ROOM: &str = "do not fit under this shard's maxmemory";
+
 impl Stage {
     pub fn is_incoming(self) -> bool {
         matches!(self, Self::Receiving | Self::Ready)

@@ -11,7 +11,7 @@ mod slot_set;
 mod slots;
 mod topology;
 
-pub use holding::{Holding, Stage, Transfer};
+pub use holding::{Holding, NO_ROOM, Stage, Transfer};
 pub use reconcile::{Circumstances, CommitPoint, Correction, Resolution, commit, reconcile, recover};
 pub use slot_map::{Allotment, SlotMap};
 pub use slot_set::SlotSet;

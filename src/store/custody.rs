@@ -38,6 +38,11 @@ impl Store {
         self.custody.as_ref()?.incoming.as_ref()
     }
 
+    #[inline]
+    pub fn incoming_bytes(&self) -> usize {
+        self.incoming().map_or(0, Self::data_bytes)
+    }
+
     pub fn incoming_mut(&mut self) -> Option<&mut Self> {
         self.custody.as_mut()?.incoming.as_mut()
     }

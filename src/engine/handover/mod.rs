@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 pub use self::packing::{Freight, LOAD_BYTES, pack};
 use super::table::Run;
-use super::{Caller, CommandTable, Conditions, EngineFn, Exclusive, SlotUse, Transaction, routing};
-use crate::cluster::{Holding, SlotSet, Stage};
+use super::{Caller, CommandTable, Conditions, Engine, EngineFn, Exclusive, SlotUse, State, Transaction, routing};
+use crate::cluster::{Holding, NO_ROOM, SlotSet, Stage};
 use crate::commands::Arity::Exactly;
 use crate::commands::{Command, Family, Flags, Topic};
 use crate::protocol::{Args, Discard, Error, Outcome, Reply};
@@ -30,8 +30,8 @@ const fn command(name: &'static str, handler: EngineFn) -> Command<EngineFn> {
 pub const FAMILY: Family<EngineFn> = Family {
     group: Topic::Cluster,
     commands: &[
-        command("handover|keys", keys).deny_oom().help("move parcel", "Internal: takes keys of incoming slots."),
-        command("handover|effects", effects).deny_oom().help("move commands", "Internal: changes incoming keys."),
+        command("handover|keys", keys).help("move parcel", "Internal: takes keys of incoming slots."),
+        command("handover|effects", effects).help("move commands", "Internal: changes incoming keys."),
         command("handover|script", script).help("KEPT | CACHED source", "Internal: takes a script from the source."),
         command("handover|record", record).help("holding dropped", "Internal: the log's record of a shard's slots."),
     ],
@@ -66,6 +66,15 @@ fn record(tx: &mut Transaction, args: Args, _: &mut dyn Reply) -> Outcome {
     Ok(())
 }
 
+/// Whether a copy of `bytes`, in the place of any that is here, fits under `maxmemory` with nothing evicted.
+pub fn check_room(engine: &Engine, state: &State, bytes: usize) -> Outcome {
+    let (limit, others) = (engine.config().maxmemory, state.counted_memory(engine) - state.store.incoming_bytes());
+    match limit == 0 || bytes == 0 || others.saturating_add(bytes) <= limit {
+        true => Ok(()),
+        false => Err(Error::new(format!("OOM The slots' {bytes} bytes {NO_ROOM}"))),
+    }
+}
+
 /// Runs `change` with the incoming keys in the place of the others, and passes the command on if it succeeds.
 fn change_incoming(
     tx: &mut Transaction,
@@ -76,6 +85,9 @@ fn change_incoming(
     let sole = &mut tx.exclusive()?;
     let receiving = sole.state.store.holding().and_then(|holding| holding.transfer_at(Stage::Receiving));
     receiving.filter(|transfer| transfer.id.as_bytes() == args[2]).ok_or(NO_SUCH_MOVE)?;
+    if sole.caller != Caller::Replay {
+        check_room(sole.engine, sole.state, sole.state.store.incoming_bytes())?;
+    }
     let caller = std::mem::replace(&mut sole.caller, Caller::Replay);
     let was_muted = std::mem::replace(&mut sole.state.effects.is_muted, true);
     let had_wiped = sole.state.effects.has_wiped;

@@ -39,7 +39,7 @@ impl Default for Gauge {
 /// With the keys of an incoming move, which become data all at once.
 #[inline]
 fn data_bytes(store: &Store) -> usize {
-    store.data_bytes() + store.incoming().map_or(0, Store::data_bytes)
+    store.data_bytes() + store.incoming_bytes()
 }
 
 impl Gauge {
@@ -55,11 +55,15 @@ impl Gauge {
     }
 }
 
-/// Takes a reading, and notes the overhead for the times when it cannot be told.
+/// Takes the reading by which keys are evicted and writes refused, and notes the overhead for when it cannot be told.
 #[inline]
 pub(super) fn measure(sole: &mut Exclusive) -> usize {
+    // A move may yet fail, so neither its copy nor its buffers may cost a key. It checks for itself that it fits.
+    if sole.state.store.incoming().is_some() {
+        return sole.state.store.data_bytes() + sole.state.gauge.overhead;
+    }
     let counted = sole.state.gauge.read(&sole.state.store, sole.engine);
-    sole.state.gauge.overhead = counted - data_bytes(&sole.state.store);
+    sole.state.gauge.overhead = counted - sole.state.store.data_bytes();
     counted
 }
 

@@ -6,7 +6,6 @@ use super::{MOVING, ShardServer};
 use crate::cluster::{Holding, SlotMap, SlotSet, Stage, Transfer};
 use crate::commands::Arity::Exactly;
 use crate::commands::{Command, Family, Topic};
-use crate::config::MaxmemoryPolicy;
 use crate::engine::handover::{self, NO_SUCH_MOVE};
 use crate::engine::{State, Transaction};
 use crate::protocol::{Args, Error, Outcome, Reply};
@@ -66,7 +65,7 @@ fn begin(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
     let new =
         Transfer { id: parsed(args[2])?, peer: parsed(args[4])?, slots: parsed(args[6])?, stage: Stage::Receiving };
     let is_source = ShardServer::of(peer, tx)?.sharding.outgoing.lock().is_driven;
-    let (config, engine) = (tx.engine.config(), tx.engine);
+    let engine = tx.engine;
     record(peer, tx, |holding, state| {
         if (holding.cluster, &holding.shard) != (cluster, &target) {
             return Err(Error::new(format!("ERR This server is not the shard {target} of that cluster")));
@@ -82,12 +81,7 @@ fn begin(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Repl
                 "ERR This shard has keys of its own in those slots, which the move would replace",
             ));
         }
-        let is_bounded = config.maxmemory != 0 && config.maxmemory_policy == MaxmemoryPolicy::NoEviction;
-        let left_over = state.store.incoming().map_or(0, |incoming| incoming.data_bytes());
-        if is_bounded && state.counted_memory(engine).saturating_sub(left_over).saturating_add(bytes) > config.maxmemory
-        {
-            return Err(Error::new(format!("OOM The slots' {bytes} bytes do not fit under this shard's maxmemory")));
-        }
+        handover::check_room(engine, state, bytes)?;
         Ok(holding.with_transfer(Some(new)))
     })?;
     reply.ok();
@@ -111,8 +105,11 @@ fn sync(peer: &mut Peer, tx: &mut Transaction, args: Args, _: &mut dyn Reply) ->
 }
 
 fn ready(peer: &mut Peer, tx: &mut Transaction, args: Args, reply: &mut dyn Reply) -> Outcome {
-    let holding = record(peer, tx, |holding, _| {
+    let engine = tx.engine;
+    let holding = record(peer, tx, |holding, state| {
         let receiving = at(holding, Stage::Receiving, args[2]).ok_or(NO_SUCH_MOVE)?;
+        // The shard's own keys may have taken the room since the last load.
+        handover::check_room(engine, state, state.store.incoming_bytes())?;
         Ok(holding.with_transfer(Some(Transfer { stage: Stage::Ready, ..receiving.clone() })))
     })?;
     reply.bulk(&holding.encode());

@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use redis::cmd;
 
 use super::plan::PlannedMove;
-use crate::cluster::SlotMap;
+use crate::cluster::{NO_ROOM, SlotMap};
 use crate::tool::connection::{MapReply, NotPermitted, ServerConnection, Target};
 use crate::tool::output::printable;
 use crate::tool::shards::{Shard, is_sharded, shards};
@@ -29,6 +29,15 @@ pub struct Mover {
     patience: Duration,
     pub progress: ProgressBar,
 }
+
+/// The shard's name. Waiting would not help.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the next slots do not fit under the maxmemory of shard {0}, so they stay where they are, and nothing is evicted for \
+     them. Raise maxmemory on {0}'s servers or add a shard, and run the command again. In a cache, lower it again \
+     afterwards, which evicts the excess"
+)]
+struct NoRoom(String);
 
 /// What `CLUSTER MOVESTATUS` says.
 struct MoveStatus {
@@ -130,6 +139,7 @@ impl Mover {
         loop {
             let error = match self.refresh().and_then(|()| attempt(self)) {
                 Ok(done) => return Ok(done),
+                Err(error) if error.is::<NoRoom>() => return Err(error),
                 Err(error) => error,
             };
             if error.is::<NotPermitted>() || Instant::now() > *deadline.get_or_insert(Instant::now() + self.patience) {
@@ -181,6 +191,7 @@ impl Mover {
         let before = self.progress.position();
         let show = |share| self.progress.set_position(before + (share * slots.len() as f64) as u64);
         let MoveStatus { state, error, .. } = MoveStatus::at_end(&mut source, show)?;
+        ensure!(!error.contains(NO_ROOM), NoRoom(printable(to)));
         ensure!(state != "failed", "the move from {from} to {to} failed: {error}");
         let deadline = Instant::now() + SWITCH_TIME;
         loop {

@@ -1,11 +1,13 @@
 //! What a move takes along, and what clients see of it.
 
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::{MOVING, Two, moved_to, primary, wait_for_slots};
-use crate::support::{EtcdCluster, Port, Server, Shard, dataset, end_of_move, move_slots, start_move, wait_until};
+use super::{MOVING, STAYING, Two, moved_to, primary, wait_for_slots};
+use crate::certificates::Certificates;
+use crate::support::{
+    EtcdCluster, Port, Server, Shard, Workspace, dataset, end_of_move, move_slots, start_move, wait_until,
+};
 
 /// Of each type, one key that goes whole and one that goes in pieces.
 const FILL: &str = "
@@ -162,15 +164,9 @@ fn at_the_switch_only_the_moving_slots_wait() {
 }
 
 #[test]
-fn a_move_that_is_cancelled_flushed_or_too_large_leaves_nothing_behind() {
+fn a_move_that_is_cancelled_or_flushed_leaves_nothing_behind() {
     let two = Two::start(1, "");
     let (mut source, mut target) = two.clients();
-    source.call("SETRANGE {m} 20000000 x").succeeds();
-    target.call("CONFIG SET maxmemory 10mb").is("OK");
-    start_move(&mut source, "b", MOVING);
-    assert!(end_of_move(&mut source).field("error").text().contains("do not fit under this shard's maxmemory"));
-    target.call("CONFIG SET maxmemory 0").is("OK");
-
     source.pipeline(["SET {m} small", "DEBUG PAUSE-MOVE copied"]);
     start_move(&mut source, "b", MOVING);
     two.a.nodes[0].wait_for_log("paused at copied");
@@ -186,25 +182,52 @@ fn a_move_that_is_cancelled_flushed_or_too_large_leaves_nothing_behind() {
 }
 
 #[test]
-fn shards_log_in_to_each_other_over_tls() {
-    let (etcd, dir, ports) = (EtcdCluster::start(1), tempfile::tempdir().unwrap(), [Port::reserve(), Port::reserve()]);
-    for (name, signer) in [("ca", ""), ("own", "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE")] {
-        let request =
-            format!("req -x509 -nodes -newkey ed25519 -subj /CN={name} -keyout {name}.key -out {name}.crt {signer}");
-        assert!(
-            Command::new("openssl")
-                .args(request.split_whitespace())
-                .current_dir(&dir)
-                .output()
-                .unwrap()
-                .status
-                .success()
-        );
+fn nothing_is_evicted_for_a_move_and_one_that_does_not_fit_fails() {
+    const MB: i64 = 1 << 20;
+    let two = Two::start(1, "--maxmemory-policy allkeys-lru");
+    let (mut source, mut target) = two.clients();
+    move_slots(&mut source, "b", STAYING);
+    wait_for_slots(&mut target, "b", STAYING);
+    target.call("SET {s} own").is("OK");
+    let counted = target.info_int("used_memory") - target.info_int("mem_not_counted_for_evict");
+    target.call(format!("CONFIG SET maxmemory {}", counted + 12 * MB)).is("OK");
+    let grow = |key: &str, megabytes: i64| format!("SETRANGE {key} {} x", megabytes * MB);
+
+    source.call(grow("{m}", 16)).succeeds();
+    let remove = format!("cluster remove-shard {} a", two.a.nodes[0].url());
+    let refused = Workspace::new().run(&remove);
+    refused.exits(1).says("Raise maxmemory on b's servers or add a shard");
+    assert!(!refused.err.contains("run the command again to go on"), "it has kept trying: {refused:?}");
+
+    // The room goes after the start: to the moving keys, and then to the target's own.
+    for (round, is_own) in [(1, false), (2, true)] {
+        source.pipeline(["DEL {m}", &grow("{m}", 7), "DEBUG PAUSE-MOVE copied"]);
+        start_move(&mut source, "b", MOVING);
+        wait_until("it has copied", || two.a.nodes[0].log().matches("paused at copied").count() == round);
+        match is_own {
+            true => target.call(grow("{s}large", 7)).succeeds(),
+            false => source.call(grow("{m}", 16)).succeeds(),
+        };
+        target.call("SET {s} own").is("OK");
+        source.call("DEBUG PAUSE-MOVE none").is("OK");
+        assert!(end_of_move(&mut source).field("error").text().contains("do not fit under this shard's maxmemory"));
+        source.call("EXISTS {m}").is(1);
+        wait_until("the copy is dropped", || two.b.nodes[0].log().matches("Dropping the keys").count() == round);
     }
-    let files = format!(
-        "--tls-ca-cert-file {0}/ca.crt --tls-cert-file {0}/own.crt --tls-key-file {0}/own.key",
-        dir.path().display()
-    );
+    source.call("FLUSHALL").is("OK");
+    target.call("DBSIZE").is(2);
+    assert_eq!(target.info_int("evicted_keys"), 0);
+
+    // A shard with no room at all still takes slots that are empty.
+    target.call("CONFIG SET maxmemory 1").is("OK");
+    Workspace::new().run(&remove).exits(0);
+}
+
+#[test]
+fn shards_log_in_to_each_other_over_tls() {
+    let (etcd, certificates, ports) = (EtcdCluster::start(1), Certificates::make(), [Port::reserve(), Port::reserve()]);
+    let [authority, cert, key] = ["ca.crt", "own.crt", "own.key"].map(|file| certificates.path(file));
+    let files = format!("--tls-ca-cert-file {authority} --tls-cert-file {cert} --tls-key-file {key}");
     let users = "user default on >secret ~* &* +@all\nuser mover on >other +handover +psync +replconf +ping";
     let [a, b] = [("a", ports[0].number), ("b", ports[1].number)].map(|(name, port)| {
         let tls = format!("{files} --tls-port {port} --tls-replication yes");
