@@ -86,8 +86,8 @@ impl State {
     }
 
     /// The memory that counts against `maxmemory`.
-    pub fn counted_memory(&self, engine: &super::Engine) -> usize {
-        self.gauge.read(&self.store, engine)
+    pub fn counted_memory(&self, _: &super::Engine) -> usize {
+        self.gauge.read(&self.store)
     }
 
     /// For how long that has been over the limit.

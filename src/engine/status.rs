@@ -1,6 +1,6 @@
 //! The server's condition, as the layers above report it to the gate. None of this needs the keyspace lock.
 
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -35,8 +35,6 @@ pub struct Status {
     conditions: AtomicU32,
     disk_error: Mutex<Option<Error>>,
     busy: watch::Sender<Option<Error>>,
-    /// Memory that `maxmemory` leaves out, because evicting keys would only add to it: what waits for replicas.
-    pub uncounted_bytes: AtomicUsize,
 }
 
 impl Status {

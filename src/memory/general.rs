@@ -14,7 +14,7 @@ const MAX_DRIFT: usize = 16 * 1024;
 const GRAIN: usize = 16;
 const SPARE_SIZES: usize = 32;
 /// Nearly all blocks longer than this are buffers.
-const LARGE_BLOCK: usize = 64 * 1024;
+pub(super) const LARGE_BLOCK: usize = 64 * 1024;
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;

@@ -1,5 +1,6 @@
 //! The two allocators: a slab for records, and mimalloc for everything else.
 
+mod exemption;
 mod general;
 mod huge_pages;
 mod prefetch;
@@ -7,7 +8,7 @@ pub mod slab;
 
 use std::time::Duration;
 
-pub use general::in_large_blocks;
+pub use exemption::{ExemptBuffer, Exemption};
 pub use prefetch::{prefetch, prefetch_range};
 
 /// A free page that is not wanted again within one or two of these goes back to the system.
@@ -16,6 +17,23 @@ const RETURN_PERIOD: Duration = Duration::from_millis(250);
 /// The bytes that have been allocated and not freed.
 pub fn used() -> usize {
     general::used() + slab::used()
+}
+
+/// The bytes in use that are not exempt.
+#[derive(Clone, Copy)]
+pub struct Liable {
+    pub in_small_blocks: usize,
+    /// Nearly all of these are buffers.
+    pub in_large_blocks: usize,
+}
+
+#[inline]
+pub fn liable() -> Liable {
+    let ([exempt_small, exempt_large], large) = (exemption::totals(), general::in_large_blocks());
+    Liable {
+        in_small_blocks: used().saturating_sub(large + exempt_small),
+        in_large_blocks: large.saturating_sub(exempt_large),
+    }
 }
 
 /// Lets go of the free memory that this thread keeps at hand. For threads that free much, and then rest.

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use moonwake_resp::{write_bulk, write_header};
 
 use super::{Error, OpenArray, Protocol, Reply};
+use crate::memory::ExemptBuffer;
 use crate::text::NumberText;
 
 #[derive(Debug)]
@@ -57,7 +58,8 @@ impl RespReply {
 
     /// Empties it into `take`.
     pub fn take_pieces(&mut self, mut take: impl FnMut(Bytes)) {
-        let (own, mut taken) = (Bytes::copy_from_slice(&self.bytes), 0);
+        // The last piece is of its own bytes, so the borrowed ones, which may outlive their keys, are exempt as long.
+        let (own, mut taken) = (ExemptBuffer::new(self.bytes.clone(), self.size() - self.bytes.len()).share(), 0);
         for (after, piece) in self.borrowed.iter_mut().flat_map(|borrowed| std::mem::take(borrowed).pieces) {
             if after > taken {
                 take(own.slice(std::mem::replace(&mut taken, after)..after));

@@ -12,6 +12,8 @@ use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::memory::Exemption;
+
 const CHUNK_SIZE: usize = 64 * 1024;
 
 #[derive(Default)]
@@ -29,6 +31,7 @@ struct Window {
     /// How many of the last `pieces` are slices of the newest chunk.
     slices: usize,
     cursors: Vec<Arc<Cursor>>,
+    exemption: Exemption,
 }
 
 struct Cursor {
@@ -41,9 +44,7 @@ const CUT: u64 = u64::MAX;
 
 impl Backlog {
     /// Adds the bytes that end at `end`. If they do not follow the last ones, the stream starts afresh with them.
-    ///
-    /// Returns how many bytes are kept.
-    pub fn append(&self, bytes: &[u8], end: u64) -> usize {
+    pub fn append(&self, bytes: &[u8], end: u64) {
         let mut window = self.0.lock();
         let start = end - bytes.len() as u64;
         if start != window.kept.end {
@@ -51,12 +52,11 @@ impl Backlog {
         }
         if window.size.is_none() {
             window.kept = end..end;
-            return 0;
+            return;
         }
         window.push(bytes);
         window.trim();
         window.cursors.iter().for_each(|cursor| cursor.woken.notify_one());
-        (window.kept.end - window.kept.start) as usize
     }
 
     /// Forgets the stream and cuts off every reader.
@@ -133,6 +133,7 @@ impl Window {
             }
         }
         (self.unshared, self.slices) = (BytesMut::with_capacity(CHUNK_SIZE), 0);
+        self.recount();
     }
 
     fn share(&mut self) {
@@ -147,6 +148,14 @@ impl Window {
         let needed = self.cursors.iter().map(|cursor| cursor.offset.load(Relaxed)).fold(by_size, u64::min);
         self.kept.start = self.kept.start.max(needed);
         while self.pieces.pop_front_if(|(start, piece)| *start + piece.len() as u64 <= self.kept.start).is_some() {}
+        self.recount();
+    }
+
+    /// Exempts what it holds, which is more than `kept`: whole pieces, and the newest chunk's free room.
+    fn recount(&mut self) {
+        let shared_end = self.kept.end - self.unshared.len() as u64;
+        let shared = self.pieces.front().map_or(0, |(start, _)| (shared_end - start) as usize);
+        self.exemption.cover(self.pieces.capacity() * size_of::<(u64, Bytes)>(), shared + self.unshared.capacity());
     }
 }
 

@@ -131,7 +131,7 @@ impl Replication {
         let mut end = offset - effects.for_target(Targets::REPLICAS).map(|run| run.len() as u64).sum::<u64>();
         for run in effects.for_target(Targets::REPLICAS).filter(|run| !run.is_empty()) {
             end += run.len() as u64;
-            self.engine.status.uncounted_bytes.store(self.backlog.append(run, end), Relaxed);
+            self.backlog.append(run, end);
         }
         self.progress.notify_waiters();
     }
@@ -192,7 +192,6 @@ impl Replication {
                 standing.primary.announce_members(outbox, &config, &self.surroundings.node_id);
                 if !standing.primary.needs_backlog(&config, now) {
                     self.backlog.release();
-                    self.engine.status.uncounted_bytes.store(0, Relaxed);
                 }
                 if standing.primary.end_gathering(&config, now) {
                     tokio::spawn(self.clone().serve_gathered());

@@ -229,7 +229,7 @@ impl Server {
         commit.pass_on_to(move |effects, offset| replication.forward(effects, offset));
         self.replication.start_failover().await?;
         let backlog = self.replication.backlog.clone();
-        let bookmark = jobs.load(move |bytes, end| _ = backlog.append(bytes, end)).await?;
+        let bookmark = jobs.load(move |bytes, end| backlog.append(bytes, end)).await?;
         self.replication.start(&bookmark).await?;
         jobs.finish_start().await?;
         if let Some(coordinator) = self.coordinator.clone() {

@@ -213,3 +213,54 @@ fn the_buffer_of_one_large_request_evicts_nothing() {
     wait_until("the buffer is gone", || client.info_int("used_memory") < client.info_int("maxmemory"));
     assert_eq!(client.info_int("evicted_keys"), 0);
 }
+
+/// What counts against `maxmemory`, from one reading.
+fn counted(client: &mut Client) -> usize {
+    let info = String::from_utf8_lossy(client.call("INFO memory").bytes()).into_owned();
+    let field = |name| info.lines().find_map(|line| line.strip_prefix(name)?.parse::<usize>().ok()).unwrap();
+    field("used_memory:") - field("mem_not_counted_for_evict:")
+}
+
+#[test]
+fn the_backlog_that_a_restart_refills_evicts_nothing() {
+    let mut server = Server::with("--maxmemory 8mb --maxmemory-policy allkeys-lru");
+    let mut client = server.client();
+    (0..10).for_each(|_| assert_eq!(fill(&mut client, "k", 100, ""), 100));
+    server.restart();
+    let mut client = server.client();
+    assert!(client.info_int("repl_backlog_histlen") > 8 << 20);
+    client.call("SET late v").is("OK");
+    client.call("DBSIZE").is(101);
+}
+
+#[test]
+fn a_backlog_that_is_cut_back_leaves_out_no_more_than_it_holds() {
+    let mut server = Server::start();
+    (0..5).for_each(|_| _ = fill(&mut server.client(), "k", 100, ""));
+    server.restart();
+    let mut client = server.client();
+    client.pipeline(["SET late v", "CONFIG SET repl-backlog-size 16kb"]);
+    wait_until("the server's own memory counts", || {
+        counted(&mut client) > client.info_int("used_memory_dataset") as usize + 100_000
+    });
+}
+
+#[test]
+fn what_clients_have_not_read_evicts_nothing() {
+    let server = Server::with("--appendonly no --client-output-buffer-limit 'pubsub 0 0 0'");
+    let (mut client, mut reader, mut subscriber) = (server.client(), server.client(), server.client());
+    fill(&mut client, "k", 100, "");
+    subscriber.call("SUBSCRIBE news");
+    limit_memory(&mut client, "allkeys-lru");
+    reader.send_raw("GET k0\r\n".repeat(4000) + "SET asked 1\r\n");
+    client.wait_for_reply("EXISTS asked", "1");
+    let message = "x".repeat(VALUE_LEN);
+    (0..2000).for_each(|_| _ = client.call(format!("PUBLISH news {message}")));
+    // This buffer is younger than theirs. Once it counts, they would too.
+    let mut witness = server.client();
+    let before = counted(&mut client);
+    witness.send_raw(format!("*2\r\n$4\r\nECHO\r\n$900000\r\n{}", "x".repeat(800_000)));
+    wait_until("a lasting buffer counts", || counted(&mut client) > before + 700_000);
+    client.call("SET late v").is("OK");
+    assert_eq!(client.info_int("evicted_keys"), 0);
+}

@@ -22,10 +22,13 @@ use self::totals::{Membership, Totals};
 use super::unix_millis;
 use crate::config::BufferLimit;
 use crate::figures::Counter;
+use crate::memory::Exemption;
 use crate::protocol::{Protocol, Reply, RespReply};
 
 /// A mailbox that has grown past this gives its buffer away with the mail.
 const KEPT_MAILBOX: usize = 512;
+/// A smaller mailbox is that of a client that keeps up, and not worth a write to a shared count.
+const EXEMPT_MAILBOX: usize = 16 * 1024;
 
 bitflags::bitflags! {
     /// What a connection is woken for.
@@ -75,6 +78,7 @@ struct Mailbox {
     /// Where the answer of a blocked command belongs. The mail behind it may make that answer stale.
     answer_at: Option<usize>,
     over_soft_limit_since: Option<Instant>,
+    exemption: Exemption,
 }
 
 impl Client {
@@ -122,14 +126,16 @@ impl Client {
         if self.signals().contains(Signals::KILL) {
             return;
         }
-        let Mailbox { mail, position: latest, over_soft_limit_since, .. } = &mut *self.mailbox.lock();
+        let Mailbox { mail, position: latest, over_soft_limit_since, exemption, .. } = &mut *self.mailbox.lock();
         *latest = position.max(*latest);
         write(mail);
         if limit.is_exceeded(mail.bytes.len(), over_soft_limit_since) {
             tracing::warn!("Closing client {}: {} bytes of messages are waiting for it", self.id, mail.bytes.len());
-            mail.bytes = Vec::new();
+            (mail.bytes, *exemption) = Default::default();
             self.membership.totals.output_overflows.fetch_add(1, Ordering::Relaxed);
             self.signal(Signals::KILL);
+        } else if mail.bytes.capacity() >= EXEMPT_MAILBOX {
+            exemption.cover(mail.bytes.capacity(), 0);
         }
         self.signal(Signals::MAIL);
     }
@@ -140,17 +146,19 @@ impl Client {
 
     /// Moves the mail, up to any answer's place, to the end of `output`. Returns the position that it has to wait for.
     pub fn collect_mail(&self, output: &mut Vec<u8>) -> u64 {
-        let Mailbox { mail, position, answer_at, over_soft_limit_since } = &mut *self.mailbox.lock();
+        let Mailbox { mail, position, answer_at, over_soft_limit_since, exemption } = &mut *self.mailbox.lock();
         *over_soft_limit_since = None;
         self.clear(Signals::MAIL);
         if let Some(at) = answer_at {
             output.extend(mail.bytes.drain(..std::mem::take(at).min(mail.bytes.len())));
         } else if mail.bytes.capacity() <= KEPT_MAILBOX {
             output.append(&mut mail.bytes);
-        } else if output.is_empty() {
-            *output = std::mem::take(&mut mail.bytes);
         } else {
-            output.extend(std::mem::take(&mut mail.bytes));
+            match std::mem::take(&mut mail.bytes) {
+                bytes if output.is_empty() => *output = bytes,
+                bytes => output.extend(bytes),
+            }
+            exemption.cover(0, 0);
         }
         *position
     }

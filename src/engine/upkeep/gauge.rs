@@ -4,9 +4,7 @@
 //! and the buffers that one large request passes through. Evicting keys would free none of those. And it has too little
 //! where `COPY` has shared a value, which a restart will load twice.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use crate::engine::{Engine, Exclusive};
+use crate::engine::Exclusive;
 use crate::memory;
 use crate::store::Store;
 
@@ -44,21 +42,19 @@ fn data_bytes(store: &Store) -> usize {
 
 impl Gauge {
     #[inline]
-    pub fn read(&self, store: &Store, engine: &Engine) -> usize {
+    pub fn read(&self, store: &Store) -> usize {
         if store.is_holding_more() {
             return data_bytes(store) + self.overhead;
         }
-        let [lately, before] = self.least_in_large_blocks;
-        let passing = memory::in_large_blocks().saturating_sub(lately.min(before));
-        let uncounted = engine.status.uncounted_bytes.load(Relaxed) + engine.clients.unsent_bytes.load(Relaxed);
-        memory::used().saturating_sub(passing + uncounted).max(data_bytes(store))
+        let ([lately, before], liable) = (self.least_in_large_blocks, memory::liable());
+        (liable.in_small_blocks + liable.in_large_blocks.min(lately).min(before)).max(data_bytes(store))
     }
 }
 
 /// Takes a reading, and notes the overhead for the times when it cannot be told.
 #[inline]
 pub(super) fn measure(sole: &mut Exclusive) -> usize {
-    let counted = sole.state.gauge.read(&sole.state.store, sole.engine);
+    let counted = sole.state.gauge.read(&sole.state.store);
     sole.state.gauge.overhead = counted - data_bytes(&sole.state.store);
     counted
 }
@@ -69,7 +65,7 @@ pub(super) fn observe(sole: &mut Exclusive) {
     if std::mem::replace(&mut gauge.window, window) != window {
         gauge.least_in_large_blocks = [usize::MAX, gauge.least_in_large_blocks[0]];
     }
-    gauge.least_in_large_blocks[0] = gauge.least_in_large_blocks[0].min(memory::in_large_blocks());
+    gauge.least_in_large_blocks[0] = gauge.least_in_large_blocks[0].min(memory::liable().in_large_blocks);
     let (limit, now) = (sole.config().maxmemory, sole.worker.moment.now);
     let is_over = measure(sole) > limit && limit != 0;
     let gauge = &mut sole.state.gauge;

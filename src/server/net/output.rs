@@ -12,6 +12,7 @@ use tokio_util::io::poll_write_buf;
 
 use super::Socket;
 use crate::engine::{Flow, Traffic};
+use crate::memory::ExemptBuffer;
 use crate::protocol::{Pieces, RespReply};
 
 /// A buffer of this size does not stay with its connection.
@@ -21,17 +22,17 @@ const MOST_SPARES: usize = 8;
 
 /// Large buffers that connections take turns to use, so that they stay in the processor's cache.
 #[derive(Default)]
-pub struct SpareBuffers(Mutex<Vec<Vec<u8>>>);
+pub struct SpareBuffers(Mutex<Vec<ExemptBuffer>>);
 
 impl SpareBuffers {
     pub fn take(&self) -> Vec<u8> {
-        self.0.lock().pop().unwrap_or_default()
+        self.0.lock().pop().unwrap_or_default().into_vec()
     }
 
     pub fn offer(&self, buffer: Vec<u8>) {
         let mut spares = self.0.lock();
         if buffer.capacity() <= LARGEST_SPARE && spares.len() < MOST_SPARES {
-            spares.push(buffer);
+            spares.push(ExemptBuffer::new(buffer, 0));
         }
     }
 }
@@ -41,7 +42,7 @@ impl SpareBuffers {
 pub struct Output {
     pieces: VecDeque<Bytes>,
     /// Short replies gather here, behind the pieces.
-    tail: Vec<u8>,
+    tail: ExemptBuffer,
     len: usize,
     /// TLS may be holding bytes back.
     needs_flush: bool,
@@ -101,20 +102,22 @@ impl Output {
 
     fn queue(&mut self, replies: &mut RespReply, sent: usize) {
         let is_whole = replies.size() == replies.bytes.len();
-        if !is_whole || self.tail.len() + replies.size() - sent > LARGE_BUFFER {
+        if !is_whole || self.tail.as_ref().len() + replies.size() - sent > LARGE_BUFFER {
             self.close_tail();
         }
         if !is_whole {
             replies.take_pieces(|piece| self.pieces.push_back(piece));
         } else if replies.bytes.len() - sent > LARGE_BUFFER.max(replies.bytes.capacity() / 2) {
-            self.pieces.push_back(Bytes::from(std::mem::take(&mut replies.bytes)).slice(sent..));
+            self.pieces.push_back(ExemptBuffer::new(std::mem::take(&mut replies.bytes), 0).share().slice(sent..));
         } else {
-            self.tail.extend_from_slice(&replies.bytes[sent..]);
+            self.tail.extend(&replies.bytes[sent..]);
         }
     }
 
     fn close_tail(&mut self) {
-        self.pieces.extend(Some(std::mem::take(&mut self.tail).into()).filter(|tail: &Bytes| !tail.is_empty()));
+        if !self.tail.as_ref().is_empty() {
+            self.pieces.push_back(std::mem::take(&mut self.tail).share());
+        }
     }
 
     /// Sends what it can of the queue.
