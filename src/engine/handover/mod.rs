@@ -68,7 +68,7 @@ fn record(tx: &mut Transaction, args: Args, _: &mut dyn Reply) -> Outcome {
 
 /// Whether a copy of `bytes`, in the place of any that is here, fits under `maxmemory` with nothing evicted.
 pub fn check_room(engine: &Engine, state: &State, bytes: usize) -> Outcome {
-    let (limit, others) = (engine.config().maxmemory, state.counted_memory(engine) - state.store.incoming_bytes());
+    let (limit, others) = (engine.config().maxmemory, state.counted_memory() - state.store.incoming_bytes());
     match limit == 0 || bytes == 0 || others.saturating_add(bytes) <= limit {
         true => Ok(()),
         false => Err(Error::new(format!("OOM The slots' {bytes} bytes {NO_ROOM}"))),

@@ -52,7 +52,7 @@ struct MemoryUse {
 impl MemoryUse {
     fn measure(server: &Server, tx: &Transaction) -> Self {
         let (engine, allocated) = (&server.engine, crate::memory::used());
-        let counted = tx.state().map_or(allocated, |state| state.counted_memory(engine));
+        let counted = tx.state().map_or(allocated, |state| state.counted_memory());
         let (used, (resident, of_files)) = (allocated.max(counted), resident().unwrap_or_default());
         let stream = server.replication.backlog.kept().map_or(0, |kept| (kept.end - kept.start) as usize);
         let (peak, clients) = {
