@@ -15,10 +15,10 @@ use hashbrown::HashTable;
 use crate::effects::StockServers;
 use crate::protocol::{Error, Outcome};
 use crate::scripting::catalogue::program::Source;
-use crate::scripting::catalogue::shebang::BYTE_ORDER_MARK;
 use crate::scripting::dialect::Extension;
 use crate::scripting::{Limits, Program, ScriptFlags, Vm, sha1_hex};
 use crate::store::Tree;
+use crate::text::without_byte_order_mark;
 use crate::text::{first_word, same_bytes};
 
 pub struct Library {
@@ -56,7 +56,7 @@ impl Library {
             Some("description= in its first line".into())
         } else if self.functions.iter().any(|function| function.flags.contains(ScriptFlags::ATOMIC)) {
             Some("the 'atomic' flag".into())
-        } else if self.source().starts_with(BYTE_ORDER_MARK) {
+        } else if without_byte_order_mark(self.source()).len() < self.source().len() {
             Some("a byte-order mark".into())
         } else if self.newer_names.contains(&b"select"[..]) {
             Some("`select` while it loads".into())

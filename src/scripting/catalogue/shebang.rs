@@ -4,8 +4,7 @@ use moonwake_resp::split_words;
 
 use crate::protocol::Error;
 use crate::scripting::ScriptFlags;
-
-pub(in crate::scripting) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+use crate::text::without_byte_order_mark;
 
 pub(in crate::scripting) const BAD_NAME: &str =
     "ERR Library names can only contain letters, numbers, or underscores(_) and must be at least one character long";
@@ -22,7 +21,7 @@ pub(in crate::scripting) fn body(source: &[u8]) -> &[u8] {
 }
 
 fn split(source: &[u8]) -> (Option<&[u8]>, &[u8]) {
-    let source = source.strip_prefix(BYTE_ORDER_MARK).unwrap_or(source);
+    let source = without_byte_order_mark(source);
     if !source.starts_with(b"#!") {
         return (None, source);
     }

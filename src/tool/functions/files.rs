@@ -94,7 +94,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 /// Drops a byte-order mark, and makes LF of whatever Lua takes for one line break. The code means the same.
 pub fn tidy(code: &[u8]) -> Vec<u8> {
-    let mut rest = code.strip_prefix(b"\xef\xbb\xbf").unwrap_or(code);
+    let mut rest = crate::text::without_byte_order_mark(code);
     let mut tidied = Vec::with_capacity(rest.len());
     loop {
         let byte;
