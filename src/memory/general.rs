@@ -39,16 +39,25 @@ impl ThreadHeap {
             TOTAL.fetch_add(self.drift.take(), Ordering::Relaxed);
         }
     }
+
+    fn free_spares(&self) {
+        for (block, grains) in self.spare.iter().zip(1..).filter(|(block, _)| !block.get().is_null()) {
+            // SAFETY: the block was allocated with this layout, and has been freed by its owner.
+            unsafe { MiMalloc.dealloc(block.take(), Layout::from_size_align_unchecked(grains * GRAIN, 8)) }
+        }
+    }
 }
 
 impl Drop for ThreadHeap {
     fn drop(&mut self) {
         TOTAL.fetch_add(self.drift.get(), Ordering::Relaxed);
-        for (block, grains) in self.spare.iter().zip(1..).filter(|(block, _)| !block.get().is_null()) {
-            // SAFETY: the block was allocated with this layout, and has been freed by its owner.
-            unsafe { MiMalloc.dealloc(block.get(), Layout::from_size_align_unchecked(grains * GRAIN, 8)) }
-        }
+        self.free_spares();
     }
+}
+
+/// Frees the blocks that this thread keeps for reuse.
+pub fn free_spare_blocks() {
+    LOCAL.with(ThreadHeap::free_spares);
 }
 
 pub fn used() -> usize {

@@ -9,6 +9,7 @@ pub mod slab;
 use std::time::Duration;
 
 pub use exemption::{ExemptBuffer, Exemption};
+pub use general::free_spare_blocks;
 pub use prefetch::{prefetch, prefetch_range};
 
 /// A free page that is not wanted again within one or two of these goes back to the system.

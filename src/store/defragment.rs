@@ -1,11 +1,15 @@
 //! Moving records out of nearly empty pages, so that the pages can go back to the system.
 
-use super::{KeyName, Record, Store};
+use triomphe::Arc;
+
+use super::{KeyName, Large, Record, Store, rehome};
 use crate::cluster::SLOTS;
 use crate::memory::slab::{self, Evacuation};
 
 /// Less than this is never worth a pass.
 const LEAST_WASTE: usize = 1 << 20;
+/// The header of a collection of more allocations than this is slow to copy, and no great part of it.
+const MOST_UNDER_A_MOVED_HEADER: usize = 1024;
 
 /// Decides when a pass is due, and takes it a step at a time.
 #[derive(Default)]
@@ -89,6 +93,15 @@ pub struct Looked {
     pub left: u64,
 }
 
+/// Opens a collection that nothing shares. At the start of a walk, that moves its header.
+fn open(large: &mut Arc<Large>, from: usize) -> Option<&mut Large> {
+    if from == 0 && large.allocations() <= MOST_UNDER_A_MOVED_HEADER {
+        rehome::moved(large)
+    } else {
+        Arc::get_mut(large)
+    }
+}
+
 impl DefragmentPass {
     /// Returns whether there is more to do.
     fn step(&mut self, store: &mut Store, looked: &mut Looked) -> bool {
@@ -97,7 +110,7 @@ impl DefragmentPass {
             *if record.relocate() { &mut looked.moved } else { &mut looked.left } += 1;
             record.as_large()?;
             lost += record.memory();
-            let next = record.as_unshared_large().map(|large| large.relocate(from));
+            let next = record.own_large().and_then(|large| open(large, from)).map(|large| large.relocate(from));
             next.inspect(|_| record.reweigh());
             gained += record.memory();
             next?

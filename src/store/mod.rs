@@ -22,6 +22,7 @@ mod order;
 mod packed;
 pub mod reclaim;
 mod record;
+mod rehome;
 mod savepoint;
 mod set;
 mod shared;

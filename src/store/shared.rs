@@ -4,6 +4,8 @@ use std::ops::Deref;
 
 use triomphe::Arc;
 
+use super::rehome;
+
 #[derive(Clone)]
 pub struct Shared<T>(Arc<[T]>);
 
@@ -34,6 +36,13 @@ impl<T: Clone + Default> Shared<T> {
     /// The items, unless changing them would copy them.
     pub fn unshared(&mut self) -> Option<&mut [T]> {
         Arc::get_mut(&mut self.0)
+    }
+
+    /// The same, in a new block: see [`rehome`].
+    pub fn moved(&mut self) -> Option<&mut [T]> {
+        let copy = self.0.is_unique().then(|| self.iter().cloned().collect())?;
+        rehome::replace(&mut self.0, copy);
+        self.unshared()
     }
 
     #[cold]

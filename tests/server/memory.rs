@@ -37,3 +37,29 @@ fn the_keys_that_outlast_a_mass_deletion_are_moved_together_unchanged() {
     assert!(client.call(&digests).to_string() == before);
     assert!(client.call("TTL 0:0").int() > 9000);
 }
+
+#[test]
+fn so_are_the_headers_and_groups_of_small_streams() {
+    const FILL: &str = "for n = ARGV[1] * 1000, ARGV[1] * 1000 + 999 do
+        redis.call('XADD', n, '1-1', 'job', n)
+        redis.call('XGROUP', 'CREATE', n, 'workers', 0)
+        redis.call('XREADGROUP', 'GROUP', 'workers', 'first', 'STREAMS', n, '>')
+        redis.call('XGROUP', 'CREATECONSUMER', n, 'workers', 'second')
+    end";
+    let server = Server::with("--appendonly no");
+    let mut client = server.client();
+    let empty = client.info_int("used_memory_rss");
+    (0..KEYS / 1000).for_each(|batch| _ = client.eval(FILL, &format!("0 {batch}")));
+    let full = client.info_int("used_memory_rss");
+    assert!(full > empty + 40_000_000);
+    let (kept, deleted): (Vec<_>, Vec<_>) = (0..KEYS).partition(|n| n % 10 == 0);
+    let read = |client: &mut Client| {
+        let replies = client.pipeline(kept.iter().map(|n| format!("XINFO STREAM {n} FULL")));
+        Vec::from_iter(replies.iter().map(|reply| reply.text()))
+    };
+    let before = read(&mut client);
+    client.pipeline(deleted.into_iter().map(|n| format!("DEL {n}")));
+    wait_until("the memory has gone back", || client.info_int("used_memory_rss") < empty + (full - empty) / 2);
+    assert!(read(&mut client) == before);
+    client.call("XACK 10 workers 1-1").is(1);
+}

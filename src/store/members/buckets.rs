@@ -82,7 +82,7 @@ impl Buckets {
 
     /// Relocates the blocks of one page, after which it shows each to `visit`. Returns the next page.
     pub(super) fn relocate(&mut self, page: usize, mut visit: impl FnMut(&Block)) -> Option<usize> {
-        for block in self.pages.get_mut(page)?.unshared().unwrap_or_default() {
+        for block in self.pages.get_mut(page)?.moved().unwrap_or_default() {
             block.relocate();
             visit(block);
         }

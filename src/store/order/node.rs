@@ -333,7 +333,7 @@ impl<W: Weight> OrderNode<W> {
     pub fn relocate(&mut self, rank: usize) -> usize {
         match &mut self.body {
             Body::Leaf(block) => block.relocate(),
-            Body::Branch(children) => match children.unshared() {
+            Body::Branch(children) => match if rank == 0 { children.moved() } else { children.unshared() } {
                 Some(children) if matches!(children[0].body, Body::Branch(_)) => {
                     let (index, within) = locate(children, self.len, rank);
                     return rank - within + children[index].relocate(within);

@@ -365,10 +365,10 @@ impl Record {
         self.outside_mut().map(|outside| Arc::make_mut(&mut outside.large))
     }
 
-    /// What lies outside, unless changing it would copy something.
+    /// What lies outside, unless this record is shared.
     #[inline]
-    pub(super) fn as_unshared_large(&mut self) -> Option<&mut Large> {
-        if self.is_shared() { None } else { Arc::get_mut(&mut self.outside_mut()?.large) }
+    pub(super) fn own_large(&mut self) -> Option<&mut Arc<Large>> {
+        if self.is_shared() { None } else { Some(&mut self.outside_mut()?.large) }
     }
 
     /// Whether this record keeps a page from being freed: see [`slab::Evacuation`].

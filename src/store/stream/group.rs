@@ -5,7 +5,7 @@
 use triomphe::Arc;
 
 use super::{Entries, StreamId};
-use crate::store::Tree;
+use crate::store::{Tree, rehome};
 
 /// The name of a group or a consumer.
 pub type Name = Arc<[u8]>;
@@ -184,6 +184,29 @@ impl Group {
             times.into_iter().for_each(|time| tree.push(time));
             tree
         })
+    }
+
+    pub(super) fn allocations(&self) -> usize {
+        1 + self.consumers.len() + self.pending.len() / 8
+    }
+
+    /// Moves every part that is not shared.
+    pub(super) fn relocate(&mut self) {
+        let move_name = |name: &mut Name| rehome::replace(name, Name::from(&**name));
+        move_name(&mut self.name);
+        self.consumers.relocate_all(|consumer| {
+            if let Some(consumer) = rehome::moved(consumer) {
+                move_name(&mut consumer.name);
+                consumer.pending.relocate_all(|_| {});
+            }
+        });
+        self.pending.relocate_all(|Pending { owner, .. }| {
+            let found = owner.as_ref().and_then(|name| find(&self.consumers, name, |consumer| &consumer.name).ok());
+            if let Some(name) = found.map(|(_, consumer)| consumer.name.clone()) {
+                rehome::replace(owner, Some(name));
+            }
+        });
+        self.by_time.iter_mut().for_each(|by_time| by_time.relocate_all(|_| {}));
     }
 
     pub(super) fn memory(&self) -> usize {

@@ -21,10 +21,12 @@ pub use producers::{Producers, Receipt, ReceiptWindow};
 use triomphe::Arc;
 pub use writer::{GroupWriter, NodeLimits, References, StreamWriter, Threshold, Trim};
 
-use super::{Collection, Editor, Kind, Record, Tree, Type};
+use super::{Collection, Editor, Kind, Record, Tree, Type, rehome};
 
 /// The most bytes that the names and values of one entry may have.
 pub const MAX_ENTRY_BYTES: usize = 1 << 30;
+/// Groups are relocated in one step, unless they have more allocations than this.
+const MOST_RELOCATED_AT_ONCE: usize = 1024;
 
 #[derive(Clone, Default)]
 pub struct Stream {
@@ -121,16 +123,15 @@ impl Collection for Stream {
     }
 
     fn relocate(&mut self, from: usize) -> Option<usize> {
-        if self.entries.nodes.get(from)?.bytes.should_move() {
-            self.entries.nodes.get_mut(from)?.bytes.relocate();
+        if from == 0 && self.groups().map(Group::allocations).sum::<usize>() <= MOST_RELOCATED_AT_ONCE {
+            self.groups.relocate_all(|group| _ = rehome::moved(group).map(Group::relocate));
         }
-        Some(from + 1)
+        self.entries.nodes.relocate(from, |node| _ = node.bytes.relocate())
     }
 
     fn allocations(&self) -> usize {
-        let of_group = |group: &Group| 1 + group.consumers.len() + group.pending().len() / 8;
         let receipts = self.producers.as_ref().map_or(0, |producers| producers.memory() / 64);
-        self.entries.nodes.len() + receipts + self.groups().map(of_group).sum::<usize>()
+        self.entries.nodes.len() + receipts + self.groups().map(Group::allocations).sum::<usize>()
     }
 
     fn memory(&self) -> usize {

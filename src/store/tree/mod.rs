@@ -109,6 +109,24 @@ impl<T: Clone> Tree<T> {
         }
     }
 
+    /// Moves some nodes, from a rank on, and visits their items. Shared ones are passed over. Returns the next rank.
+    pub fn relocate(&mut self, from: usize, mut visit: impl FnMut(&mut T)) -> Option<usize> {
+        let next = match &mut self.0 {
+            // These move with the tree's owner.
+            Root::Few(items) => items.iter_mut().map(visit).count(),
+            Root::Many(root) if from < root.len => root.relocate(from, &mut visit),
+            Root::Many(_) => from,
+        };
+        Some(next).filter(|next| *next < self.len())
+    }
+
+    pub fn relocate_all(&mut self, mut visit: impl FnMut(&mut T)) {
+        let mut next = Some(0);
+        while let Some(from) = next {
+            next = self.relocate(from, &mut visit);
+        }
+    }
+
     /// Panics if `rank` is greater than the length.
     #[inline]
     pub fn insert(&mut self, rank: usize, item: T) {
@@ -241,6 +259,18 @@ mod tests {
             }
             assert!(tree.iter().eq(&model) && tree.len() == model.len());
             assert!(clone.iter().eq(&model_then));
+        }
+    }
+
+    #[test]
+    fn relocating_visits_each_item_once_unless_a_clone_shares_it() {
+        for len in [0, 3, 31, 32, 1000, 40_000] {
+            let (mut tree, mut visited) = (Tree::from_iter(0..len), Vec::new());
+            tree.relocate_all(|item| visited.push(*item));
+            assert!(visited.into_iter().eq(0..len) && tree.iter().copied().eq(0..len));
+            let clone = tree.clone();
+            tree.relocate_all(|item| *item += 1);
+            assert!(clone.iter().copied().eq(0..len));
         }
     }
 

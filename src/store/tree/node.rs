@@ -9,6 +9,7 @@ use arrayvec::ArrayVec;
 use triomphe::Arc;
 
 use crate::memory::prefetch_range;
+use crate::store::rehome;
 
 /// With 16-byte items, a leaf is exactly 512 bytes.
 pub const CAPACITY: usize = 31;
@@ -158,6 +159,26 @@ impl<T: Clone> Subtree<T> {
                 }
             }
         }
+    }
+
+    /// Moves the nodes that start at `rank`, and visits the run of items there unless it is shared. Returns the rank
+    /// after that run.
+    pub fn relocate(&mut self, rank: usize, visit: &mut impl FnMut(&mut T)) -> usize {
+        let branch = match &mut self.node {
+            TreeNode::Leaf(items) => {
+                rehome::moved(items).into_iter().flatten().for_each(&mut *visit);
+                None
+            }
+            TreeNode::Branch(branch) if rank == 0 => rehome::moved(branch),
+            TreeNode::Branch(branch) => Arc::get_mut(branch),
+        };
+        let Some(branch) = branch else { return self.len };
+        let (index, inner) = branch.locate(rank, self.len);
+        if inner < branch.children[index].len {
+            return rank - inner + branch.children[index].relocate(inner, visit);
+        }
+        visit(&mut branch.items[index]);
+        rank + 1
     }
 
     /// Inserts below the root, splitting full nodes on the way down.
