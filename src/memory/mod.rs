@@ -54,11 +54,10 @@ pub fn purge() {
 pub fn return_free_pages() -> ! {
     huge_pages::hold_off();
     general::return_pages_promptly();
+    let mut advice = huge_pages::ArenaAdvice::default();
     loop {
+        advice.review(general::used(), general::in_large_blocks());
         std::thread::sleep(RETURN_PERIOD);
-        if general::used() >= huge_pages::WORTHWHILE {
-            huge_pages::allow();
-        }
         slab::return_pages(false);
         general::collect(false);
     }

@@ -38,6 +38,15 @@ fn the_keys_that_outlast_a_mass_deletion_are_moved_together_unchanged() {
     assert!(client.call("TTL 0:0").int() > 9000);
 }
 
+/// An arena of the general allocator is a gigabyte long.
+fn has_arena_with_huge_pages(server: &Server) -> bool {
+    let mappings = std::fs::read_to_string(format!("/proc/{}/smaps", server.pid())).unwrap();
+    mappings.split("\nSize:").skip(1).any(|mapping| {
+        let kilobytes: usize = mapping.split_whitespace().next().unwrap().parse().unwrap();
+        kilobytes > 500_000 && mapping.lines().any(|line| line.starts_with("VmFlags:") && line.contains(" hg"))
+    })
+}
+
 #[test]
 fn so_are_the_headers_and_groups_of_small_streams() {
     const FILL: &str = "for n = ARGV[1] * 1000, ARGV[1] * 1000 + 999 do
@@ -60,6 +69,7 @@ fn so_are_the_headers_and_groups_of_small_streams() {
     let before = read(&mut client);
     client.pipeline(deleted.into_iter().map(|n| format!("DEL {n}")));
     wait_until("the memory has gone back", || client.info_int("used_memory_rss") < empty + (full - empty) / 2);
+    wait_until("the kernel will not fill the holes again", || !has_arena_with_huge_pages(&server));
     assert!(read(&mut client) == before);
     client.call("XACK 10 workers 1-1").is(1);
 }

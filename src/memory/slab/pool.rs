@@ -7,6 +7,8 @@ use std::ptr;
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
+use crate::memory::huge_pages;
+
 /// What the kernel can map as one huge page. Lookups in a large keyspace are quicker for it.
 pub const HUGE_PAGE: usize = 2 << 20;
 /// Addresses are reserved this many at a time, and kept for good.
@@ -45,7 +47,7 @@ impl Pool {
         let around = huge_page_around(page);
         let clean_neighbours = self.clean.range(around.clone()).count();
         if huge && (clean_neighbours == 0 || clean_neighbours == HUGE_PAGE / self.page_len - 1) {
-            advise(around, Advice::LinuxHugepage);
+            huge_pages::advise(around, true);
         }
         page
     }
@@ -57,7 +59,7 @@ impl Pool {
         let mapped = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) };
         let Ok(mapped) = mapped else { handle_alloc_error(Layout::new::<[u8; REGION]>()) };
         let start = mapped.expose_provenance().next_multiple_of(HUGE_PAGE);
-        advise(start..start + REGION, Advice::LinuxNoHugepage);
+        huge_pages::advise(start..start + REGION, false);
         self.clean.extend((start..start + REGION).step_by(self.page_len).skip(1));
         start
     }
@@ -91,8 +93,10 @@ impl IdlePages {
         // One call covers at most a huge page, since it holds up other threads' page faults.
         let is_run = |page: &usize, next: &usize| page + self.page_len == *next && !next.is_multiple_of(HUGE_PAGE);
         for run in self.pages.chunk_by(is_run) {
-            advise(huge_page_around(run[0]), Advice::LinuxNoHugepage);
-            advise(run[0]..run[0] + run.len() * self.page_len, Advice::LinuxDontNeed);
+            huge_pages::advise(huge_page_around(run[0]), false);
+            let (start, len) = (ptr::with_exposed_provenance_mut(run[0]), run.len() * self.page_len);
+            // SAFETY: the pages are a pool's, and free. A refusal costs only memory.
+            let _ = unsafe { mm::madvise(start, len, Advice::LinuxDontNeed) };
         }
         self.pages
     }
@@ -101,10 +105,4 @@ impl IdlePages {
 fn huge_page_around(address: usize) -> Range<usize> {
     let start = address - address % HUGE_PAGE;
     start..start + HUGE_PAGE
-}
-
-/// A refusal costs only speed or memory.
-fn advise(addresses: Range<usize>, advice: Advice) {
-    // SAFETY: the addresses are a pool's. Only `LinuxDontNeed` changes their contents, and it is given free pages.
-    let _ = unsafe { mm::madvise(ptr::with_exposed_provenance_mut(addresses.start), addresses.len(), advice) };
 }
