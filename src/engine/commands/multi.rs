@@ -176,7 +176,10 @@ fn exec(tx: &mut Transaction, _: Args, reply: &mut dyn Reply) -> Outcome {
         return Err(Error::fixed("EXECABORT Transaction discarded because of previous errors."));
     }
     let outcome = match changed {
-        true => Ok(reply.null_array()),
+        true => {
+            reply.null_array();
+            Ok(())
+        }
         false if queue.may_need_undoing() => run_whole_or_not_at_all(tx, &queue, reply),
         false => run_queued(tx, &queue, reply, |_| Ok(())),
     };
