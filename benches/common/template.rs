@@ -76,6 +76,11 @@ impl Operations {
         Ok(Self { parts, commands_each: lines.len(), keys, members, order, sequence: 0, random, scratch: Vec::new() })
     }
 
+    /// Another series of the same commands, with other random parts.
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { random: fastrand::Rng::with_seed(seed), ..self }
+    }
+
     /// Appends the next operation.
     pub fn write_next(&mut self, out: &mut Vec<u8>) {
         let (key, member) = match self.order {

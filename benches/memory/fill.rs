@@ -31,11 +31,19 @@ impl Dataset {
     pub fn fill(self, server: &Server, way: Fill) -> Result<()> {
         let (shape, keys, size) = (self.shape, self.keys, self.size);
         let line = format!("{} {}", shape.start, shape.item);
+        // With one seed, each bulk command would draw the members that the last one added.
+        let mut seed = 0;
+        let mut send = |line: &str, keys: u64, members: u64, depth: u64| -> Result<()> {
+            seed += 1;
+            let operations = Operations::new(&[spelled_out(line)], "", keys, members, Order::Sweep)?.with_seed(seed);
+            let mut generator = Generator::connect(&[server.port()], 1, operations)?;
+            generator.run(Pace::Pipeline(depth), Until::Sent(keys * members)).map(drop)
+        };
         match way {
             Fill::Script => return self.fill_by_script(server, &line),
             Fill::Spread => {
                 let swapped = line.replace("<key>", "<was>").replace("<member>", "<key>").replace("<was>", "<member>");
-                send(server, &swapped, size, keys, 200)?;
+                send(&swapped, size, keys, 200)?;
             }
             Fill::Bulk if shape.is_variadic => {
                 for first in (0..size).step_by(ITEMS_IN_COMMAND as usize) {
@@ -45,12 +53,12 @@ impl Dataset {
                         shape.item.replace("<member>", &member.to_string()).replace("<time>", &time.to_string())
                     };
                     let line = format!("{} {}", shape.start, Vec::from_iter(members.map(item)).join(" "));
-                    send(server, &line, keys, 1, 200u64.div_ceil(size))?;
+                    send(&line, keys, 1, 200u64.div_ceil(size))?;
                 }
             }
-            Fill::Single | Fill::Bulk => send(server, &line, keys, size, 200)?,
+            Fill::Single | Fill::Bulk => send(&line, keys, size, 200)?,
         }
-        shape.finish.iter().try_for_each(|line| send(server, line, keys, 1, 200u64.div_ceil(size)))
+        shape.finish.iter().try_for_each(|line| send(line, keys, 1, 200u64.div_ceil(size)))
     }
 
     fn fill_by_script(self, server: &Server, line: &str) -> Result<()> {
@@ -87,10 +95,4 @@ impl Dataset {
 
 fn spelled_out(line: &str) -> String {
     line.replace("<uuid>", "<hex:8>-<hex:4>-<hex:4>-<hex:4>-<hex:12>")
-}
-
-fn send(server: &Server, line: &str, keys: u64, members: u64, depth: u64) -> Result<()> {
-    let operations = Operations::new(&[spelled_out(line)], "", keys, members, Order::Sweep)?;
-    Generator::connect(&[server.port()], 1, operations)?.run(Pace::Pipeline(depth), Until::Sent(keys * members))?;
-    Ok(())
 }
